@@ -1,0 +1,72 @@
+"""Sparse Bayesian models in NumPyro, solved in seconds and checked against MCMC."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from bayes_sparse import io, models, plot
+    from bayes_sparse._runtime.errors import ApproximationWarning, UnsupportedModel
+    from bayes_sparse._workflow import infer, predict, simulation_based_calibration, validate
+    from bayes_sparse.estimators.gamp_classifier import GAMPClassifier
+    from bayes_sparse.estimators.gamp_regressor import GAMPRegressor
+    from bayes_sparse.estimators.sbsc_classifier import SBSCClassifier
+    from bayes_sparse.estimators.sift import SIFTFeatures
+    from bayes_sparse.estimators.sparse_dictionary import SparseDictionary
+    from bayes_sparse.inference.lasso import weighted_lasso
+    from bayes_sparse.inference.state_evolution import state_evolution
+    from bayes_sparse.io.model_file import load, save
+
+__all__ = [
+    "ApproximationWarning",
+    "GAMPClassifier",
+    "GAMPRegressor",
+    "SBSCClassifier",
+    "SIFTFeatures",
+    "SparseDictionary",
+    "UnsupportedModel",
+    "infer",
+    "io",
+    "load",
+    "models",
+    "plot",
+    "predict",
+    "save",
+    "simulation_based_calibration",
+    "state_evolution",
+    "validate",
+    "weighted_lasso",
+]
+
+_SUBMODULES = ("io", "models", "plot")
+_HOMES = {
+    "ApproximationWarning": "_runtime.errors",
+    "UnsupportedModel": "_runtime.errors",
+    "infer": "_workflow",
+    "predict": "_workflow",
+    "simulation_based_calibration": "_workflow",
+    "validate": "_workflow",
+    "GAMPClassifier": "estimators.gamp_classifier",
+    "GAMPRegressor": "estimators.gamp_regressor",
+    "SBSCClassifier": "estimators.sbsc_classifier",
+    "SIFTFeatures": "estimators.sift",
+    "SparseDictionary": "estimators.sparse_dictionary",
+    "weighted_lasso": "inference.lasso",
+    "state_evolution": "inference.state_evolution",
+    "load": "io.model_file",
+    "save": "io.model_file",
+}
+
+if not TYPE_CHECKING:  # Hidden so that type checkers still report a misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return import_module(f"{__name__}.{name}")
+        if name in _HOMES:
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""How good an answer is: ArviZ output, comparison with MCMC, plots."""

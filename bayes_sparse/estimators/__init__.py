@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: input checks, labels and tuning."""
