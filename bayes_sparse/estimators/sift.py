@@ -1,0 +1,171 @@
+"""SIFT descriptors of small images, at fixed keypoints."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.threads import thread_map
+
+_SIDE = 32  # Pixels across the region that one descriptor covers, after resizing.
+_DESCRIPTOR_LENGTH = 128
+_MAX_GRID = 32
+_LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
+
+
+class SIFTFeatures(TransformerMixin, BaseEstimator):
+    """Describe each image by RootSIFT descriptors at fixed places; each row has unit length.
+
+    Images may be an array (n, height, width) or (n, height, width, channels), a list of images of
+    any sizes, or flat rows. The smallest is 1×1. Colour (RGB or RGBA) becomes grey. Each image is
+    stretched from its own darkest to its own brightest value, so the pixel range does not matter,
+    and a blank image gives zeros.
+
+    Parameters
+    ----------
+    image_shape : (height, width) or (height, width, channels), optional
+        How to fold flat rows, read row by row. Without it, a row is the squarest grey image that
+        has that many pixels and is at least as tall as wide: 256 is 16×16, and 128 is 16×8.
+    grid : int
+        Descriptors along each side, for 128·grid² features. 1 suits characters and 3 suits faces.
+    n_jobs : int, optional
+        Threads; -1 is every core.
+    """
+
+    def __init__(
+        self, image_shape: Sequence[int] | None = None, grid: int = 1, *, n_jobs: int | None = None
+    ) -> None:
+        self.image_shape = image_shape
+        self.grid = grid
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> "SIFTFeatures":
+        """Check the options and the images. Nothing is learned."""
+        self._images(X, reset=True)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Features of shape (n_images, 128·grid²)."""
+        images = self._images(X, reset=False)
+        features = np.empty((len(images), _DESCRIPTOR_LENGTH * self.grid**2))
+
+        def describe_block(start: int) -> None:
+            rows = slice(start, start + 64)
+            features[rows] = _describe(images[rows], self.grid)
+
+        thread_map(describe_block, range(0, len(images), 64), self.n_jobs)
+        return features
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """ "sift0", "sift1" and so on."""
+        check_is_fitted(self)
+        return np.array([f"sift{j}" for j in range(_DESCRIPTOR_LENGTH * self.grid**2)], object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _images(self, X: Any, reset: bool) -> Any:
+        if not isinstance(self.grid, Integral) or not 1 <= self.grid <= _MAX_GRID:
+            raise ValueError(f"grid must be an integer from 1 to {_MAX_GRID}, not {self.grid!r}.")
+        is_list = isinstance(X, list | tuple) or getattr(X, "dtype", None) == np.dtype(object)
+        if not is_list and not hasattr(X, "shape"):
+            X = np.asarray(X)
+        if sparse.issparse(X) or np.ndim(X) == 0 if not is_list else False:
+            validate_data(self, X, reset=reset)  # Raises scikit-learn's usual error.
+        if (len(X) and np.ndim(next(iter(X))) >= 2) if is_list else np.ndim(X) > 2:
+            if len(X) == 0:
+                raise ValueError("X holds no images.")
+            if reset:
+                vars(self).pop("n_features_in_", None)
+                vars(self).pop("feature_names_in_", None)
+            return [_checked_image(image, number) for number, image in enumerate(X)]
+        rows = validate_data(self, X, reset=reset)
+        return rows.reshape(len(rows), *self._shape_of_rows(rows.shape[1]))
+
+    def _shape_of_rows(self, n_pixels: int) -> tuple[int, ...]:
+        if self.image_shape is None:
+            width = max(w for w in range(1, int(n_pixels**0.5) + 1) if n_pixels % w == 0)
+            return n_pixels // width, width
+        shape = tuple(np.atleast_1d(self.image_shape).tolist())
+        if not all(isinstance(side, int) and side > 0 for side in shape) or not _is_image(shape):
+            raise ValueError(
+                "image_shape must be (height, width) or (height, width, channels) with 1 to 4 "
+                f"channels, in positive integers, not {self.image_shape!r}."
+            )
+        if np.prod(shape) != n_pixels:
+            raise ValueError(
+                f"image_shape={shape} needs {np.prod(shape)} values in each row, but X has "
+                f"{n_pixels}. Pass a single image as [image]."
+            )
+        return shape
+
+
+def _is_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+
+
+def _checked_image(image: Any, number: int) -> Array:
+    pixels = np.asarray(image.convert("RGBA") if getattr(image, "mode", "") == "P" else image)
+    if not _is_image(pixels.shape) or pixels.size == 0:
+        raise ValueError(
+            f"Image {number} has shape {pixels.shape}. An image is (height, width) or (height, "
+            "width, channels) with 1 to 4 channels, and the minimum size is 1×1."
+        )
+    if pixels.dtype.kind not in "buif":
+        raise ValueError(f"Image {number} has dtype {pixels.dtype}; pixels must be real numbers.")
+    if not np.isfinite(pixels).all():
+        cause = "NaN" if np.isnan(pixels).any() else "infinity"
+        raise ValueError(f"Image {number} contains {cause}.")
+    return pixels
+
+
+def _grey(image: Array) -> Array:
+    """Grey levels stretched to [0, 1]; all zero if the image is blank."""
+    image = image.astype(np.float64) / 4  # So that no difference of two pixels overflows.
+    if image.ndim == 3:
+        channels = image
+        image = channels[..., :3] @ _LUMA if channels.shape[2] >= 3 else channels[..., 0]
+        if channels.shape[2] in (2, 4) and np.ptp(channels[..., -1]) > 0:
+            # Transparent pixels take the shade that contrasts with the visible ones.
+            opacity, image = _stretched(channels[..., -1]), _stretched(image)
+            background = float(np.average(image, weights=opacity) < 0.5)
+            image = opacity * image + (1 - opacity) * background
+    return _stretched(image)
+
+
+def _stretched(image: Array) -> Array:
+    low, high = image.min(), image.max()
+    is_blank = high - low <= 1e-14 * abs(high)
+    return np.zeros_like(image) if is_blank else (image - low) / (high - low)
+
+
+def _describe(images: Any, grid: int) -> Array:
+    import cv2
+
+    # Neighbouring regions overlap by half.
+    side = _SIDE * (grid + 1) // 2
+    centres = _SIDE / 2 * np.arange(1, grid + 1)
+    keypoints = [cv2.KeyPoint(x, y, _SIDE / 6, 0) for y in centres for x in centres]
+    sift = cv2.SIFT.create()
+    descriptors = np.empty((len(images), grid**2, _DESCRIPTOR_LENGTH))
+    for number, image in enumerate(images):
+        grey = _grey(image)
+        if max(grey.shape) > side:  # Averaging first stops fine detail from aliasing.
+            smaller = (min(grey.shape[1], side), min(grey.shape[0], side))
+            grey = _stretched(cv2.resize(grey, smaller, interpolation=cv2.INTER_AREA))
+        grey = cv2.resize(grey, (side, side), interpolation=cv2.INTER_CUBIC)
+        # The small excess keeps exact halves from rounding differently in different pixel ranges.
+        pixels = np.clip(grey * 255 + 0.5001, 0, 255).astype(np.uint8)
+        descriptors[number] = sift.compute(pixels, keypoints)[1]
+    # RootSIFT (Arandjelović and Zisserman 2012), then unit length over the whole grid.
+    shares = descriptors / np.maximum(descriptors.sum(axis=2, keepdims=True), 1)
+    shares = shares.reshape(len(images), -1)
+    return np.sqrt(shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300))

@@ -1,0 +1,198 @@
+"""The weighted lasso for many signals and one dictionary."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.errors import warn
+from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled, thread_map
+from bayes_sparse.inference.lasso_kernel import ATOM_BLOCK, solve_rows, workspace
+
+BACKENDS = ("numba", "jax")
+MAX_ATOMS = 16_384  # The Gram matrix then takes 3 GiB.
+_LARGEST_VALUE = 1e150  # Squares must not overflow.
+
+
+def weighted_lasso(
+    X: Matrix,
+    dictionary: Array,
+    weights: Array | float,
+    n_jobs: int | None = None,
+    *,
+    warm_start: Array | None = None,
+    backend: str = "numba",
+) -> Array:
+    """For each row x of X, the code s that minimises ‖x − sD‖² + Σ_j w_j |s_j|.
+
+    The solution is exact: the optimality conditions hold to rounding error, or a warning says for
+    how many rows they do not. Of atoms that are duplicates, one is used.
+
+    Parameters
+    ----------
+    X : (n_signals, n_features), dense or sparse; or one signal, (n_features,)
+    dictionary : (n_atoms, n_features)
+        D. Atoms may have any length.
+    weights : a number, (n_atoms,) or (n_signals, n_atoms)
+        Non-negative.
+    n_jobs : int, optional
+        Threads; -1 is every core. The answer does not depend on it.
+    warm_start : (n_signals, n_atoms), optional
+        Codes of a nearby problem, to start from. They change only the time taken.
+    backend : "numba" or "jax"
+        "jax" runs on JAX's default device, and always starts from zero.
+
+    Returns
+    -------
+    codes : (n_signals, n_atoms), or (n_atoms,) for one signal
+    """
+    if np.ndim(X) == 1 and not sparse.issparse(X):
+        start = None if warm_start is None else np.atleast_2d(warm_start)
+        row = np.atleast_2d(X)
+        return weighted_lasso(row, dictionary, weights, warm_start=start, backend=backend)[0]
+    X, dictionary = checked_signals(X, dictionary)
+    shape = (X.shape[0], len(dictionary))
+    weights = _finite("weights", weights)
+    if weights.shape not in ((), shape[1:], (1, shape[1]), shape):
+        raise ValueError(
+            f"weights has shape {weights.shape}; give a number, one weight for each atom "
+            f"{shape[1:]}, or one for each signal and atom {shape}."
+        )
+    if (weights < 0).any():
+        raise ValueError(f"weights must not be negative, but the smallest is {weights.min():g}.")
+    if warm_start is not None:
+        warm_start = _finite("warm_start", warm_start)
+        if warm_start.shape != shape:
+            raise ValueError(f"warm_start has shape {warm_start.shape}, but codes have {shape}.")
+    with single_threaded_blas():
+        return Lasso(dictionary, backend).codes(X, weights, warm_start, n_jobs)
+
+
+def checked_signals(X: Matrix, dictionary: Array) -> tuple[Matrix, Array]:
+    """Both as float64, or a ValueError that says what is wrong with them."""
+    dictionary = _finite("dictionary", dictionary)
+    if sparse.issparse(X):
+        X = sparse.csr_array(X)
+        X = sparse.csr_array((_finite("X", X.data), X.indices, X.indptr), X.shape)
+    else:
+        X = _finite("X", X)
+    if X.ndim != 2 or dictionary.ndim != 2 or dictionary.size == 0:
+        raise ValueError(
+            "X must have shape (n_signals, n_features) and dictionary (n_atoms, n_features), with "
+            f"at least one atom; their shapes are {X.shape} and {dictionary.shape}."
+        )
+    if X.shape[1] != dictionary.shape[1]:
+        raise ValueError(
+            f"X has {X.shape[1]} features but the dictionary's atoms have {dictionary.shape[1]} "
+            f"(shapes {X.shape} and {dictionary.shape}). Atoms are the dictionary's rows."
+        )
+    return X, dictionary
+
+
+def _finite(name: str, values: Any) -> Array:
+    if sparse.issparse(values):
+        values = values.toarray()
+    if np.iscomplexobj(values):
+        raise ValueError(f"{name} is complex; only real values are supported.")
+    values = np.asarray(values, dtype=np.float64)
+    size = max(values.max(initial=0.0), -values.min(initial=0.0))
+    if not np.isfinite(size):
+        raise ValueError(f"{name} contains {'NaN' if np.isnan(size) else 'infinity'}.")
+    if size > _LARGEST_VALUE:
+        raise ValueError(f"{name} holds a value of size {size:.1e}; rescale it to below 1e150.")
+    return values
+
+
+def row_lengths(X: Array) -> Array:
+    """Euclidean lengths of the rows, without overflow or underflow in the squares."""
+    with np.errstate(over="ignore"):
+        lengths = np.sqrt(np.einsum("ij,ij->i", X, X))
+        extreme = (lengths < 1e-140) | (lengths > 1e140)
+        lengths[extreme] = np.hypot.reduce(X[extreme], axis=1, initial=0.0)
+    return lengths
+
+
+def row_blocks(n_rows: int, size: int) -> list[slice]:
+    """Consecutive blocks. They do not depend on the number of threads, so neither does rounding."""
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
+
+
+class Lasso:
+    """A dictionary made ready for coding. Its methods do not check their input."""
+
+    def __init__(self, dictionary: Array, backend: str = "numba") -> None:
+        if backend not in BACKENDS:
+            raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}.")
+        self.n_atoms, n_features = dictionary.shape
+        if self.n_atoms > MAX_ATOMS:
+            raise ValueError(f"The dictionary has {self.n_atoms} atoms; the limit is {MAX_ATOMS}.")
+        self.backend = backend
+        self.rank = min(dictionary.shape)
+        self.lengths = row_lengths(dictionary)
+        self.lengths[self.lengths == 0] = 1.0
+        self.has_unit_atoms = bool(np.abs(self.lengths - 1).max() < 1e-15)
+        self.atoms = np.zeros((self.n_atoms + -self.n_atoms % ATOM_BLOCK, n_features))
+        self.atoms[: self.n_atoms] = dictionary / self.lengths[:, None]
+        self.gram = _aligned(len(self.atoms), np.float64)
+        np.matmul(self.atoms, self.atoms.T, out=self.gram)
+        self.gram32 = _aligned(len(self.atoms), np.float32)
+        self.gram32[:] = self.gram
+        self.block_rows = int(np.clip(2**31 // self.atoms.size, 16, 256))
+
+    def codes(
+        self,
+        X: Matrix,
+        weights: Array,
+        start: Array | None = None,
+        n_jobs: int | None = None,
+    ) -> Array:
+        """The codes of all rows, a block at a time."""
+        codes = np.empty((X.shape[0], self.n_atoms))
+        by_signal = np.ndim(weights) == 2 and len(weights) > 1
+
+        def solve_block(rows: slice) -> int:
+            codes[rows] = 0.0 if start is None else start[rows]
+            block_weights = weights[rows] if by_signal else weights
+            return self._solve(X[rows], block_weights, codes[rows], warm=start is not None)
+
+        failures = sum(thread_map(solve_block, row_blocks(len(codes), self.block_rows), n_jobs))
+        if failures:
+            warn(
+                f"The lasso did not reach its optimum for {failures} of {len(codes)} signals: the "
+                "atoms they use are almost linearly dependent. Larger weights will avoid this."
+            )
+        return codes
+
+    def _solve(self, X: Matrix, weights: Array, codes: Array, warm: bool) -> int:
+        """Overwrite `codes`, and return how many rows fell short of the optimum."""
+        correlations = np.ascontiguousarray(X @ self.atoms.T)
+        with np.errstate(over="ignore"):
+            weights = np.ascontiguousarray(np.atleast_2d(weights / self.lengths))
+            if warm and not self.has_unit_atoms:
+                codes *= self.lengths
+        if self.backend == "jax":
+            from bayes_sparse.inference.lasso_jax import solve_batch
+
+            codes[:], converged = solve_batch(self.gram, correlations, weights, self.rank)
+        else:
+            converged = np.empty(len(codes), bool)
+            problem = (self.gram, self.gram32, correlations, weights, codes, converged, warm)
+            scratch, row = workspace(len(self.atoms), self.rank), 0
+            while row < len(codes):
+                stop_if_cancelled()
+                row = solve_rows(*problem, row, scratch)
+        if not self.has_unit_atoms:
+            with np.errstate(over="ignore"):
+                codes /= self.lengths
+        if not (self.has_unit_atoms and converged.all()) and not np.isfinite(codes).all():
+            raise ValueError("The codes overflow. Rescale X and the dictionary to similar sizes.")
+        return int(np.sum(~converged))
+
+
+def _aligned(size: int, dtype: type) -> Array:
+    """A square matrix that starts on a cache line, so that no vector load straddles two."""
+    n_bytes = size * size * np.dtype(dtype).itemsize
+    memory = np.empty(n_bytes + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + n_bytes].view(dtype).reshape(size, size)
