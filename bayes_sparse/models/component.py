@@ -1,0 +1,92 @@
+"""What priors and likelihoods have in common: checked parameters, some left to be learned."""
+
+from dataclasses import dataclass, fields, replace
+from enum import Enum
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.models.formula import Formula
+
+# A number, an array, or None to have it learned. Inside a NumPyro model, also a distribution.
+Parameter: TypeAlias = Any
+
+
+class Domain(Enum):
+    """The values that a parameter may take, in the words of the error message."""
+
+    POSITIVE = "positive and finite"
+    PROBABILITY = "above 0 and at most 1"
+    BELOW_HALF = "at least 0 and below 0.5"
+    SIMPLEX = "positive numbers that sum to 1"
+
+    def holds(self, value: Array) -> bool:
+        if self is Domain.BELOW_HALF:
+            return bool(np.all((value >= 0) & (value < 0.5)))
+        if not np.all((value > 0) & np.isfinite(value)):
+            return False
+        if self is Domain.SIMPLEX:
+            return bool(abs(value.sum() - 1) < 1e-6)
+        return self is Domain.POSITIVE or bool(np.all(value <= 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """A prior or a likelihood. Subclasses name their formulas and their parameters' domains."""
+
+    domains: ClassVar[dict[str, Domain]] = {}
+
+    def __post_init__(self) -> None:
+        for name, domain in self.domains.items():
+            value = getattr(self, name)
+            if value is None or type(value).__module__.startswith(("jax", "numpyro")):
+                continue
+            numbers = np.asarray(value)
+            if numbers.dtype.kind not in "iuf" or numbers.ndim > 1 or not domain.holds(numbers):
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must be {domain.value}, or None to learn it; "
+                    f"got {value!r}."
+                )
+            plain = numbers.astype(float) if numbers.ndim else float(numbers)
+            object.__setattr__(self, name, plain)
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and all(
+            np.array_equal(getattr(self, field.name), getattr(other, field.name))
+            for field in fields(self)
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    @property
+    def free(self) -> tuple[str, ...]:
+        """The names of the parameters left to be learned."""
+        return tuple(name for name in self.domains if getattr(self, name) is None)
+
+    def require_fixed(self) -> None:
+        if self.free:
+            name = type(self).__name__
+            raise ValueError(
+                f"{name} needs a value for {' and '.join(self.free)} here, since only an "
+                f"estimator's fit learns it. Write {name}({self.free[0]}=...)."
+            )
+
+    def fill(self, **values: Parameter) -> Self:
+        """A copy whose free parameters take `values`. Fixed ones keep theirs."""
+        return replace(self, **{name: values[name] for name in self.free if name in values})
+
+    def theta(self) -> Array:
+        """The numbers that the formulas read: shape (P,), or (P, N) if they vary by weight."""
+        self.require_fixed()
+        values = [np.asarray(getattr(self, name), dtype=float) for name in self.domains]
+        return np.array(np.broadcast_arrays(*values))
+
+    def sum_product(self) -> Formula:
+        """The formula for posterior moments."""
+        raise NotImplementedError
+
+    def max_sum(self) -> Formula:
+        """The formula for the proximal map."""
+        raise NotImplementedError

@@ -1,0 +1,95 @@
+"""Scalar formulas that are written once and run by NumPy, numba and JAX alike.
+
+A formula is a plain function marked `@formula`. It uses arithmetic, the operations below and
+other formulas. It never branches on a value except through `somewhere`, which only skips work.
+Loops have fixed lengths.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+Real: TypeAlias = Any  # A float under numba; otherwise a NumPy or JAX array.
+Formula: TypeAlias = Callable[..., tuple[Real, ...]]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FORMULAS: list[Callable[..., Any]] = []
+
+
+def formula(function: Function) -> Function:
+    """Let compiled code call `function`. It stays an ordinary Python function."""
+    FORMULAS.append(function)
+    return function
+
+
+def _library(*values: Real) -> Any:
+    for value in values:
+        if type(value).__module__.startswith("jax"):
+            import jax.numpy
+
+            return jax.numpy
+    return np
+
+
+def exp(x: Real) -> Real:
+    return _library(x).exp(x)
+
+
+def log(x: Real) -> Real:
+    return _library(x).log(x)
+
+
+def log1p(x: Real) -> Real:
+    return _library(x).log1p(x)
+
+
+def sqrt(x: Real) -> Real:
+    return _library(x).sqrt(x)
+
+
+def tanh(x: Real) -> Real:
+    return _library(x).tanh(x)
+
+
+def maximum(a: Real, b: Real) -> Real:
+    return _library(a, b).maximum(a, b)
+
+
+def minimum(a: Real, b: Real) -> Real:
+    return _library(a, b).minimum(a, b)
+
+
+def where(condition: Real, a: Real, b: Real) -> Real:
+    return _library(condition, a, b).where(condition, a, b)
+
+
+def erfc(x: Real) -> Real:
+    if _library(x) is np:
+        from scipy.special import erfc as numpy_erfc
+
+        return numpy_erfc(x)
+    from jax.scipy.special import erfc as jax_erfc
+
+    return jax_erfc(x)
+
+
+def somewhere(condition: Real) -> bool:
+    """Whether `condition` may hold for any entry. JAX cannot look, so it says yes."""
+    return _library(condition) is not np or bool(np.any(condition))
+
+
+# What numba runs in place of each operation.
+SCALAR_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
+    exp: lambda x: math.exp(x),
+    log: lambda x: math.log(x),
+    log1p: lambda x: math.log1p(x),
+    sqrt: lambda x: math.sqrt(x),
+    tanh: lambda x: math.tanh(x),
+    erfc: lambda x: math.erfc(x),
+    maximum: lambda a, b: max(a, b),
+    minimum: lambda a, b: min(a, b),
+    where: lambda condition, a, b: a if condition else b,
+    somewhere: lambda condition: condition,
+}

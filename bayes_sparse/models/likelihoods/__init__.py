@@ -1,0 +1,1 @@
+"""Likelihoods of one observation, a file each."""

@@ -1,0 +1,113 @@
+"""The interface of a likelihood.
+
+Engines see the rest of the model's belief about one score z as Normal(p, τp). A likelihood's
+formulas take (y, p, τp, theta) and return (log_z, s, τs):
+
+- sum-product: log_z is the log of the likelihood averaged over that belief;
+- max-sum: log_z is the maximum of log likelihood − (z − p)² / (2τp).
+
+In both, s = d log_z / dp and τs = −ds/dp. Binary labels are ±1 here, and 0 or 1 in NumPyro.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse.models.component import Component, Domain, Parameter
+from bayes_sparse.models.formula import Formula, Real, formula, log, log1p, maximum
+from bayes_sparse.models.special import merge
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood(Component):
+    """The distribution of an observation given its score z = xᵀw."""
+
+    def observe(self, z: Any, y: Any = None) -> Any:
+        """Declare the NumPyro site "y", simulating it if `y` is None."""
+        import numpyro
+
+        self.require_fixed()
+        with numpyro.plate("sample", len(z)):
+            return numpyro.sample("y", self.distribution(z), obs=y)
+
+    def distribution(self, z: Any) -> Any:
+        """The NumPyro distribution of y."""
+        raise NotImplementedError
+
+    def moments(self, y: Real, p: Real, tau_p: Real) -> tuple[Real, ...]:
+        """The sum-product formula on NumPy arrays."""
+        return self.sum_product()(y, p, tau_p, self.theta())
+
+    def starting(self, noise_variance: float) -> Self:
+        """Fill the free parameters with values to start learning from."""
+        return self
+
+    def em_update(self, y: Array, p: Array, tau_p: Array, weight: Array) -> dict[str, Any]:
+        """The parameters that maximise the expected log likelihood."""
+        raise NotImplementedError
+
+
+@formula
+def add_label_noise(
+    kept: tuple[Real, Real, Real], flipped: tuple[Real, Real, Real], noise: Real
+) -> tuple[Real, Real, Real]:
+    """Mix (log_z, s, τs) for the label as given and for its opposite."""
+    log_z, s, curvature, _ = merge(
+        (kept[0] + log1p(-noise), kept[1], -kept[2]),
+        (flipped[0] + log(maximum(noise, 1e-300)) - 1e300 * (noise == 0), flipped[1], -flipped[2]),
+    )
+    return log_z, s, -curvature
+
+
+@dataclass(frozen=True, eq=False)
+class BinaryLikelihood(Likelihood):
+    """A likelihood for two classes. Each label is flipped with probability `label_noise`."""
+
+    label_noise: Parameter = 0.0
+    domains: ClassVar = {"label_noise": Domain.BELOW_HALF}
+
+    def log_weight(self, margin: Any) -> Any:
+        """The log likelihood of the margin yz, before label noise, in JAX."""
+        raise NotImplementedError
+
+    def proximal_map(self) -> Formula:
+        raise NotImplementedError
+
+    def noisy_log_weight(self, margin: Any) -> Any:
+        import jax.numpy as jnp
+
+        if isinstance(self.label_noise, float) and self.label_noise == 0:
+            return self.log_weight(margin)
+        return jnp.logaddexp(
+            jnp.log1p(-self.label_noise) + self.log_weight(margin),
+            jnp.log(self.label_noise) + self.log_weight(-margin),
+        )
+
+    def distribution(self, z: Any) -> Any:
+        from numpyro.distributions import Bernoulli
+
+        # Logits, since NumPyro clamps `probs` and the gradient would vanish in the tails.
+        return Bernoulli(logits=self.noisy_log_weight(z) - self.noisy_log_weight(-z))
+
+    def max_sum(self) -> Formula:
+        if self.label_noise != 0:
+            raise UnsupportedModel(
+                f"max-sum needs a proximal map, and {type(self).__name__} with label noise has no "
+                "unique one, because its loss is not convex. Use mode='sum-product'."
+            )
+        return self.proximal_map()
+
+    def log_odds(self, mean: Real, variance: Real) -> Real:
+        """The log odds of the positive label when z ~ Normal(mean, variance)."""
+        return self.moments(1.0, mean, variance)[0] - self.moments(-1.0, mean, variance)[0]
+
+    def starting(self, noise_variance: float) -> Self:
+        return self.fill(label_noise=0.02)
+
+    def em_update(self, y: Array, p: Array, tau_p: Array, weight: Array) -> dict[str, Any]:
+        clean = self.sum_product()(-y, p, tau_p, np.zeros(1))[0]
+        flipped = self.label_noise * np.exp(clean - self.moments(y, p, tau_p)[0])
+        return {"label_noise": np.clip(np.average(flipped, weights=weight), 1e-9, 0.49)}

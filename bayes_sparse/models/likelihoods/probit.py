@@ -1,0 +1,52 @@
+"""The probit likelihood."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from bayes_sparse.models.formula import Formula, Real, formula, somewhere, sqrt
+from bayes_sparse.models.likelihoods.base import BinaryLikelihood, add_label_noise
+from bayes_sparse.models.special import positive_normal
+
+
+@formula
+def smoothed_probit(y: Real, p: Real, variance: Real) -> tuple[Real, Real, Real]:
+    """(log_z, s, τs) for Φ(yp / √variance)."""
+    sharpness = 1 / sqrt(variance)
+    log_z, q, _, excess, _ = positive_normal(y * p * sharpness)
+    return log_z, y * q * sharpness, q * excess * sharpness * sharpness
+
+
+@formula
+def probit_moments(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
+    kept = smoothed_probit(y, p, 1 + tau_p)
+    if somewhere(theta[0] > 0):
+        return add_label_noise(kept, smoothed_probit(-y, p, 1 + tau_p), theta[0])
+    return kept
+
+
+@formula
+def probit_prox(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
+    margin = y * p  # The root function is concave, so Newton's steps rise to it from here.
+    for _ in range(30):
+        log_z, q, _, excess, _ = positive_normal(margin)
+        step = (y * p + tau_p * q - margin) / (1 + tau_p * q * excess)
+        margin = margin + step
+        if not somewhere(abs(step) > 1e-11):
+            break
+    return log_z - 0.5 * tau_p * q * q, y * q, q * excess / (1 + tau_p * q * excess)
+
+
+@dataclass(frozen=True, eq=False)
+class Probit(BinaryLikelihood):
+    """P(y = 1) = Φ(z), the standard normal distribution function."""
+
+    def log_weight(self, margin: Any) -> Any:
+        from jax.scipy.special import log_ndtr
+
+        return log_ndtr(margin)
+
+    def sum_product(self) -> Formula:
+        return probit_moments
+
+    def proximal_map(self) -> Formula:
+        return probit_prox

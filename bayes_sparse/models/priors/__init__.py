@@ -1,0 +1,1 @@
+"""Priors on one weight, a file each."""

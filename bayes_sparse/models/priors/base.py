@@ -1,0 +1,58 @@
+"""The interface of a prior.
+
+Engines see the data's pull on one weight as exp(hw − Aw²/2). A prior's formulas take
+(h, A, theta) and return four values:
+
+- sum-product: the log integral of prior × pull, then the mean, variance and P(w ≠ 0);
+- max-sum: the maximum of log(prior × pull) up to a constant, where it lies, dw/dh, and w ≠ 0.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse.models.component import Component
+from bayes_sparse.models.formula import Formula, Real
+
+
+@dataclass(frozen=True, eq=False)
+class Prior(Component):
+    """An independent prior on each weight."""
+
+    def sample_weights(self, n: int) -> Any:
+        """Declare the NumPyro sites of `n` weights, and return the weights."""
+        import numpyro
+
+        self.require_fixed()
+        with numpyro.plate("feature", n):
+            return self.sites()
+
+    def sites(self) -> Any:
+        """The NumPyro sites of one weight, among them "w"."""
+        raise NotImplementedError
+
+    def max_sum(self) -> Formula:
+        raise UnsupportedModel(
+            f"max-sum needs a proximal map, and {type(self).__name__} has none, because its "
+            "point mass makes 0 the mode whatever the data. Use Laplace, or mode='sum-product'."
+        )
+
+    def moments(self, h: Real, A: Real) -> tuple[Real, ...]:
+        """The sum-product formula on NumPy arrays."""
+        return self.sum_product()(h, A, self.theta())
+
+    def second_moment(self) -> Real:
+        """E w², or a typical w² where the tails are too heavy for that."""
+        _, mean, variance, _ = self.moments(np.zeros(1), np.zeros(1))
+        return mean**2 + variance
+
+    def matching(self, sparsity: float, second_moment: float) -> Self:
+        """Fill the free parameters to give about this sparsity and `second_moment()`."""
+        return self
+
+    def em_update(self, h: Array, A: Array, free: tuple[str, ...]) -> dict[str, Any]:
+        """The parameters in `free` that maximise the expected log prior, the rest held fixed."""
+        raise NotImplementedError

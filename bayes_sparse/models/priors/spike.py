@@ -1,0 +1,43 @@
+"""What the spike-and-slab priors share."""
+
+from typing import Any
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.models.formula import Real, exp, formula, log, maximum, where
+
+
+@formula
+def add_spike(
+    sparsity: Real, log_slab: Real, factor: Real, mean: Real, variance: Real
+) -> tuple[Real, ...]:
+    """Mix a point mass at 0 into a slab's moments. The slab's mass is factor × exp(log_slab)."""
+    small = exp(-abs(log_slab))
+    slab = sparsity * factor * where(log_slab > 0, 1.0, small)
+    spike = (1 - sparsity) * where(log_slab > 0, small, 1.0)
+    total = slab + spike
+    inclusion, exclusion = slab / total, spike / total
+    return (
+        maximum(log_slab, 0.0) + log(total),
+        inclusion * mean,
+        inclusion * (variance + exclusion * mean * mean),
+        inclusion,
+    )
+
+
+def spike_sites(sparsity: Any, slab: Any) -> Any:
+    import numpyro
+    from numpyro.distributions import Bernoulli
+
+    included = numpyro.sample("included", Bernoulli(sparsity))
+    return numpyro.deterministic("w", included * numpyro.sample("slab", slab))
+
+
+def slab_second_moment(fixed_sparsity: Any, sparsity: float, second_moment: float) -> float:
+    """The slab's E w² that gives the whole prior `second_moment`."""
+    return second_moment / float(np.mean(sparsity if fixed_sparsity is None else fixed_sparsity))
+
+
+def em_sparsity(inclusion: Array) -> float:
+    return float(np.clip(inclusion.mean(), 1e-12, 1.0))
