@@ -1,0 +1,105 @@
+"""What the GLM engines have in common, and how one is run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.inference.driver import History, Info, iterate
+from bayes_sparse.inference.posterior import Covariance, Posterior
+from bayes_sparse.inference.problem import Model
+
+
+class Rows(NamedTuple):
+    """Each row's label and weight, and Normal(p, τp): its score as the other rows predict it."""
+
+    y: Array
+    weight: Array
+    p: Array
+    tau_p: Array
+
+
+@dataclass(frozen=True)
+class State:
+    """What every engine's state holds. Each engine adds what its next step needs."""
+
+    mean: Array
+    variance: Array
+    inclusion: Array
+    h: Array
+    A: Array
+    rows: Rows
+
+    def covariance(self) -> Covariance | None:
+        return None
+
+
+class Engine(Protocol):
+    name: str
+
+    def init(self, model: Model) -> Any: ...
+
+    def step(self, state: Any, model: Model) -> tuple[Any, Info]: ...
+
+    def log_evidence(self, state: Any, model: Model) -> float: ...
+
+
+# Given the state after a step, the next model and how far it moved.
+Learner = Callable[[State, Model], tuple[Model, float]]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A finished run. Its state can start another run of the same engine."""
+
+    engine: Engine
+    model: Model
+    state: State
+    converged: bool
+    n_iter: int
+    history: History
+
+    def posterior(self, doubts: tuple[str, ...] = ()) -> Posterior:
+        state = self.state
+        evidence = self.engine.log_evidence(state, self.model)
+        moments = (state.mean, state.variance, state.inclusion, state.h, state.A)
+        run = (self.converged, self.n_iter, self.history, self.engine.name)
+        return Posterior(*moments, state.covariance(), evidence, *run, doubts)
+
+
+def run(
+    engine: Engine,
+    model: Model,
+    *,
+    tol: float,
+    max_iter: int,
+    start: State | None = None,
+    learn: Learner | None = None,
+) -> Fit:
+    """Iterate an engine, letting `learn` move the hyperparameters between steps."""
+
+    def step(carried: tuple[State, Model, Model]) -> tuple[tuple[State, Model, Model], Info]:
+        state, _, model = carried
+        with np.errstate(all="ignore"):  # An engine checks its own numbers, and stops in words.
+            state, info = engine.step(state, model)
+            following = model
+            if learn and np.isfinite(info["change"]):
+                following, moved = learn(state, model)
+                info["change"] = max(info["change"], moved)
+        return (state, model, following), info
+
+    state = engine.init(model) if start is None else start
+    ended = iterate(step, (state, model, model), tol=tol, max_iter=max_iter)
+    state, model, _ = ended.state
+    return Fit(engine, model, state, ended.converged, ended.n_iter, ended.history)
+
+
+def relative_change(
+    energy: Array, mean: Array, variance: Array, mean_step: Array, variance_step: Array
+) -> float:
+    """The size of a step against the posterior, each weight counted by its column's energy."""
+    spread = energy @ variance + 1e-300
+    of_means = np.sqrt(energy @ mean_step**2 / (energy @ mean**2 + 1e-2 * spread))
+    return float(np.maximum(of_means, 0.5 * (energy @ np.abs(variance_step)) / spread))

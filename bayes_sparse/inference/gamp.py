@@ -1,0 +1,89 @@
+"""Swept GAMP: the stable, compiled form of generalised approximate message passing.
+
+The symbols are those of gamp_rows.py and gamp_sweep.py.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.inference.design import DenseDesign
+from bayes_sparse.inference.driver import Info
+from bayes_sparse.inference.engine import Rows, State, relative_change
+from bayes_sparse.inference.gamp_rows import bethe_row_term, bethe_weight_term, solve_rows
+from bayes_sparse.inference.gamp_sweep import TAU_P, R, sweep_dense, sweep_sparse
+from bayes_sparse.inference.problem import Model, Problem
+
+SHUFFLED_RUNS = 2048
+
+
+@dataclass(frozen=True)
+class SweptState(State):
+    z: Array
+    s: Array
+    sweeps: int = 0
+    damping: float = 1.0
+    change: float = np.inf
+    last_step: Array | float = 0.0
+
+
+@dataclass(frozen=True)
+class SweptGAMP:
+    problem: Problem
+    seed: int = 0
+    name = "gamp"
+
+    def init(self, model: Model) -> SweptState:
+        problem, variance = self.problem, model.prior_variance()
+        zeros = np.zeros_like(variance)
+        z, tau_p = problem.offset, problem.design.project(zeros, variance)[1]
+        rows = Rows(problem.y, problem.weight, z, tau_p)
+        return SweptState(zeros, variance, zeros, zeros, zeros, rows, z, np.zeros_like(z))
+
+    def step(self, state: SweptState, model: Model) -> tuple[SweptState, Info]:
+        problem, design = self.problem, self.problem.design
+        s, tau_s, c = solve_rows(model, problem.y, state.z, state.rows.tau_p, state.s, 0.05)
+        # The fixed point does not depend on c, so keep it positive, and s / c finite.
+        c = np.maximum(c, 1e-6 * np.abs(s) + 1e-100)
+        residual = s / c
+        row_fields = (residual, problem.weight * c, problem.weight * tau_s, state.rows.tau_p)
+        weights = np.empty((7, len(state.mean)))
+        weights[:2] = state.mean, state.variance
+        settings = (self._order(state.sweeps), model.packed, model.max_sum, state.damping)
+        if isinstance(design, DenseDesign):
+            rows = np.stack(row_fields)
+            sweep_dense(design.columns, *settings, rows, weights)
+        else:
+            rows = np.column_stack(row_fields).T
+            stored = (design.starts, design.rows, design.values, design.centre)
+            sweep_sparse(*stored, *settings, rows.T, weights)
+        mean, variance, inclusion, h, A, step, variance_step = weights
+        energy = problem.column_energy
+        change = relative_change(energy, mean, variance, step, variance_step)
+        z, tau_p, s = state.z + residual - rows[R], np.maximum(rows[TAU_P], 0), c * rows[R]
+        if not np.isfinite(change):
+            return state, {"change": np.nan, "damping": state.damping}
+        damping = state.damping
+        last = state.last_step * energy
+        turn = step @ last / np.sqrt((energy @ step**2) * np.sum(last * state.last_step) + 1e-300)
+        if turn < -0.3 and change > 0.7 * state.change:
+            damping = max(0.05, 0.6 * damping)
+        elif turn > 0:
+            damping = min(1.0, 1.15 * damping)
+        cavities = Rows(problem.y, problem.weight, z - tau_p * s, tau_p)
+        following = SweptState(
+            mean, variance, inclusion, h, A, cavities, z, s, state.sweeps + 1, damping, change, step
+        )
+        return following, {"change": change, "damping": state.damping}
+
+    def log_evidence(self, state: SweptState, model: Model) -> float:
+        return bethe_weight_term(model, state.h, state.A) + bethe_row_term(model, *state.rows)
+
+    def _order(self, sweep: int) -> Array:
+        """A new random order each sweep. Many columns go in short runs, which spares the cache."""
+        n = self.problem.design.shape[1]
+        length = -(-n // SHUFFLED_RUNS)
+        runs = np.random.default_rng([self.seed, sweep]).permutation(-(-n // length))
+        order = (length * runs[:, None] + np.arange(length)).ravel()
+        return order[order < n]
