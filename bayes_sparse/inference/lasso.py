@@ -1,5 +1,6 @@
 """The weighted lasso for many signals and one dictionary."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -71,12 +72,7 @@ def weighted_lasso(
 
 def checked_signals(X: Matrix, dictionary: Array) -> tuple[Matrix, Array]:
     """Both as float64, or a ValueError that says what is wrong with them."""
-    dictionary = _finite("dictionary", dictionary)
-    if sparse.issparse(X):
-        X = sparse.csr_array(X)
-        X = sparse.csr_array((_finite("X", X.data), X.indices, X.indptr), X.shape)
-    else:
-        X = _finite("X", X)
+    X, dictionary = finite_matrix("X", X), _finite("dictionary", dictionary)
     if X.ndim != 2 or dictionary.ndim != 2 or dictionary.size == 0:
         raise ValueError(
             "X must have shape (n_signals, n_features) and dictionary (n_atoms, n_features), with "
@@ -88,6 +84,14 @@ def checked_signals(X: Matrix, dictionary: Array) -> tuple[Matrix, Array]:
             f"(shapes {X.shape} and {dictionary.shape}). Atoms are the dictionary's rows."
         )
     return X, dictionary
+
+
+def finite_matrix(name: str, X: Matrix) -> Matrix:
+    """X as a float64 array or CSR array, whose squares do not overflow."""
+    if not sparse.issparse(X):
+        return _finite(name, X)
+    X = sparse.csr_array(X)
+    return sparse.csr_array((_finite(name, X.data), X.indices, X.indptr), X.shape)
 
 
 def _finite(name: str, values: Any) -> Array:
@@ -104,8 +108,10 @@ def _finite(name: str, values: Any) -> Array:
     return values
 
 
-def row_lengths(X: Array) -> Array:
-    """Euclidean lengths of the rows, without overflow or underflow in the squares."""
+def row_lengths(X: Matrix) -> Array:
+    """Euclidean lengths of the rows. Dense ones may be too small or too large to square."""
+    if sparse.issparse(X):
+        return np.sqrt(X.multiply(X).sum(axis=1))
     with np.errstate(over="ignore"):
         lengths = np.sqrt(np.einsum("ij,ij->i", X, X))
         extreme = (lengths < 1e-140) | (lengths > 1e140)
@@ -131,7 +137,8 @@ class Lasso:
         self.rank = min(dictionary.shape)
         self.lengths = row_lengths(dictionary)
         self.lengths[self.lengths == 0] = 1.0
-        self.has_unit_atoms = bool(np.abs(self.lengths - 1).max() < 1e-15)
+        self.lengths[np.abs(self.lengths - 1) < 1e-14] = 1.0
+        self.has_unit_atoms = bool((self.lengths == 1).all())
         self.atoms = np.zeros((self.n_atoms + -self.n_atoms % ATOM_BLOCK, n_features))
         self.atoms[: self.n_atoms] = dictionary / self.lengths[:, None]
         self.gram = _aligned(len(self.atoms), np.float64)
@@ -141,32 +148,40 @@ class Lasso:
         self.block_rows = int(np.clip(2**31 // self.atoms.size, 16, 256))
 
     def codes(
+        self, X: Matrix, weights: Array, start: Array | None = None, n_jobs: int | None = None
+    ) -> Array:
+        """The codes of all rows."""
+        by_signal = np.ndim(weights) == 2 and len(weights) > 1
+
+        def solve_block(rows: slice, correlations: Array, codes: Array) -> int:
+            block_weights = weights[rows] if by_signal else weights
+            return self.solve(correlations, block_weights, codes, warm=start is not None)
+
+        return self.by_blocks(solve_block, X, start, n_jobs)
+
+    def by_blocks(
         self,
+        solve_block: Callable[[slice, Array, Array], int],
         X: Matrix,
-        weights: Array,
         start: Array | None = None,
         n_jobs: int | None = None,
     ) -> Array:
-        """The codes of all rows, a block at a time."""
+        """Codes filled in by `solve_block(rows, correlations, codes)`, which counts failures."""
         codes = np.empty((X.shape[0], self.n_atoms))
-        by_signal = np.ndim(weights) == 2 and len(weights) > 1
 
-        def solve_block(rows: slice) -> int:
+        def task(rows: slice) -> int:
             codes[rows] = 0.0 if start is None else start[rows]
-            block_weights = weights[rows] if by_signal else weights
-            return self._solve(X[rows], block_weights, codes[rows], warm=start is not None)
+            return solve_block(rows, np.ascontiguousarray(X[rows] @ self.atoms.T), codes[rows])
 
-        failures = sum(thread_map(solve_block, row_blocks(len(codes), self.block_rows), n_jobs))
-        if failures:
+        if failures := sum(thread_map(task, row_blocks(len(codes), self.block_rows), n_jobs)):
             warn(
                 f"The lasso did not reach its optimum for {failures} of {len(codes)} signals: the "
                 "atoms they use are almost linearly dependent. Larger weights will avoid this."
             )
         return codes
 
-    def _solve(self, X: Matrix, weights: Array, codes: Array, warm: bool) -> int:
+    def solve(self, correlations: Array, weights: Array, codes: Array, warm: bool) -> int:
         """Overwrite `codes`, and return how many rows fell short of the optimum."""
-        correlations = np.ascontiguousarray(X @ self.atoms.T)
         with np.errstate(over="ignore"):
             weights = np.ascontiguousarray(np.atleast_2d(weights / self.lengths))
             if warm and not self.has_unit_atoms:

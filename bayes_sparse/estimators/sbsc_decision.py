@@ -1,0 +1,109 @@
+"""From how well each class codes a sample to a decision between the classes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse.inference.dictionary_learning import Codebook, Coder, encode
+
+# Each score, with the mean and standard deviation of its coefficient's prior. With nothing held
+# out, the means are the rule.
+_SCORES = {
+    "log residual": (-4.0, 10.0),
+    "log objective": (-4.0, 10.0),
+    "log penalty": (0.0, 3.0),
+    "log distance to the nearest atom": (0.0, 3.0),
+    "atoms used, in tens": (0.0, 1.0),
+    "log size of the code": (0.0, 3.0),
+    "size of the negative entries": (0.0, 3.0),
+    "log squared length of the code": (0.0, 1.0),
+    "log size of the class": (0.0, 1.0),
+}
+RESIDUAL, OBJECTIVE = 0, 1
+_BIAS_DEVIATION = 1.0
+
+
+def class_scores(X: Matrix, book: Codebook, coder: Coder) -> Array:
+    """(n_samples, n_scores) for rows of unit length. A row of zeros counts as unexplained."""
+    coding = encode(X, book, coder)
+    codes, residual = coding.codes, np.maximum(1 - coding.explained, 1e-14)
+    size = np.abs(codes).sum(axis=1)
+    return np.column_stack(
+        [
+            np.log(residual),
+            np.log(residual + coding.penalty),
+            np.log(coding.penalty + 0.01 * residual),
+            np.log(np.maximum(1 - coding.best_match, 0) + coding.penalty / 100 + 1e-14),
+            np.count_nonzero(codes, axis=1) / 10,
+            np.log(size + 0.1),
+            (size - codes.sum(axis=1)) / 2,
+            np.log(np.einsum("ij,ij->i", codes, codes) + 0.01),
+            np.full(len(codes), np.log(book.n_signals)),
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    """A class's logit is its scores times `coefficients`, plus its `bias`.
+
+    The classes share the coefficients, so the rule extends to a class that it has not seen.
+    """
+
+    coefficients: Array  # (n_scores,)
+    bias: Array  # (n_classes,)
+
+    def logits(self, scores: Array) -> Array:
+        """(n_samples, n_classes) from (n_samples, n_classes, n_scores)."""
+        return scores @ self.coefficients + self.bias
+
+
+def default_rule(decision: str, n_classes: int) -> DecisionRule:
+    """The rule before any calibration."""
+    coefficients = np.array([mean for mean, _ in _SCORES.values()])
+    if decision != "calibrated":
+        coefficients = -np.eye(len(_SCORES))[RESIDUAL if decision == "residual" else OBJECTIVE]
+    return DecisionRule(coefficients, np.zeros(n_classes))
+
+
+def fit_rule(decision: str, scores: Array, labels: Array) -> tuple[DecisionRule, float]:
+    """The most probable rule given held-out scores, and its penalised log loss per sample.
+
+    The paper's rule and the residual rule are only rescaled, so that they too have a log loss.
+    Classes with no held-out sample take no part, and keep a bias of zero.
+    """
+    from scipy.optimize import minimize
+
+    rule = default_rule(decision, scores.shape[1])
+    present, labels = np.unique(labels, return_inverse=True)
+    deviation = np.array([deviation for _, deviation in _SCORES.values()])
+    bias_deviation = _BIAS_DEVIATION
+    if decision != "calibrated":
+        deviation, bias_deviation = 30 * np.abs(rule.coefficients), 0.0
+    scores = scores[:, present] - scores[:, present].mean(axis=1, keepdims=True)
+    start = scores @ rule.coefficients
+    # The scores are strongly correlated. In this basis, the optimiser needs few steps.
+    flat = (scores * deviation).reshape(-1, len(deviation))
+    values, vectors = np.linalg.eigh(flat.T @ flat / len(flat))
+    basis = vectors / np.sqrt(np.maximum(values, 0) + 1)
+    flat, truth = flat @ basis, (np.arange(len(labels)), labels)
+
+    def loss(parameters: Array) -> tuple[float, Array]:
+        shared, bias = np.split(parameters, [len(basis)])
+        logits = start + (flat @ shared).reshape(start.shape) + bias_deviation * bias
+        log_probability = log_softmax(logits, axis=1)
+        error = np.exp(log_probability)
+        error[truth] -= 1
+        shift = basis @ shared
+        value = (shift @ shift + bias @ bias) / 2 - log_probability[truth].sum()
+        slopes = error.ravel() @ flat + shift @ basis, bias_deviation * error.sum(axis=0) + bias
+        return value, np.concatenate(slopes)
+
+    first = np.zeros(len(basis) + len(present))
+    best = minimize(loss, first, jac=True, method="L-BFGS-B", options={"maxcor": 40, "ftol": 1e-12})
+    shared, bias = np.split(best.x, [len(basis)])
+    rule.bias[present] = bias_deviation * bias
+    coefficients = rule.coefficients + deviation * (basis @ shared)
+    return DecisionRule(coefficients, rule.bias), best.fun / len(labels)

@@ -1,0 +1,78 @@
+"""Applying a trained SBSC model to rows, in this process or on a Dask worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.threads import thread_map
+from bayes_sparse.estimators.sbsc_decision import RESIDUAL, DecisionRule, class_scores
+from bayes_sparse.inference.dictionary_learning import Codebook, Coder, encode
+from bayes_sparse.inference.lasso import row_blocks, row_lengths
+
+_ROWS_PER_TASK = 2048
+_TASKS_AT_ONCE = 128  # Bounds the memory that scores take.
+
+
+def on_sphere(X: Matrix, offset: float) -> Matrix:
+    """Rows with the constant appended, at unit length."""
+    lengths = np.hypot(row_lengths(X), offset)
+    lengths[lengths == 0] = 1.0
+    if sparse.issparse(X):
+        X = sparse.hstack([X, sparse.csr_array(np.full((len(lengths), 1), offset))], "csr")
+        X.data /= np.repeat(lengths, np.diff(X.indptr))
+        return X
+    X = np.column_stack([X, np.full(len(X), offset)])
+    X /= lengths[:, None]
+    return X
+
+
+def novelty(scores: Array) -> Array:
+    """The share of each sample's squared length that even the best class leaves unexplained."""
+    return np.exp(scores[..., RESIDUAL].min(axis=1))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """The fitted state that prediction needs. Its methods take checked rows in the user's units."""
+
+    codebooks: list[Codebook]
+    coder: Coder
+    rule: DecisionRule
+    offset: float
+    n_jobs: int | None
+
+    def summarise(self, X: Matrix, summary: Callable[[Array], Array]) -> Array:
+        """`summary` of the scores, which are (n_samples, n_classes, n_scores)."""
+        size = _ROWS_PER_TASK * max(1, _TASKS_AT_ONCE // len(self.codebooks))
+        batches = row_blocks(X.shape[0], size)
+        return np.concatenate([summary(self._scores(X[rows])) for rows in batches])
+
+    def logits(self, X: Matrix) -> Array:
+        return self.summarise(X, self.rule.logits)
+
+    def winners(self, X: Matrix) -> Array:
+        return self.summarise(X, lambda scores: self.rule.logits(scores).argmax(axis=1))
+
+    def codes(self, X: Matrix, book: Codebook) -> Array:
+        codes = encode(on_sphere(X, self.offset), book, self.coder, n_jobs=self.n_jobs).codes
+        codes *= np.hypot(row_lengths(X), self.offset)[:, None]
+        return codes
+
+    def winning_codes(self, X: Matrix) -> Array:
+        winners = self.winners(X)
+        bounds = np.cumsum([0, *(len(book.atoms) for book in self.codebooks)])
+        codes = np.zeros((len(winners), bounds[-1]))
+        for c in np.unique(winners):
+            rows = np.flatnonzero(winners == c)
+            codes[rows, bounds[c] : bounds[c + 1]] = self.codes(X[rows], self.codebooks[c])
+        return codes
+
+    def _scores(self, X: Matrix) -> Array:
+        X, n_classes = on_sphere(X, self.offset), len(self.codebooks)
+        blocks = [X[rows] for rows in row_blocks(X.shape[0], _ROWS_PER_TASK)]
+        tasks = [(block, book) for block in blocks for book in self.codebooks]
+        parts = thread_map(lambda task: class_scores(*task, self.coder), tasks, self.n_jobs)
+        return np.stack([np.concatenate(parts[c::n_classes]) for c in range(n_classes)], axis=1)

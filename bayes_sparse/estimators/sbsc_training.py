@@ -1,0 +1,153 @@
+"""Training SBSC: a codebook for each class, with the noise and the rule chosen on held-out rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.cluster import Rows
+from bayes_sparse._runtime.threads import single_threaded_blas
+from bayes_sparse.estimators.sbsc_decision import DecisionRule, class_scores, fit_rule
+from bayes_sparse.estimators.sbsc_prediction import novelty
+from bayes_sparse.inference.dictionary_learning import (
+    PAPER_L1_NOISE,
+    Codebook,
+    Coder,
+    learn_codebook,
+    new_codebook,
+    sampled_atoms,
+)
+
+_FOLDS = 5
+_HELD_OUT_ROWS = 3000  # Enough to calibrate; beyond it, tuning would cost more than it gains.
+_NOISE_RATIO = 2.5
+_NOISE_STEPS = range(-12, 5)
+_WORTHWHILE_GAIN = 0.01  # Share of the held-out loss that a further step must save.
+_SHARED_ROWS = 20_000
+_SHARED_ROUNDS = 10
+_TOL = 1e-3
+
+
+def choose_offset(lengths: Array) -> float:
+    """The constant feature to append: a typical row's length, or 0 if all rows have that length.
+
+    Sparse codes see only a row's direction. The constant turns its length into direction too.
+    """
+    lengths = lengths[lengths > 0]
+    if len(lengths) == 0:
+        return 0.0
+    low, median, high = np.quantile(lengths, [0.01, 0.5, 0.99])
+    return float(median) if high - low > 1e-3 * median else 0.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one class is trained."""
+
+    coder: Coder
+    n_atoms: int
+    max_iter: int
+    seed: int
+    shared_atoms: Array | None = None
+
+    def learn(self, X: Matrix, start: Codebook | None = None) -> Codebook:
+        if start is None:
+            atoms = self.shared_atoms
+            if atoms is None:
+                atoms = sampled_atoms(X, self.n_atoms, self.seed, fill=False)
+            start = new_codebook(atoms, self.coder)
+        return learn_codebook(X, start, self.coder, max_iter=self.max_iter, tol=_TOL)
+
+    def score_held_out(self, X: Matrix, held_out: Matrix) -> Array:
+        return class_scores(held_out, self.learn(X), self.coder)
+
+    def with_noise(self, noise: float) -> "Recipe":
+        return replace(self, coder=replace(self.coder, noise=noise))
+
+    def with_shared_atoms(self, rows: Rows, among: Array, n_jobs: int | None) -> "Recipe":
+        """Start every class from one dictionary, learned from these rows by the paper's L1."""
+        chosen = np.sort(np.random.default_rng(self.seed).permutation(among)[:_SHARED_ROWS])
+        (atoms,) = rows.run([(partial(self._learn_shared, n_jobs=n_jobs), [chosen])])
+        return replace(self, shared_atoms=atoms)
+
+    def _learn_shared(self, X: Matrix, n_jobs: int | None) -> Array:
+        coder = Coder("l1", PAPER_L1_NOISE, backend=self.coder.backend)
+        book = new_codebook(sampled_atoms(X, self.n_atoms, self.seed, fill=True), coder)
+        book = learn_codebook(X, book, coder, max_iter=_SHARED_ROUNDS, tol=_TOL, n_jobs=n_jobs)
+        return book.atoms
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What one noise level achieved on held-out rows."""
+
+    noise: float
+    rule: DecisionRule
+    loss: float
+    error: float
+    novelty_threshold: float
+
+
+def held_out_folds(labels: Array, seed: int) -> list[Array]:
+    """The rows of stratified folds, only as many as tuning needs; none if classes are too small.
+
+    The only sample of a class is never held out.
+    """
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    order = order[np.bincount(labels)[labels[order]] > 1]
+    if len(np.unique(labels[order])) < 2:
+        return []
+    needed = int(np.clip(round(_HELD_OUT_ROWS * _FOLDS / len(order)), 1, min(_FOLDS, len(order))))
+    # A large set gives up less than a fifth of its rows.
+    spacing = max(_FOLDS, len(order) // _HELD_OUT_ROWS)
+    return [np.sort(order[fold::spacing]) for fold in range(needed)]
+
+
+def class_rows(labels: Array, among: Array) -> list[Array]:
+    """For each class, its rows among the given ones."""
+    order = among[np.argsort(labels[among], kind="stable")]
+    return np.split(order, np.cumsum(np.bincount(labels[among]))[:-1])
+
+
+def tune(
+    rows: Rows,
+    labels: Array,
+    folds: list[tuple[Array, Recipe]],
+    decision: str,
+    *,
+    search: bool,
+    report: Callable[[str], None],
+) -> list[Trial]:
+    """Try the recipes' noise and, if `search`, walk from it while the loss falls. Best first."""
+    everything = np.arange(len(labels))
+    training = [class_rows(labels, np.delete(everything, held_out)) for held_out, _ in folds]
+    truth = labels[np.concatenate([held_out for held_out, _ in folds])]
+    trials = []
+
+    @cache
+    def loss_at(step: int) -> float:
+        noise = folds[0][1].coder.noise * _NOISE_RATIO**step
+        parts = []
+        for (held_out, recipe), classes in zip(folds, training, strict=True):
+            score = recipe.with_noise(noise).score_held_out
+            parts.append(np.stack(rows.run([(score, [own, held_out]) for own in classes]), axis=1))
+        scores = np.concatenate(parts)
+        with single_threaded_blas():
+            rule, loss = fit_rule(decision, scores, truth)
+            error = float(np.mean(rule.logits(scores).argmax(axis=1) != truth))
+        threshold = float(np.quantile(novelty(scores), 0.95))
+        trials.append(Trial(noise, rule, loss, error, threshold))
+        report(f"noise {noise:.2g}: held-out error {error:.2%}, loss {loss:.4f}")
+        return loss
+
+    loss_at(step := 0)
+    for direction in (1, -1) if search else ():
+        while step + direction in _NOISE_STEPS:
+            if loss_at(step + direction) > (1 - _WORTHWHILE_GAIN) * loss_at(step):
+                break
+            step += direction
+    return sorted(trials, key=lambda trial: trial.loss)

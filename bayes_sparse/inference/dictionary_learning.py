@@ -1,0 +1,174 @@
+"""The three coders, and the paper's EM that learns atoms and rates for a set of signals.
+
+Equation numbers are those of Xu, Ding and Sun, "Supervised Bayesian sparse coding for
+classification". Signals should have a length near 1, which the paper's constants assume.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse.inference.coding_vem import rate_posterior
+from bayes_sparse.inference.driver import Info, iterate
+from bayes_sparse.inference.lasso import Lasso, row_lengths
+
+PAPER_L1_NOISE = 0.00075  # With beta_0 = 0.01 it gives the paper's L1 weight, μ = 0.15.
+_LOG_SUM_SCALE = 0.05  # β of equation 18.
+_REWEIGHTINGS = 10
+_RIDGE = 1e-3  # ρ of equation 31.
+
+
+@dataclass(frozen=True)
+class Coder:
+    """How codes are penalised. Each kind weights an atom by 2·noise·λ, where λ is
+
+    "bayes"       the mean of the atom's Gamma posterior (equations 23 and 24);
+    "l1"          1/beta_0;
+    "reweighted"  1/beta_0 at a code of zero, falling as 1/(0.05 + |s|) (equation 18).
+    """
+
+    kind: str
+    noise: float
+    e_step: str = "paper"
+    alpha: float = 1.0
+    beta: float = 1.0
+    beta_0: float = 0.01
+    backend: str = "numba"
+
+    def rate_posterior(self, codes: Array) -> tuple[Array, Array]:
+        """The paper's simplified E step is the full one with α = 0 and β = n·β₀."""
+        n = len(codes)
+        prior = (0.0, n * self.beta_0) if self.e_step == "paper" else (self.alpha, self.beta)
+        return rate_posterior(np.abs(codes).sum(axis=0), n, *prior)
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """Unit atoms, and the Gamma posterior of their rates given the last codes."""
+
+    atoms: Array  # (n_atoms, n_features)
+    gamma_shape: Array  # (n_atoms,)
+    gamma_rate: Array  # (n_atoms,)
+    usable: Array  # (n_atoms,); the other atoms always get a code of zero.
+    n_signals: int
+    objective: Array  # Mean squared residual plus penalty, in each round.
+    converged: bool
+
+    @property
+    def rates(self) -> Array:
+        return self.gamma_shape / self.gamma_rate
+
+    def rate_distribution(self) -> Any:
+        from scipy.stats import gamma
+
+        return gamma(self.gamma_shape, scale=1 / self.gamma_rate)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Codes, and for each signal the two terms of its objective."""
+
+    codes: Array
+    explained: Array  # ‖x‖² − ‖x − sD‖²
+    penalty: Array
+    best_match: Array  # The largest inner product with an atom.
+
+
+def sampled_atoms(X: Matrix, n_atoms: int, seed: int, *, fill: bool) -> Array:
+    """Atoms drawn from the rows. If they run out, `fill` adds random directions."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(X.shape[0])
+    nonzero = order[row_lengths(X)[order] > 0]
+    atoms = X[nonzero[:n_atoms] if len(nonzero) else order[:1]]
+    atoms = atoms.toarray() if sparse.issparse(atoms) else atoms
+    if fill:
+        atoms = np.vstack([atoms, rng.standard_normal((n_atoms - len(atoms), X.shape[1]))])
+    return atoms / np.maximum(row_lengths(atoms), 1e-300)[:, None]
+
+
+def new_codebook(atoms: Array, coder: Coder) -> Codebook:
+    """A codebook that has seen no signal. Every rate is half that of an unused atom."""
+    ones = np.ones(len(atoms))
+    return Codebook(atoms, ones, 2 * coder.beta_0 * ones, ones > 0, 0, np.empty(0), False)
+
+
+def encode(
+    X: Matrix, book: Codebook, coder: Coder, start: Array | None = None, n_jobs: int | None = None
+) -> Coding:
+    """The most probable codes (equations 7, 18 and 29)."""
+    # An atom that may not be used is zeroed, which keeps the others' numbers.
+    lasso = Lasso(book.atoms * book.usable[:, None], coder.backend)
+    rates = book.rates if coder.kind == "bayes" else np.full(len(book.atoms), 1 / coder.beta_0)
+    first_weights = 2 * coder.noise * rates
+    explained, penalty, best_match = np.empty((3, X.shape[0]))
+
+    def solve_block(rows: slice, correlations: Array, codes: Array) -> int:
+        failures = lasso.solve(correlations, first_weights, codes, warm=start is not None)
+        if coder.kind == "reweighted":
+            for _ in range(_REWEIGHTINGS - 1):
+                weights = first_weights * _LOG_SUM_SCALE / (_LOG_SUM_SCALE + np.abs(codes))
+                failures = lasso.solve(correlations, weights, codes, warm=True)
+            weighted_size = np.einsum("ij,ij->i", np.abs(codes), weights)
+            log_sum = np.log1p(np.abs(codes) / _LOG_SUM_SCALE)
+            penalty[rows] = log_sum @ first_weights * _LOG_SUM_SCALE
+        else:
+            penalty[rows] = weighted_size = np.abs(codes) @ first_weights
+        correlations = correlations[:, : lasso.n_atoms]
+        # This follows from the optimality conditions, and saves forming sD.
+        explained[rows] = np.einsum("ij,ij->i", codes, correlations) + weighted_size / 2
+        best_match[rows] = correlations.max(axis=1)
+        return failures
+
+    return Coding(lasso.by_blocks(solve_block, X, start, n_jobs), explained, penalty, best_match)
+
+
+def learn_codebook(
+    X: Matrix,
+    book: Codebook,
+    coder: Coder,
+    *,
+    max_iter: int,
+    tol: float,
+    n_jobs: int | None = None,
+    progress: Callable[[int, Info], None] | None = None,
+) -> Codebook:
+    """Alternate codes, rates and atoms, until the objective changes by a share `tol` at most."""
+    energy = np.mean(row_lengths(X) ** 2)
+    State = tuple[Codebook, Array | None]
+
+    def step(state: State) -> tuple[State, Info]:
+        book, start = state
+        coding = encode(X, book, coder, start, n_jobs)
+        objective = energy + np.mean(coding.penalty - coding.explained)
+        last = book.objective[-1] if len(book.objective) else np.inf
+        shape, rate = coder.rate_posterior(coding.codes)
+        used = coding.codes.any(axis=0)
+        atoms = _updated_atoms(X, coding.codes, book.atoms, used)
+        history = np.append(book.objective, objective)
+        book = Codebook(atoms, shape, rate, book.usable, X.shape[0], history, False)
+        change = abs(objective - last) / max(objective, 1e-300)
+        return (book, coding.codes), {"objective": objective, "change": change}
+
+    book = replace(book, usable=np.ones(len(book.atoms), bool), objective=np.empty(0))
+    first: State = (book, None)
+    run = iterate(step, first, tol=tol, max_iter=max_iter, progress=progress)
+    book, codes = run.state
+    # Without rates to price them out, atoms that these signals never use would fit other signals.
+    usable = book.usable if coder.kind == "bayes" or codes is None else codes.any(axis=0)
+    return replace(book, usable=usable, converged=run.converged)
+
+
+def _updated_atoms(X: Matrix, codes: Array, atoms: Array, used: Array) -> Array:
+    """Equation 31, then unit length: otherwise atoms grow to evade the penalty."""
+    usage = (codes.T @ codes)[np.ix_(used, used)]
+    # Far-out signals can make ρ vanish in rounding.
+    usage[np.diag_indices_from(usage)] += max(_RIDGE, 1e-12 * usage.max(initial=0.0))
+    fitted = np.linalg.solve(usage, (codes.T @ X)[used])
+    lengths = row_lengths(fitted)
+    atoms = atoms.copy()
+    atoms[np.flatnonzero(used)[lengths > 0]] = fitted[lengths > 0] / lengths[lengths > 0, None]
+    return atoms

@@ -1,0 +1,100 @@
+"""NumPyro models of sparse coding (Xu, Ding and Sun 2014, equations 8 to 11)."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax.core import Tracer
+
+
+def gamma_laplace_coding(
+    dictionary: Any,
+    x: Any = None,
+    *,
+    alpha: Any,
+    beta: Any,
+    noise_scale: Any,
+    n_signals: int | None = None,
+) -> None:
+    """Signals that share a dictionary, and a Laplace rate for each of its atoms.
+
+        rate[j]     ~ Gamma(shape alpha, rate beta)
+        codes[i, j] ~ Laplace, with density rate[j] / 2 · exp(−rate[j] · |s|)
+        x[i]        ~ Normal(codes[i] @ dictionary, standard deviation noise_scale)
+
+    `dictionary` is (n_atoms, n_features) and `x` is (n_signals, n_features). With `x=None`,
+    `n_signals` signals (by default one) are simulated. Each of `alpha`, `beta` and `noise_scale`
+    is a number, or a NumPyro distribution, which becomes a site of that name.
+    """
+    _check_array("dictionary", dictionary, ("n_atoms", "n_features"))
+    n_atoms, n_features = np.shape(dictionary)
+    if n_signals is None:
+        n_signals = 1 if x is None or np.ndim(x) == 0 else len(x)
+    _check_signals(x, n_signals, n_features)
+    alpha, beta, noise_scale = _hyperparameters(alpha=alpha, beta=beta, noise_scale=noise_scale)
+    rate = numpyro.sample("rate", dist.Gamma(alpha, beta).expand([n_atoms]).to_event(1))
+    laplace = dist.Laplace(0.0, 1 / rate).expand([n_signals, n_atoms])
+    codes = numpyro.sample("codes", laplace.to_event(2))
+    _observe(codes @ jnp.asarray(dictionary), noise_scale, x)
+
+
+def supervised_sparse_coding(
+    dictionaries: Any, labels: Any, x: Any = None, *, alpha: Any, beta: Any, noise_scale: Any
+) -> None:
+    """Gamma–Laplace coding in which each class has its own dictionary and its own rates.
+
+        rate[c, j]  ~ Gamma(shape alpha, rate beta)
+        codes[i, j] ~ Laplace with rate rate[labels[i], j]
+        x[i]        ~ Normal(codes[i] @ dictionaries[labels[i]], standard deviation noise_scale)
+
+    `dictionaries` is (n_classes, n_atoms, n_features), and `labels` are integers from 0 to
+    n_classes − 1, one for each signal. The rest is as in `gamma_laplace_coding`.
+    """
+    _check_array("dictionaries", dictionaries, ("n_classes", "n_atoms", "n_features"))
+    _check_array("labels", labels, ("n_signals",))
+    n_classes, n_atoms, n_features = np.shape(dictionaries)
+    if not isinstance(labels, Tracer) and not np.isin(labels, np.arange(n_classes)).all():
+        raise ValueError(f"labels must be integers from 0 to {n_classes - 1}, one per dictionary.")
+    labels = jnp.asarray(labels).astype(int)
+    _check_signals(x, len(labels), n_features)
+    alpha, beta, noise_scale = _hyperparameters(alpha=alpha, beta=beta, noise_scale=noise_scale)
+    rate = numpyro.sample("rate", dist.Gamma(alpha, beta).expand([n_classes, n_atoms]).to_event(2))
+    codes = numpyro.sample("codes", dist.Laplace(0.0, 1 / rate[labels]).to_event(2))
+    _observe(jnp.einsum("ij,ijf->if", codes, jnp.asarray(dictionaries)[labels]), noise_scale, x)
+
+
+def _observe(mean: Any, noise_scale: Any, x: Any) -> None:
+    observed = None if x is None else jnp.asarray(x)
+    with numpyro.plate("signal", len(mean)):
+        numpyro.sample("x", dist.Normal(mean, noise_scale).to_event(1), obs=observed)
+
+
+def _hyperparameters(**given: Any) -> list[Any]:
+    values = []
+    for name, value in given.items():
+        if isinstance(value, dist.Distribution):
+            value = numpyro.sample(name, value)
+        elif not isinstance(value, Tracer) and not np.all(np.isfinite(value) & (value > 0)):
+            raise ValueError(f"{name} must be positive and finite, not {value!r}.")
+        values.append(value)
+    return values
+
+
+def _check_signals(x: Any, n_signals: int, n_features: int) -> None:
+    if x is None:
+        return
+    _check_array("x", x, ("n_signals", "n_features"))
+    if np.shape(x) != (n_signals, n_features):
+        raise ValueError(
+            f"x has shape {np.shape(x)}, but there are {n_signals} signals and the atoms have "
+            f"{n_features} features. Signals and atoms are both rows."
+        )
+
+
+def _check_array(name: str, values: Any, axes: tuple[str, ...]) -> None:
+    if np.ndim(values) != len(axes):
+        raise ValueError(f"{name} must have shape ({', '.join(axes)}), not {np.shape(values)}.")
+    if not isinstance(values, Tracer) and not np.isfinite(values := np.asarray(values)).all():
+        raise ValueError(f"{name} contains {'NaN' if np.isnan(values).any() else 'infinity'}.")
