@@ -20,3 +20,21 @@ def data_folder(request):
     if folder is None:
         pytest.skip("needs --data FOLDER")
     return folder
+
+
+@pytest.fixture(scope="module")
+def dask_client():
+    """A real cluster of two worker processes on loopback, as Dask's default for one module."""
+    distributed = pytest.importorskip("distributed")
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
