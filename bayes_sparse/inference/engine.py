@@ -43,6 +43,12 @@ class Engine(Protocol):
 
     def step(self, state: Any, model: Model) -> tuple[Any, Info]: ...
 
+    def resume(self, state: Any, model: Model) -> Any:
+        """A start from the end of another run, whose model or row weights may have differed."""
+
+    def held_out(self, state: Any, model: Model) -> Rows:
+        """Each row's score as predicted with no copy of that row."""
+
     def log_evidence(self, state: Any, model: Model) -> float: ...
 
 
@@ -90,10 +96,16 @@ def run(
                 info["change"] = max(info["change"], moved)
         return (state, model, following), info
 
-    state = engine.init(model) if start is None else start
+    state = engine.init(model) if start is None else engine.resume(start, model)
     ended = iterate(step, (state, model, model), tol=tol, max_iter=max_iter)
     state, model, _ = ended.state
     return Fit(engine, model, state, ended.converged, ended.n_iter, ended.history)
+
+
+def turn(energy: Array, step: Array, last_step: Array) -> float:
+    """The cosine between two steps: negative when the iteration is swinging back."""
+    sizes = (energy @ step**2) * (energy @ last_step**2)
+    return float(energy @ (step * last_step) / np.sqrt(sizes + 1e-300))
 
 
 def relative_change(

@@ -3,7 +3,7 @@
 The symbols are those of gamp_rows.py and gamp_sweep.py.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,10 +22,8 @@ SHUFFLED_RUNS = 2048
 class SweptState(State):
     z: Array
     s: Array
+    pace: Array  # The last three rows of a sweep's `weights`.
     sweeps: int = 0
-    damping: float = 1.0
-    change: float = np.inf
-    last_step: Array | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,9 @@ class SweptGAMP:
         zeros = np.zeros_like(variance)
         z, tau_p = problem.offset, problem.design.project(zeros, variance)[1]
         rows = Rows(problem.y, problem.weight, z, tau_p)
-        return SweptState(zeros, variance, zeros, zeros, zeros, rows, z, np.zeros_like(z))
+        return SweptState(
+            zeros, variance, zeros, zeros, zeros, rows, z, 0 * z, _fresh_pace(len(zeros))
+        )
 
     def step(self, state: SweptState, model: Model) -> tuple[SweptState, Info]:
         problem, design = self.problem, self.problem.design
@@ -48,9 +48,9 @@ class SweptGAMP:
         c = np.maximum(c, 1e-6 * np.abs(s) + 1e-100)
         residual = s / c
         row_fields = (residual, problem.weight * c, problem.weight * tau_s, state.rows.tau_p)
-        weights = np.empty((7, len(state.mean)))
-        weights[:2] = state.mean, state.variance
-        settings = (self._order(state.sweeps), model.packed, model.max_sum, state.damping)
+        weights = np.empty((8, len(state.mean)))
+        weights[0], weights[1], weights[5:] = state.mean, state.variance, state.pace
+        settings = (self._order(state.sweeps), model.packed, model.max_sum)
         if isinstance(design, DenseDesign):
             rows = np.stack(row_fields)
             sweep_dense(design.columns, *settings, rows, weights)
@@ -58,24 +58,24 @@ class SweptGAMP:
             rows = np.column_stack(row_fields).T
             stored = (design.starts, design.rows, design.values, design.centre)
             sweep_sparse(*stored, *settings, rows.T, weights)
-        mean, variance, inclusion, h, A, step, variance_step = weights
+        mean, variance, inclusion, h, A, step, variance_step, _ = weights
         energy = problem.column_energy
         change = relative_change(energy, mean, variance, step, variance_step)
         z, tau_p, s = state.z + residual - rows[R], np.maximum(rows[TAU_P], 0), c * rows[R]
         if not np.isfinite(change):
-            return state, {"change": np.nan, "damping": state.damping}
-        damping = state.damping
-        last = state.last_step * energy
-        turn = step @ last / np.sqrt((energy @ step**2) * np.sum(last * state.last_step) + 1e-300)
-        if turn < -0.3 and change > 0.7 * state.change:
-            damping = max(0.05, 0.6 * damping)
-        elif turn > 0:
-            damping = min(1.0, 1.15 * damping)
+            return state, {"change": np.nan}
         cavities = Rows(problem.y, problem.weight, z - tau_p * s, tau_p)
-        following = SweptState(
-            mean, variance, inclusion, h, A, cavities, z, s, state.sweeps + 1, damping, change, step
-        )
-        return following, {"change": change, "damping": state.damping}
+        moments = (mean, variance, inclusion, h, A)
+        return SweptState(*moments, cavities, z, s, weights[5:], state.sweeps + 1), {
+            "change": change
+        }
+
+    def resume(self, state: SweptState, model: Model) -> SweptState:
+        return replace(state, pace=_fresh_pace(len(state.mean)))
+
+    def held_out(self, state: SweptState, model: Model) -> Rows:
+        y, weight, _, tau_p = state.rows
+        return Rows(y, weight, state.z - weight * tau_p * state.s, tau_p)
 
     def log_evidence(self, state: SweptState, model: Model) -> float:
         return bethe_weight_term(model, state.h, state.A) + bethe_row_term(model, *state.rows)
@@ -87,3 +87,7 @@ class SweptGAMP:
         runs = np.random.default_rng([self.seed, sweep]).permutation(-(-n // length))
         order = (length * runs[:, None] + np.arange(length)).ravel()
         return order[order < n]
+
+
+def _fresh_pace(n: int) -> Array:
+    return np.repeat([[0.0], [0.0], [1.0]], n, axis=1)

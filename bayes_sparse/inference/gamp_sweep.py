@@ -1,8 +1,8 @@
 """The columns' half of a swept GAMP iteration: one weight at a time (Manoel et al. 2015).
 
 During a sweep each row's s is linear in z: s = c r, where the residual r falls as z rises.
-`rows` holds (r, c, τs, τp) for each row. `weights` has rows ŵ, τw, P(w ≠ 0), h and A, and then
-the undamped steps in ŵ and τw. For one column, g = Σ x s, A = Σ x² τs and C = Σ x² c.
+`rows` holds (r, c, τs, τp) for each row. `weights` has rows ŵ, τw, P(w ≠ 0), h and A, then the
+last undamped steps in ŵ and τw, and each weight's damping. For one column, g = Σ x s, A = Σ x² τs and C = Σ x² c.
 """
 
 import numba
@@ -24,7 +24,6 @@ def _update(
     C: float,
     priors: PackedPriors,
     max_sum: bool,
-    damping: float,
     weights: Array,
     out: Array,
 ) -> tuple[float, float]:
@@ -40,6 +39,12 @@ def _update(
         step = out[1] - w
     else:  # Newton's step, since moving w also moves s.
         step = (out[1] - w) / max(1.0, 1 + out[2] * (C - A))
+    # A few columns swing back and forth, mostly through τw. Only they need to be slowed.
+    damping = weights[7, j]
+    swings = step * weights[5, j] < -0.5 * weights[5, j] ** 2
+    swings |= variance_step * weights[6, j] < -0.5 * weights[6, j] ** 2
+    damping = max(0.6 * damping, 0.02) if swings else min(1.25 * damping, 1.0)
+    weights[7, j] = damping
     weights[0, j] += damping * step
     weights[1, j] += damping * variance_step
     weights[2, j], weights[3, j], weights[4, j] = out[3], h, A
@@ -53,11 +58,10 @@ def sweep_dense(
     order: Array,
     priors: PackedPriors,
     max_sum: bool,
-    damping: float,
     rows: Array,
     weights: Array,
 ) -> None:
-    """Update `weights` (7, N) and `rows` (4, M) in place."""
+    """Update `weights` (8, N) and `rows` (4, M) in place."""
     r, c, tau_s, tau_p = rows[R], rows[CURVATURE], rows[TAU_S], rows[TAU_P]
     out = np.zeros(4)
     for j in order:
@@ -67,7 +71,7 @@ def sweep_dense(
             g += x * c[i] * r[i]
             A += x * x * tau_s[i]
             C += x * c[i] * x
-        step, variance_step = _update(j, g, A, C, priors, max_sum, damping, weights, out)
+        step, variance_step = _update(j, g, A, C, priors, max_sum, weights, out)
         if step != 0 or variance_step != 0:
             for i in range(len(r)):
                 x = columns[j, i]
@@ -84,11 +88,10 @@ def sweep_sparse(
     order: Array,
     priors: PackedPriors,
     max_sum: bool,
-    damping: float,
     rows: Array,
     weights: Array,
 ) -> None:
-    """Update `weights` (7, N) and `rows` (M, 4) in place. A row's numbers share a cache line."""
+    """Update `weights` (8, N) and `rows` (M, 4) in place. A row's numbers share a cache line."""
     out = np.zeros(4)
     total_s = total_c = total_tau_s = 0.0
     for i in range(len(rows)):
@@ -108,7 +111,7 @@ def sweep_sparse(
         g += r_shift * x_c - mu * total_s
         A += mu * mu * total_tau_s
         C += mu * (mu * total_c - 2 * x_c)
-        step, variance_step = _update(j, g, A, C, priors, max_sum, damping, weights, out)
+        step, variance_step = _update(j, g, A, C, priors, max_sum, weights, out)
         if step != 0 or variance_step != 0:
             for k in range(first, last):
                 x, i = np.float64(values[k]), indices[k]

@@ -7,14 +7,18 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.inference.design import Layout, build_design
-from bayes_sparse.inference.engine import run
+from bayes_sparse.inference.engine import Engine, Fit, run
 from bayes_sparse.inference.ep import EP
 from bayes_sparse.inference.gamp import SweptGAMP
 from bayes_sparse.inference.posterior import Posterior
 from bayes_sparse.inference.problem import Model, PriorBlock, Problem
 from bayes_sparse.models.likelihoods.base import Likelihood
 
-__all__ = ["PriorBlock", "solve_glm"]
+TOLERANCE = 1e-3
+MAX_ITER = 500
+# One EP iteration within these limits takes about a tenth of a second and 300 MB at most.
+EP_PRODUCTS = 5e8
+EP_ENTRIES = 1e7
 
 
 def solve_glm(
@@ -34,5 +38,32 @@ def solve_glm(
     problem = Problem(design, np.array(y, dtype=float), np.ones(rows), shift)
     model = Model(tuple(blocks), likelihood)
     with single_threaded_blas():
-        solver = SweptGAMP(problem, seed) if engine == "gamp" else EP(problem)
-        return run(solver, model, tol=1e-3, max_iter=300).posterior()
+        for solver in engines_for(problem, engine, seed):
+            fit = run(solver, model, tol=TOLERANCE, max_iter=MAX_ITER)
+            if fit.converged:
+                break
+    return fit.posterior(() if fit.converged else (unconverged(fit),))
+
+
+def engines_for(problem: Problem, engine: str, seed: int) -> list[Engine]:
+    """The engines to try in turn. "auto" is EP where that is affordable, and then GAMP."""
+    if engine not in ("auto", "gamp", "ep"):
+        raise ValueError(f"engine must be 'auto', 'gamp' or 'ep', not {engine!r}.")
+    gamp = SweptGAMP(problem, seed)
+    if engine == "ep":
+        return [EP(problem)]
+    return (
+        [EP(problem), gamp]
+        if engine == "auto" and ep_is_affordable(*problem.design.shape)
+        else [gamp]
+    )
+
+
+def ep_is_affordable(rows: int, columns: int) -> bool:
+    return rows * columns <= EP_ENTRIES and rows * columns * min(rows, columns) <= EP_PRODUCTS
+
+
+def unconverged(fit: Fit) -> str:
+    last = fit.history["change"][-1]
+    cause = "its numbers overflowed" if np.isnan(last) else f"its last change was {last:.2g}"
+    return f"{fit.engine.name.upper()} stopped after {fit.n_iter} iterations without converging: {cause}."
