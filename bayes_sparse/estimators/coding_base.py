@@ -5,6 +5,7 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -25,7 +26,7 @@ from bayes_sparse.inference.lasso import BACKENDS, MAX_ATOMS, finite_matrix
 class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A transformer to sparse codes. Subclasses provide `components_`."""
 
-    _choices: ClassVar[dict[str, tuple[str, ...]]] = {
+    _choices: ClassVar[dict[str, tuple[Any, ...]]] = {
         "coder": ("bayes", "l1", "reweighted"),
         "e_step": ("paper", "full"),
         "backend": BACKENDS,
@@ -53,7 +54,7 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def _check_options(self) -> None:
         for name, choices in self._choices.items():
-            if not isinstance(value := getattr(self, name), str) or value not in choices:
+            if not np.isscalar(value := getattr(self, name)) or value not in choices:
                 raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
         for name, most in (("n_atoms", MAX_ATOMS), ("max_iter", 10**6)):
             if (

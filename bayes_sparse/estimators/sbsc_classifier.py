@@ -18,11 +18,11 @@ from bayes_sparse._runtime.errors import warn
 from bayes_sparse.estimators import sbsc_training as training
 from bayes_sparse.estimators.coding_base import CodingEstimator
 from bayes_sparse.estimators.sbsc_decision import DecisionRule, default_rule
-from bayes_sparse.estimators.sbsc_prediction import Predictor, novelty, on_sphere
+from bayes_sparse.estimators.sbsc_embedding import Embedding, fit_embedding
+from bayes_sparse.estimators.sbsc_prediction import Predictor, novelty
 from bayes_sparse.inference.dictionary_learning import Codebook, Coder
-from bayes_sparse.inference.lasso import row_lengths
 
-_FIRST_NOISE = 0.04  # Times beta_0; where the search starts.
+_FIRST_WEIGHT = 0.16  # The search for the noise starts where a typical atom has this weight.
 
 
 class SBSCClassifier(ClassifierMixin, CodingEstimator):
@@ -45,13 +45,16 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
     decision : "calibrated", "paper" or "residual"
         A rule fitted to held-out scores, which alone gives `predict_proba`; the lowest residual
         plus penalty; or the lowest residual.
+    whiten : "auto", True or False
+        Centre the features, and damp the directions in which classes vary most. "auto" does so
+        for dense input only, so that sparse input stays sparse.
     e_step : "paper" or "full"
         E[λ] = 1 / (beta_0 + mean |s|), or (alpha + n) / (beta + Σ|s|).
     alpha, beta, beta_0 : float
     max_iter : int
         EM rounds. They are few on purpose: further rounds concentrate a class on fewer atoms.
     warm_start : bool
-        Keep the last fit's noise, and continue from its dictionaries for the classes it had.
+        Keep the last fit's noise and whitening, and continue from its classes' dictionaries.
     backend : "numba" or "jax"
     verbose : bool
         Print progress to standard error.
@@ -61,16 +64,18 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
 
     Attributes
     ----------
-    classes_, noise_
+    classes_, noise_, mean_
     dictionaries_, rates_, rate_posteriors_, history_ : lists with an entry for each class
-        Its atoms; the means of their λ; their frozen `scipy.stats.gamma`; each round's objective.
+        Its atoms, as differences from `mean_`; the means of their λ; the posterior of λ, as a
+        frozen `scipy.stats.gamma`; the objective in each round.
     components_ : all the dictionaries, stacked as the columns of `transform` are
-    tuning_ : dict of "noise", "loss" and "error" on held-out rows, best first
+    tuning_ : dict of "noise", "loss" and "error" on held-out rows, the chosen level first
     novelty_threshold_ : the `novelty_score` that 5% of held-out rows exceed; None without any
     """
 
-    _choices: ClassVar[dict[str, tuple[str, ...]]] = {
+    _choices: ClassVar[dict[str, tuple[Any, ...]]] = {
         **CodingEstimator._choices,
+        "whiten": ("auto", True, False),
         "init": ("class", "shared"),
         "decision": ("calibrated", "paper", "residual"),
     }
@@ -83,11 +88,12 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         init: str = "class",
         decision: str = "calibrated",
         *,
+        whiten: bool | str = "auto",
         e_step: str = "paper",
         alpha: float = 1.0,
         beta: float = 1.0,
-        beta_0: float = 0.01,
-        max_iter: int = 2,
+        beta_0: float = 0.1,
+        max_iter: int = 3,
         warm_start: bool = False,
         backend: str = "numba",
         verbose: bool = False,
@@ -99,6 +105,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         self.noise = noise
         self.init = init
         self.decision = decision
+        self.whiten = whiten
         self.e_step = e_step
         self.alpha = alpha
         self.beta = beta
@@ -116,14 +123,14 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         resume = self.warm_start and hasattr(self, "codebooks_")
         rows = self._rows(X, reset=not resume)
         classes, labels = _encoded_labels(y, rows.n_rows)
-        offset = self.offset_ if resume else training.choose_offset(rows.collect(row_lengths))
-        rows = rows.transformed(partial(on_sphere, offset=offset)).persisted()
-        search = self.noise == "auto" and not resume
-        first_noise = self.noise_ if resume else _FIRST_NOISE * self.beta_0
-        coder = self._make_coder(first_noise if self.noise == "auto" else float(self.noise))
+        rows = rows.persisted()
+        coder = self._make_coder(1.0 if self.noise == "auto" else float(self.noise))
+        if self.noise == "auto":
+            rate = coder.typical_rate(int(np.median(np.bincount(labels))), self.n_atoms)
+            coder = replace(coder, noise=self.noise_ if resume else _FIRST_WEIGHT / (2 * rate))
         recipe = training.Recipe(coder, self.n_atoms, self.max_iter, self._seed())
 
-        trials = self._tune(rows, labels, recipe, search)
+        trials = self._tune(rows, labels, recipe, search=self.noise == "auto" and not resume)
         rule = default_rule(self.decision, len(classes))
         if trials:
             recipe = recipe.with_noise(trials[0].noise)
@@ -131,13 +138,14 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
 
         self._report(f"learning {len(classes)} classes at noise {recipe.coder.noise:.2g}")
         everything = np.arange(len(labels))
-        recipe = self._started(recipe, rows, everything)
+        kept = self.embedding_ if resume else None
+        embedding, rows, recipe = self._prepared(rows, labels, everything, recipe, kept)
         earlier = dict(zip(self.classes_, self.codebooks_, strict=True)) if resume else {}
         members = zip(classes, training.class_rows(labels, everything), strict=True)
         tasks = [(partial(recipe.learn, start=earlier.get(c)), [own]) for c, own in members]
         self.codebooks_: list[Codebook] = rows.run(tasks, self._count_classes)
         self.classes_: Array = classes
-        self.offset_: float = offset
+        self.embedding_: Embedding = embedding
         self.coder_: Coder = recipe.coder
         self.rule_: DecisionRule = rule
         self.shared_atoms_ = recipe.shared_atoms
@@ -156,7 +164,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         classes = unique_labels(self.classes_, [label])
         if len(classes) == len(self.classes_):
             raise ValueError(f"{label!r} is already a class. To change a class, fit again.")
-        rows = self._rows(X, reset=False).transformed(partial(on_sphere, offset=self.offset_))
+        rows = self._rows(X, reset=False).transformed(self.embedding_)
         options = (self.n_atoms, self.max_iter, self._seed(), self.shared_atoms_)
         recipe = training.Recipe(self._predictor().coder, *options)
         (book,) = rows.run([(recipe.learn, [np.arange(rows.n_rows)])])
@@ -189,6 +197,10 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         """Each row's code in its predicted class, among zeros for the other classes' atoms."""
         return self._apply(Predictor.winning_codes, X, lambda: self._n_features_out)
 
+    def inverse_transform(self, X: Matrix) -> Array:
+        """Samples rebuilt from the codes that `transform` gives: `mean_ + X @ components_`."""
+        return super().inverse_transform(X) + self.mean_
+
     def encode(self, X: Matrix, label: Any) -> Array:
         """The codes of all rows in the dictionary of one class, (n_samples, its atoms)."""
         check_is_fitted(self)
@@ -202,8 +214,12 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         return self.coder_.noise
 
     @property
+    def mean_(self) -> Array:
+        return self.embedding_.mean
+
+    @property
     def dictionaries_(self) -> list[Array]:
-        return [book.atoms[:, :-1] for book in self.codebooks_]
+        return [self.embedding_.in_input_space(book.atoms) for book in self.codebooks_]
 
     @property
     def components_(self) -> Array:
@@ -234,23 +250,36 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
                 "is not tuned and probabilities are not calibrated. Add samples if you need them."
             )
             return []
-        # Even the shared start must not see the rows that it is scored on.
-        everything = np.arange(len(labels))
-        plan = [(f, self._started(recipe, rows, np.delete(everything, f))) for f in folds]
-        return training.tune(rows, labels, plan, self.decision, search=search, report=self._report)
+        plan = []
+        for held_out in folds:
+            among = np.delete(np.arange(len(labels)), held_out)
+            plan.append(training.Fold(held_out, *self._prepared(rows, labels, among, recipe)[1:]))
+        return training.tune(plan, labels, self.decision, search=search, report=self._report)
 
-    def _started(self, recipe: training.Recipe, rows: Rows, among: Array) -> training.Recipe:
-        if self.init == "class":
-            return recipe
-        self._report("learning the shared dictionary")
-        return recipe.with_shared_atoms(rows, among, self.n_jobs)
+    def _prepared(
+        self,
+        rows: Rows,
+        labels: Array,
+        among: Array,
+        recipe: training.Recipe,
+        embedding: Embedding | None = None,
+    ) -> tuple[Embedding, Rows, training.Recipe]:
+        """What the classes have in common, learned from the rows `among` alone."""
+        if embedding is None:
+            options = (self.n_features_in_, self.whiten, recipe.seed)
+            embedding = fit_embedding(rows, labels, among, *options)
+        rows = rows.transformed(embedding).persisted()
+        if self.init == "shared":
+            self._report("learning the shared dictionary")
+            recipe = recipe.with_shared_atoms(rows, among, self.n_jobs)
+        return embedding, rows, recipe
 
     def _count_classes(self, done: int, total: int) -> None:
         self._report(f"learned class {done} of {total}")
 
     def _predictor(self) -> Predictor:
         coder = replace(self.coder_, backend=self.backend)
-        return Predictor(self.codebooks_, coder, self.rule_, self.offset_, self.n_jobs)
+        return Predictor(self.codebooks_, coder, self.rule_, self.embedding_, self.n_jobs)
 
     def _apply(
         self, method: Callable[..., Array], X: Matrix, width: Callable[[], int] | None = None

@@ -11,18 +11,17 @@ from bayes_sparse.inference.dictionary_learning import Codebook, Coder, encode
 # Each score, with the mean and standard deviation of its coefficient's prior. With nothing held
 # out, the means are the rule.
 _SCORES = {
-    "log residual": (-4.0, 10.0),
-    "log objective": (-4.0, 10.0),
-    "log penalty": (0.0, 3.0),
-    "log distance to the nearest atom": (0.0, 3.0),
-    "atoms used, in tens": (0.0, 1.0),
-    "log size of the code": (0.0, 3.0),
-    "size of the negative entries": (0.0, 3.0),
-    "log squared length of the code": (0.0, 1.0),
-    "log size of the class": (0.0, 1.0),
+    "log residual": (-2.0, 4.0),
+    "log objective": (-6.0, 4.0),
+    "log penalty": (0.0, 2.0),
+    "log distance to the nearest atom": (0.0, 1.0),
+    "atoms used, in tens": (0.0, 0.3),
+    "log size of the code": (0.0, 2.0),
+    "size of the negative entries": (0.0, 1.0),
+    "log squared length of the code": (0.0, 0.5),
 }
 RESIDUAL, OBJECTIVE = 0, 1
-_BIAS_DEVIATION = 1.0
+_BIAS_DEVIATION = 0.5
 
 
 def class_scores(X: Matrix, book: Codebook, coder: Coder) -> Array:
@@ -40,7 +39,6 @@ def class_scores(X: Matrix, book: Codebook, coder: Coder) -> Array:
             np.log(size + 0.1),
             (size - codes.sum(axis=1)) / 2,
             np.log(np.einsum("ij,ij->i", codes, codes) + 0.01),
-            np.full(len(codes), np.log(book.n_signals)),
         ]
     )
 

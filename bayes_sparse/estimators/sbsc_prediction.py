@@ -4,29 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.threads import thread_map
 from bayes_sparse.estimators.sbsc_decision import RESIDUAL, DecisionRule, class_scores
+from bayes_sparse.estimators.sbsc_embedding import Embedding
 from bayes_sparse.inference.dictionary_learning import Codebook, Coder, encode
-from bayes_sparse.inference.lasso import row_blocks, row_lengths
+from bayes_sparse.inference.lasso import row_blocks
 
 _ROWS_PER_TASK = 2048
 _TASKS_AT_ONCE = 128  # Bounds the memory that scores take.
-
-
-def on_sphere(X: Matrix, offset: float) -> Matrix:
-    """Rows with the constant appended, at unit length."""
-    lengths = np.hypot(row_lengths(X), offset)
-    lengths[lengths == 0] = 1.0
-    if sparse.issparse(X):
-        X = sparse.hstack([X, sparse.csr_array(np.full((len(lengths), 1), offset))], "csr")
-        X.data /= np.repeat(lengths, np.diff(X.indptr))
-        return X
-    X = np.column_stack([X, np.full(len(X), offset)])
-    X /= lengths[:, None]
-    return X
 
 
 def novelty(scores: Array) -> Array:
@@ -41,7 +28,7 @@ class Predictor:
     codebooks: list[Codebook]
     coder: Coder
     rule: DecisionRule
-    offset: float
+    embedding: Embedding
     n_jobs: int | None
 
     def summarise(self, X: Matrix, summary: Callable[[Array], Array]) -> Array:
@@ -57,8 +44,9 @@ class Predictor:
         return self.summarise(X, lambda scores: self.rule.logits(scores).argmax(axis=1))
 
     def codes(self, X: Matrix, book: Codebook) -> Array:
-        codes = encode(on_sphere(X, self.offset), book, self.coder, n_jobs=self.n_jobs).codes
-        codes *= np.hypot(row_lengths(X), self.offset)[:, None]
+        X, lengths = self.embedding.with_lengths(X)
+        codes = encode(X, book, self.coder, n_jobs=self.n_jobs).codes
+        codes *= lengths[:, None]
         return codes
 
     def winning_codes(self, X: Matrix) -> Array:
@@ -71,8 +59,8 @@ class Predictor:
         return codes
 
     def _scores(self, X: Matrix) -> Array:
-        X, n_classes = on_sphere(X, self.offset), len(self.codebooks)
-        blocks = [X[rows] for rows in row_blocks(X.shape[0], _ROWS_PER_TASK)]
+        n_classes, rows = len(self.codebooks), row_blocks(X.shape[0], _ROWS_PER_TASK)
+        blocks = thread_map(lambda block: self.embedding(X[block]), rows, self.n_jobs)
         tasks = [(block, book) for block in blocks for book in self.codebooks]
         parts = thread_map(lambda task: class_scores(*task, self.coder), tasks, self.n_jobs)
         return np.stack([np.concatenate(parts[c::n_classes]) for c in range(n_classes)], axis=1)

@@ -12,7 +12,7 @@ from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.estimators.sbsc_decision import DecisionRule, class_scores, fit_rule
 from bayes_sparse.estimators.sbsc_prediction import novelty
 from bayes_sparse.inference.dictionary_learning import (
-    PAPER_L1_NOISE,
+    PAPER_L1_WEIGHT,
     Codebook,
     Coder,
     learn_codebook,
@@ -22,24 +22,12 @@ from bayes_sparse.inference.dictionary_learning import (
 
 _FOLDS = 5
 _HELD_OUT_ROWS = 3000  # Enough to calibrate; beyond it, tuning would cost more than it gains.
-_NOISE_RATIO = 2.5
-_NOISE_STEPS = range(-12, 5)
+_NOISE_RATIO = 2.0
+_NOISE_STEPS = range(-12, 6)
 _WORTHWHILE_GAIN = 0.01  # Share of the held-out loss that a further step must save.
 _SHARED_ROWS = 20_000
 _SHARED_ROUNDS = 10
 _TOL = 1e-3
-
-
-def choose_offset(lengths: Array) -> float:
-    """The constant feature to append: a typical row's length, or 0 if all rows have that length.
-
-    Sparse codes see only a row's direction. The constant turns its length into direction too.
-    """
-    lengths = lengths[lengths > 0]
-    if len(lengths) == 0:
-        return 0.0
-    low, median, high = np.quantile(lengths, [0.01, 0.5, 0.99])
-    return float(median) if high - low > 1e-3 * median else 0.0
 
 
 @dataclass(frozen=True)
@@ -57,7 +45,7 @@ class Recipe:
             atoms = self.shared_atoms
             if atoms is None:
                 atoms = sampled_atoms(X, self.n_atoms, self.seed, fill=False)
-            start = new_codebook(atoms, self.coder)
+            start = new_codebook(atoms, self.coder, X.shape[0])
         return learn_codebook(X, start, self.coder, max_iter=self.max_iter, tol=_TOL)
 
     def score_held_out(self, X: Matrix, held_out: Matrix) -> Array:
@@ -73,10 +61,20 @@ class Recipe:
         return replace(self, shared_atoms=atoms)
 
     def _learn_shared(self, X: Matrix, n_jobs: int | None) -> Array:
-        coder = Coder("l1", PAPER_L1_NOISE, backend=self.coder.backend)
-        book = new_codebook(sampled_atoms(X, self.n_atoms, self.seed, fill=True), coder)
+        coder = Coder("l1", PAPER_L1_WEIGHT / 2, beta_0=1.0, backend=self.coder.backend)
+        atoms = sampled_atoms(X, self.n_atoms, self.seed, fill=True)
+        book = new_codebook(atoms, coder, X.shape[0])
         book = learn_codebook(X, book, coder, max_iter=_SHARED_ROUNDS, tol=_TOL, n_jobs=n_jobs)
         return book.atoms
+
+
+@dataclass(frozen=True)
+class Fold:
+    """All rows, in an embedding and with a recipe that have not seen those held out."""
+
+    held_out: Array
+    rows: Rows
+    recipe: Recipe
 
 
 @dataclass(frozen=True)
@@ -114,33 +112,33 @@ def class_rows(labels: Array, among: Array) -> list[Array]:
 
 
 def tune(
-    rows: Rows,
+    folds: list[Fold],
     labels: Array,
-    folds: list[tuple[Array, Recipe]],
     decision: str,
     *,
     search: bool,
     report: Callable[[str], None],
 ) -> list[Trial]:
-    """Try the recipes' noise and, if `search`, walk from it while the loss falls. Best first."""
+    """Try the recipes' noise and, if `search`, walk while the loss falls. The choice is first."""
     everything = np.arange(len(labels))
-    training = [class_rows(labels, np.delete(everything, held_out)) for held_out, _ in folds]
-    truth = labels[np.concatenate([held_out for held_out, _ in folds])]
-    trials = []
+    training = [class_rows(labels, np.delete(everything, fold.held_out)) for fold in folds]
+    truth = labels[np.concatenate([fold.held_out for fold in folds])]
+    trials = {}
 
     @cache
     def loss_at(step: int) -> float:
-        noise = folds[0][1].coder.noise * _NOISE_RATIO**step
+        noise = folds[0].recipe.coder.noise * _NOISE_RATIO**step
         parts = []
-        for (held_out, recipe), classes in zip(folds, training, strict=True):
-            score = recipe.with_noise(noise).score_held_out
-            parts.append(np.stack(rows.run([(score, [own, held_out]) for own in classes]), axis=1))
+        for fold, classes in zip(folds, training, strict=True):
+            score = fold.recipe.with_noise(noise).score_held_out
+            tasks = [(score, [own, fold.held_out]) for own in classes]
+            parts.append(np.stack(fold.rows.run(tasks), axis=1))
         scores = np.concatenate(parts)
         with single_threaded_blas():
             rule, loss = fit_rule(decision, scores, truth)
             error = float(np.mean(rule.logits(scores).argmax(axis=1) != truth))
         threshold = float(np.quantile(novelty(scores), 0.95))
-        trials.append(Trial(noise, rule, loss, error, threshold))
+        trials[step] = Trial(noise, rule, loss, error, threshold)
         report(f"noise {noise:.2g}: held-out error {error:.2%}, loss {loss:.4f}")
         return loss
 
@@ -150,4 +148,4 @@ def tune(
             if loss_at(step + direction) > (1 - _WORTHWHILE_GAIN) * loss_at(step):
                 break
             step += direction
-    return sorted(trials, key=lambda trial: trial.loss)
+    return [trials.pop(step), *trials.values()]

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import thread_map
 
-_SIDE = 32  # Pixels across the region that one descriptor covers, after resizing.
+_SIDE = 32  # Pixels across each cell of the grid, after resizing.
 _DESCRIPTOR_LENGTH = 128
 _MAX_GRID = 32
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
@@ -150,9 +150,8 @@ def _stretched(image: Array) -> Array:
 def _describe(images: Any, grid: int) -> Array:
     import cv2
 
-    # Neighbouring regions overlap by half.
-    side = _SIDE * (grid + 1) // 2
-    centres = _SIDE / 2 * np.arange(1, grid + 1)
+    side = _SIDE * grid
+    centres = _SIDE * (np.arange(grid) + 0.5)
     keypoints = [cv2.KeyPoint(x, y, _SIDE / 6, 0) for y in centres for x in centres]
     sift = cv2.SIFT.create()
     descriptors = np.empty((len(images), grid**2, _DESCRIPTOR_LENGTH))

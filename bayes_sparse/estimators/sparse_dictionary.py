@@ -12,13 +12,13 @@ from bayes_sparse._runtime.cluster import DaskRows, is_dask_array
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.estimators.coding_base import CodingEstimator
 from bayes_sparse.inference.dictionary_learning import (
-    PAPER_L1_NOISE,
+    PAPER_L1_WEIGHT,
     encode,
     learn_codebook,
     new_codebook,
     sampled_atoms,
 )
-from bayes_sparse.inference.lasso import row_lengths
+from bayes_sparse.inference.lasso import row_lengths, typical_length
 
 
 class SparseDictionary(CodingEstimator):
@@ -97,16 +97,15 @@ class SparseDictionary(CodingEstimator):
             )
         resume = self.warm_start and hasattr(self, "codebook_")
         X = self._checked(X, reset=not resume)
-        auto_noise = PAPER_L1_NOISE * self.beta_0 / 0.01
+        auto_noise = PAPER_L1_WEIGHT * self.beta_0 / 2
         coder = self._make_coder(auto_noise if self.noise == "auto" else float(self.noise))
         if resume:
             book, scale = self.codebook_, self.scale_
             if len(book.atoms) != self.n_atoms:
                 raise ValueError(f"warm_start needs n_atoms={len(book.atoms)}, as in the last fit.")
         else:
-            book = new_codebook(sampled_atoms(X, self.n_atoms, self._seed(), fill=True), coder)
-            lengths = row_lengths(X)
-            scale = float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+            atoms = sampled_atoms(X, self.n_atoms, self._seed(), fill=True)
+            book, scale = new_codebook(atoms, coder, X.shape[0]), typical_length(row_lengths(X))
         with single_threaded_blas():
             book = learn_codebook(
                 _rescaled(X, scale),

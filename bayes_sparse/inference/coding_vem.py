@@ -13,13 +13,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import erf, gammaln
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled
 from bayes_sparse.inference.driver import History, Info, iterate
-from bayes_sparse.inference.lasso import Lasso, checked_signals, row_blocks
+from bayes_sparse.inference.lasso import Lasso, checked_signals, dense, row_blocks
 
 _HALVINGS = 20
 _ROUNDING = 1e-13  # Relative error of a bound.
@@ -111,7 +110,7 @@ def fit_coding_vem(
             raise ValueError(f"{name} must be positive and finite, not {value!r}.")
     if X.shape[0] == 0:
         raise ValueError("X has no signals.")
-    X = X.toarray() if sparse.issparse(X) else X
+    X = dense(X)
     alpha, beta = (np.full(len(dictionary), value, float) for value in (alpha, beta))
     with single_threaded_blas(), np.errstate(all="ignore"):
         X, dictionary = X / noise_scale, dictionary / noise_scale

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.inference.coding_vem import rate_posterior
 from bayes_sparse.inference.driver import Info, iterate
-from bayes_sparse.inference.lasso import Lasso, row_lengths
+from bayes_sparse.inference.lasso import Lasso, dense, row_lengths
 
-PAPER_L1_NOISE = 0.00075  # With beta_0 = 0.01 it gives the paper's L1 weight, μ = 0.15.
+PAPER_L1_WEIGHT = 0.15  # μ of equation 7.
 _LOG_SUM_SCALE = 0.05  # β of equation 18.
 _REWEIGHTINGS = 10
+_USUAL_CODE_SIZE = 1.5  # Σ|s| of a unit signal.
 _RIDGE = 1e-3  # ρ of equation 31.
 
 
@@ -39,11 +39,18 @@ class Coder:
     beta_0: float = 0.01
     backend: str = "numba"
 
-    def rate_posterior(self, codes: Array) -> tuple[Array, Array]:
+    def rate_posterior(self, total_size: Array, n_signals: int) -> tuple[Array, Array]:
         """The paper's simplified E step is the full one with α = 0 and β = n·β₀."""
-        n = len(codes)
-        prior = (0.0, n * self.beta_0) if self.e_step == "paper" else (self.alpha, self.beta)
-        return rate_posterior(np.abs(codes).sum(axis=0), n, *prior)
+        is_full = self.e_step == "full"
+        prior = (self.alpha, self.beta) if is_full else (0.0, n_signals * self.beta_0)
+        return rate_posterior(total_size, n_signals, *prior)
+
+    def typical_rate(self, n_signals: int, n_atoms: int) -> float:
+        """λ if codes of the usual size were spread evenly over the atoms."""
+        if self.kind != "bayes":
+            return 1 / self.beta_0
+        total_size = np.array(_USUAL_CODE_SIZE * n_signals / min(n_signals, n_atoms))
+        return float(np.divide(*self.rate_posterior(total_size, n_signals)))
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,6 @@ class Codebook:
     gamma_shape: Array  # (n_atoms,)
     gamma_rate: Array  # (n_atoms,)
     usable: Array  # (n_atoms,); the other atoms always get a code of zero.
-    n_signals: int
     objective: Array  # Mean squared residual plus penalty, in each round.
     converged: bool
 
@@ -83,17 +89,17 @@ def sampled_atoms(X: Matrix, n_atoms: int, seed: int, *, fill: bool) -> Array:
     rng = np.random.default_rng(seed)
     order = rng.permutation(X.shape[0])
     nonzero = order[row_lengths(X)[order] > 0]
-    atoms = X[nonzero[:n_atoms] if len(nonzero) else order[:1]]
-    atoms = atoms.toarray() if sparse.issparse(atoms) else atoms
+    atoms = dense(X[nonzero[:n_atoms] if len(nonzero) else order[:1]])
     if fill:
         atoms = np.vstack([atoms, rng.standard_normal((n_atoms - len(atoms), X.shape[1]))])
     return atoms / np.maximum(row_lengths(atoms), 1e-300)[:, None]
 
 
-def new_codebook(atoms: Array, coder: Coder) -> Codebook:
-    """A codebook that has seen no signal. Every rate is half that of an unused atom."""
+def new_codebook(atoms: Array, coder: Coder, n_signals: int) -> Codebook:
+    """A codebook that has seen no signal, with all rates equal."""
     ones = np.ones(len(atoms))
-    return Codebook(atoms, ones, 2 * coder.beta_0 * ones, ones > 0, 0, np.empty(0), False)
+    rate = coder.typical_rate(n_signals, len(atoms))
+    return Codebook(atoms, ones, ones / rate, ones > 0, np.empty(0), False)
 
 
 def encode(
@@ -145,11 +151,12 @@ def learn_codebook(
         coding = encode(X, book, coder, start, n_jobs)
         objective = energy + np.mean(coding.penalty - coding.explained)
         last = book.objective[-1] if len(book.objective) else np.inf
-        shape, rate = coder.rate_posterior(coding.codes)
-        used = coding.codes.any(axis=0)
+        total_size = np.abs(coding.codes).sum(axis=0)
+        shape, rate = coder.rate_posterior(total_size, X.shape[0])
+        used = total_size > 0
         atoms = _updated_atoms(X, coding.codes, book.atoms, used)
         history = np.append(book.objective, objective)
-        book = Codebook(atoms, shape, rate, book.usable, X.shape[0], history, False)
+        book = Codebook(atoms, shape, rate, book.usable, history, False)
         change = abs(objective - last) / max(objective, 1e-300)
         return (book, coding.codes), {"objective": objective, "change": change}
 

@@ -95,8 +95,7 @@ def finite_matrix(name: str, X: Matrix) -> Matrix:
 
 
 def _finite(name: str, values: Any) -> Array:
-    if sparse.issparse(values):
-        values = values.toarray()
+    values = dense(values)
     if np.iscomplexobj(values):
         raise ValueError(f"{name} is complex; only real values are supported.")
     values = np.asarray(values, dtype=np.float64)
@@ -117,6 +116,15 @@ def row_lengths(X: Matrix) -> Array:
         extreme = (lengths < 1e-140) | (lengths > 1e140)
         lengths[extreme] = np.hypot.reduce(X[extreme], axis=1, initial=0.0)
     return lengths
+
+
+def typical_length(lengths: Array) -> float:
+    """The median of the lengths that are not zero, or 1 if all are."""
+    return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+
+
+def dense(X: Matrix) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
 
 
 def row_blocks(n_rows: int, size: int) -> list[slice]:
