@@ -1,0 +1,108 @@
+"""What a reader is asked for, and what it returns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.errors import warn
+
+
+class DataWarning(UserWarning):
+    """Part of a file was left out, or was read in a way that should be checked."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a training file was arranged. It is saved with the model, to read later files alike."""
+
+    n_features: int | None = None
+    feature_names: tuple[str, ...] | None = None
+    columns: tuple[str, ...] | None = None  # Every column of a table; "1", "2", ... if unnamed.
+    feature_columns: tuple[int, ...] | None = None  # Positions in `columns`.
+    label: str | None = None
+    id: str | None = None
+    groups: str | None = None
+    samples_in_columns: bool = False
+    index_base: int | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The content of a data file, one sample to a row.
+
+    Attributes:
+        X: A float matrix (n, p), dense or CSR. Images are an array (n, height, width[, 3]), or a
+            list of arrays where their sizes differ.
+        y: Labels (n,), or None. Numbers if every label is one, otherwise text.
+        ids: Sample names (n,) as written in the file, or None.
+        groups: The group of each sample (n,), or None.
+        feature_names: Names of the columns of X, or None.
+        image_shape: (height, width) where each row of X is known to be an image, or None.
+        notes: Each choice that the reader made, in words.
+    """
+
+    X: Matrix
+    y: Array | None = None
+    ids: Array | None = None
+    groups: Array | None = None
+    feature_names: tuple[str, ...] | None = None
+    image_shape: tuple[int, int] | None = None
+    notes: tuple[str, ...] = ()
+    _layout: Layout = field(default=Layout(), repr=False)
+
+    def __len__(self) -> int:
+        return len(self.X) if isinstance(self.X, list) else int(self.X.shape[0])
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of one call to `read`, and the remarks made while it runs."""
+
+    source: str
+    label: str | None = None
+    id: str | None = None
+    groups: str | None = None
+    ignore: tuple[str, ...] = ()
+    wants_labels: bool = True
+    samples_in_columns: bool = False
+    allow_missing: bool = False
+    header: int | None = None
+    sheet: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    index_base: int | None = None
+    matrix: str | None = None
+    like: Layout | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
+
+    def warn(self, message: str) -> None:
+        warn(f"{self.source}: {message}", DataWarning)
+
+    def known_names(self) -> set[str]:
+        """Case-folded names that the file's header is expected to hold."""
+        names = [self.label, self.id, self.groups, *self.ignore]
+        if self.like:
+            names += [self.like.label, self.like.id, *(self.like.feature_names or ())]
+        # A number may be a position, and would match a cell of data.
+        return {name.casefold() for name in names if name and any(map(str.isalpha, name))}
+
+
+def quoted(text: object, longest: int = 60) -> str:
+    """A user's text for a message: short, and with control characters spelled out."""
+    text = str(text)
+    return repr(text if len(text) <= longest else text[: longest - 3] + "...")
+
+
+def some(items: Iterable[object], most: int = 6) -> str:
+    """The first few items, quoted, and a count of the rest."""
+    return first_few([quoted(item) for item in items], most)
+
+
+def first_few(phrases: Sequence[str], most: int = 6, total: int | None = None) -> str:
+    """The first few phrases, and how many more there are of `total`."""
+    rest = (len(phrases) if total is None else total) - min(most, len(phrases))
+    return ", ".join(phrases[:most]) + (f" and {rest:,} more" if rest else "")

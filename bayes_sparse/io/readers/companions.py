@@ -1,0 +1,92 @@
+"""Labels and feature names that come in files of their own."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from bayes_sparse.io.dataset import Dataset, Request, quoted, some
+from bayes_sparse.io.readers import names as words
+from bayes_sparse.io.readers.frame import Frame
+from bayes_sparse.io.readers.grid import Grid, build_grid
+from bayes_sparse.io.readers.table import labels_in
+
+
+def with_feature_names(data: Dataset, lines: list[str]) -> Dataset:
+    """Line k names feature k. A LIBSVM file may stop short of the last names."""
+    while not lines[-1].strip():
+        lines = lines[:-1]
+    X = data.X
+    if getattr(X, "ndim", None) != 2:
+        raise ValueError("images cannot be given feature names.")
+    if data._layout.index_base is not None and len(lines) > X.shape[1]:
+        X = sparse.csr_matrix((X.data, X.indices, X.indptr), (X.shape[0], len(lines)))
+    if len(lines) != X.shape[1]:
+        raise ValueError(f"it has {len(lines):,} names, but there are {X.shape[1]:,} features.")
+    return replace(data, X=X, feature_names=words.made_distinct([line.strip() for line in lines]))
+
+
+def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
+    """Labels from a sample sheet joined on ids, or from a list with one label for each sample."""
+    join = None if data.ids is None else _id_column(grid, set(data.ids.tolist()))
+    if join is None or data.ids is None:
+        if grid.delimiter == " " and request.label is None:  # Labels with spaces in them.
+            whole_lines = ((grid.rows[i], [grid.text_of_row(i)]) for i in range(len(grid.rows)))
+            grid = build_grid(whole_lines) or grid
+        frame = _in_order(grid, len(data), has_ids=data.ids is not None)
+    else:
+        frame = _joined(grid, join, data.ids.tolist())
+    index = words.NameIndex(frame.names)
+    groups = index.require(request.groups, "--groups", "column") if request.groups else None
+    if request.label is not None:
+        label = index.require(request.label, "--label", "column")
+    else:
+        free = [j for j in range(len(frame.names)) if j not in (join, groups)]
+        saved = index.find(request.like.label) if request.like else None
+        named = words.label_by_name(frame.names) if saved is None else [saved]
+        if len(candidates := named or free) != 1:
+            raise ValueError(f"name the column of labels with --label: {some(frame.names)}.")
+        label = candidates[0]
+    if groups is None and request.like:
+        groups = index.find(request.like.groups)
+    layout = replace(data._layout, label=frame.names[label] if frame.has_header else None)
+    if groups is not None:
+        data = replace(data, groups=labels_in(frame, groups, request, "group"))
+        layout = replace(layout, groups=frame.names[groups])
+    return replace(data, y=labels_in(frame, label, request, "label"), _layout=layout)
+
+
+def _id_column(grid: Grid, ids: set[str]) -> int | None:
+    if grid.cells.shape[1] < 2:
+        return None
+    shared = [len(ids.intersection(column.tolist())) for column in grid.cells.T]
+    return int(np.argmax(shared)) if max(shared) else None
+
+
+def _joined(grid: Grid, join: int, ids: list[str]) -> Frame:
+    listed = grid.cells[:, join].tolist()
+    row_of = {id: i for i, id in enumerate(listed)}
+    if absent := [id for id in ids if id not in row_of]:
+        raise ValueError(f"it has no row for {len(absent):,} of the samples: {some(absent)}.")
+    wanted = set(ids)
+    if twice := [id for i, id in enumerate(listed) if row_of[id] != i and id in wanted]:
+        raise ValueError(f"it has more than one row for the sample {quoted(twice[0])}.")
+    rows = np.array([row_of[id] for id in ids])
+    full_above = [i for i in range(rows.min()) if np.sum(grid.cells[i] != "") > 1]
+    return _frame(grid, rows, full_above[0] if full_above else None)
+
+
+def _in_order(grid: Grid, n_samples: int, *, has_ids: bool) -> Frame:
+    if has_ids and grid.cells.shape[1] > 1:
+        raise ValueError("none of its columns holds the ids of the samples.")
+    extra = len(grid.rows) - n_samples
+    has_header = extra == 1 and np.sum(grid.cells[:, -1] == grid.cells[0, -1]) == 1
+    if extra != has_header:
+        raise ValueError(f"it has {len(grid.rows):,} rows, but there are {n_samples:,} samples.")
+    return _frame(grid, np.arange(extra, len(grid.rows)), 0 if has_header else None)
+
+
+def _frame(grid: Grid, rows: np.ndarray, header: int | None) -> Frame:
+    names = grid.columns if header is None else grid.cells[header]
+    distinct = words.made_distinct([str(name) for name in names.tolist()])
+    return Frame(grid.take_rows(rows), distinct, has_header=header is not None)

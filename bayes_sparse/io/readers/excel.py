@@ -1,0 +1,87 @@
+"""Excel workbooks (.xlsx)."""
+
+import datetime
+import warnings
+from collections.abc import Iterator
+from typing import IO, Any
+
+from bayes_sparse.io.dataset import Request, quoted, some
+from bayes_sparse.io.readers.grid import Grid, build_grid
+from bayes_sparse.io.readers.numbers import AMBIGUOUS, Kind, kind_of
+from bayes_sparse.io.readers.text import clean
+
+_MAX_ROWS = 1_048_576  # Excel's own.
+
+
+def read_workbook(stream: IO[bytes], request: Request) -> Grid:
+    """The sheet that was asked for, or else the one that holds the data."""
+    sheets = _sheets(stream, request)
+    if not sheets:
+        raise ValueError("it has no values. If it has formulas, open it in Excel and save it.")
+    tables = {name: grid for name, grid in sheets.items() if _holds_numbers(grid)} or sheets
+    names = request.known_names()
+    expected = {name: grid for name, grid in tables.items() if _mentions(grid, names)} or tables
+    chosen = max(expected, key=lambda name: expected[name].cells.size)
+    if others := [name for name in expected if name != chosen]:
+        request.warn(f"Read the sheet {quoted(chosen)}, not {some(others)}. Choose with --sheet.")
+    elif len(sheets) > 1:
+        request.note(f"Read the sheet {quoted(chosen)}.")
+    return sheets[chosen]
+
+
+def _sheets(stream: IO[bytes], request: Request) -> dict[str, Grid]:
+    from openpyxl import load_workbook
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # About styles, which we never use.
+        try:
+            workbook = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+        except Exception as error:  # A damaged workbook raises nearly anything.
+            raise _damaged(error) from error
+        sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+        if request.sheet is not None:
+            if request.sheet not in sheets:
+                raise ValueError(f"it has no sheet {quoted(request.sheet)}, only {some(sheets)}.")
+            sheets = {request.sheet: sheets[request.sheet]}
+        grids = {name: build_grid(_rows(sheet)) for name, sheet in sheets.items()}
+    return {name: grid for name, grid in grids.items() if grid is not None}
+
+
+def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    sheet.reset_dimensions()  # The declared size is often wrong, in either direction.
+    try:
+        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            if number > _MAX_ROWS:
+                raise ValueError(f"a sheet declares more than {_MAX_ROWS:,} rows")
+            yield number, [_text(value) for value in row]
+    except Exception as error:
+        raise _damaged(error) from error
+
+
+def _damaged(error: Exception) -> ValueError:
+    return ValueError(f"the workbook is damaged ({error}). Save it again as .xlsx or CSV.")
+
+
+def _text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        text = repr(value)
+        # A true number must not be taken for text with a thousands point.
+        return text + "0" if AMBIGUOUS.fullmatch(text) else text
+    if isinstance(value, bool):
+        return str(value).upper()  # As Excel shows it, and writes it to CSV.
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return clean(str(value))
+
+
+def _holds_numbers(grid: Grid) -> bool:
+    rows = grid.cells[-50:, :50].tolist()
+    numeric_rows = sum(Kind.NUMBER in map(kind_of, row) for row in rows)
+    return grid.cells.shape[1] > 1 and numeric_rows >= len(rows) / 2
+
+
+def _mentions(grid: Grid, names: set[str]) -> bool:
+    edges = (*grid.cells[:20].ravel().tolist(), *grid.cells[:, 0].tolist())
+    return any(cell.casefold() in names for cell in edges)

@@ -1,0 +1,167 @@
+"""Finding the table in a grid: its header, and the titles and totals that surround it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayes_sparse.io.dataset import Request, first_few, quoted, some
+from bayes_sparse.io.readers import names as words
+from bayes_sparse.io.readers.grid import Grid
+from bayes_sparse.io.readers.header import TOP_ROWS, header_and_start, mentions
+from bayes_sparse.io.readers.numbers import Kind, kind_of
+
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|median|sd|stdev):?")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Rows of data, and a distinct name for each column: "1", "2", ... if there is no header."""
+
+    body: Grid
+    names: tuple[str, ...]
+    has_header: bool
+    unnamed_first: bool = False
+
+    def place(self, i: int, j: int) -> str:
+        """A cell's position, as the user sees it in the file."""
+        name = quoted(self.names[j]) if self.has_header else self.body.columns[j]
+        return f"{self.body.row_word} {self.body.rows[i]}, {self.body.column_word} {name}"
+
+
+def find_frame(grid: Grid, request: Request) -> Frame:
+    grid = _without_footer(grid, request)
+    if request.samples_in_columns or _label_is_a_row(grid, request):
+        grid = _transposed(grid, request)
+        request = replace(request, header=None)
+    header, start = header_and_start(grid, request)
+    if start >= len(grid.rows):
+        raise ValueError("it has no rows of data: there are names or text, but no numbers below.")
+    top = start if header is None else header
+    if top:
+        titles = first_few([quoted(grid.text_of_row(i)) for i in range(top)], 3)
+        request.note(f"Skipped above the table: {titles}.")
+    if header is None:
+        body = grid.take_rows(slice(start, None)).without_blank_columns()
+        _check_row_lengths(body, Counter(body.last_columns.tolist()).most_common(1)[0][0])
+        return Frame(body, tuple(map(str, body.columns.tolist())), has_header=False)
+    for i in range(header + 1, start):
+        request.warn(
+            f"Left out {grid.row_word} {grid.rows[i]}, which has no numbers and looks like units "
+            f"or descriptions: {quoted(grid.text_of_row(i))}."
+        )
+    if top or start > 1:
+        grid = grid.take_rows(np.r_[header, start : len(grid.rows)]).without_blank_columns()
+    return _named_frame(grid, request)
+
+
+def _without_footer(grid: Grid, request: Request) -> Grid:
+    end = len(grid.rows)
+    while end > 2 and grid.cells.shape[1] > 1:
+        filled = [cell for cell in grid.cells[end - 1].tolist() if cell]
+        is_summary = (
+            _SUMMARY.fullmatch(filled[0].casefold())
+            and not request.samples_in_columns
+            and not (request.like and request.like.samples_in_columns)
+            and np.sum(grid.cells[:, :3] == filled[0]) == 1
+        )
+        # A lone word may be the id of a sample with no measurements.
+        is_footnote = (
+            len(filled) == 1
+            and kind_of(filled[0]) is Kind.TEXT
+            and (" " in filled[0] or not filled[0][0].isalnum())
+        )
+        if not (is_summary or is_footnote):
+            break
+        end -= 1
+        request.warn(
+            f"Left out row {grid.rows[end]}, which looks like a "
+            f"{'summary' if is_summary else 'footnote'}: {quoted(grid.text_of_row(end))}."
+        )
+    return grid.take_rows(slice(end))
+
+
+def _label_is_a_row(grid: Grid, request: Request) -> bool:
+    """Whether the names we expect run down the first column, and not along any row."""
+    known = request.known_names()
+    if not known or grid.cells.shape[1] < 2:
+        return bool(request.like and request.like.samples_in_columns)
+    down = mentions(grid.cells[:, 0], known)
+    along = max(mentions(row, known) for row in grid.cells[:50])
+    if down != along:
+        return down > along
+    if down != 1:
+        return False
+    # One name, at the start of a row. It heads that row if the values below it never repeat
+    # and those beside it do.
+    i = next(i for i, cell in enumerate(grid.cells[:, 0].tolist()) if cell.casefold() in known)
+    if request.label is None or grid.cells[i, 0].casefold() != request.label.casefold():
+        return False
+    beside, below = grid.cells[i, 1:].tolist(), grid.cells[i + 1 :, 0].tolist()
+    return len(set(beside)) <= len(beside) / 2 and len(set(below)) > len(below) / 2
+
+
+def _transposed(grid: Grid, request: Request) -> Grid:
+    filled = (grid.cells[:TOP_ROWS] != "").sum(axis=1)
+    top = int(np.argmax(filled > np.median(filled[len(filled) // 2 :]) / 2))
+    if request.header:
+        top = int(np.searchsorted(grid.rows[:-1], request.header))
+    if top:
+        request.note(f"Skipped above the table: {some(map(grid.text_of_row, range(top)), 3)}.")
+    grid = _with_row_names_shifted(grid.take_rows(slice(top, None)).without_blank_columns())
+    _check_row_lengths(grid, int(grid.columns[np.flatnonzero(grid.cells[0] != "")[-1]]))
+    request.note("Samples are in columns.")
+    return grid.transpose()
+
+
+def _with_row_names_shifted(grid: Grid) -> Grid:
+    """R writes no header cell above its row names, which leaves the header one cell short."""
+    header, row_names = grid.cells[0], grid.cells[1:, 0].tolist()
+    if not (
+        row_names
+        and np.all(grid.last_columns[1:] == grid.last_columns[0] + 1)
+        and header[-1] == ""
+        and not words.is_id_name(header[0], strict=True)
+        and len(set(row_names)) == len(row_names)
+        and (
+            all(kind_of(name) is Kind.TEXT for name in row_names[:TOP_ROWS])
+            or row_names == [str(k + 1) for k in range(len(row_names))]
+        )
+    ):
+        return grid
+    cells = grid.cells.copy()
+    cells[0] = ["", *header[:-1].tolist()]
+    return replace(grid, cells=cells, last_columns=np.full(len(cells), grid.last_columns[1]))
+
+
+def _check_row_lengths(body: Grid, expected: int) -> None:
+    """A row with too many or too few cells has shifted values, so nothing in it can be used."""
+    if body.delimiter is None or body.transposed:
+        return
+    needed = body.columns[body.columns <= expected].max(initial=0)
+    too_long = (body.cells[:, body.columns > expected] != "").any(axis=1)
+    wrong = np.flatnonzero(too_long | (body.last_columns < needed))
+    if wrong.size:
+        i = wrong[0]
+        raise ValueError(
+            f"row {body.rows[i]} has {body.last_columns[i]} cells where {expected} are expected "
+            f"({wrong.size:,} such rows): {quoted(body.text_of_row(i))}. Put quotes around any "
+            f"cell that holds the delimiter {body.delimiter!r}, and give every row all its cells."
+        )
+
+
+def _named_frame(grid: Grid, request: Request) -> Frame:
+    grid = _with_row_names_shifted(grid)
+    header, body = grid.cells[0].tolist(), grid.take_rows(slice(1, None))
+    _check_row_lengths(body, int(grid.last_columns[0]))
+    names = [
+        " ".join(name.split()) or f"{grid.column_word} {number}"
+        for name, number in zip(header, grid.columns.tolist(), strict=True)
+    ]
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        if request.label in repeated:
+            raise ValueError(f"more than one {grid.column_word} is named {quoted(request.label)}.")
+        request.warn(f"Repeated names were numbered in order: {some(repeated)}.")
+    return Frame(body, words.made_distinct(names), has_header=True, unnamed_first=header[0] == "")

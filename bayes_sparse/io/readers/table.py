@@ -1,0 +1,135 @@
+"""From a grid of text to a data set."""
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.io.dataset import Dataset, Layout, Request, first_few, quoted, some
+from bayes_sparse.io.labels import lookalikes, typed_labels
+from bayes_sparse.io.readers import numbers
+from bayes_sparse.io.readers.frame import Frame, find_frame
+from bayes_sparse.io.readers.grid import Grid
+from bayes_sparse.io.readers.roles import assign_roles
+
+_LISTED = 5
+# "None", "-" and "?" are plausible classes, though they are missing as measurements.
+_NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "<na>", "null"}
+
+
+def read_table(grid: Grid, request: Request) -> Dataset:
+    frame = find_frame(grid, request)
+    roles = assign_roles(frame, request)
+    X = _features(frame, roles.features, request)
+    names = tuple(frame.names[j] for j in roles.features) if frame.has_header else None
+    label, id, groups = (
+        None if j is None else frame.names[j] for j in (roles.label, roles.id, roles.groups)
+    )
+    wanted_label = roles.label if request.wants_labels else None
+    return Dataset(
+        X,
+        y=None if wanted_label is None else labels_in(frame, wanted_label, request, "label"),
+        ids=None if roles.id is None else np.array(frame.body.cells[:, roles.id].tolist(), str),
+        groups=None if roles.groups is None else labels_in(frame, roles.groups, request, "group"),
+        feature_names=names,
+        image_shape=roles.image_shape,
+        _layout=Layout(
+            columns=frame.names,
+            feature_columns=tuple(roles.features),
+            label=label,
+            id=id,
+            groups=groups,
+            samples_in_columns=frame.body.transposed,
+        ),
+    )
+
+
+def labels_in(frame: Frame, j: int, request: Request, what: str) -> Array:
+    """The labels or groups in column `j`, of which every sample must have one."""
+    column = frame.body.cells[:, j]
+    texts = column.tolist()
+    values, unreadable = numbers.to_numbers(column, _marks(frame, [j], request)[0])
+    stray = np.flatnonzero(~np.isfinite(values))
+    # Among numbers, a rare word is a slip; it must not quietly turn them all into classes.
+    if what == "label" and 0 < len(stray) <= len(texts) / 10 and len(set(texts)) > 20:
+        absent = stray.tolist()
+    else:
+        absent = [i for i, text in enumerate(texts) if text.casefold() in _NO_LABEL]
+    if absent:
+        raise ValueError(
+            f"no {what} at {_places(frame, [(i, j) for i in absent[:_LISTED]], len(absent))}. "
+            f"Give each sample a {what}, or remove it."
+        )
+    labels = typed_labels(texts, np.where(unreadable, np.nan, values))
+    if labels.dtype.kind == "U" and (similar := lookalikes(labels)):
+        request.warn(
+            f"These {what}s differ only by letter case, and are kept apart: {some(similar)}."
+        )
+    return labels
+
+
+def _features(frame: Frame, columns: list[int], request: Request) -> Array:
+    cells = frame.body.cells
+    X = np.empty((len(cells), len(columns)))
+    unreadable = np.zeros(X.shape, dtype=bool)
+    for k, (j, mark) in enumerate(zip(columns, _marks(frame, columns, request), strict=True)):
+        X[:, k], unreadable[:, k] = numbers.to_numbers(cells[:, j], mark)
+    if unreadable.any():
+        raise ValueError(
+            f"not a finite number at {_marked(frame, columns, unreadable)}. Correct the cell, "
+            "empty it and pass --impute, or leave the feature out with --ignore."
+        )
+    if not request.allow_missing and (missing := np.isnan(X)).any():
+        raise ValueError(
+            f"missing value at {_marked(frame, columns, missing)}. {impute_hint(request)}"
+        )
+    return X
+
+
+def impute_hint(request: Request) -> str:
+    return (
+        f"Fill it in, or {'fit the model with' if request.like else 'pass'} --impute to use the "
+        "feature's training median (in Python, allow_missing=True reads it as NaN)."
+    )
+
+
+def _marked(frame: Frame, columns: list[int], mask: Array) -> str:
+    listed = [divmod(int(k), mask.shape[1]) for k in np.flatnonzero(mask)[:_LISTED]]
+    return _places(frame, [(i, columns[k]) for i, k in listed], int(mask.sum()))
+
+
+def _places(frame: Frame, cells: list[tuple[int, int]], total: int) -> str:
+    texts = [frame.body.cells[i, j] for i, j in cells]
+    places = [
+        f"{frame.place(i, j)} ({quoted(text) if text else 'empty'})"
+        for (i, j), text in zip(cells, texts, strict=True)
+    ]
+    return first_few(places, _LISTED, total).replace("), ", "); ")
+
+
+def _marks(frame: Frame, columns: list[int], request: Request) -> list[str]:
+    """The decimal mark of each column: its own evidence first, then that of the whole table."""
+    if request.decimal is not None:
+        return [request.decimal] * len(columns)
+    cells, delimiter = frame.body.cells, frame.body.delimiter
+    marks = [numbers.proven_mark(cells[:, j]) for j in columns]
+    elsewhere: set[str | None] | None = None
+    for k, j in enumerate(columns):
+        if marks[k] is not None or (i := numbers.first_ambiguous(cells[:, j])) is None:
+            continue
+        if elsewhere is None:
+            elsewhere = {numbers.proven_mark(column) for column in cells.T} - {None}
+        cell = cells[i, j]
+        if "." in cell and "," not in elsewhere and (elsewhere or delimiter != ";"):
+            continue
+        if len(elsewhere) != 1:
+            raise ValueError(
+                f"{quoted(cell)} at {frame.place(i, j)} could have a decimal mark or a thousands "
+                "mark. Pass --decimal . or --decimal , to say which is the decimal mark."
+            )
+        (mark,) = elsewhere
+        marks[k] = mark
+        if mark is not None and mark not in cell:
+            request.warn(
+                f"Read {quoted(cell)} at {frame.place(i, j)} as {cell.replace(cell[-4], '')}, "
+                f"since the decimal mark elsewhere is {mark!r}. Pass --decimal to settle it."
+            )
+    return [mark or "." for mark in marks]

@@ -1,0 +1,224 @@
+"""`read`: recognising a data file by its content, and handing it to the right reader."""
+
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Matrix
+from bayes_sparse.io import limits, npz
+from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
+from bayes_sparse.io.readers import arrays, companions, images, libsvm, matlab, text
+from bayes_sparse.io.readers.delimited import read_delimited
+from bayes_sparse.io.readers.excel import read_workbook
+from bayes_sparse.io.readers.grid import Grid
+from bayes_sparse.io.readers.names import NameIndex
+from bayes_sparse.io.readers.table import read_table
+
+FilePath: TypeAlias = str | os.PathLike[str]
+_Content: TypeAlias = Grid | dict[str, Matrix] | list[str]  # A table, arrays or LIBSVM lines.
+
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook. Save it as .xlsx or CSV",
+    b"\x89HDF": "an HDF5 file. Save the arrays with numpy.savez",
+    b"PAR1": "a Parquet file. Save it as CSV",
+    b"%PDF": "a PDF document. Export the table as CSV",
+}
+
+
+def read(
+    path: FilePath,
+    *,
+    label: str | int | None = None,
+    id: str | int | None = None,
+    groups: str | int | None = None,
+    ignore: Iterable[str | int] = (),
+    labelled: bool = True,
+    like: Dataset | FilePath | None = None,
+    samples_in_columns: bool = False,
+    allow_missing: bool = False,
+    label_file: FilePath | None = None,
+    feature_names: FilePath | None = None,
+    header: int | None = None,
+    sheet: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    index_base: int | None = None,
+    matrix: str | None = None,
+) -> Dataset:
+    """Read CSV, TSV, Excel, LIBSVM, NPZ, MATLAB, any of them compressed, or a folder of images.
+
+    The format is recognised by content. Whatever is not given is worked out from the file, and
+    listed in the result's `notes`; where that would be a guess, a ValueError says what to pass.
+
+    Args:
+        path: A file, a folder of images, or "-" for standard input.
+        label, id, groups: The column or array with that role: a name, or a position from 1.
+        ignore: Columns that are not features.
+        labelled: False for new samples, whose labels are neither needed nor returned.
+        like: The training data, or the path of a model file. Features are matched to it by name,
+            and LIBSVM files take its width and index base.
+        samples_in_columns: Each column is a sample, as in an expression matrix.
+        allow_missing: Read a missing value as NaN, rather than refuse it.
+        label_file: A table of labels joined on the ids, or a list of one label per sample.
+        feature_names: A text file whose line k names feature k.
+        header: The number of the row of names, from 1, or 0 for none.
+        sheet: The name of an Excel sheet.
+        delimiter, decimal, encoding: How the text is written.
+        index_base: The index of a LIBSVM file's first feature, 0 or 1.
+        matrix: The array of features in an NPZ or MATLAB file.
+    """
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"The decimal mark must be '.' or ',', not {quoted(decimal)}.")
+    if index_base not in (None, 0, 1):
+        raise ValueError(f"The index base must be 0 or 1, not {index_base!r}.")
+    label, id, groups = (None if name is None else str(name) for name in (label, id, groups))
+    request = Request(
+        os.fspath(path),
+        label=label,
+        id=id,
+        groups=groups,
+        ignore=tuple(map(str, [ignore] if isinstance(ignore, str | int) else ignore)),
+        wants_labels=labelled,
+        samples_in_columns=samples_in_columns,
+        allow_missing=allow_missing,
+        header=header,
+        sheet=sheet,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+        index_base=index_base,
+        matrix=matrix,
+        like=_layout_of(like),
+    )
+    with _naming(path):
+        apart = replace(request, label=None, groups=None, wants_labels=False)
+        data = _read_samples(Path(path), request if label_file is None else apart)
+    if label_file is not None:
+        with _naming(label_file):
+            sheet_request = Request(
+                os.fspath(label_file), label, groups=groups, encoding=encoding, like=request.like
+            )
+            table = _content(Path(label_file), sheet_request)
+            if not isinstance(table, Grid):
+                raise ValueError("a file of labels must be a table or a list.")
+            data = companions.with_labels(data, table, sheet_request)
+    if feature_names is not None:
+        with _naming(feature_names):
+            names_request = Request(os.fspath(feature_names), encoding=encoding)
+            lines = text.text_lines(_bytes(Path(feature_names)), names_request)
+            data = companions.with_feature_names(data, lines)
+    with _naming(path):
+        return _finished(data, request)
+
+
+@contextmanager
+def _naming(path: FilePath) -> Iterator[None]:
+    """Start each error with the name of its file."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from error.__cause__
+
+
+def _layout_of(like: Any) -> Layout | None:
+    if like is None or isinstance(like, Layout):
+        return like
+    if isinstance(like, Dataset):
+        return like._layout
+    if not isinstance(like, str | os.PathLike):
+        raise TypeError(
+            f"like must be a Dataset or a model file's path, not {type(like).__name__}."
+        )
+    from bayes_sparse.io.model_file import read_model
+
+    return read_model(like)[1]
+
+
+def _read_samples(path: Path, request: Request) -> Dataset:
+    if path.is_dir() or (images.is_image(path) and path.exists()):
+        return images.read_images(path, request)
+    content = _content(path, request)
+    if isinstance(content, Grid):
+        return read_table(content, request)
+    if isinstance(content, dict):
+        return arrays.read_arrays(content, request)
+    return libsvm.read_libsvm(content, request)
+
+
+def _bytes(path: Path) -> bytes:
+    if str(path) == "-":
+        return text.unpacked(sys.stdin.buffer.read())
+    size = path.stat().st_size
+    limits.check_unpacked(size, size, working_copies=2)
+    if path.is_char_device() and not str(path).startswith(("/dev/stdin", "/dev/fd")):
+        raise ValueError("it is a device, not a file.")
+    return text.unpacked(path.read_bytes())
+
+
+def _content(path: Path, request: Request) -> _Content:
+    content = _bytes(path)
+    stream = io.BytesIO(content)
+    if npz.starts_with_manifest(content[:64]):
+        raise ValueError("it is a model, where data is expected.")
+    if content.startswith(npz.ZIP_MAGIC):
+        with npz.open_archive(stream, working_copies=2) as archive:
+            members = archive.namelist()
+            if any(name.endswith(".npy") for name in members):
+                return arrays.npz_variables(archive, request)
+        if any(name.startswith("xl/") and name.endswith(".xml") for name in members):
+            return read_workbook(stream, request)
+        raise ValueError(
+            f"it is a ZIP archive of {some(members, 3)}, neither an .xlsx workbook nor NPZ. "
+            "Unpack it, or save it as .xlsx or CSV."
+        )
+    if content.startswith(np.lib.format.MAGIC_PREFIX):
+        return {"X": npz.read_array(stream, len(content), "X")}
+    if matlab.is_matlab(content):
+        return matlab.read_variables(content)
+    for magic, advice in _OTHER_FORMATS.items():
+        if content.startswith(magic) and not (magic.isalnum() and not content.endswith(magic)):
+            raise ValueError(f"it is {advice}.")
+    lines = text.text_lines(content, request)
+    del content, stream
+    if request.delimiter is None and libsvm.is_libsvm(lines):
+        return lines
+    return read_delimited(lines, request)
+
+
+def _finished(data: Dataset, request: Request) -> Dataset:
+    """Check what every format must provide, and complete the layout."""
+    like, X, names = request.like or Layout(), data.X, data.feature_names
+    width = X.shape[1] if getattr(X, "ndim", None) == 2 else None
+    if request.wants_labels and data.y is None:
+        raise ValueError(
+            f"it has no labels: there is no column {quoted(like.label)}. Pass --label."
+        )
+    if names and like.feature_names and names != like.feature_names:
+        order = list(map(NameIndex(names).find, like.feature_names))
+        if None not in order:
+            X, names, width = X[:, order], like.feature_names, len(order)
+        elif data._layout.columns is None:
+            absent = [name for name, j in zip(like.feature_names, order, strict=True) if j is None]
+            raise ValueError(f"it lacks {len(absent):,} of the model's features: {some(absent)}.")
+    if width and like.n_features and width != like.n_features:
+        raise ValueError(f"it has {width:,} features, but the model has {like.n_features:,}.")
+    names = like.feature_names if request.like and width else names
+    shape = data.image_shape
+    if width is None and not isinstance(X, list):
+        shape = X.shape[1:3]
+    return replace(
+        data,
+        X=X,
+        feature_names=names,
+        image_shape=shape,
+        notes=tuple(request.notes),
+        _layout=replace(data._layout, n_features=width, feature_names=names),
+    )
