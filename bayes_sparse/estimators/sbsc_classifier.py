@@ -22,7 +22,7 @@ from bayes_sparse.estimators.sbsc_embedding import Embedding, fit_embedding
 from bayes_sparse.estimators.sbsc_prediction import Predictor, novelty
 from bayes_sparse.inference.dictionary_learning import Codebook, Coder
 
-_FIRST_WEIGHT = 0.16  # The search for the noise starts where a typical atom has this weight.
+_FIRST_WEIGHT = 0.2  # The search for the noise starts where a typical atom has this weight.
 
 
 class SBSCClassifier(ClassifierMixin, CodingEstimator):
@@ -93,7 +93,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         alpha: float = 1.0,
         beta: float = 1.0,
         beta_0: float = 0.1,
-        max_iter: int = 3,
+        max_iter: int = 4,
         warm_start: bool = False,
         backend: str = "numba",
         verbose: bool = False,

@@ -11,36 +11,36 @@ from bayes_sparse.inference.dictionary_learning import Codebook, Coder, encode
 # Each score, with the mean and standard deviation of its coefficient's prior. With nothing held
 # out, the means are the rule.
 _SCORES = {
-    "log residual": (-2.0, 4.0),
-    "log objective": (-6.0, 4.0),
+    "log residual": (-2.0, 5.0),
+    "log objective": (-6.0, 5.0),
     "log penalty": (0.0, 2.0),
     "log distance to the nearest atom": (0.0, 1.0),
+    "log density of atoms nearby": (0.0, 1.0),
     "atoms used, in tens": (0.0, 0.3),
     "log size of the code": (0.0, 2.0),
     "size of the negative entries": (0.0, 1.0),
-    "log squared length of the code": (0.0, 0.5),
 }
 RESIDUAL, OBJECTIVE = 0, 1
 _BIAS_DEVIATION = 0.5
+_SHARPNESS = 8.0  # Of the kernel that measures the density of atoms.
 
 
-def class_scores(X: Matrix, book: Codebook, coder: Coder) -> Array:
+def class_scores(X: Matrix, book: Codebook, coder: Coder, n_scores: int) -> Array:
     """(n_samples, n_scores) for rows of unit length. A row of zeros counts as unexplained."""
     coding = encode(X, book, coder)
     codes, residual = coding.codes, np.maximum(1 - coding.explained, 1e-14)
-    size = np.abs(codes).sum(axis=1)
-    return np.column_stack(
-        [
-            np.log(residual),
-            np.log(residual + coding.penalty),
+    scores = [np.log(residual), np.log(residual + coding.penalty)]
+    if n_scores > len(scores):
+        size, cosines = np.abs(codes).sum(axis=1), X @ book.atoms.T
+        scores += [
             np.log(coding.penalty + 0.01 * residual),
-            np.log(np.maximum(1 - coding.best_match, 0) + coding.penalty / 100 + 1e-14),
+            np.log(np.maximum(1 - cosines.max(axis=1), 0) + coding.penalty / 100 + 1e-14),
+            np.log(np.exp(_SHARPNESS * cosines).sum(axis=1)),
             np.count_nonzero(codes, axis=1) / 10,
             np.log(size + 0.1),
             (size - codes.sum(axis=1)) / 2,
-            np.log(np.einsum("ij,ij->i", codes, codes) + 0.01),
         ]
-    )
+    return np.column_stack(scores)
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,10 @@ class DecisionRule:
 
 
 def default_rule(decision: str, n_classes: int) -> DecisionRule:
-    """The rule before any calibration."""
+    """The rule before any calibration. The two fixed rules need only the first two scores."""
     coefficients = np.array([mean for mean, _ in _SCORES.values()])
     if decision != "calibrated":
-        coefficients = -np.eye(len(_SCORES))[RESIDUAL if decision == "residual" else OBJECTIVE]
+        coefficients = -np.eye(2)[RESIDUAL if decision == "residual" else OBJECTIVE]
     return DecisionRule(coefficients, np.zeros(n_classes))
 
 

@@ -62,5 +62,6 @@ class Predictor:
         n_classes, rows = len(self.codebooks), row_blocks(X.shape[0], _ROWS_PER_TASK)
         blocks = thread_map(lambda block: self.embedding(X[block]), rows, self.n_jobs)
         tasks = [(block, book) for block in blocks for book in self.codebooks]
-        parts = thread_map(lambda task: class_scores(*task, self.coder), tasks, self.n_jobs)
+        options = (self.coder, len(self.rule.coefficients))
+        parts = thread_map(lambda task: class_scores(*task, *options), tasks, self.n_jobs)
         return np.stack([np.concatenate(parts[c::n_classes]) for c in range(n_classes)], axis=1)

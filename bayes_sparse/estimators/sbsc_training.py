@@ -9,7 +9,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import Rows
 from bayes_sparse._runtime.threads import single_threaded_blas
-from bayes_sparse.estimators.sbsc_decision import DecisionRule, class_scores, fit_rule
+from bayes_sparse.estimators.sbsc_decision import DecisionRule, class_scores, default_rule, fit_rule
 from bayes_sparse.estimators.sbsc_prediction import novelty
 from bayes_sparse.inference.dictionary_learning import (
     PAPER_L1_WEIGHT,
@@ -48,8 +48,8 @@ class Recipe:
             start = new_codebook(atoms, self.coder, X.shape[0])
         return learn_codebook(X, start, self.coder, max_iter=self.max_iter, tol=_TOL)
 
-    def score_held_out(self, X: Matrix, held_out: Matrix) -> Array:
-        return class_scores(held_out, self.learn(X), self.coder)
+    def score_held_out(self, X: Matrix, held_out: Matrix, n_scores: int) -> Array:
+        return class_scores(held_out, self.learn(X), self.coder, n_scores)
 
     def with_noise(self, noise: float) -> "Recipe":
         return replace(self, coder=replace(self.coder, noise=noise))
@@ -123,6 +123,7 @@ def tune(
     everything = np.arange(len(labels))
     training = [class_rows(labels, np.delete(everything, fold.held_out)) for fold in folds]
     truth = labels[np.concatenate([fold.held_out for fold in folds])]
+    n_scores = len(default_rule(decision, 0).coefficients)
     trials = {}
 
     @cache
@@ -130,7 +131,7 @@ def tune(
         noise = folds[0].recipe.coder.noise * _NOISE_RATIO**step
         parts = []
         for fold, classes in zip(folds, training, strict=True):
-            score = fold.recipe.with_noise(noise).score_held_out
+            score = partial(fold.recipe.with_noise(noise).score_held_out, n_scores=n_scores)
             tasks = [(score, [own, fold.held_out]) for own in classes]
             parts.append(np.stack(fold.rows.run(tasks), axis=1))
         scores = np.concatenate(parts)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.inference.coding_vem import rate_posterior
@@ -19,6 +20,7 @@ PAPER_L1_WEIGHT = 0.15  # μ of equation 7.
 _LOG_SUM_SCALE = 0.05  # β of equation 18.
 _REWEIGHTINGS = 10
 _USUAL_CODE_SIZE = 1.5  # Σ|s| of a unit signal.
+_POOL = 2048  # Rows from which the first atoms are chosen.
 _RIDGE = 1e-3  # ρ of equation 31.
 
 
@@ -81,18 +83,40 @@ class Coding:
     codes: Array
     explained: Array  # ‖x‖² − ‖x − sD‖²
     penalty: Array
-    best_match: Array  # The largest inner product with an atom.
 
 
 def sampled_atoms(X: Matrix, n_atoms: int, seed: int, *, fill: bool) -> Array:
-    """Atoms drawn from the rows. If they run out, `fill` adds random directions."""
+    """Atoms drawn from the rows, spread out. If rows run out, `fill` adds random directions."""
     rng = np.random.default_rng(seed)
-    order = rng.permutation(X.shape[0])
-    nonzero = order[row_lengths(X)[order] > 0]
-    atoms = dense(X[nonzero[:n_atoms] if len(nonzero) else order[:1]])
+    order, lengths = rng.permutation(X.shape[0]), np.maximum(row_lengths(X), 1e-300)
+    pool = order[lengths[order] > 1e-300][: max(_POOL, n_atoms)]
+    pool = pool if len(pool) else order[:1]
+    if len(pool) > n_atoms:
+        unit = sparse.diags_array(1 / lengths[pool]) @ X[pool]
+        pool = pool[_spread_out(dense(unit @ unit.T), n_atoms, rng)]
+    atoms = dense(X[pool])
     if fill:
         atoms = np.vstack([atoms, rng.standard_normal((n_atoms - len(atoms), X.shape[1]))])
     return atoms / np.maximum(row_lengths(atoms), 1e-300)[:, None]
+
+
+def _spread_out(cosines: Array, n_atoms: int, rng: np.random.Generator) -> list[int]:
+    """Greedy k-means++ seeding (Arthur and Vassilvitskii 2007); it skips duplicates.
+
+    From a ready Gram matrix it is several times faster than scikit-learn's.
+    """
+    chosen, nearest = [0], cosines[0]
+    for draws in rng.random((n_atoms - 1, 6)):
+        mass = np.cumsum(np.maximum(1 - 1e-12 - nearest, 0))
+        if mass[-1] == 0:
+            break
+        candidates = np.searchsorted(mass, draws * mass[-1], side="right")
+        outcomes = np.maximum(cosines[candidates], nearest)
+        # Two neighbours often tie exactly, and rounding must not be what separates them.
+        best = np.argmax(outcomes.sum(axis=1) - 1e-9 * np.arange(len(draws)))
+        chosen.append(int(candidates[best]))
+        nearest = outcomes[best]
+    return chosen
 
 
 def new_codebook(atoms: Array, coder: Coder, n_signals: int) -> Codebook:
@@ -110,7 +134,7 @@ def encode(
     lasso = Lasso(book.atoms * book.usable[:, None], coder.backend)
     rates = book.rates if coder.kind == "bayes" else np.full(len(book.atoms), 1 / coder.beta_0)
     first_weights = 2 * coder.noise * rates
-    explained, penalty, best_match = np.empty((3, X.shape[0]))
+    explained, penalty = np.empty((2, X.shape[0]))
 
     def solve_block(rows: slice, correlations: Array, codes: Array) -> int:
         failures = lasso.solve(correlations, first_weights, codes, warm=start is not None)
@@ -126,10 +150,9 @@ def encode(
         correlations = correlations[:, : lasso.n_atoms]
         # This follows from the optimality conditions, and saves forming sD.
         explained[rows] = np.einsum("ij,ij->i", codes, correlations) + weighted_size / 2
-        best_match[rows] = correlations.max(axis=1)
         return failures
 
-    return Coding(lasso.by_blocks(solve_block, X, start, n_jobs), explained, penalty, best_match)
+    return Coding(lasso.by_blocks(solve_block, X, start, n_jobs), explained, penalty)
 
 
 def learn_codebook(

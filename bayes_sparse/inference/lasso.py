@@ -197,7 +197,8 @@ class Lasso:
         if self.backend == "jax":
             from bayes_sparse.inference.lasso_jax import solve_batch
 
-            codes[:], converged = solve_batch(self.gram, correlations, weights, self.rank)
+            padded, converged = solve_batch(self.gram, correlations, weights, self.rank)
+            codes[:] = padded[:, : self.n_atoms]
         else:
             converged = np.empty(len(codes), bool)
             problem = (self.gram, self.gram32, correlations, weights, codes, converged, warm)
