@@ -1,0 +1,152 @@
+"""Solving a model, and checking the solution."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from bayes_sparse._runtime.errors import UnsupportedModel, warn
+from bayes_sparse._runtime.precision import double_precision
+from bayes_sparse._workflow.options import check_options
+from bayes_sparse._workflow.prediction import remember_settings
+from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, posterior_of
+from bayes_sparse.diagnostics.export import find_labels, to_arviz
+from bayes_sparse.diagnostics.report import Report
+from bayes_sparse.diagnostics.validation import FAST_DRAWS, judge, judge_nothing
+from bayes_sparse.inference import mcmc
+from bayes_sparse.inference.answer import Answer, approximate, from_chains
+from bayes_sparse.models.binding import bind, require_observations
+from bayes_sparse.models.recognition.recognise import recognise
+from bayes_sparse.models.tracing import TracedModel
+
+DRAWS = 2000
+
+
+def infer(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    method: str = "auto",
+    seed: int = 0,
+    draws: int | None = None,
+    chains: int = 4,
+    warmup: int = 500,
+    posterior_predictive: bool = False,
+    log_likelihood: bool = False,
+    dims: Mapping[str, Sequence[str]] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> ArviZData:
+    """The posterior of the NumPyro function `model(*args, **kwargs)`, as ArviZ data.
+
+    `method` is "gamp", "ep", "vem", "mcmc" or "auto". A named fast engine raises
+    `UnsupportedModel` for a model it cannot solve; "auto" warns with the reason and runs MCMC.
+
+    A fast engine gives one "chain" of `draws` independent draws, 2000 by default. MCMC gives
+    `chains` chains of `draws` each after `warmup`; by default it draws until they have mixed.
+    `posterior.attrs` says which ran, whether it converged and what became of any hyperpriors.
+
+    `posterior_predictive` and `log_likelihood` add those groups, each of draws × rows numbers.
+    Plates name the dimensions; `dims` (site to names) and `coords` (name to labels) add to that.
+    """
+    check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
+    with double_precision():
+        traced = bind(model, args, kwargs)
+        require_observations(traced)
+        labels = find_labels(traced, dims, coords)
+        answer, reason = try_fast(traced, method, draws or DRAWS, seed)
+        if answer is None:
+            if method == "auto":
+                warn(f"No fast engine solves this model, so MCMC will. {reason}", UserWarning)
+            sampled = mcmc.sample(traced, chains=chains, draws=draws, warmup=warmup, seed=seed)
+            answer = from_chains(sampled)
+        _warn_of_trouble(answer)
+        data = to_arviz(
+            traced,
+            answer,
+            labels,
+            posterior_predictive=posterior_predictive,
+            log_likelihood=log_likelihood,
+            seed=seed,
+            attrs={"fallback_reason": reason} if reason and method == "auto" else {},
+        )
+    remember_settings(data, traced)
+    return data
+
+
+def validate(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    method: str = "auto",
+    seed: int = 0,
+    draws: int | None = None,
+    chains: int = 4,
+    warmup: int = 500,
+    fast: ArviZData | None = None,
+    dims: Mapping[str, Sequence[str]] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> Report:
+    """Solve `model(*args, **kwargs)` by a fast engine and by MCMC, and compare the two.
+
+    The report's verdict is "pass", "warn" or "fail". It is "inconclusive" if the chains have not
+    mixed, or if no fast engine solves the model. `draws`, `chains` and `warmup` are MCMC's, and
+    the other options are those of `infer`. Give `fast` a result of `infer` to judge that one.
+    """
+    check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
+    sampling = {"chains": chains, "draws": draws, "warmup": warmup, "seed": seed}
+    with double_precision():
+        traced = bind(model, args, kwargs)
+        require_observations(traced)
+        labels = find_labels(traced, dims, coords)
+        if fast is None:
+            answer, reason = try_fast(traced, method, FAST_DRAWS, seed)
+        else:
+            answer, reason = _answer_from(fast, traced), ""
+        if answer is None:
+            report = judge_nothing(traced, reason, labels, **sampling)
+        else:
+            report = judge(traced, answer, labels, **sampling)
+    for data in (report.fast, report.mcmc):
+        if data is not None:
+            remember_settings(data, traced)
+    return report
+
+
+def try_fast(model: TracedModel, method: str, n: int, seed: int) -> tuple[Answer | None, str]:
+    """A fast engine's answer, or None and the reason why MCMC must run."""
+    if method == "mcmc":
+        return None, "method='mcmc' asks for none."
+    try:
+        return approximate(model, method, n, seed), ""
+    except UnsupportedModel as error:
+        if method != "auto":
+            raise UnsupportedModel(f"method={method!r} cannot solve this model. {error}") from None
+        return None, str(error)
+
+
+def _answer_from(data: ArviZData, model: TracedModel) -> Answer:
+    draws, attrs = draws_of(data), posterior_of(data).attrs
+    for name, site in (model.latent | model.deterministic).items():
+        if name not in draws or draws[name].shape[2:] != site.value.shape:
+            raise ValueError(f"fast has no draws of site {name!r} with shape {site.value.shape}.")
+    method = attrs.get("inference_method", "given draws")
+    return Answer(
+        {name: draws[name] for name in model.latent | model.deterministic},
+        method,
+        bool(attrs.get("converged", True)),
+        attrs.get("draws_are", ""),
+        recognise(model, "vem" if method == "vem" else "auto"),
+        attrs.get("hyperparameters", ""),
+    )
+
+
+def _warn_of_trouble(answer: Answer) -> None:
+    for doubt in answer.doubts:
+        warn(doubt)
+    if answer.converged:
+        return
+    if answer.method == "mcmc":
+        warn(f"The chains have not mixed ({answer.description}). Raise draws= and warmup=.")
+    else:
+        others = "method='ep' or method='mcmc'" if answer.method == "gamp" else "method='mcmc'"
+        warn(f"{answer.method.upper()} did not converge, so its draws may be wrong. Try {others}.")

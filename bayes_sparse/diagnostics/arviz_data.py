@@ -1,0 +1,101 @@
+"""The one place that knows how ArviZ 0.23 and ArviZ 1.x differ.
+
+Groups are built as plain xarray datasets, which both accept. Only the container changes.
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from bayes_sparse import __version__
+from bayes_sparse._runtime.arrays import Array
+
+ArviZData: TypeAlias = Any  # An arviz.InferenceData, or an xarray.DataTree under ArviZ 1.x.
+SAMPLE_DIMS = ("chain", "draw")
+
+
+def build(
+    groups: Mapping[str, Mapping[str, Array]],
+    dims: Mapping[str, Sequence[str]],
+    coords: Mapping[str, Any],
+    attrs: Mapping[str, Any],
+) -> ArviZData:
+    """Arrays lead with (chain, draw), except in "observed_data". `dims` names the other axes."""
+    attrs = {"inference_library": "bayes_sparse", "inference_library_version": __version__, **attrs}
+    datasets = {
+        group: _dataset(arrays, () if group == "observed_data" else SAMPLE_DIMS, dims, coords)
+        for group, arrays in groups.items()
+        if arrays
+    }
+    datasets["posterior"].attrs = attrs
+    if (container := _inference_data()) is None:
+        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **datasets})
+    return container(attrs=attrs, **datasets)
+
+
+def posterior_of(data: ArviZData) -> xr.Dataset:
+    if not hasattr(data, "posterior"):
+        raise ValueError(f"Expected the ArviZ data that infer returns, not {type(data).__name__}.")
+    group = data.posterior
+    return group if isinstance(group, xr.Dataset) else group.to_dataset()
+
+
+def draws_of(data: ArviZData) -> dict[str, Array]:
+    """The posterior's arrays, each of shape (chain, draw, ...)."""
+    return {
+        str(name): values.transpose(*SAMPLE_DIMS, ...).to_numpy()
+        for name, values in posterior_of(data).data_vars.items()
+    }
+
+
+def entry_labels(data: ArviZData, site: str) -> list[str]:
+    """The coordinates of each entry of a site, flattened. A scalar has one empty label."""
+    values = posterior_of(data)[site]
+    axes = [values[dim].to_numpy() for dim in values.dims if dim not in SAMPLE_DIMS]
+    return [
+        ", ".join(str(axis[k]) for axis, k in zip(axes, index, strict=True))
+        for index in np.ndindex(*map(len, axes))
+    ]
+
+
+@cache
+def _inference_data() -> type | None:
+    """ArviZ 0.23's container, or None under 1.x."""
+    if not version("arviz").startswith("0."):
+        return None
+    with warnings.catch_warnings():  # It announces its successor, to a user who did not import it.
+        warnings.simplefilter("ignore", FutureWarning)
+        import arviz
+    return arviz.InferenceData
+
+
+def _dataset(
+    arrays: Mapping[str, Array],
+    leading: tuple[str, ...],
+    dims: Mapping[str, Sequence[str]],
+    coords: Mapping[str, Any],
+) -> xr.Dataset:
+    variables, sizes = {}, dict[str, int]()
+    for name, values in arrays.items():
+        rank = values.ndim - len(leading)
+        own = [
+            *dims.get(name, ()),
+            *(f"{name}_dim_{k}" for k in range(len(dims.get(name, ())), rank)),
+        ]
+        axes = (*leading, *own[:rank])
+        variables[name] = (axes, values if values.flags.writeable else values.copy())
+        sizes |= zip(axes, values.shape, strict=True)
+    for dim in sizes.keys() & coords.keys():
+        if len(coords[dim]) != sizes[dim]:
+            raise ValueError(
+                f"coords[{dim!r}] has {len(coords[dim])} labels, but that dimension has "
+                f"{sizes[dim]} entries."
+            )
+    return xr.Dataset(
+        variables, {dim: np.asarray(coords.get(dim, range(n))) for dim, n in sizes.items()}
+    )

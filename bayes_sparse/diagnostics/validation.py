@@ -1,0 +1,112 @@
+"""Judging a fast engine's answer against MCMC, and saying what to do about the verdict."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_sparse.diagnostics.arviz_data import entry_labels
+from bayes_sparse.diagnostics.comparison import compare_coding, compare_glm
+from bayes_sparse.diagnostics.export import Labels, to_arviz
+from bayes_sparse.diagnostics.report import Check, Report, Verdict
+from bayes_sparse.inference import mcmc
+from bayes_sparse.inference.answer import Answer, from_chains
+from bayes_sparse.models.recognition.coding import RecognisedCoding
+from bayes_sparse.models.recognition.glm import RecognisedGLM
+from bayes_sparse.models.tracing import TracedModel
+
+FAST_DRAWS = 4000
+_LOPSIDED = 0.15
+_USE_MCMC = "Use method='mcmc' for these parameters. Its draws are already in report.mcmc."
+_HELP_MIXING = (
+    "Run longer, with larger draws= and warmup=.",
+    "Standardise the columns, merge near-duplicates, or tighten vague priors. Each helps mixing.",
+)
+
+
+def judge(model: TracedModel, fast: Answer, labels: Labels, **sampling: Any) -> Report:
+    """Run MCMC on `model`, with `sampling` as its options, and compare `fast` with it."""
+    reference = from_chains(mcmc.sample(model, **sampling))
+    recognition, chains = fast.recognition, len(reference.statistics["diverging"])
+    fast_data, mcmc_data = to_arviz(model, fast, labels), to_arviz(model, reference, labels)
+    compared = (fast.flat, reference.flat, chains, partial(entry_labels, mcmc_data))
+    notes = [f"Reference: {reference.description}.", *fast.doubts]
+    if fast.hyperparameters:
+        notes.append(f"Hyperparameters: {fast.hyperparameters}.")
+    lopsided: list[str] = []
+    if isinstance(recognition, RecognisedCoding):
+        table, checks = compare_coding(recognition, *compared)
+        notes.append("Variational EM is judged on its means. Its rates' spreads are too narrow.")
+    else:
+        assert recognition is not None
+        table, checks = compare_glm(recognition, *compared)
+        lopsided = _lopsided_duplicates(recognition, table)
+
+    verdicts = {check.verdict for check in checks} | ({"warn"} if lopsided else set())
+    verdict: Verdict = "fail" if "fail" in verdicts else "warn" if "warn" in verdicts else "pass"
+    advice = [] if verdict == "pass" else _advice(fast.method, checks)
+    if not reference.converged:
+        verdict, advice = "inconclusive", list(_HELP_MIXING)
+        notes.append("The chains have not mixed, so the figures above judge nothing.")
+    if not fast.converged:
+        verdict, advice = "fail", _advice(fast.method, checks)
+        notes.append(f"{fast.method.upper()} did not converge.")
+    if lopsided:
+        advice.append("Keep one column of each duplicated group, or add up their probabilities.")
+    frame = pd.DataFrame(checks).set_index("name").assign(verdict=[c.verdict for c in checks])
+    notes += lopsided
+    return Report(
+        verdict, fast.method, table, frame, tuple(notes), tuple(advice), fast_data, mcmc_data
+    )
+
+
+def judge_nothing(model: TracedModel, reason: str, labels: Labels, **sampling: Any) -> Report:
+    """The report on a model that only MCMC solves."""
+    reference = from_chains(mcmc.sample(model, **sampling))
+    notes = (f"There is no fast answer to check. {reason}", f"MCMC: {reference.description}.")
+    advice = (
+        ("The chains have mixed, so use report.mcmc.",) if reference.converged else _HELP_MIXING
+    )
+    data = to_arviz(model, reference, labels)
+    return Report("inconclusive", "mcmc", pd.DataFrame(), pd.DataFrame(), notes, advice, None, data)
+
+
+def _advice(method: str, checks: list[Check]) -> list[str]:
+    advice = []
+    if method == "gamp":
+        advice.append(
+            "Use EP (method='ep', or engine='ep' in an estimator). GAMP assumes nearly independent "
+            "columns, and its error bars are too narrow when they are correlated."
+        )
+    elif method == "ep":
+        advice.append(
+            "Merge or drop nearly duplicate columns. EP has one mode, and features that can stand "
+            "in for each other give the posterior several."
+        )
+    if "predict" in checks[-1].name and checks[-1].verdict == "pass":
+        advice.append("If you need only predictions, they agree with MCMC's as they are.")
+    return [*advice, _USE_MCMC]
+
+
+def _lopsided_duplicates(glm: RecognisedGLM, table: pd.DataFrame) -> list[str]:
+    """Equal columns under equal priors have equal inclusion probabilities. This needs no MCMC."""
+    notes = []
+    positions = glm.by_term(np.arange(glm.X.shape[1]))
+    for prior, columns in zip(glm.given({}).priors, positions, strict=True):
+        if not prior.term.indicator or np.ndim(prior.prior.theta()) > 1:
+            continue
+        X = glm.X[:, columns]
+        signs = np.sign(X[np.abs(X).argmax(axis=0), np.arange(len(columns))])
+        groups: dict[bytes, list[int]] = {}
+        for j, column in zip(columns, (X * signs + 0.0).T.astype(np.float32), strict=True):
+            groups.setdefault(column.tobytes(), []).append(j)
+        for group in groups.values():
+            shares = table["fast_inclusion"].iloc[group]
+            if shares.max() - shares.min() > _LOPSIDED:
+                split = ", ".join(f"{name} {share:.2f}" for name, share in shares.items())
+                notes.append(
+                    "Duplicated columns should have equal inclusion probabilities, but the split "
+                    f"is lopsided: {split}."
+                )
+    return notes

@@ -1,0 +1,110 @@
+"""Integrating over a few hyperparameters, on a lattice around their posterior's mode.
+
+This is the grid of Rue, Martino and Chopin (2009, section 3.1), grown outwards from the mode for as
+long as the density matters, so that it follows a skewed or curved posterior.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from bayes_sparse._runtime.arrays import Array
+
+Solution = TypeVar("Solution")
+
+_LIMIT = 30.0  # Positions are logs or logits, so nothing of interest lies beyond this.
+_DROP = 6.0  # In nats below the mode.
+_SPACING = {1: 0.5, 2: 0.8, 3: 1.25}  # In standard deviations, by dimension.
+_MAX_POINTS = {1: 80, 2: 300, 3: 600}
+
+
+@dataclass(frozen=True)
+class Lattice(Generic[Solution]):
+    """Each position stands for the cell around it, whose edges are the rows of `steps`."""
+
+    positions: Array  # (points, dimension)
+    probabilities: Array
+    solutions: list[Solution]
+    steps: Array
+
+
+def find_mode(log_density: Callable[[Array], float], dimension: int) -> Array:
+    def loss(position: Array) -> float:
+        value = log_density(position) if np.abs(position).max() < _LIMIT else -np.inf
+        return -value if np.isfinite(value) else 1e300
+
+    simplex = np.vstack([np.zeros(dimension), -np.eye(dimension)])
+    options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.05, "maxfev": 60 * dimension}
+    return minimize(loss, simplex[0], method="Nelder-Mead", options=options).x
+
+
+def integrate(
+    solve: Callable[[Array], tuple[float, Solution]], dimension: int
+) -> Lattice[Solution]:
+    """`solve` gives the log posterior density of a position on the real line, and a solution."""
+    if dimension == 0:
+        return Lattice(np.zeros((1, 0)), np.ones(1), [solve(np.zeros(0))[1]], np.zeros((0, 0)))
+
+    def log_density(position: Array) -> float:
+        return solve(position)[0]
+
+    mode = find_mode(log_density, dimension)
+    steps = _SPACING[dimension] * _principal_axes(log_density, mode)
+    while (lattice := _grow(solve, mode, steps)) is None:
+        steps = 1.6 * steps
+    return lattice
+
+
+def _principal_axes(log_density: Callable[[Array], float], mode: Array) -> Array:
+    """Rows of one standard deviation each, and never longer than 1.5."""
+    top, axes = log_density(mode), 0.3 * np.eye(len(mode))
+    for _ in range(3):  # Differences are only as good as their step, so refine it.
+        ahead = [log_density(mode + axis) + log_density(mode - axis) - 2 * top for axis in axes]
+        hessian = np.diag(ahead)
+        for i, j in zip(*np.triu_indices(len(mode), 1), strict=True):
+            both = axes[i] + axes[j]
+            diagonal = log_density(mode + both) + log_density(mode - both) - 2 * top
+            hessian[i, j] = hessian[j, i] = (diagonal - ahead[i] - ahead[j]) / 2
+        if not np.isfinite(hessian).all():
+            axes = axes / 4
+            continue
+        curvatures, directions = np.linalg.eigh(-hessian)
+        axes = directions.T @ axes / np.sqrt(np.maximum(curvatures, 1e-2))[:, None]
+        axes /= np.maximum(np.linalg.norm(axes, axis=1, keepdims=True) / 1.5, 1)
+        if curvatures.min() > 0.05 and curvatures.max() < 5:
+            break
+    return axes
+
+
+def _grow(
+    solve: Callable[[Array], tuple[float, Solution]], mode: Array, steps: Array
+) -> Lattice[Solution] | None:
+    """The lattice with these steps, or None if it would need too many points."""
+    dimension = len(mode)
+    moves = np.vstack([np.eye(dimension, dtype=int), -np.eye(dimension, dtype=int)])
+    waiting, seen = deque([(0,) * dimension]), {(0,) * dimension}
+    positions, densities, solutions = [], [-np.inf], []
+    while waiting:
+        index = np.array(waiting.popleft())
+        position = mode + index @ steps
+        if np.abs(position).max() > _LIMIT:
+            continue
+        density, solution = solve(position)
+        if not density > max(densities) - _DROP:
+            continue
+        positions.append(position)
+        densities.append(density)
+        solutions.append(solution)
+        if len(positions) > _MAX_POINTS[dimension]:
+            return None
+        neighbours = [tuple(row) for row in index + moves if tuple(row) not in seen]
+        seen.update(neighbours)
+        waiting.extend(neighbours)
+    if not positions:
+        raise ValueError("The evidence is not finite at any value of the hyperparameters tried.")
+    return Lattice(np.array(positions), softmax(densities[1:]), solutions, steps)

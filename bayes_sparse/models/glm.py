@@ -1,0 +1,130 @@
+"""Sparse generalised linear models as NumPyro functions.
+
+Each declares the weights "w" (with "included" and "slab", or "rate", where the prior has them),
+an optional "intercept" and the observations "y". Labels are 0 and 1, and `y=None` simulates them.
+A hyperparameter is a number or a NumPyro distribution; a distribution becomes a site with the
+hyperparameter's name.
+"""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import handlers
+from numpyro.distributions import Distribution, Normal
+
+from bayes_sparse.models.component import Component, Parameter
+from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
+from bayes_sparse.models.likelihoods.logistic import Logistic
+from bayes_sparse.models.likelihoods.probit import Probit
+from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.models.priors.bernoulli_gaussian import BernoulliGaussian
+from bayes_sparse.models.priors.gamma_laplace import GammaLaplace
+from bayes_sparse.models.tracing import DECLARED, Declaration, as_dense
+
+Part = TypeVar("Part", bound=Component)
+
+
+def sparse_glm(
+    X: Any,
+    y: Any = None,
+    *,
+    prior: Prior,
+    likelihood: Likelihood,
+    intercept_scale: Parameter = None,
+) -> Any:
+    """w_j ~ prior, intercept ~ Normal(0, intercept_scale²), y_i ~ likelihood(x_iᵀw + intercept).
+
+    `X` has shape (samples, features). `intercept_scale=None` means no intercept. A hyperprior on
+    the likelihood's `scale` becomes the site "noise_scale".
+    """
+    if not isinstance(prior, Prior):
+        raise ValueError(f"prior must be an object such as Laplace(rate=1.0), not {prior!r}.")
+    if not isinstance(likelihood, Likelihood):
+        raise ValueError(f"likelihood must be an object such as Probit(), not {likelihood!r}.")
+    X, y = _checked(X, y, likelihood)
+    prior = _sample_hyperparameters(prior, {})
+    likelihood = _sample_hyperparameters(likelihood, {"scale": "noise_scale"})
+    z = X @ prior.sample_weights(X.shape[1])
+    if isinstance(intercept_scale, Distribution):
+        intercept_scale = numpyro.sample("intercept_scale", intercept_scale)
+    elif isinstance(intercept_scale, int | float) and not 0 < intercept_scale < np.inf:
+        raise ValueError(
+            f"intercept_scale must be positive, or None for no intercept; got {intercept_scale}."
+        )
+    if intercept_scale is not None:
+        z = z + numpyro.sample("intercept", Normal(0.0, intercept_scale))
+    if not isinstance(likelihood, BinaryLikelihood):
+        return likelihood.observe(z, y)
+    # Label noise and the hinge loss hide the score from the site, so tell recognition of it.
+    declaration = {DECLARED: Declaration(likelihood, z, y)}
+    with handlers.infer_config(config_fn=lambda site: declaration):
+        return likelihood.observe(z, y)
+
+
+def spike_slab_probit(
+    X: Any,
+    y: Any = None,
+    *,
+    sparsity: Parameter = 0.1,
+    slab_scale: Parameter = 1.0,
+    intercept_scale: Parameter = None,
+) -> Any:
+    """w_j is Normal(0, slab_scale²) with probability `sparsity`, else 0. P(y = 1) = Φ(xᵀw)."""
+    prior = BernoulliGaussian(sparsity, slab_scale)
+    return sparse_glm(X, y, prior=prior, likelihood=Probit(), intercept_scale=intercept_scale)
+
+
+def spike_slab_logistic(
+    X: Any,
+    y: Any = None,
+    *,
+    sparsity: Parameter = 0.1,
+    slab_scale: Parameter = 1.0,
+    intercept_scale: Parameter = None,
+) -> Any:
+    """The prior of `spike_slab_probit`, with P(y = 1) = 1 / (1 + exp(−xᵀw))."""
+    prior = BernoulliGaussian(sparsity, slab_scale)
+    return sparse_glm(X, y, prior=prior, likelihood=Logistic(), intercept_scale=intercept_scale)
+
+
+def gamma_laplace_glm(
+    X: Any,
+    y: Any = None,
+    *,
+    alpha: Parameter,
+    beta: Parameter,
+    likelihood: Likelihood,
+    intercept_scale: Parameter = None,
+) -> Any:
+    """rate_j ~ Gamma(shape alpha, rate beta), and p(w_j) = (rate_j / 2) exp(−rate_j |w_j|)."""
+    prior = GammaLaplace(alpha, beta)
+    return sparse_glm(X, y, prior=prior, likelihood=likelihood, intercept_scale=intercept_scale)
+
+
+def _sample_hyperparameters(part: Part, site_names: dict[str, str]) -> Part:
+    drawn: dict[str, Any] = {
+        name: numpyro.sample(site_names.get(name, name), getattr(part, name))
+        for name in part.domains
+        if isinstance(getattr(part, name), Distribution)
+    }
+    return replace(part, **drawn) if drawn else part
+
+
+def _checked(X: Any, y: Any, likelihood: Likelihood) -> tuple[Any, Any]:
+    X, y = as_dense(X), as_dense(y)
+    if np.ndim(X) != 2 or 0 in np.shape(X):
+        raise ValueError(f"X must have shape (samples, features), not {np.shape(X)}.")
+    if y is not None and np.shape(y) != (len(X),):
+        raise ValueError(
+            f"y must have one entry for each of the {len(X)} rows of X, but its shape is "
+            f"{np.shape(y)}."
+        )
+    if isinstance(likelihood, BinaryLikelihood) and isinstance(y, np.ndarray):
+        others = y[~np.isin(y, (0, 1))]
+        if others.size:
+            found = "NaN" if others[0] != others[0] else others[0]
+            raise ValueError(f"Labels must be 0 or 1, but y contains {found}.")
+    return jnp.asarray(X), y

@@ -1,0 +1,340 @@
+"""Models as users write them: some that a fast engine solves, and some that only look that way."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax.scipy.special import log_ndtr, ndtr
+from numpyro import deterministic, handlers, plate, sample
+
+M, N = 60, 6
+_rng = np.random.default_rng(0)
+X = _rng.normal(size=(M, N))
+SCORE = X @ np.array([1.2, -0.9, 0, 0, 0, 0.3])
+LABELS = (SCORE + _rng.normal(size=M) > 0).astype(int)
+REALS = SCORE + 0.5 + 0.7 * _rng.normal(size=M)
+EXPOSURE = _rng.uniform(0.5, 4, M)
+COUNTS = _rng.poisson(EXPOSURE * np.exp(0.5 * SCORE))
+POSITIVES = _rng.gamma(4, np.exp(0.4 * SCORE) / 4)
+TRIALS = _rng.integers(1, 9, M)
+SUCCESSES = _rng.binomial(TRIALS, 1 / (1 + np.exp(-SCORE)))
+GROUP = np.arange(N) // 2
+
+SUPPORTED, NEAR_MISSES = {}, {}
+
+
+def supported(*args, **kwargs):
+    def register(model):
+        SUPPORTED[model.__name__] = (model, args, kwargs)
+        return model
+
+    return register
+
+
+def near_miss(site, y=LABELS):
+    """`site` is the one that the refusal must name."""
+
+    def register(model):
+        NEAR_MISSES[model.__name__] = (model, (X, y), site)
+        return model
+
+    return register
+
+
+def normal_weights(name="w"):
+    return sample(name, dist.Normal(0, 1).expand([N]).to_event(1))
+
+
+def bernoulli(z, y):
+    sample("y", dist.Bernoulli(logits=z), obs=y)
+
+
+@supported(X, LABELS)
+def plates_and_probit_logits(X, y=None):
+    with plate("gene", X.shape[1]):
+        gamma = sample("gamma", dist.Bernoulli(0.3))
+        beta = sample("beta", dist.Normal(0, 1.5))
+    z = X @ deterministic("effect", gamma * beta) + sample("bias", dist.Normal(0, 2))
+    with plate("patient", len(X)):
+        sample("outcome", dist.Bernoulli(logits=log_ndtr(z) - log_ndtr(-z)), obs=y)
+
+
+@supported(features=X.astype(np.float32), labels=LABELS.astype(bool))
+def keywords_float32_and_probs(*, features, labels):
+    on = sample("on", dist.Bernoulli(logits=-jnp.ones(N)).to_event(1))
+    raw = sample("raw", dist.Normal(jnp.zeros(N), 1).to_event(1))
+    z = jnp.einsum("ij,j->i", features, jnp.where(on, 2 * raw, 0))
+    sample("obs", dist.Bernoulli(probs=jax.scipy.stats.norm.cdf(z)).to_event(1), obs=labels)
+
+
+@supported()
+def closure_and_laplace():
+    w = sample("w", dist.Laplace(0, 0.7), sample_shape=(N,))
+    sample("y", dist.Bernoulli(probs=jax.nn.sigmoid(jnp.dot(X, w))), obs=LABELS)
+
+
+@supported(pd.DataFrame(X, columns=list("abcdef")), pd.Series(REALS))
+def pandas_and_unknown_noise(table, target):
+    w = sample("w", dist.Normal(0.2, np.linspace(0.5, 2, N)))
+    mean = sample("b", dist.Normal(1, 3)) + table @ w
+    sample("target", dist.Normal(mean, sample("sigma", dist.HalfNormal(2))), obs=target)
+
+
+@supported(X, COUNTS, exposure=EXPOSURE)
+def poisson_with_exposure(X, y, exposure):
+    z = (X * normal_weights()).sum(-1) + sample("b", dist.Normal(0, 5))
+    sample("count", dist.Poisson(exposure * jnp.exp(z)), obs=y)
+
+
+@supported(X, LABELS)
+def student_prior_with_offset(X, y):
+    w = sample("w", dist.StudentT(3, 0, 0.5).expand([N]))
+    bernoulli(w @ X.T + 0.3 * X[:, 0] ** 2 - 0.4, y)
+
+
+@supported(X, REALS)
+def gamma_laplace_centred(X, y):
+    with plate("feature", N):
+        w = sample("w", dist.Laplace(0, 2 / sample("lam", dist.Gamma(3, 1))))
+    sample("y", dist.Normal(X @ w, 0.9), obs=y)
+
+
+@supported(X, LABELS)
+def non_centred_scale_hyperprior(X, y):
+    w = deterministic("w", sample("tau", dist.HalfCauchy(1)) * normal_weights("raw"))
+    bernoulli(X @ w + sample("b", dist.Cauchy(0, 2.5)), y)
+
+
+@supported(X, LABELS)
+def sparsity_hyperprior(X, y):
+    included = sample("included", dist.Bernoulli(sample("pi", dist.Beta(1, 3))).expand([N]))
+    bernoulli(X @ (included * sample("slab", dist.Laplace(jnp.zeros(N), 1))), y)
+
+
+@supported(X, REALS)
+def robust_regression(X, y):
+    sample("y", dist.StudentT(4, X @ normal_weights() + 0.5, 0.6), obs=y)
+
+
+@supported(X, SUCCESSES, TRIALS)
+def binomial_with_scalar_sites(X, y, trials):
+    z = sum(sample(f"b{j}", dist.Normal(0, 2)) * X[:, j] for j in range(3))
+    sample("y", dist.Binomial(trials, logits=z), obs=y)
+
+
+@supported(X, REALS)
+def positive_weights_and_known_errors(X, y):
+    up = sample("up", dist.HalfNormal(2).expand([2]))
+    rest = sample("rest", dist.Uniform(-2, np.arange(1.0, 5)))
+    mean = X[:, [0, 5]] @ up + X[:, 1:5] @ rest
+    sample("y", dist.Normal(mean, np.linspace(0.6, 1.2, M)), obs=y)
+
+
+@supported(X, LABELS)
+def gamma_laplace_non_centred(X, y):
+    rate = sample("rate", dist.Gamma(2.0, np.linspace(1, 2, N)))
+    bernoulli(X @ (sample("unit", dist.Laplace().expand([N])) / rate), y)
+
+
+@supported(X, REALS)
+def inverse_gamma_laplace(X, y):
+    scale = sample("scale", dist.InverseGamma(3, 2).expand([N]))
+    sample("y", dist.Normal(X @ sample("w", dist.Laplace(0, scale)), 0.9), obs=y)
+
+
+@supported(X, COUNTS)
+def negative_binomial(X, y):
+    mean = jnp.exp(X @ normal_weights() + np.log(EXPOSURE))
+    sample("y", dist.NegativeBinomial2(mean, sample("k", dist.Gamma(4, 0.5))), obs=y)
+
+
+@supported(X, POSITIVES)
+def gamma_regression(X, y):
+    shape = sample("shape", dist.LogNormal(1, 1))
+    sample("y", dist.Gamma(shape, shape / jnp.exp(X @ normal_weights())), obs=y)
+
+
+@supported(X, REALS)
+def vague_precisions(X, y):
+    precision = sample("precision", dist.Gamma(0.001, 0.001))
+    w = sample("w", dist.Normal(0, precision**-0.5).expand([N]))
+    sample("y", dist.Normal(X @ w, jnp.exp(sample("log_sigma", dist.Normal()))), obs=y)
+
+
+@supported(X, LABELS[:, None])
+def column_vectors_and_cauchy_slab(X, y):
+    included = sample("included", dist.Bernoulli(np.linspace(0.2, 0.6, N)[:, None]))
+    slab = sample("slab", dist.Cauchy(jnp.zeros((N, 1)), 1))
+    bernoulli(jax.jit(jnp.matmul)(X * included.T, slab), y)
+
+
+@supported(X * 1e4, LABELS)
+def huge_columns_and_cloglog(X, y):
+    w = sample("w", dist.Normal(0, 1e-4).expand([N]))
+    sample("y", dist.Bernoulli(probs=1 - jnp.exp(-jnp.exp(X @ w))), obs=y)
+
+
+@supported(X, LABELS)
+def logit_of_a_probit(X, y):
+    bernoulli(jax.scipy.special.logit(ndtr(X @ normal_weights())), y)
+
+
+@supported(X, REALS)
+def transformed_prior_and_laplace_noise(X, y):
+    shifted = dist.TransformedDistribution(
+        dist.Logistic(jnp.zeros(N), 1), dist.transforms.AffineTransform(0.1, 0.5)
+    )
+    sample("y", dist.Laplace(X @ sample("w", shifted), 0.6), obs=y)
+
+
+@supported(X, REALS)
+def three_hyperpriors(X, y):
+    included = sample("included", dist.Bernoulli(sample("pi", dist.Beta(2, 2))).expand([N]))
+    slab = sample("slab", dist.Normal(0, sample("tau", dist.LogNormal(0, 0.5))).expand([N]))
+    sample("y", dist.Normal(X @ (included * slab), sample("sigma", dist.Exponential(1))), obs=y)
+
+
+@near_miss("y")
+def squared(X, y):
+    bernoulli((X @ normal_weights()) ** 2, y)
+
+
+@near_miss("y")
+def slightly_squared(X, y):
+    z = X @ normal_weights()
+    bernoulli(z + 1e-4 * z**2, y)
+
+
+@near_miss("y")
+def tanh(X, y):
+    bernoulli(10 * jnp.tanh(X @ normal_weights() / 10), y)
+
+
+@near_miss("y")
+def clipped_far_out(X, y):
+    bernoulli(jnp.clip(X @ normal_weights(), -200, 200), y)
+
+
+@near_miss("y")
+def one_clipped_weight(X, y):
+    w = normal_weights()
+    bernoulli(X @ w.at[3].set(jnp.minimum(w[3], 4)), y)
+
+
+@near_miss("y")
+def interaction(X, y):
+    w = normal_weights()
+    bernoulli(X @ w + 0.1 * w[0] * w[1], y)
+
+
+@near_miss("y")
+def lapse_rate(X, y):
+    sample("y", dist.Bernoulli(probs=0.001 + 0.998 * ndtr(X @ normal_weights())), obs=y)
+
+
+@near_miss("y")
+def indicator_also_shifts(X, y):
+    included = sample("included", dist.Bernoulli(0.3).expand([N]))
+    bernoulli(X @ (included * normal_weights()) + 0.1 * included[0], y)
+
+
+@near_miss("y")
+def indicators_reversed(X, y):
+    included = sample("included", dist.Bernoulli(np.linspace(0.1, 0.9, N)))
+    bernoulli(X @ (included[::-1] * normal_weights()), y)
+
+
+@near_miss("w")
+def correlated_prior(X, y):
+    bernoulli(X @ sample("w", dist.MultivariateNormal(np.zeros(N), np.eye(N) + 0.5)), y)
+
+
+@near_miss("w")
+def shared_mean(X, y):
+    bernoulli(X @ sample("w", dist.Normal(sample("mu", dist.Normal()), 1).expand([N])), y)
+
+
+@near_miss("included")
+def group_indicators(X, y):
+    included = sample("included", dist.Bernoulli(0.5).expand([N // 2]))
+    bernoulli(X @ (included[GROUP] * normal_weights()), y)
+
+
+@near_miss("w")
+def group_rates(X, y):
+    rate = sample("rate", dist.Gamma(2, 1).expand([N // 2]))
+    bernoulli(X @ sample("w", dist.Laplace(0, 1 / rate[GROUP])), y)
+
+
+@near_miss("w")
+def gamma_as_the_scale(X, y):
+    bernoulli(X @ sample("w", dist.Laplace(0, sample("scale", dist.Gamma(2, 1).expand([N])))), y)
+
+
+@near_miss("w")
+def horseshoe(X, y):
+    bernoulli(X @ sample("w", dist.Normal(0, sample("local", dist.HalfCauchy(jnp.ones(N))))), y)
+
+
+@near_miss("w")
+def prior_bends_only_far_out(X, y):
+    first = sample("first", dist.Normal(0, 3).expand([2]))
+    w = sample("w", dist.StudentT(4, 0, jnp.maximum(1, first[0] - 3)).expand([N - 2]))
+    bernoulli(X @ jnp.concatenate([first, w]), y)
+
+
+@near_miss("again")
+def second_observed_site(X, y):
+    w = normal_weights()
+    bernoulli(X @ w, y)
+    sample("again", dist.Normal(w[0], 0.1), obs=2.0)
+
+
+@near_miss("penalty")
+def extra_factor(X, y):
+    w = normal_weights()
+    numpyro.factor("penalty", -jnp.abs(jnp.diff(w)).sum())
+    bernoulli(X @ w, y)
+
+
+@near_miss("y")
+def masked(X, y):
+    w = normal_weights()
+    with handlers.mask(mask=np.arange(M) > 0):
+        bernoulli(X @ w, y)
+
+
+@near_miss("y")
+def scaled(X, y):
+    w = normal_weights()
+    with handlers.scale(scale=0.5):
+        bernoulli(X @ w, y)
+
+
+@near_miss("y", REALS)
+def noise_grows_with_the_mean(X, y):
+    z = X @ normal_weights()
+    sample("y", dist.Normal(z, 1 + jnp.maximum(z - 6, 0)), obs=y)
+
+
+@near_miss("y", REALS)
+def exponential_mean(X, y):
+    sample("y", dist.Normal(jnp.exp(X @ normal_weights()), 1), obs=y)
+
+
+@near_miss("y", COUNTS)
+def poisson_with_background(X, y):
+    sample("y", dist.Poisson(0.05 + jnp.exp(X @ normal_weights())), obs=y)
+
+
+@near_miss("w")
+def signed_multiplier(X, y):
+    bernoulli((1 + sample("a", dist.Normal(0, 2))) * (X @ normal_weights()), y)
+
+
+@near_miss("y")
+def scale_on_some_weights(X, y):
+    tau = sample("tau", dist.HalfNormal(1))
+    bernoulli(X @ (normal_weights() * jnp.where(GROUP == 0, tau, 1)), y)
