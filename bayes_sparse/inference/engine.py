@@ -47,7 +47,7 @@ class Engine(Protocol):
         """A start from the end of another run, whose model or row weights may have differed."""
 
     def held_out(self, state: Any, model: Model) -> Rows:
-        """Each row's score as predicted with no copy of that row."""
+        """Each row's score as predicted without that row."""
 
     def log_evidence(self, state: Any, model: Model) -> float: ...
 

@@ -71,7 +71,7 @@ class EP:
         return self.problem.design.dense()
 
     def init(self, model: Model, stage: int = 0) -> EPState:
-        problem, variance = self.problem, model.prior_variance()
+        problem, variance = self.problem, model.starting_variance()
         zeros = np.zeros_like(variance)
         tau_p = problem.design.project(zeros, variance)[1]
         c, d = _row_sites(model, Rows(problem.y, problem.weight, problem.offset, tau_p), 0.0)
@@ -154,9 +154,7 @@ class EP:
             return self.init(model)
 
     def held_out(self, state: EPState, model: Model) -> Rows:
-        problem = self.problem
-        p, tau_p = _without(state.joint, state.sites, problem.offset, problem.weight)
-        return Rows(problem.y, problem.weight, p, np.abs(tau_p))
+        return state.rows
 
     def log_evidence(self, state: EPState, model: Model) -> float:
         """The sites' joint mass, with each site scaled to match its true factor on its cavity."""

@@ -11,7 +11,12 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.design import DenseDesign
 from bayes_sparse.inference.driver import Info
 from bayes_sparse.inference.engine import Rows, State, relative_change
-from bayes_sparse.inference.gamp_rows import bethe_row_term, bethe_weight_term, solve_rows
+from bayes_sparse.inference.gamp_rows import (
+    bethe_row_term,
+    bethe_weight_term,
+    held_out_score,
+    solve_rows,
+)
 from bayes_sparse.inference.gamp_sweep import TAU_P, R, sweep_dense, sweep_sparse
 from bayes_sparse.inference.problem import Model, Problem
 
@@ -33,7 +38,7 @@ class SweptGAMP:
     name = "gamp"
 
     def init(self, model: Model) -> SweptState:
-        problem, variance = self.problem, model.prior_variance()
+        problem, variance = self.problem, model.starting_variance()
         zeros = np.zeros_like(variance)
         z, tau_p = problem.offset, problem.design.project(zeros, variance)[1]
         rows = Rows(problem.y, problem.weight, z, tau_p)
@@ -50,7 +55,8 @@ class SweptGAMP:
         row_fields = (residual, problem.weight * c, problem.weight * tau_s, state.rows.tau_p)
         weights = np.empty((8, len(state.mean)))
         weights[0], weights[1], weights[5:] = state.mean, state.variance, state.pace
-        settings = (self._order(state.sweeps), model.packed, model.max_sum)
+        variance_damping = variance_pace(state.sweeps)
+        settings = (self._order(state.sweeps), model.packed, model.max_sum, variance_damping)
         if isinstance(design, DenseDesign):
             rows = np.stack(row_fields)
             sweep_dense(design.columns, *settings, rows, weights)
@@ -60,7 +66,8 @@ class SweptGAMP:
             sweep_sparse(*stored, *settings, rows.T, weights)
         mean, variance, inclusion, h, A, step, variance_step, _ = weights
         energy = problem.column_energy
-        change = relative_change(energy, mean, variance, step, variance_step)
+        counted = 0 * variance_step if model.max_sum else variance_step  # The optimum ignores τw.
+        change = relative_change(energy, mean, variance, step, counted)
         z, tau_p, s = state.z + residual - rows[R], np.maximum(rows[TAU_P], 0), c * rows[R]
         if not np.isfinite(change):
             return state, {"change": np.nan}
@@ -71,11 +78,10 @@ class SweptGAMP:
         }
 
     def resume(self, state: SweptState, model: Model) -> SweptState:
-        return replace(state, pace=_fresh_pace(len(state.mean)))
+        return replace(state, pace=_fresh_pace(len(state.mean)), sweeps=0)
 
     def held_out(self, state: SweptState, model: Model) -> Rows:
-        y, weight, _, tau_p = state.rows
-        return Rows(y, weight, state.z - weight * tau_p * state.s, tau_p)
+        return state.rows._replace(p=held_out_score(state.rows, state.s))
 
     def log_evidence(self, state: SweptState, model: Model) -> float:
         return bethe_weight_term(model, state.h, state.A) + bethe_row_term(model, *state.rows)
@@ -87,6 +93,15 @@ class SweptGAMP:
         runs = np.random.default_rng([self.seed, sweep]).permutation(-(-n // length))
         order = (length * runs[:, None] + np.arange(length)).ravel()
         return order[order < n]
+
+
+def variance_pace(iteration: int) -> float:
+    """How much of its step τw takes.
+
+    Very sparse priors set off cycles between ŵ and τw, which die out when τw is the slower. Easy
+    problems finish before the slowing starts.
+    """
+    return float(np.interp(iteration, [8, 20, 40, 200, 400], [1, 0.5, 0.25, 0.25, 0.1]))
 
 
 def _fresh_pace(n: int) -> Array:

@@ -9,11 +9,13 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import kernel
 from bayes_sparse.inference.compiled import address_of, call
+from bayes_sparse.inference.engine import Rows
 from bayes_sparse.inference.problem import Model
 from bayes_sparse.models.formula import Real, formula, maximum, where
 
 NEWTON_STEPS = 40
 LEAST_SLOPE = 1e-9
+MULTIPLIER_VARIANCE = 4.0
 
 
 @formula
@@ -26,6 +28,13 @@ def newton_step(s: Real, low: Real, high: Real, target: Real, slope: Real) -> tu
 
 def solve_rows(model: Model, y: Array, z: Array, tau_p: Array, s: Array, tol: float) -> Array:
     """Solve s = s(y, z − τp s, τp) for every row from the guess `s`. Returns rows s, τs and c."""
+    if model.max_sum and model.likelihood.smooth:  # The solution is the loss's own derivatives.
+        _, s, c = model.observe(y, z, np.zeros_like(z))
+        return np.stack([s, c / (1 + tau_p * c), c])
+    if model.max_sum:
+        # At a corner s is not a function of z. Take one step of the method of multipliers instead.
+        tau = np.full_like(z, MULTIPLIER_VARIANCE)
+        return np.stack([model.observe(y, z - tau * s, tau)[1], 1 / (tau + tau_p), 1 / tau])
     address = address_of(model.formula(model.likelihood))
     return _solve_rows(address, model.likelihood.theta(), y, z, tau_p, s, tol)
 
@@ -45,6 +54,11 @@ def _solve_rows(
                 break
         solved[0, i], solved[1, i], solved[2, i] = s, out[2], out[2] / slope
     return solved
+
+
+def held_out_score(rows: Rows, s: Array) -> Array:
+    """p, allowing for rows that count as less than one copy. At weight 0 it is z."""
+    return rows.p + np.maximum(1 - rows.weight, 0) * rows.tau_p * s
 
 
 def bethe_row_term(model: Model, y: Array, weight: Array, p: Array, tau_p: Array) -> float:

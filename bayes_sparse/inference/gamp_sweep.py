@@ -2,7 +2,8 @@
 
 During a sweep each row's s is linear in z: s = c r, where the residual r falls as z rises.
 `rows` holds (r, c, τs, τp) for each row. `weights` has rows ŵ, τw, P(w ≠ 0), h and A, then the
-last undamped steps in ŵ and τw, and each weight's damping. For one column, g = Σ x s, A = Σ x² τs and C = Σ x² c.
+last undamped steps in ŵ and τw, and each weight's damping.
+For one column, g = Σ x s, A = Σ x² τs and C = Σ x² c.
 """
 
 import numba
@@ -24,6 +25,7 @@ def _update(
     C: float,
     priors: PackedPriors,
     max_sum: bool,
+    variance_damping: float,
     weights: Array,
     out: Array,
 ) -> tuple[float, float]:
@@ -33,7 +35,7 @@ def _update(
     w, A = weights[0, j], max(A, 0.0)
     h = A * w + g
     call(address, h, A, 0.0, theta, start, length, out, 0)
-    variance_step = out[2] - weights[1, j]
+    variance_step = (min(out[2], 1e6 / C) if max_sum else out[2]) - weights[1, j]
     if max_sum:  # The exact minimum along this column of the linearised problem.
         call(address, C * w + g, C, 0.0, theta, start, length, out, 0)
         step = out[1] - w
@@ -41,15 +43,15 @@ def _update(
         step = (out[1] - w) / max(1.0, 1 + out[2] * (C - A))
     # A few columns swing back and forth, mostly through τw. Only they need to be slowed.
     damping = weights[7, j]
-    swings = step * weights[5, j] < -0.5 * weights[5, j] ** 2
-    swings |= variance_step * weights[6, j] < -0.5 * weights[6, j] ** 2
-    damping = max(0.6 * damping, 0.02) if swings else min(1.25 * damping, 1.0)
+    swings = step * weights[5, j] < -0.7 * weights[5, j] ** 2
+    swings |= variance_step * weights[6, j] < -0.7 * weights[6, j] ** 2
+    damping = max(0.7 * damping, 0.2) if swings else min(1.25 * damping, 1.0)
     weights[7, j] = damping
     weights[0, j] += damping * step
-    weights[1, j] += damping * variance_step
+    weights[1, j] += damping * variance_damping * variance_step
     weights[2, j], weights[3, j], weights[4, j] = out[3], h, A
     weights[5, j], weights[6, j] = step, variance_step
-    return damping * step, damping * variance_step
+    return damping * step, damping * variance_damping * variance_step
 
 
 @kernel
@@ -58,6 +60,7 @@ def sweep_dense(
     order: Array,
     priors: PackedPriors,
     max_sum: bool,
+    variance_damping: float,
     rows: Array,
     weights: Array,
 ) -> None:
@@ -71,7 +74,7 @@ def sweep_dense(
             g += x * c[i] * r[i]
             A += x * x * tau_s[i]
             C += x * c[i] * x
-        step, variance_step = _update(j, g, A, C, priors, max_sum, weights, out)
+        step, variance_step = _update(j, g, A, C, priors, max_sum, variance_damping, weights, out)
         if step != 0 or variance_step != 0:
             for i in range(len(r)):
                 x = columns[j, i]
@@ -88,6 +91,7 @@ def sweep_sparse(
     order: Array,
     priors: PackedPriors,
     max_sum: bool,
+    variance_damping: float,
     rows: Array,
     weights: Array,
 ) -> None:
@@ -111,7 +115,7 @@ def sweep_sparse(
         g += r_shift * x_c - mu * total_s
         A += mu * mu * total_tau_s
         C += mu * (mu * total_c - 2 * x_c)
-        step, variance_step = _update(j, g, A, C, priors, max_sum, weights, out)
+        step, variance_step = _update(j, g, A, C, priors, max_sum, variance_damping, weights, out)
         if step != 0 or variance_step != 0:
             for k in range(first, last):
                 x, i = np.float64(values[k]), indices[k]

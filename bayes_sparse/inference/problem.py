@@ -88,8 +88,10 @@ class Model:
         """Rows of log_z, s and τs."""
         return evaluate(self.formula(self.likelihood), self.likelihood.theta(), y, p, tau_p)
 
-    def prior_variance(self) -> Array:
+    def starting_variance(self) -> Array:
         """Each weight's spread before any data: engines start from it, with a mean of 0."""
+        if self.max_sum:
+            return np.zeros(sum(block.n_columns for block in self.blocks))
         return np.concatenate(
             [np.broadcast_to(b.prior.second_moment(), b.n_columns) for b in self.blocks]
         )

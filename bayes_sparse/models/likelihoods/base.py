@@ -25,6 +25,8 @@ from bayes_sparse.models.special import merge
 class Likelihood(Component):
     """The distribution of an observation given its score z = xᵀw."""
 
+    smooth: ClassVar[bool] = True  # Whether the log likelihood has a second derivative everywhere.
+
     def observe(self, z: Any, y: Any = None) -> Any:
         """Declare the NumPyro site "y", simulating it if `y` is None."""
         import numpyro

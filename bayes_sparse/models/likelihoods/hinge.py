@@ -1,7 +1,7 @@
 """The hinge loss of support vector machines, as an unnormalised likelihood."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from bayes_sparse.models.formula import (
     Formula,
@@ -51,6 +51,8 @@ class Hinge(BinaryLikelihood):
 
     It does not sum to 1 over y, so predictions are normalised and it cannot simulate labels.
     """
+
+    smooth: ClassVar[bool] = False
 
     def log_weight(self, margin: Any) -> Any:
         import jax.numpy as jnp

@@ -1,0 +1,93 @@
+"""One target's fit, from the training set to a posterior, its calibration and its doubts."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.threads import thread_map
+from bayes_sparse.estimators.gamp_prediction import PROBIT_SLOPE, Calibration, calibrate
+from bayes_sparse.estimators.gamp_training_set import Target
+from bayes_sparse.estimators.gamp_tuning import Tuner
+from bayes_sparse.inference.engine import Fit, Rows
+from bayes_sparse.inference.glm import unconverged
+from bayes_sparse.inference.learning import Hyperprior
+from bayes_sparse.inference.posterior import Posterior
+from bayes_sparse.inference.problem import Model, PriorBlock
+from bayes_sparse.models import Gaussian, Probit
+from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
+from bayes_sparse.models.priors.base import Prior
+
+# The prior deviation of the intercept, and of each always-included feature's part of the score.
+# Max-sum leaves them unpenalised, as other solvers do.
+WIDE_SCALE, FLAT_SCALE = 5.0, 1e5
+BINARY_SCORE_VARIANCE = 8.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    posterior: Posterior
+    prior: Prior
+    likelihood: Likelihood
+    calibration: Calibration | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    prior: Prior
+    likelihood: Likelihood
+    max_sum: bool
+    tuning: str
+    calibrates: bool
+    unit: float  # The size of a typical score: 1 for classes, the deviation of y for numbers.
+    tol: float | None
+    max_iter: int | None
+
+    def fit(self, data: Any, target: Target, n_jobs: int | None) -> Outcome:
+        engines = data.engines(target)
+        tuner = self._tuner(data, engines[0].problem.column_energy, n_jobs)
+
+        def main() -> tuple[Fit, Rows | None]:
+            fit = tuner.posterior(engines)
+            return fit, tuner.held_out(fit) if self.calibrates else None
+
+        others = tuner.companions(engines[0]) if self.calibrates and self.tuning == "auto" else []
+        jobs: list[Any] = [main, *others]
+        (fit, held_out), *companions = thread_map(lambda job: job(), jobs, n_jobs)
+        calibration = None
+        if held_out is not None:
+            companions = [companion for companion in companions if companion]
+            if self.max_sum:
+                held_out = held_out._replace(tau_p=0 * held_out.tau_p)
+            calibration = calibrate(
+                [held_out, *(companion.held_out for companion in companions)],
+                tuple(companion.member for companion in companions),
+                PROBIT_SLOPE if isinstance(self.likelihood, Probit) else 1.0,
+            )
+        posterior = fit.posterior(() if fit.converged else (unconverged(fit),))
+        return Outcome(posterior, fit.model.prior, fit.model.likelihood, calibration)
+
+    def _tuner(self, data: Any, energy: Array, n_jobs: int | None) -> Tuner:
+        layout = data.layout
+        tuned = layout.columns[~np.isin(layout.columns, data.options.forced)]
+        prior, n = self.prior, len(tuned)
+        if np.ndim(per_feature := getattr(prior, "sparsity", None)):
+            prior = replace(prior, **{"sparsity": per_feature[tuned] if n else 0.5})
+        scale = self.unit * (FLAT_SCALE if self.max_sum else WIDE_SCALE)
+        wide = [PriorBlock(Gaussian(scale / np.sqrt(each)), 1) for each in energy[n:]]
+        template = Model((PriorBlock(prior, n), *wide), self.likelihood, self.max_sum)
+        binary = isinstance(self.likelihood, BinaryLikelihood)
+        hyperprior = Hyperprior(
+            energy=float(energy[:n].sum()) or 1.0,
+            sparsity=min(np.sqrt(min(data.n_rows, n + 1)) / (n + 1), 0.5),
+            score_variance=BINARY_SCORE_VARIANCE if binary else self.unit**2 / 2,
+        )
+        tuning = self.tuning
+        if tuning == "auto" and self.max_sum:
+            tuning = "loo" if self.likelihood.smooth else "cv"
+        tol, max_iter = (3e-3, 500)
+        if self.max_sum:  # At a corner of the loss, each extra digit costs far more sweeps.
+            tol, max_iter = 1e-6 if self.likelihood.smooth else 1e-4, 20_000
+        limits = (self.tol or tol, self.max_iter or max_iter)
+        return Tuner(data, template, hyperprior, tuning if n else "auto", *limits, n_jobs)

@@ -1,0 +1,102 @@
+"""Scores for new rows, and their calibration."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse.inference.design import Layout
+from bayes_sparse.inference.engine import Rows
+from bayes_sparse.inference.posterior import Covariance
+
+# The slope at which the logistic function best matches the probit.
+PROBIT_SLOPE = 1.7
+
+
+@dataclass(frozen=True)
+class Member:
+    """A Gaussian over the weights. Without a covariance they are independent."""
+
+    mean: Array
+    variance: Array
+    covariance: Covariance | None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """log odds = bias + Σ_k slopes[k] × member k's `standard_score`.
+
+    Member 0 is the estimator's own posterior, and `others` are the rest.
+    """
+
+    others: tuple[Member, ...]
+    slopes: Array
+    bias: float
+
+
+class NewRows:
+    """Rows in the engines' coordinates. Sparse ones are centred implicitly."""
+
+    def __init__(self, X: Matrix, layout: Layout) -> None:
+        ones = np.ones((X.shape[0], int(layout.intercept)))
+        if sparse.issparse(X):
+            scaled = sparse.csr_array(X)[:, layout.columns].astype(float)
+            scaled.data /= layout.scale[scaled.indices]
+            self.stored = sparse.hstack([scaled, sparse.csr_array(ones)], format="csr")
+            self.squares = self.stored.multiply(self.stored)
+            self.centre = np.append(layout.centre / layout.scale, [0.0] * layout.intercept)
+        else:
+            self.stored = np.hstack([(X[:, layout.columns] - layout.centre) / layout.scale, ones])
+            self.squares = self.stored**2
+            self.centre = np.zeros(self.stored.shape[1])
+
+    def times(self, weights: Array) -> Array:
+        return self.stored @ weights - self.centre @ weights
+
+    def scores(self, member: Member) -> tuple[Array, Array]:
+        """The mean and variance of xᵀw."""
+        covariance = member.covariance
+        diagonal = member.variance if covariance is None else covariance.diagonal
+        variance = self.squares @ diagonal + self.centre**2 @ diagonal
+        variance -= 2 * self.stored @ (self.centre * diagonal)
+        if covariance is not None:
+            variance += self.times(covariance.factor.T) ** 2 @ covariance.signs
+        return self.times(member.mean), np.maximum(variance, 0)
+
+
+def standard_score(mean: Array, variance: Array) -> Array:
+    """A score shrunk by its own uncertainty, as the probit's predictive distribution does."""
+    return mean / np.sqrt(1 + variance)
+
+
+def calibrate(held_out: list[Rows], others: tuple[Member, ...], slope: float) -> Calibration:
+    """Logistic regression of the labels on the members' held-out scores, with slopes ≥ 0.
+
+    A prior pulls toward an even mix that adds up to `slope`, which is all that few rows support.
+    """
+    y, weight = held_out[0].y, held_out[0].weight
+    count = len(held_out)
+    features = np.column_stack([*(standard_score(r.p, r.tau_p) for r in held_out), np.ones(len(y))])
+    centre = np.append(np.full(count, slope / count), 0.0)
+    covariance = np.eye(count + 1)
+    covariance[:count, :count] = slope**2 * (
+        TOTAL**2 / count**2 + MIX**2 * (np.eye(count) - 1 / count)
+    )
+    covariance[-1, -1] = BIAS**2
+    precision = np.linalg.inv(covariance)
+
+    def loss(theta: Array) -> tuple[float, Array]:
+        margin, pull = y * (features @ theta), precision @ (theta - centre)
+        value = weight @ np.logaddexp(0, -margin) + pull @ (theta - centre) / 2
+        return value, pull - (weight * y * expit(-margin)) @ features
+
+    from scipy.optimize import minimize
+
+    bounds = [(0, None)] * count + [(None, None)]
+    best = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B").x
+    return Calibration(others, best[:-1], float(best[-1]))
+
+
+TOTAL, MIX, BIAS = 1.0, 0.3, 0.5

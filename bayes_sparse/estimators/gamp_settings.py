@@ -1,0 +1,108 @@
+"""Reading the GAMP estimators' parameters, and refusing those that make no sense together."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from bayes_sparse import models
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.threads import thread_count
+from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
+from bayes_sparse.models.priors.base import Prior
+
+PRIORS: dict[str, Prior] = {
+    "bernoulli-gaussian": models.BernoulliGaussian(),
+    "bernoulli-gaussian-mixture": models.BernoulliGaussianMixture(),
+    "bernoulli-laplace": models.BernoulliLaplace(),
+    "laplace": models.Laplace(),
+    "gaussian": models.Gaussian(),
+    "elastic-net": models.ElasticNet(),
+    "gamma-laplace": models.GammaLaplace(),
+}
+LIKELIHOODS: dict[str, Likelihood] = {
+    "probit": models.Probit(),
+    "logistic": models.Logistic(),
+    "logistic-bound": models.Logistic(bound=True),
+    "hinge": models.Hinge(),
+    "gaussian": models.GaussianNoise(),
+}
+CHOICES = {
+    "mode": ("sum-product", "max-sum"),
+    "tuning": ("auto", "em", "loo", "cv"),
+    "engine": ("auto", "gamp", "ep"),
+    "backend": ("numba", "jax"),
+    "standardize": ("auto", True, False),
+    "fit_intercept": (True, False),
+    "calibrate": ("auto", True, False),
+}
+
+
+def read_model(settings: dict[str, Any], binary: bool) -> tuple[Prior, Likelihood]:
+    """Check an estimator's parameters, and return its prior and likelihood."""
+    for name, allowed in CHOICES.items():
+        if name in settings and settings[name] not in allowed:
+            raise ValueError(f"{name} must be one of {allowed}, not {settings[name]!r}.")
+    _require(settings, "tol", Real, lambda tol: tol > 0, "a positive number")
+    _require(settings, "max_iter", Integral, lambda count: count > 0, "a positive integer")
+    check_selection(settings)
+    thread_count(settings["n_jobs"])
+    prior = _named("prior", settings["prior"], PRIORS, Prior)
+    likelihood = _named("likelihood", settings["likelihood"], LIKELIHOODS, Likelihood)
+    if isinstance(likelihood, BinaryLikelihood) != binary:
+        right = "GAMPRegressor" if binary else "GAMPClassifier"
+        kind = "numbers" if binary else "classes"
+        raise UnsupportedModel(f"{type(likelihood).__name__} describes {kind}. Use {right} for it.")
+    if settings["mode"] == "max-sum":
+        prior.max_sum()
+        likelihood.max_sum()
+        if settings["engine"] == "ep":
+            raise UnsupportedModel(
+                "EP matches posterior moments, and max-sum has no posterior. Use engine='gamp', "
+                "or mode='sum-product'."
+            )
+    if settings["engine"] == "ep" and settings["backend"] == "jax":
+        raise UnsupportedModel("backend='jax' runs GAMP only. Use engine='gamp' with it.")
+    return prior, likelihood
+
+
+def check_selection(settings: dict[str, Any]) -> None:
+    _require(settings, "threshold", Real, lambda p: 0 <= p <= 1, "between 0 and 1", False)
+    _require(settings, "top_k", Integral, lambda count: count > 0, "a positive integer")
+    _require(settings, "fdr", Real, lambda rate: 0 < rate < 1, "between 0 and 1")
+
+
+def forced_columns(always_include: Any, n_features: int, names: Array | None) -> Array:
+    """The positions of features given by name, by position or by a mask."""
+    chosen = np.atleast_1d([] if always_include is None else always_include)
+    if chosen.dtype == bool and chosen.shape == (n_features,):
+        return np.flatnonzero(chosen)
+    known: dict[Any, int] = {name: j for j, name in enumerate([] if names is None else names)}
+    positions = [known.get(feature, feature) for feature in chosen.tolist()]
+    for position in positions:
+        if type(position) is not int or not 0 <= position < n_features:
+            raise ValueError(
+                f"always_include has {position!r}, which is neither a column name of X nor a "
+                f"position from 0 to {n_features - 1}."
+            )
+    return np.unique(np.array(positions, dtype=int))
+
+
+def _named(role: str, value: Any, known: dict[str, Any], kind: type) -> Any:
+    if isinstance(value, kind):
+        return value
+    if isinstance(value, str) and (name := value.lower().replace("_", "-")) in known:
+        return known[name]
+    raise ValueError(
+        f"{role} must be one of {', '.join(map(repr, known))}, or an object from "
+        f"bayes_sparse.models; got {value!r}."
+    )
+
+
+def _require(
+    settings: dict[str, Any], name: str, kind: type, holds: Any, words: str, optional: bool = True
+) -> None:
+    value = settings[name]
+    if not ((optional and value is None) or (isinstance(value, kind) and holds(value))):
+        raise ValueError(f"{name} must be {words}, not {value!r}.")

@@ -1,0 +1,151 @@
+"""The training data as the tuner sees it, held here or on a cluster."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, stack_rows
+from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse.estimators.gamp_data import (
+    ColumnMoments,
+    canonical,
+    choose_layout,
+    distinct_rows,
+)
+from bayes_sparse.inference.design import Layout, build_design
+from bayes_sparse.inference.engine import Engine
+from bayes_sparse.inference.gamp_parallel import ParallelGAMP
+from bayes_sparse.inference.glm import engines_for
+from bayes_sparse.inference.problem import Problem
+
+SAMPLED_ENTRIES = 2_000_000  # Enough rows to tell which columns are correlated.
+
+
+@dataclass(frozen=True)
+class Options:
+    standardize: bool | str
+    intercept: bool
+    forced: Array
+    engine: str
+    backend: str
+    seed: int
+    n_jobs: int | None
+    learns_likelihood: bool
+
+    def layout(self, moments: ColumnMoments, is_sparse: bool) -> Layout:
+        scale = not is_sparse if self.standardize == "auto" else bool(self.standardize)
+        return choose_layout(moments, scale, self.intercept, self.forced)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What to fit to the labels: one class against the rest, or numbers about an offset."""
+
+    positive: int | None = None
+    offset: float = 0.0
+
+    def problem(self, design: Any, labels: Array, weight: Array, kind: type = Problem) -> Any:
+        y = labels if self.positive is None else np.where(labels == self.positive, 1, -1)
+        return kind(design, y.astype(float), weight, np.full(len(y), self.offset))
+
+
+class LocalTrainingSet:
+    def __init__(
+        self, X: Matrix, labels: Array, weight: Array, groups: Array | None, options: Options
+    ) -> None:
+        X, self.options = canonical(X), options
+        rows = distinct_rows(X, weight, labels, *([] if groups is None else [groups]))
+        self.labels, self.weight = labels[rows.index], rows.weight
+        self.grouped = groups is not None
+        self.units = rows.point if groups is None else groups[rows.index]
+        if self.grouped and len(np.unique(self.units)) < 2:
+            raise ValueError("groups has one value, so no group can be held out. Leave it out.")
+        moments = ColumnMoments.of(X, rows.index, rows.weight)
+        self.layout = options.layout(moments, sparse.issparse(X))
+        if options.backend == "jax" and sparse.issparse(X):
+            raise ValueError("backend='jax' takes dense X. Use backend='numba' for sparse X.")
+        if options.engine == "ep":
+            size = 80.0 * len(rows.index) * len(self.layout.columns)
+            require_memory(size, f"EP on {X.shape[0]} × {X.shape[1]}", "Use engine='gamp'.")
+        self.design = build_design(X, self.layout, rows.index, options.n_jobs)
+        self.n_rows = len(rows.index)
+        self.sample = X[rows.index[: _sample_size(X)]]
+
+    def engines(self, target: Target) -> list[Engine]:
+        """The engines to try, best first."""
+        options = self.options
+        if options.backend == "jax":
+            from bayes_sparse.inference.gamp_jax import JaxProblem
+
+            problem = target.problem(self.design, self.labels, self.weight, JaxProblem)
+            return [ParallelGAMP(problem, options.learns_likelihood)]
+        problem = target.problem(self.design, self.labels, self.weight)
+        return engines_for(problem, options.engine, options.seed)
+
+    def folds(self, count: int) -> Array:
+        """Each row's fold. Whole groups stay together; single rows are dealt out by label."""
+        _, first, unit = np.unique(self.units, return_index=True, return_inverse=True)
+        shuffled = np.random.default_rng(self.options.seed).permutation(len(first))
+        typical_label = np.bincount(unit, self.labels) / np.bincount(unit)
+        fold = np.empty(len(first), int)
+        fold[np.lexsort([shuffled, typical_label])] = np.arange(len(first)) % count
+        return fold[unit]
+
+    def without(self, engine: Any, held_out: Array) -> Engine:
+        """The engine with some rows' weights set to 0. It still predicts those rows."""
+        return replace(engine, problem=replace(engine.problem, weight=self.weight * ~held_out))
+
+
+class DaskTrainingSet:
+    """X stays on the workers. Only the labels, column moments and a few rows come here."""
+
+    grouped = False
+
+    def __init__(self, X: Any, labels: Array, weight: Array, options: Options) -> None:
+        import dask
+
+        blocks, bounds = delayed_row_blocks(X)
+        self.options, self.n_rows = options, X.shape[0]
+        self.labels, self.weights = np.split(labels, bounds[1:-1]), np.split(weight, bounds[1:-1])
+        blocks = DaskRows(blocks, bounds).transformed(_checked).persisted().blocks
+        share = min(1 / len(blocks), 1 / 4)
+        moments, samples = dask.compute(
+            [dask.delayed(_moments)(*pair) for pair in zip(blocks, self.weights, strict=True)],
+            [dask.delayed(_some_rows)(block, share) for block in blocks],
+        )
+        self.sample = stack_rows(samples)
+        self.layout = options.layout(ColumnMoments.merged(moments), sparse.issparse(self.sample))
+        layout = dask.delayed(self.layout, traverse=False)
+        self.designs = DaskRows([dask.delayed(build_design)(b, layout) for b in blocks], bounds)
+        self.designs = self.designs.persisted()
+
+    def engines(self, target: Target) -> list[Engine]:
+        import dask
+
+        from bayes_sparse.inference.gamp_dask import DaskProblem
+
+        parts = zip(self.designs.blocks, self.labels, self.weights, strict=True)
+        blocks = [dask.delayed(target.problem)(*part) for part in parts]
+        blocks = DaskRows(blocks, self.designs.bounds).persisted().blocks
+        return [ParallelGAMP(DaskProblem(blocks, self.n_rows), self.options.learns_likelihood)]
+
+
+def _sample_size(X: Matrix, share: float = 1.0) -> int:
+    stored = X.nnz if sparse.issparse(X) else X.size
+    return int(share * max(200, SAMPLED_ENTRIES * X.shape[0] / max(stored, 1))) + 1
+
+
+def _checked(block: Matrix) -> Matrix:
+    return canonical(check_array(block, accept_sparse="csr", dtype=np.float64, input_name="X"))
+
+
+def _moments(block: Matrix, weight: Array) -> ColumnMoments:
+    return ColumnMoments.of(block, np.arange(len(weight)), weight)
+
+
+def _some_rows(block: Matrix, share: float) -> Matrix:
+    return block[: min(_sample_size(block, share), block.shape[0] // 8 + 1)]

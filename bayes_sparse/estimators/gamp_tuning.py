@@ -1,0 +1,164 @@
+"""Choosing hyperparameters, and the settings that join the posterior in predicting."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayes_sparse._runtime.threads import thread_map
+from bayes_sparse.estimators.gamp_prediction import Member
+from bayes_sparse.inference.engine import Engine, Fit, Learner, Rows, run
+from bayes_sparse.inference.learning import EMLearner, EvidenceLearner, Hyperprior, Unknowns
+from bayes_sparse.inference.problem import Model
+from bayes_sparse.models.likelihoods.base import BinaryLikelihood
+
+# Fits that only rank settings or feed the calibration need less precision than the posterior.
+ROUGH_TOLERANCE = 0.02
+ROUGH_ITERATIONS = 60
+CV_FOLDS, GROUP_FOLDS = 5, 3
+EM_CEILING = 25.0  # Times the hyperprior's central variance.
+
+
+@dataclass(frozen=True)
+class Companion:
+    """A fit at another setting, and its held-out scores."""
+
+    member: Member
+    held_out: Rows
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """Fits one target. `template` still has its free parameters."""
+
+    data: Any
+    template: Model
+    hyperprior: Hyperprior
+    tuning: str
+    tol: float
+    max_iter: int
+    n_jobs: int | None
+
+    @property
+    def unknowns(self) -> Unknowns:
+        return Unknowns(self.template.prior.free, self.template.likelihood.free)
+
+    def model_at(self, sparsity: float, score_variance: float) -> Model:
+        prior = self.template.prior.matching(sparsity, score_variance / self.hyperprior.energy)
+        likelihood = self.template.likelihood.starting(self.hyperprior.score_variance)
+        return self.template.using(prior, likelihood)
+
+    def posterior(self, engines: list[Engine]) -> Fit:
+        """The fit of the first engine that converges, or else of the last."""
+        for engine in engines:
+            fit = self._tuned(engine)
+            if fit.converged:
+                break
+        return fit
+
+    def companions(self, engine: Engine) -> list[Callable[[], Companion | None]]:
+        """Jobs for denser settings than the evidence picks, which often predict better."""
+        settings = COMPANIONS(self.hyperprior.sparsity, self.hyperprior.score_variance)
+        if "sparsity" not in self.template.prior.free:
+            return []
+        return [partial(self._companion, engine, self.model_at(*each)) for each in settings]
+
+    def held_out(self, fit: Fit) -> Rows:
+        """Each row's score from a model that has not seen it, nor its group."""
+        if not (self.data.grouped or self.tuning == "cv"):
+            return fit.engine.held_out(fit.state, fit.model)
+        folds = self.data.folds(CV_FOLDS if self.tuning == "cv" else GROUP_FOLDS)
+
+        def predict(fold: int) -> Rows:
+            engine = self.data.without(fit.engine, folds == fold)
+            return engine.held_out(self._rough(engine, fit.model).state, fit.model)
+
+        each = thread_map(predict, range(folds.max() + 1), self.n_jobs)
+        p, tau_p = np.array([rows[2:] for rows in each])[folds, :, np.arange(len(folds))].T
+        return Rows(each[0].y, self.data.weight, p, tau_p)
+
+    def _companion(self, engine: Engine, model: Model) -> Companion | None:
+        fit = self._rough(engine, model)
+        return Companion(member_of(fit), self.held_out(fit)) if fit.converged else None
+
+    def _rough(self, engine: Engine, model: Model, **options: Any) -> Fit:
+        # Max-sum's held-out scores are wrong until its support has settled.
+        tol, limit = (1e-3, 300) if model.max_sum else (ROUGH_TOLERANCE, ROUGH_ITERATIONS)
+        return run(engine, model, tol=tol, max_iter=limit, **options)
+
+    def _tuned(self, engine: Engine) -> Fit:
+        model = self.model_at(self.hyperprior.sparsity, self.hyperprior.score_variance)
+        finish = partial(run, engine, tol=self.tol, max_iter=self.max_iter)
+        if not self.unknowns:
+            return finish(model)
+        if self.tuning in ("loo", "cv"):
+            chosen = self._search(engine)
+            return finish(chosen.model, start=chosen.state)
+        learn: Learner
+        if self.tuning == "em":
+            ceiling = EM_CEILING * self.hyperprior.score_variance
+            learn, limit = EMLearner(self.unknowns, self.hyperprior, ceiling), 500
+        else:
+            learn, limit = (
+                EvidenceLearner(self.unknowns, self.hyperprior, self.unknowns.read(model)),
+                60,
+            )
+        tol = LEARN_TOL if self.tuning != "em" else 1e-3
+        learned = run(engine, model, tol=tol, max_iter=min(limit, self.max_iter), learn=learn)
+        return _joined(learned, finish(learned.model, start=learned.state))
+
+    def _search(self, engine: Engine) -> Fit:
+        """The setting whose held-out loss is least."""
+        sparsities = [1.0]
+        if "sparsity" in self.template.prior.free:
+            sparsities = list(np.geomspace(self.hyperprior.sparsity / 2, 1, 4))
+        paths = thread_map(partial(self._path, engine), sparsities, self.n_jobs)
+        return min(paths, key=lambda found: found[0])[1]
+
+    def _path(self, engine: Engine, sparsity: float) -> tuple[float, Fit]:
+        """Widen the prior step by step, each fit starting from the last, until the loss turns up."""
+        widths = 4.0 ** (np.arange(-4, 14) if self.template.max_sum else np.arange(-3, 4))
+        if not set(self.template.prior.free) - {"sparsity"}:
+            widths = np.ones(1)
+        tried: list[tuple[float, Fit]] = []
+        for width in widths:
+            model = self.model_at(sparsity, width * self.hyperprior.score_variance)
+            learn = None
+            if names := self.template.likelihood.free:
+                unknowns = Unknowns((), names)
+                learn = EvidenceLearner(unknowns, self.hyperprior, unknowns.read(model))
+            fit = self._rough(
+                engine, model, start=tried[-1][1].state if tried else None, learn=learn
+            )
+            tried.append((self._loss(fit), fit))
+            best = min(tried, key=lambda found: found[0])
+            if len(tried) > 2 and min(tried[-1][0], tried[-2][0]) > 1.01 * best[0]:
+                break
+        return best
+
+    def _loss(self, fit: Fit) -> float:
+        y, weight, p, tau_p = self.held_out(fit)
+        likelihood = fit.model.likelihood
+        with np.errstate(all="ignore"):
+            if isinstance(likelihood, BinaryLikelihood):
+                spread = 0 * tau_p if fit.model.max_sum else tau_p
+                losses = np.logaddexp(0, -y * likelihood.log_odds(p, spread))
+            else:
+                losses = (y - p) ** 2
+        return float(np.nan_to_num(np.average(losses, weights=weight), nan=np.inf))
+
+
+def member_of(fit: Fit) -> Member:
+    state = fit.state
+    return Member(state.mean, state.variance * (not fit.model.max_sum), state.covariance())
+
+
+def _joined(first: Fit, second: Fit) -> Fit:
+    history = {key: np.append(first.history[key], second.history[key]) for key in first.history}
+    return replace(second, n_iter=first.n_iter + second.n_iter, history=history)
+
+
+LEARN_TOL = 0.01
+COMPANIONS = lambda s, v: [(s**0.5, 2 * v), (1.0, 2 * v)]
