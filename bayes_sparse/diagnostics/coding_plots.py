@@ -32,7 +32,9 @@ def atoms(
     else:
         estimator, names, rates = _rates(model)
         books = estimator.dictionaries_ if names else [estimator.components_]
-        rows = [book[np.argsort(rate, kind="stable")] for book, rate in zip(books, rates, strict=True)]
+        rows = [
+            book[np.argsort(rate, kind="stable")] for book, rate in zip(books, rates, strict=True)
+        ]
         if label is not None:
             rows, names = [rows[_position(names, label)]], None
     if names:

@@ -66,8 +66,8 @@ def default_rule(decision: str, n_classes: int) -> DecisionRule:
     return DecisionRule(coefficients, np.zeros(n_classes))
 
 
-def fit_rule(decision: str, scores: Array, labels: Array) -> tuple[DecisionRule, float]:
-    """The most probable rule given held-out scores, and its penalised log loss per sample.
+def fit_rule(decision: str, scores: Array, labels: Array) -> tuple[DecisionRule, Array]:
+    """The most probable rule given held-out scores, and each sample's log loss under it.
 
     The paper's rule and the residual rule are only rescaled, so that they too have a log loss.
     Classes with no held-out sample take no part, and keep a bias of zero.
@@ -104,4 +104,5 @@ def fit_rule(decision: str, scores: Array, labels: Array) -> tuple[DecisionRule,
     shared, bias = np.split(best.x, [len(basis)])
     rule.bias[present] = bias_deviation * bias
     coefficients = rule.coefficients + deviation * (basis @ shared)
-    return DecisionRule(coefficients, rule.bias), best.fun / len(labels)
+    log_probability = log_softmax(scores @ coefficients + rule.bias[present], axis=1)
+    return DecisionRule(coefficients, rule.bias), -log_probability[truth]

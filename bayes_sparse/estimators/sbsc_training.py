@@ -24,7 +24,7 @@ _FOLDS = 5
 _HELD_OUT_ROWS = 3000  # Enough to calibrate; beyond it, tuning would cost more than it gains.
 _NOISE_RATIO = 2.0
 _NOISE_STEPS = range(-12, 6)
-_WORTHWHILE_GAIN = 0.01  # Share of the held-out loss that a further step must save.
+_NEGLIGIBLE_LOSS = 1e-3  # A gain in mean log loss that is not worth a further step.
 _SHARED_ROWS = 20_000
 _SHARED_ROUNDS = 10
 _TOL = 1e-3
@@ -119,7 +119,10 @@ def tune(
     search: bool,
     report: Callable[[str], None],
 ) -> list[Trial]:
-    """Try the recipes' noise and, if `search`, walk while the loss falls. The choice is first."""
+    """Try the recipes' noise and, if `search`, walk from it. The trial chosen comes first.
+
+    A step must lower the loss by a standard error, or chance would steer an easy problem.
+    """
     everything = np.arange(len(labels))
     training = [class_rows(labels, np.delete(everything, fold.held_out)) for fold in folds]
     truth = labels[np.concatenate([fold.held_out for fold in folds])]
@@ -127,7 +130,7 @@ def tune(
     trials = {}
 
     @cache
-    def loss_at(step: int) -> float:
+    def losses_at(step: int) -> Array:
         noise = folds[0].recipe.coder.noise * _NOISE_RATIO**step
         parts = []
         for fold, classes in zip(folds, training, strict=True):
@@ -136,17 +139,19 @@ def tune(
             parts.append(np.stack(fold.rows.run(tasks), axis=1))
         scores = np.concatenate(parts)
         with single_threaded_blas():
-            rule, loss = fit_rule(decision, scores, truth)
+            rule, losses = fit_rule(decision, scores, truth)
             error = float(np.mean(rule.logits(scores).argmax(axis=1) != truth))
         threshold = float(np.quantile(novelty(scores), 0.95))
+        loss = float(losses.mean())
         trials[step] = Trial(noise, rule, loss, error, threshold)
         report(f"noise {noise:.2g}: held-out error {error:.2%}, loss {loss:.4f}")
-        return loss
+        return losses
 
-    loss_at(step := 0)
+    losses_at(step := 0)
     for direction in (1, -1) if search else ():
         while step + direction in _NOISE_STEPS:
-            if loss_at(step + direction) > (1 - _WORTHWHILE_GAIN) * loss_at(step):
+            gain = losses_at(step) - losses_at(step + direction)
+            if gain.mean() <= max(gain.std() / np.sqrt(len(gain)), _NEGLIGIBLE_LOSS):
                 break
             step += direction
     return [trials.pop(step), *trials.values()]

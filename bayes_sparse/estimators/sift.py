@@ -1,25 +1,27 @@
 """SIFT descriptors of small images, at fixed keypoints."""
 
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import thread_map
 
 _SIDE = 32  # Pixels across each cell of the grid, after resizing.
+_FRAME = 4  # Pixels of background around the image.
+_KEYPOINT_SIZE = _SIDE / 5.6  # A descriptor spans six times this.
+_BLUR = 1.0  # OpenCV's 1.6 wipes out detail that so small an image needs.
 _DESCRIPTOR_LENGTH = 128
 _MAX_GRID = 32
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
 
 
 class SIFTFeatures(TransformerMixin, BaseEstimator):
-    """Describe each image by RootSIFT descriptors at fixed places; each row has unit length.
+    """Describe each image by SIFT descriptors at fixed places; each row has unit length.
 
     Images may be an array (n, height, width) or (n, height, width, channels), a list of images of
     any sizes, or flat rows. The smallest is 1×1. Colour (RGB or RGBA) becomes grey. Each image is
@@ -33,15 +35,23 @@ class SIFTFeatures(TransformerMixin, BaseEstimator):
         has that many pixels and is at least as tall as wide: 256 is 16×16, and 128 is 16×8.
     grid : int
         Descriptors along each side, for 128·grid² features. 1 suits characters and 3 suits faces.
+    power : float
+        Each entry is raised to it. 1 is plain SIFT, and 0.5 is RootSIFT.
     n_jobs : int, optional
         Threads; -1 is every core.
     """
 
     def __init__(
-        self, image_shape: Sequence[int] | None = None, grid: int = 1, *, n_jobs: int | None = None
+        self,
+        image_shape: Sequence[int] | None = None,
+        grid: int = 1,
+        *,
+        power: float = 0.35,
+        n_jobs: int | None = None,
     ) -> None:
         self.image_shape = image_shape
         self.grid = grid
+        self.power = power
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> "SIFTFeatures":
@@ -56,14 +66,13 @@ class SIFTFeatures(TransformerMixin, BaseEstimator):
 
         def describe_block(start: int) -> None:
             rows = slice(start, start + 64)
-            features[rows] = _describe(images[rows], self.grid)
+            features[rows] = _describe(images[rows], self.grid, self.power)
 
         thread_map(describe_block, range(0, len(images), 64), self.n_jobs)
         return features
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """ "sift0", "sift1" and so on."""
-        check_is_fitted(self)
+        """The names sift0, sift1 and so on."""
         return np.array([f"sift{j}" for j in range(_DESCRIPTOR_LENGTH * self.grid**2)], object)
 
     def __sklearn_tags__(self) -> Any:
@@ -75,12 +84,9 @@ class SIFTFeatures(TransformerMixin, BaseEstimator):
     def _images(self, X: Any, reset: bool) -> Any:
         if not isinstance(self.grid, Integral) or not 1 <= self.grid <= _MAX_GRID:
             raise ValueError(f"grid must be an integer from 1 to {_MAX_GRID}, not {self.grid!r}.")
-        is_list = isinstance(X, list | tuple) or getattr(X, "dtype", None) == np.dtype(object)
-        if not is_list and not hasattr(X, "shape"):
-            X = np.asarray(X)
-        if sparse.issparse(X) or np.ndim(X) == 0 if not is_list else False:
-            validate_data(self, X, reset=reset)  # Raises scikit-learn's usual error.
-        if (len(X) and np.ndim(next(iter(X))) >= 2) if is_list else np.ndim(X) > 2:
+        if not isinstance(self.power, Real) or not 0 < self.power <= 2:
+            raise ValueError(f"power must be above 0 and at most 2, not {self.power!r}.")
+        if _holds_images(X):
             if len(X) == 0:
                 raise ValueError("X holds no images.")
             if reset:
@@ -106,6 +112,14 @@ class SIFTFeatures(TransformerMixin, BaseEstimator):
                 f"{n_pixels}. Pass a single image as [image]."
             )
         return shape
+
+
+def _holds_images(X: Any) -> bool:
+    """Whether X is a sequence of images, rather than flat rows."""
+    is_ragged = getattr(X, "ndim", 0) == 1 and getattr(X, "dtype", None) == np.dtype(object)
+    if is_ragged or isinstance(X, list | tuple):
+        return len(X) == 0 or np.ndim(next(iter(X))) >= 2
+    return getattr(X, "ndim", 0) > 2
 
 
 def _is_image(shape: tuple[int, ...]) -> bool:
@@ -147,24 +161,36 @@ def _stretched(image: Array) -> Array:
     return np.zeros_like(image) if is_blank else (image - low) / (high - low)
 
 
-def _describe(images: Any, grid: int) -> Array:
+def _framed(grey: Array, side: int) -> Array:
+    """8-bit pixels, resized to a square and framed, so that a stroke at the border has an edge."""
     import cv2
 
-    side = _SIDE * grid
-    centres = _SIDE * (np.arange(grid) + 0.5)
-    keypoints = [cv2.KeyPoint(x, y, _SIDE / 6, 0) for y in centres for x in centres]
-    sift = cv2.SIFT.create()
-    descriptors = np.empty((len(images), grid**2, _DESCRIPTOR_LENGTH))
-    for number, image in enumerate(images):
-        grey = _grey(image)
-        if max(grey.shape) > side:  # Averaging first stops fine detail from aliasing.
-            smaller = (min(grey.shape[1], side), min(grey.shape[0], side))
-            grey = _stretched(cv2.resize(grey, smaller, interpolation=cv2.INTER_AREA))
-        grey = cv2.resize(grey, (side, side), interpolation=cv2.INTER_CUBIC)
-        # The small excess keeps exact halves from rounding differently in different pixel ranges.
-        pixels = np.clip(grey * 255 + 0.5001, 0, 255).astype(np.uint8)
-        descriptors[number] = sift.compute(pixels, keypoints)[1]
-    # RootSIFT (Arandjelović and Zisserman 2012), then unit length over the whole grid.
-    shares = descriptors / np.maximum(descriptors.sum(axis=2, keepdims=True), 1)
-    shares = shares.reshape(len(images), -1)
-    return np.sqrt(shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300))
+    if max(grey.shape) > side:  # Averaging first stops fine detail from aliasing.
+        smaller = (min(grey.shape[1], side), min(grey.shape[0], side))
+        grey = _stretched(cv2.resize(grey, smaller, interpolation=cv2.INTER_AREA))
+    border = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
+    shades = np.concatenate([grey.ravel(), *[border] * (grey.size // len(border))])
+    background = np.sort(shades)[len(shades) // 2]
+    zoom = side / np.array(grey.shape[::-1])
+    placement = np.column_stack([np.diag(zoom), _FRAME + (zoom - 1) / 2])
+    size = (side + 2 * _FRAME,) * 2
+    # OpenCV warps in single precision. Rounding first gives it the same input in any pixel range.
+    levels = np.floor((grey - background) * 4080 + 0.50123).astype(np.float32)
+    framed = cv2.warpAffine(levels, placement, size, flags=cv2.INTER_CUBIC) / 16
+    return np.clip(framed + np.floor(255 * background + 0.50123) + 0.5, 0, 255).astype(np.uint8)
+
+
+def _describe(images: Any, grid: int, power: float) -> Array:
+    import cv2
+
+    centres = _FRAME + _SIDE * (np.arange(grid) + 0.5)
+    keypoints = [cv2.KeyPoint(x, y, _KEYPOINT_SIZE, 0) for y in centres for x in centres]
+    sift = cv2.SIFT.create(sigma=_BLUR)
+    descriptors = np.array(
+        [sift.compute(_framed(_grey(image), _SIDE * grid), keypoints)[1] for image in images], float
+    )
+    return _unit(_unit(descriptors**power).reshape(len(images), -1))
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-300)
