@@ -82,7 +82,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
             "gamp" if max_sum else self.engine,
             self.backend,
             int(check_random_state(self.random_state).randint(2**31 - 1)),
-            self.n_jobs,
+            likelihood.smooth or not max_sum,
             bool(likelihood.free),
         )
         size = 100.0 * len(targets) * X.shape[1]

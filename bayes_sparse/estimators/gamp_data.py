@@ -9,9 +9,9 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
-from bayes_sparse.inference.design import Layout
+from bayes_sparse.inference.design import Layout, read_only
 
-# Unscaled columns must have a size between this and its inverse; sparse ones are held as float32.
+# Unscaled columns must have a size between this and its inverse: engines take its fourth power.
 LARGEST_UNSCALED = 1e30
 
 
@@ -32,7 +32,7 @@ def distinct_rows(X: Matrix, weight: Array, *labels: Array) -> DistinctRows:
     if sparse.issparse(X):
         keys = _hash_sparse(X.indptr, X.indices, X.data)
     else:
-        keys = _hash_dense(_read_only(X))
+        keys = _hash_dense(read_only(X))
     kept = np.flatnonzero(weight > 0)
     order = kept[np.lexsort([values[kept] for values in (*labels, keys)])]
     differs = [np.append(True, v[order][1:] != v[order][:-1]) for v in (keys, *labels)]
@@ -52,7 +52,7 @@ class ColumnMoments:
         total = float(weight.sum())
         share = weight / (total or 1)
         if not sparse.issparse(X):
-            return cls(total, *_dense_moments(_read_only(X), rows, share))
+            return cls(total, *_dense_moments(read_only(X), rows, share))
         mean, square = _sparse_moments(X.indptr, X.indices, X.data, X.shape[1], rows, share).T
         with np.errstate(all="ignore"):
             variance = square - mean**2
@@ -125,12 +125,6 @@ def canonical(X: Matrix) -> Matrix:
         X = X.copy()
         X.sum_duplicates()
     return X
-
-
-def _read_only(X: Array) -> Array:
-    view = X.view()
-    view.flags.writeable = False  # One compiled form then serves read-only input too.
-    return view
 
 
 @numba.njit(inline="always")

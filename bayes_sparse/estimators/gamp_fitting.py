@@ -1,6 +1,7 @@
 """One target's fit, from the training set to a posterior, its calibration and its doubts."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from bayes_sparse.estimators.gamp_prediction import PROBIT_SLOPE, Calibration, c
 from bayes_sparse.estimators.gamp_training_set import Target
 from bayes_sparse.estimators.gamp_tuning import Tuner
 from bayes_sparse.inference.engine import Fit, Rows
+from bayes_sparse.inference.gamp_parallel import ParallelGAMP
 from bayes_sparse.inference.glm import unconverged
 from bayes_sparse.inference.learning import Hyperprior
 from bayes_sparse.inference.posterior import Posterior
@@ -45,16 +47,20 @@ class Recipe:
     max_iter: int | None
 
     def fit(self, data: Any, target: Target, n_jobs: int | None) -> Outcome:
-        engines = data.engines(target)
-        tuner = self._tuner(data, engines[0].problem.column_energy, n_jobs)
+        engines = data.engines(target, n_jobs)
+        best = next(engines)
+        if isinstance(best, ParallelGAMP):  # It uses the threads itself.
+            n_jobs = None
+        tuner = self._tuner(data, best.problem.column_energy, n_jobs)
 
         def main() -> tuple[Fit, Rows | None]:
-            fit = tuner.posterior(engines)
+            fit = tuner.posterior(chain([best], engines))
             return fit, tuner.held_out(fit) if self.calibrates else None
 
-        others = tuner.companions(engines[0]) if self.calibrates and self.tuning == "auto" else []
-        jobs: list[Any] = [main, *others]
-        (fit, held_out), *companions = thread_map(lambda job: job(), jobs, n_jobs)
+        jobs: list[Any] = [main]
+        if self.calibrates and self.tuning == "auto":
+            jobs.append(lambda: tuner.companion(best))
+        (fit, held_out), *companions = thread_map(lambda job: job(), jobs, tuner.n_jobs)
         calibration = None
         if held_out is not None:
             companions = [companion for companion in companions if companion]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import minimize
 from scipy.special import expit
 
 from bayes_sparse._runtime.arrays import Array, Matrix
@@ -11,8 +12,11 @@ from bayes_sparse.inference.design import Layout
 from bayes_sparse.inference.engine import Rows
 from bayes_sparse.inference.posterior import Covariance
 
-# The slope at which the logistic function best matches the probit.
-PROBIT_SLOPE = 1.7
+# The calibration's prior. The probit slope is above the 1.7 that matches the two links, because
+# predictive variances are mostly too wide. The posterior's share is small, because a sparse fit's
+# held-out scores flatter it: the held-out row helped to choose the features.
+PROBIT_SLOPE = 2.2
+POSTERIOR_SHARE, SHARE_SPREAD, BIAS_SPREAD = 0.15, 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Member:
 class Calibration:
     """log odds = bias + Σ_k slopes[k] × member k's `standard_score`.
 
-    Member 0 is the estimator's own posterior, and `others` are the rest.
+    Member 0 is the estimator's own posterior. `others` holds its dense companion, if it has one.
     """
 
     others: tuple[Member, ...]
@@ -74,17 +78,16 @@ def standard_score(mean: Array, variance: Array) -> Array:
 def calibrate(held_out: list[Rows], others: tuple[Member, ...], slope: float) -> Calibration:
     """Logistic regression of the labels on the members' held-out scores, with slopes ≥ 0.
 
-    A prior pulls toward an even mix that adds up to `slope`, which is all that few rows support.
+    A prior pulls toward a fixed mix that adds up to `slope`, which is all that few rows support.
     """
     y, weight = held_out[0].y, held_out[0].weight
     count = len(held_out)
     features = np.column_stack([*(standard_score(r.p, r.tau_p) for r in held_out), np.ones(len(y))])
-    centre = np.append(np.full(count, slope / count), 0.0)
-    covariance = np.eye(count + 1)
-    covariance[:count, :count] = slope**2 * (
-        TOTAL**2 / count**2 + MIX**2 * (np.eye(count) - 1 / count)
-    )
-    covariance[-1, -1] = BIAS**2
+    share = np.ones(1) if count == 1 else np.array([POSTERIOR_SHARE, 1 - POSTERIOR_SHARE])
+    centre = np.append(slope * share, 0.0)
+    covariance = np.eye(count + 1) * BIAS_SPREAD**2
+    trade = np.eye(count) - 1 / count  # Moves slope from one member to another.
+    covariance[:count, :count] = slope**2 * (np.outer(share, share) + SHARE_SPREAD**2 * trade)
     precision = np.linalg.inv(covariance)
 
     def loss(theta: Array) -> tuple[float, Array]:
@@ -92,11 +95,6 @@ def calibrate(held_out: list[Rows], others: tuple[Member, ...], slope: float) ->
         value = weight @ np.logaddexp(0, -margin) + pull @ (theta - centre) / 2
         return value, pull - (weight * y * expit(-margin)) @ features
 
-    from scipy.optimize import minimize
-
     bounds = [(0, None)] * count + [(None, None)]
     best = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B").x
     return Calibration(others, best[:-1], float(best[-1]))
-
-
-TOTAL, MIX, BIAS = 1.0, 0.3, 0.5

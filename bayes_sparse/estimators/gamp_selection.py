@@ -1,4 +1,4 @@
-"""Choosing features from inclusion probabilities, and finding those that stand in for each other."""
+"""Choosing features by inclusion probability, and finding those that stand in for each other."""
 
 from dataclasses import dataclass
 

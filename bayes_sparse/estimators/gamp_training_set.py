@@ -1,6 +1,8 @@
 """The training data as the tuner sees it, held here or on a cluster."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,22 @@ from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, stack_ro
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.estimators.gamp_data import (
     ColumnMoments,
+    DistinctRows,
     canonical,
     choose_layout,
     distinct_rows,
 )
-from bayes_sparse.inference.design import Layout, build_design
+from bayes_sparse.inference.design import Design, Layout, build_design
 from bayes_sparse.inference.engine import Engine
+from bayes_sparse.inference.gamp_blocks import BlockedProblem
 from bayes_sparse.inference.gamp_parallel import ParallelGAMP
-from bayes_sparse.inference.glm import engines_for
+from bayes_sparse.inference.glm import engines_for, ep_is_affordable
 from bayes_sparse.inference.problem import Problem
+from bayes_sparse.inference.sparse_rows import SparseRows
 
 SAMPLED_ENTRIES = 2_000_000  # Enough rows to tell which columns are correlated.
+# A block is large enough that its work on vectors of length N is a small part of the whole.
+BLOCK_ENTRIES, ENTRIES_PER_COLUMN = 4_000_000, 100
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Options:
     engine: str
     backend: str
     seed: int
-    n_jobs: int | None
+    can_run_in_parallel: bool
     learns_likelihood: bool
 
     def layout(self, moments: ColumnMoments, is_sparse: bool) -> Layout:
@@ -59,6 +66,11 @@ class LocalTrainingSet:
     ) -> None:
         X, self.options = canonical(X), options
         rows = distinct_rows(X, weight, labels, *([] if groups is None else [groups]))
+        self.sample = X[rows.index[: _sample_size(X)]]
+        self.bounds = _block_bounds(X, len(rows.index), options)
+        if len(self.bounds) > 2:  # Blocks read the matrix in place, which is fastest in its order.
+            order = np.argsort(rows.index)
+            rows = DistinctRows(rows.index[order], rows.weight[order], rows.point[order])
         self.labels, self.weight = labels[rows.index], rows.weight
         self.grouped = groups is not None
         self.units = rows.point if groups is None else groups[rows.index]
@@ -71,20 +83,32 @@ class LocalTrainingSet:
         if options.engine == "ep":
             size = 80.0 * len(rows.index) * len(self.layout.columns)
             require_memory(size, f"EP on {X.shape[0]} × {X.shape[1]}", "Use engine='gamp'.")
-        self.design = build_design(X, self.layout, rows.index, options.n_jobs)
-        self.n_rows = len(rows.index)
-        self.sample = X[rows.index[: _sample_size(X)]]
+        self.X, self.rows, self.n_rows = X, rows.index, len(rows.index)
 
-    def engines(self, target: Target) -> list[Engine]:
-        """The engines to try, best first."""
+    @cached_property
+    def design(self) -> Design:
+        return build_design(self.X, self.layout, self.rows)
+
+    def engines(self, target: Target, n_jobs: int | None) -> Iterator[Engine]:
+        """The engines to try, best first. Each is built only if it is needed."""
         options = self.options
         if options.backend == "jax":
             from bayes_sparse.inference.gamp_jax import JaxProblem
 
             problem = target.problem(self.design, self.labels, self.weight, JaxProblem)
-            return [ParallelGAMP(problem, options.learns_likelihood)]
+            yield ParallelGAMP(problem, options.learns_likelihood)
+            return
+        if len(self.bounds) > 2:
+            blocks = [
+                target.problem(self._block(self.rows[span]), self.labels[span], self.weight[span])
+                for span in map(slice, self.bounds, self.bounds[1:])
+            ]
+            yield ParallelGAMP(BlockedProblem(blocks, n_jobs), options.learns_likelihood)
         problem = target.problem(self.design, self.labels, self.weight)
-        return engines_for(problem, options.engine, options.seed)
+        yield from engines_for(problem, options.engine, options.seed)
+
+    def _block(self, rows: Array) -> Any:
+        return _block_design(self.X, self.layout, rows)
 
     def folds(self, count: int) -> Array:
         """Each row's fold. Whole groups stay together; single rows are dealt out by label."""
@@ -97,7 +121,12 @@ class LocalTrainingSet:
 
     def without(self, engine: Any, held_out: Array) -> Engine:
         """The engine with some rows' weights set to 0. It still predicts those rows."""
-        return replace(engine, problem=replace(engine.problem, weight=self.weight * ~held_out))
+        weight, problem = self.weight * ~held_out, engine.problem
+        if isinstance(problem, BlockedProblem):
+            parts = zip(problem.blocks, np.split(weight, self.bounds[1:-1]), strict=True)
+            blocks = [replace(block, weight=part) for block, part in parts]
+            return replace(engine, problem=replace(problem, blocks=blocks))
+        return replace(engine, problem=replace(problem, weight=weight))
 
 
 class DaskTrainingSet:
@@ -120,10 +149,10 @@ class DaskTrainingSet:
         self.sample = stack_rows(samples)
         self.layout = options.layout(ColumnMoments.merged(moments), sparse.issparse(self.sample))
         layout = dask.delayed(self.layout, traverse=False)
-        self.designs = DaskRows([dask.delayed(build_design)(b, layout) for b in blocks], bounds)
+        self.designs = DaskRows([dask.delayed(_block_design)(b, layout) for b in blocks], bounds)
         self.designs = self.designs.persisted()
 
-    def engines(self, target: Target) -> list[Engine]:
+    def engines(self, target: Target, n_jobs: int | None) -> Iterator[Engine]:
         import dask
 
         from bayes_sparse.inference.gamp_dask import DaskProblem
@@ -131,7 +160,28 @@ class DaskTrainingSet:
         parts = zip(self.designs.blocks, self.labels, self.weights, strict=True)
         blocks = [dask.delayed(target.problem)(*part) for part in parts]
         blocks = DaskRows(blocks, self.designs.bounds).persisted().blocks
-        return [ParallelGAMP(DaskProblem(blocks, self.n_rows), self.options.learns_likelihood)]
+        yield ParallelGAMP(DaskProblem(blocks, n_rows=self.n_rows), self.options.learns_likelihood)
+
+
+def _block_bounds(X: Matrix, n_rows: int, options: Options) -> Array:
+    """Where a large matrix is cut for parallel GAMP. Any other is one block, and is swept.
+
+    A sweep jumps among all the rows, which is slow once they outgrow the cache, and cannot be
+    shared among threads.
+    """
+    stored = (X.nnz if sparse.issparse(X) else X.size) * n_rows / X.shape[0]
+    count = 2 * int(stored / max(BLOCK_ENTRIES, ENTRIES_PER_COLUMN * X.shape[1]) / 2 + 0.5)
+    for_ep = options.engine == "ep" or (
+        options.engine == "auto" and ep_is_affordable(n_rows, X.shape[1])
+    )
+    if count < 2 or for_ep or not options.can_run_in_parallel:
+        count = 1
+    return np.linspace(0, n_rows, count + 1).astype(int)
+
+
+def _block_design(X: Matrix, layout: Layout, rows: Array | None = None) -> Any:
+    rows = np.arange(X.shape[0]) if rows is None else rows
+    return SparseRows(X, rows, layout) if sparse.issparse(X) else build_design(X, layout, rows)
 
 
 def _sample_size(X: Matrix, share: float = 1.0) -> int:

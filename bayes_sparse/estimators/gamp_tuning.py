@@ -1,6 +1,6 @@
 """Choosing hyperparameters, and the settings that join the posterior in predicting."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,8 @@ import numpy as np
 from bayes_sparse._runtime.threads import thread_map
 from bayes_sparse.estimators.gamp_prediction import Member
 from bayes_sparse.inference.engine import Engine, Fit, Learner, Rows, run
+from bayes_sparse.inference.ep import EP
+from bayes_sparse.inference.gamp import SweptGAMP
 from bayes_sparse.inference.learning import EMLearner, EvidenceLearner, Hyperprior, Unknowns
 from bayes_sparse.inference.problem import Model
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood
@@ -18,6 +20,8 @@ from bayes_sparse.models.likelihoods.base import BinaryLikelihood
 ROUGH_TOLERANCE = 0.02
 ROUGH_ITERATIONS = 60
 CV_FOLDS, GROUP_FOLDS = 5, 3
+# Learning by each method stops at this change, or after this many iterations.
+LEARNING = {"auto": (0.01, 60), "em": (1e-3, 500)}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
 
 
@@ -50,7 +54,7 @@ class Tuner:
         likelihood = self.template.likelihood.starting(self.hyperprior.score_variance)
         return self.template.using(prior, likelihood)
 
-    def posterior(self, engines: list[Engine]) -> Fit:
+    def posterior(self, engines: Iterable[Engine]) -> Fit:
         """The fit of the first engine that converges, or else of the last."""
         for engine in engines:
             fit = self._tuned(engine)
@@ -58,12 +62,12 @@ class Tuner:
                 break
         return fit
 
-    def companions(self, engine: Engine) -> list[Callable[[], Companion | None]]:
-        """Jobs for denser settings than the evidence picks, which often predict better."""
-        settings = COMPANIONS(self.hyperprior.sparsity, self.hyperprior.score_variance)
+    def companion(self, engine: Engine) -> Companion | None:
+        """The same prior with no spike. It often predicts better than the sparse posterior."""
         if "sparsity" not in self.template.prior.free:
-            return []
-        return [partial(self._companion, engine, self.model_at(*each)) for each in settings]
+            return None
+        fit = self._rough(engine, self.model_at(1.0, 2 * self.hyperprior.score_variance))
+        return Companion(member_of(fit), self.held_out(fit)) if fit.converged else None
 
     def held_out(self, fit: Fit) -> Rows:
         """Each row's score from a model that has not seen it, nor its group."""
@@ -79,35 +83,34 @@ class Tuner:
         p, tau_p = np.array([rows[2:] for rows in each])[folds, :, np.arange(len(folds))].T
         return Rows(each[0].y, self.data.weight, p, tau_p)
 
-    def _companion(self, engine: Engine, model: Model) -> Companion | None:
-        fit = self._rough(engine, model)
-        return Companion(member_of(fit), self.held_out(fit)) if fit.converged else None
-
     def _rough(self, engine: Engine, model: Model, **options: Any) -> Fit:
         # Max-sum's held-out scores are wrong until its support has settled.
         tol, limit = (1e-3, 300) if model.max_sum else (ROUGH_TOLERANCE, ROUGH_ITERATIONS)
         return run(engine, model, tol=tol, max_iter=limit, **options)
 
     def _tuned(self, engine: Engine) -> Fit:
-        model = self.model_at(self.hyperprior.sparsity, self.hyperprior.score_variance)
+        # Start dense: on the sparse side the evidence has poor local peaks.
+        model = self.model_at(self.hyperprior.sparsity**0.4, self.hyperprior.score_variance)
         finish = partial(run, engine, tol=self.tol, max_iter=self.max_iter)
         if not self.unknowns:
             return finish(model)
         if self.tuning in ("loo", "cv"):
             chosen = self._search(engine)
             return finish(chosen.model, start=chosen.state)
-        learn: Learner
+        learn: Learner = EvidenceLearner(self.unknowns, self.hyperprior, self.unknowns.read(model))
         if self.tuning == "em":
-            ceiling = EM_CEILING * self.hyperprior.score_variance
-            learn, limit = EMLearner(self.unknowns, self.hyperprior, ceiling), 500
-        else:
-            learn, limit = (
-                EvidenceLearner(self.unknowns, self.hyperprior, self.unknowns.read(model)),
-                60,
+            learn = EMLearner(
+                self.unknowns, self.hyperprior, EM_CEILING * self.hyperprior.score_variance
             )
-        tol = LEARN_TOL if self.tuning != "em" else 1e-3
-        learned = run(engine, model, tol=tol, max_iter=min(limit, self.max_iter), learn=learn)
-        return _joined(learned, finish(learned.model, start=learned.state))
+        tol, limit = LEARNING[self.tuning]
+        # GAMP's evidence peaks near EP's, and its steps are cheaper and far steadier.
+        pilot = (
+            SweptGAMP(engine.problem, self.data.options.seed) if isinstance(engine, EP) else engine
+        )
+        learned = run(pilot, model, tol=tol, max_iter=min(limit, self.max_iter), learn=learn)
+        return _joined(
+            learned, finish(learned.model, start=learned.state if pilot is engine else None)
+        )
 
     def _search(self, engine: Engine) -> Fit:
         """The setting whose held-out loss is least."""
@@ -156,9 +159,5 @@ def member_of(fit: Fit) -> Member:
 
 
 def _joined(first: Fit, second: Fit) -> Fit:
-    history = {key: np.append(first.history[key], second.history[key]) for key in first.history}
+    history = {"change": np.append(first.history["change"], second.history["change"])}
     return replace(second, n_iter=first.n_iter + second.n_iter, history=history)
-
-
-LEARN_TOL = 0.01
-COMPANIONS = lambda s, v: [(s**0.5, 2 * v), (1.0, 2 * v)]

@@ -11,6 +11,9 @@ from bayes_sparse.inference.driver import History, Info, iterate
 from bayes_sparse.inference.posterior import Covariance, Posterior
 from bayes_sparse.inference.problem import Model
 
+# Hyperparameters that chase an unsettled state overshoot, and then cycle.
+SETTLED_ENOUGH_TO_LEARN = 0.3
+
 
 class Rows(NamedTuple):
     """Each row's label and weight, and Normal(p, τp): its score as the other rows predict it."""
@@ -91,7 +94,7 @@ def run(
         with np.errstate(all="ignore"):  # An engine checks its own numbers, and stops in words.
             state, info = engine.step(state, model)
             following = model
-            if learn and np.isfinite(info["change"]):
+            if learn and info["change"] < SETTLED_ENOUGH_TO_LEARN:
                 following, moved = learn(state, model)
                 info["change"] = max(info["change"], moved)
         return (state, model, following), info

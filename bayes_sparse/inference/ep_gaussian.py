@@ -42,10 +42,6 @@ def _inverse_root(matrix: Array) -> tuple[Array, float]:
     return lapack.dtrtri(root, lower=True, overwrite_c=True)[0], float(log_determinant)
 
 
-def _times(triangle: Array, matrix: Array) -> Array:
-    return blas.dtrmm(1.0, triangle, matrix, lower=True)
-
-
 def _tall(X: Array, a: Array, c: Array, safe: Array) -> tuple[Covariance, Array, float]:
     factor, log_determinant = _inverse_root(np.diag(a) + (X.T * c) @ X)
     along = blas.dtrmm(1.0, factor, X, side=1, lower=True, trans_a=True)
@@ -63,9 +59,9 @@ def _wide(X: Array, a: Array, c: Array, safe: Array) -> tuple[Covariance, Array,
     inverse, log_determinant = _inverse_root(np.eye(len(c)) + root_c[:, None] * gram * root_c)
     log_determinant -= np.log(diagonal).sum()
     inverse *= root_c
-    factor = _times(inverse, X)
-    factor *= diagonal
-    along = _times(inverse, gram)
+    factor = blas.dtrmm(1.0, inverse, scaled, lower=True, overwrite_b=True)
+    factor *= np.sqrt(diagonal)
+    along = blas.dtrmm(1.0, inverse, gram, lower=True)
     z_variance = gram.diagonal() - np.einsum("ki,ki->i", along, along)
     signs = -np.ones(len(c))
     if len(weak) + len(negative):

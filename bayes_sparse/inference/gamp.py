@@ -43,7 +43,7 @@ class SweptGAMP:
         z, tau_p = problem.offset, problem.design.project(zeros, variance)[1]
         rows = Rows(problem.y, problem.weight, z, tau_p)
         return SweptState(
-            zeros, variance, zeros, zeros, zeros, rows, z, 0 * z, _fresh_pace(len(zeros))
+            zeros, variance, zeros, zeros, zeros, rows, z, 0 * z, fresh_pace(len(zeros))
         )
 
     def step(self, state: SweptState, model: Model) -> tuple[SweptState, Info]:
@@ -78,7 +78,7 @@ class SweptGAMP:
         }
 
     def resume(self, state: SweptState, model: Model) -> SweptState:
-        return replace(state, pace=_fresh_pace(len(state.mean)), sweeps=0)
+        return replace(state, pace=fresh_pace(len(state.mean)), sweeps=0)
 
     def held_out(self, state: SweptState, model: Model) -> Rows:
         return state.rows._replace(p=held_out_score(state.rows, state.s))
@@ -104,5 +104,6 @@ def variance_pace(iteration: int) -> float:
     return float(np.interp(iteration, [8, 20, 40, 200, 400], [1, 0.5, 0.25, 0.25, 0.1]))
 
 
-def _fresh_pace(n: int) -> Array:
+def fresh_pace(n: int) -> Array:
+    """The last steps in ŵ and τw, and the damping, of n weights that have not moved yet."""
     return np.repeat([[0.0], [0.0], [1.0]], n, axis=1)

@@ -14,8 +14,9 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.inference.driver import Info
 from bayes_sparse.inference.engine import Rows, State, relative_change
-from bayes_sparse.inference.gamp import variance_pace
+from bayes_sparse.inference.gamp import fresh_pace, variance_pace
 from bayes_sparse.inference.gamp_rows import bethe_weight_term
+from bayes_sparse.inference.gamp_sweep import next_damping
 from bayes_sparse.inference.problem import Model
 
 NO_ROWS = Rows(*np.zeros((4, 0)))
@@ -45,6 +46,7 @@ class RowSource(Protocol):
 @dataclass(frozen=True)
 class ParallelState(State):
     last_step: Array
+    pace: Array
     iterations: int = 0
 
 
@@ -62,7 +64,9 @@ class ParallelGAMP:
             )
         variance = model.starting_variance()
         zeros = np.zeros_like(variance)
-        return ParallelState(zeros, variance, zeros, zeros, zeros, NO_ROWS, zeros)
+        return ParallelState(
+            zeros, variance, zeros, zeros, zeros, NO_ROWS, zeros, fresh_pace(len(zeros))
+        )
 
     def step(self, state: ParallelState, model: Model) -> tuple[ParallelState, Info]:
         (g, A, C), handle = self.problem.messages(model, state.mean, state.variance)
@@ -82,22 +86,26 @@ class ParallelGAMP:
         change = relative_change(self.problem.column_energy, target, variance, direction, counted)
         if not np.isfinite(change):
             return state, {"change": np.nan}
-        directions = np.stack([direction, state.last_step])
+        damping = next_damping(state.pace[2], direction, state.pace[0], counted, state.pace[1])
+        pace = np.stack([direction, counted, damping])
+        directions = damping * np.stack([direction, state.last_step])
         curvature = self.problem.curvature(handle, directions)
         curvature += (directions * np.maximum(1 / slope - felt, 0)) @ directions.T
         step = _best_mix(curvature, directions @ (residual / slope)) @ directions
         mean = state.mean + step
         if model.max_sum:  # Momentum would carry a weight through 0 rather than leave it there.
             mean[(target == 0) & ((mean * state.mean <= 0) | (change < 1e-3))] = 0
-        variance = state.variance + 0.7 * variance_pace(state.iterations) * variance_step
+        variance = state.variance + 0.7 * damping * variance_pace(state.iterations) * variance_step
         rows = self.problem.summary(model, mean, variance).rows if self.reports_rows else NO_ROWS
         moments = (mean, variance, inclusion, h, A)
-        return ParallelState(*moments, rows, mean - state.mean, state.iterations + 1), {
+        return ParallelState(*moments, rows, mean - state.mean, pace, state.iterations + 1), {
             "change": change
         }
 
     def resume(self, state: ParallelState, model: Model) -> ParallelState:
-        return replace(state, last_step=0 * state.mean, iterations=0)
+        return replace(
+            state, last_step=0 * state.mean, pace=fresh_pace(len(state.mean)), iterations=0
+        )
 
     def held_out(self, state: ParallelState, model: Model) -> Rows:
         summary = self.problem.summary(model, state.mean, state.variance)

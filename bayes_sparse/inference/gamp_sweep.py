@@ -13,8 +13,19 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import kernel
 from bayes_sparse.inference.compiled import call
 from bayes_sparse.inference.problem import PackedPriors
+from bayes_sparse.models.formula import Real, formula, maximum, minimum, where
 
 R, CURVATURE, TAU_S, TAU_P = range(4)
+
+
+@formula
+def next_damping(
+    damping: Real, step: Real, last_step: Real, variance_step: Real, last_variance_step: Real
+) -> Real:
+    """A few columns swing back and forth, mostly through τw. Only they need to be slowed."""
+    swings = step * last_step < -0.7 * last_step**2
+    swings |= variance_step * last_variance_step < -0.7 * last_variance_step**2
+    return where(swings, maximum(0.7 * damping, 0.2), minimum(1.25 * damping, 1.0))
 
 
 @numba.njit(inline="always")
@@ -41,11 +52,7 @@ def _update(
         step = out[1] - w
     else:  # Newton's step, since moving w also moves s.
         step = (out[1] - w) / max(1.0, 1 + out[2] * (C - A))
-    # A few columns swing back and forth, mostly through τw. Only they need to be slowed.
-    damping = weights[7, j]
-    swings = step * weights[5, j] < -0.7 * weights[5, j] ** 2
-    swings |= variance_step * weights[6, j] < -0.7 * weights[6, j] ** 2
-    damping = max(0.7 * damping, 0.2) if swings else min(1.25 * damping, 1.0)
+    damping = next_damping(weights[7, j], step, weights[5, j], variance_step, weights[6, j])
     weights[7, j] = damping
     weights[0, j] += damping * step
     weights[1, j] += damping * variance_damping * variance_step
@@ -104,10 +111,10 @@ def sweep_sparse(
         total_tau_s += rows[i, TAU_S]
     r_shift = tau_p_shift = 0.0  # What centring adds to every row, applied once at the end.
     for j in order:
-        first, last, mu = np.uint64(starts[j]), np.uint64(starts[j + 1]), centre[j]
+        first, last, mu = starts[j], starts[j + 1], centre[j]
         g = A = C = x_c = 0.0
         for k in range(first, last):
-            x, i = np.float64(values[k]), indices[k]
+            x, i = values[k], indices[k]
             g += x * rows[i, CURVATURE] * rows[i, R]
             A += x * (x - 2 * mu) * rows[i, TAU_S]
             C += x * rows[i, CURVATURE] * x
@@ -118,7 +125,7 @@ def sweep_sparse(
         step, variance_step = _update(j, g, A, C, priors, max_sum, variance_damping, weights, out)
         if step != 0 or variance_step != 0:
             for k in range(first, last):
-                x, i = np.float64(values[k]), indices[k]
+                x, i = values[k], indices[k]
                 rows[i, R] -= x * step
                 rows[i, TAU_P] += x * (x - 2 * mu) * variance_step
             r_shift += mu * step

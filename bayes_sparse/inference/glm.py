@@ -66,4 +66,5 @@ def ep_is_affordable(rows: int, columns: int) -> bool:
 def unconverged(fit: Fit) -> str:
     last = fit.history["change"][-1]
     cause = "its numbers overflowed" if np.isnan(last) else f"its last change was {last:.2g}"
-    return f"{fit.engine.name.upper()} stopped after {fit.n_iter} iterations without converging: {cause}."
+    name = fit.engine.name.upper()
+    return f"{name} did not converge in {fit.n_iter} iterations: {cause}."

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.compiled import address_of, evaluate
-from bayes_sparse.inference.design import Design
 from bayes_sparse.models.formula import Formula
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
@@ -18,7 +17,7 @@ from bayes_sparse.models.priors.base import Prior
 class Problem:
     """z = Xw + offset. A row of weight k counts as k copies of it. Binary y is ±1."""
 
-    design: Design
+    design: Any  # A `Design`, or `SparseRows` in a block of parallel GAMP.
     y: Array
     weight: Array
     offset: Array
