@@ -1,0 +1,245 @@
+"""The commands and their options.
+
+This uses argparse because importing a command-line framework takes several times as long as
+starting Python, and `--help` should not.
+"""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from bayes_sparse import __version__
+
+_EXAMPLES = {
+    "demo": ["demo", "demo -o figures"],
+    "fit": [
+        "fit train.csv --label diagnosis -o model.npz",
+        "fit counts.svm --tfidf -o model.npz --report report.html",
+        "fit expression.tsv --samples-in-columns --label-file samples.csv --log -o model.npz",
+        "fit faces.mat --image-shape 32x32 --column-major --grid 3 -o model.npz",
+    ],
+    "predict": ["predict model.npz test.csv", "predict model.npz photos/ -o predictions.csv"],
+    "evaluate": [
+        "evaluate model.npz test.csv --json",
+        "evaluate train.csv --label diagnosis --cv 10",
+        "evaluate scans.npz --groups run --standardize-within-groups",
+    ],
+    "select": ["select model.npz --top 20", "select train.csv --label diagnosis --fdr 0.1"],
+    "validate": ["validate train.csv --label diagnosis", "validate model.npz train.csv --json"],
+}
+_DATA_HELP = "CSV, TSV, Excel, LIBSVM, NPZ or MATLAB, compressed or not, or a folder of images"
+# Passed to the estimator only when given, so that its defaults stand in one place.
+SETTINGS = {
+    "prior": "GAMP: bernoulli-gaussian, bernoulli-laplace, laplace, gaussian, elastic-net, ...",
+    "likelihood": "GAMP: probit, logistic or hinge",
+    "mode": "GAMP: sum-product or max-sum",
+    "tuning": "GAMP: auto, em, loo or cv",
+    "engine": "GAMP: auto, gamp or ep",
+    "coder": "SBSC: bayes, l1 or reweighted",
+    "n_atoms": "SBSC: atoms in each class",
+}
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # In "MODEL --json DATA", argparse takes the optional MODEL to be absent.
+    if getattr(arguments, "model", "") is None and rest and not rest[0].startswith("--"):
+        arguments.model, arguments.data = arguments.data, rest.pop(0)
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if arguments.command is None:
+        parser.print_help()
+        parser.exit()
+    return arguments
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bayes-sparse",
+        description="Sparse Bayesian classification and feature selection, from files.",
+        epilog=_examples([examples[0] for examples in _EXAMPLES.values()])
+        + "\n\nEach command has its own --help.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"bayes-sparse {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+
+    def command(name: str, summary: str, usage: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=summary[0].upper() + summary[1:] + ".",
+            usage=f"bayes-sparse {name} {usage} [options]",
+            epilog=_examples(_EXAMPLES[name]),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # An abbreviation would become a promise.
+        )
+
+    demo = command("demo", "try both engines on bundled data, and check one by MCMC", "[-o FOLDER]")
+    demo.add_argument(
+        "-o",
+        "--output",
+        default="bayes-sparse-demo",
+        metavar="FOLDER",
+        help="where to save the figures (default: %(default)s)",
+    )
+    _add_common(demo, report=False)
+
+    fit = command("fit", "train a model and save it", "DATA -o MODEL")
+    fit.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    fit.add_argument("-o", "--output", required=True, metavar="MODEL", help="the file to write")
+
+    predict = command("predict", "print predictions for new samples as CSV", "MODEL DATA")
+    predict.add_argument("model", metavar="MODEL")
+    predict.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    _add_output(predict)
+    _add_common(predict, report=False)
+    _add_reading(predict, training=False)
+
+    evaluate = command(
+        "evaluate", "score a model on a test file, or by cross-validation", "[MODEL] DATA"
+    )
+    _add_model_and_data(evaluate, "without it, models are fitted to folds of DATA")
+    evaluate.add_argument(
+        "--cv",
+        "--folds",
+        type=_integer(2),
+        metavar="K",
+        help="cross-validate in K folds (default without MODEL: 5); whole --groups are held out",
+    )
+
+    select = command("select", "list the features that matter, as CSV", "MODEL | DATA")
+    select.add_argument(
+        "source", metavar="MODEL | DATA", help="a GAMP model, or data to fit one to"
+    )
+    rule = select.add_mutually_exclusive_group()
+    rule.add_argument(
+        "--threshold", type=_share, metavar="P", help="least inclusion probability (default: 0.5)"
+    )
+    rule.add_argument("--top", type=_integer(1), metavar="K", help="the K most probable features")
+    rule.add_argument("--fdr", type=_share, metavar="Q", help="expected false discovery rate")
+    _add_output(select)
+
+    validate = command("validate", "check a GAMP model against MCMC", "[MODEL] DATA")
+    _add_model_and_data(validate, "without it, one is fitted to DATA")
+    for part in ("features", "rows"):
+        validate.add_argument(
+            f"--max-{part}", type=_integer(2), metavar="N", help=f"check at most N {part}"
+        )
+
+    for trains in (fit, evaluate, select, validate):
+        _add_common(trains, report=True)
+        _add_reading(trains, training=True)
+        _add_training(trains)
+    return parser
+
+
+def _examples(lines: list[str]) -> str:
+    return "examples:\n" + "\n".join(f"  bayes-sparse {line}" for line in lines)
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
+
+
+def _add_model_and_data(parser: argparse.ArgumentParser, model_help: str) -> None:
+    parser.add_argument("model", nargs="?", metavar="MODEL", help=model_help)
+    parser.add_argument("data", metavar="DATA", help=_DATA_HELP)
+
+
+def _add_common(parser: argparse.ArgumentParser, *, report: bool) -> None:
+    add = parser.add_argument
+    add("--json", action="store_true", help="print the result as JSON")
+    if report:
+        add("--report", metavar="PAGE.html", help="also write a self-contained page with plots")
+    add("--seed", type=_integer(0, 2**32 - 1), default=0, metavar="N", help="default: 0")
+    add("--jobs", type=int, default=-1, metavar="N", help="threads (default: -1, every core)")
+    add("-q", "--quiet", action="store_true", help="show no progress or notes, only warnings")
+
+
+def _add_reading(parser: argparse.ArgumentParser, *, training: bool) -> None:
+    add = parser.add_argument_group(
+        "reading data",
+        "A COLUMN is a name, or a position from 1 (-1 is the last). What you leave out is\n"
+        "taken from the model, or worked out from the file.",
+    ).add_argument
+    add("--label", metavar="COLUMN", help="the labels" + ("" if training else ", to be ignored"))
+    add("--id", metavar="COLUMN", help="sample names, carried through to predictions")
+    add("--groups", "--group", metavar="COLUMN", help="the run, batch or patient of each sample")
+    add("--ignore", action="append", default=[], metavar="COLUMN", help="not a feature; repeatable")
+    add("--samples-in-columns", "--transpose", action="store_true", help="as in expression data")
+    add("--label-file", metavar="FILE", help="a table joined on ids, or one label per line")
+    if training:
+        add("--feature-names", metavar="FILE", help="line k names feature k")
+    add("--header", type=_integer(0), metavar="ROW", help="the row of names; 0 for none")
+    add("--sheet", metavar="NAME", help="Excel sheet")
+    add("--delimiter", metavar="CHARACTER", help="or 'tab' or 'space'")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="such as cp1251 or shift-jis")
+    add("--index-base", type=int, choices=(0, 1), help="index of a LIBSVM file's first feature")
+    add("--matrix", metavar="NAME", help="the array of features in an NPZ or MATLAB file")
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "preprocessing, in this order; saved with the model"
+    ).add_argument
+    add("--impute", action="store_true", help="fill missing cells with the training median")
+    add("--log", action="store_true", help="log(1 + x), mirrored for negative x")
+    add("--tfidf", action="store_true", help="sublinear TF-IDF of counts")
+    add("--standardize-within-groups", action="store_true", help="mean 0, variance 1 in each")
+    add("--column-major", action="store_true", help="pixels run down columns, as in MATLAB")
+    add("--image-shape", type=_shape, metavar="HxW", help="each sample is an image, such as 16x16")
+    add("--grid", type=_integer(1), metavar="N", help="N x N SIFT descriptors; 3 suits faces")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--method", choices=("auto", "gamp", "sbsc"), help="auto: sbsc for images, else gamp")
+    add("--task", choices=("auto", "classification", "regression"), help="auto: from the labels")
+    for name, summary in SETTINGS.items():
+        kind = _integer(1) if name == "n_atoms" else str
+        add(f"--{name.replace('_', '-')}", type=kind, metavar="VALUE", help=summary)
+    add(
+        "--set",
+        action="append",
+        default=[],
+        type=_setting,
+        metavar="NAME=VALUE",
+        help="any other option of the estimator, such as class_weight=balanced; repeatable",
+    )
+
+
+def _integer(least: int, most: float = float("inf")) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if not least <= int(text) <= most:
+            bound = f"at least {least}" if int(text) < least else f"at most {most}"
+            raise argparse.ArgumentTypeError(f"must be {bound}, not {text}")
+        return int(text)
+
+    return integer
+
+
+def _share(text: str) -> float:
+    if not re.fullmatch(r"0?\.\d+|[01](\.0*)?|\d(\.\d+)?e-0*[1-9]\d*", text):
+        raise argparse.ArgumentTypeError(f"must be a number from 0 to 1, not {text}")
+    return float(text)
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9]\d{0,5}([xX×,][1-9]\d{0,5}){1,2}", text):
+        raise argparse.ArgumentTypeError(f"must be like 16x16 or 32x32x3, not {text}")
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    from ast import literal_eval
+
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"must be NAME=VALUE, not {text}")
+    try:
+        spelled = value.capitalize() if value in ("true", "false", "none") else value
+        return name.replace("-", "_"), literal_eval(spelled)
+    except (ValueError, SyntaxError):
+        return name.replace("-", "_"), value

@@ -1,0 +1,219 @@
+"""Each command: from arguments to calls in `bayes_sparse.io`, and from results to output."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from bayes_sparse.cli.arguments import SETTINGS
+from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
+from bayes_sparse.io import summary
+from bayes_sparse.io.atomic import check_writable
+from bayes_sparse.io.dataset import Dataset, some
+from bayes_sparse.io.model import Model
+from bayes_sparse.io.model_file import is_model_file, read_model, write_model
+from bayes_sparse.io.reading import read
+from bayes_sparse.io.recipe import Recipe, build_estimator
+
+_READING = (
+    *("label", "id", "groups", "ignore", "samples_in_columns", "label_file", "feature_names"),
+    *("header", "sheet", "delimiter", "decimal", "encoding", "index_base", "matrix"),
+)
+_RECIPE = (
+    *("method", "task", "impute", "log", "tfidf", "standardize_within_groups"),
+    *("image_shape", "column_major", "grid"),
+)
+_REPORT_TITLES = {
+    "fit": "A model of",
+    "evaluate": "Scores on",
+    "select": "Features of",
+    "validate": "MCMC check on",
+}
+
+
+def fit(arguments: Namespace, console: Console) -> None:
+    _check_outputs(arguments)
+    data = _read(arguments, console, arguments.data)
+    model = _fit(arguments, console, data)
+    write_model(model.estimator, arguments.output, model.layout)
+    facts = {"model": arguments.output, **summary.of_model(model, data)}
+    _report(arguments, console, model, facts)
+    _print_summary(arguments, console, facts)
+
+
+def predict(arguments: Namespace, console: Console) -> None:
+    _check_outputs(arguments)
+    model = _load(arguments, arguments.model)
+    data = _read(arguments, console, arguments.data, model, labelled=False)
+    with console.working("Predicting"):
+        columns = model.predict(data).columns()
+    ids = {} if data.ids is None else {"id": data.ids.tolist()}
+    print_table(ids | columns, as_json=arguments.json, path=arguments.output)
+
+
+def evaluate(arguments: Namespace, console: Console) -> None:
+    from bayes_sparse.io import evaluation
+
+    _check_outputs(arguments)
+    model = None if arguments.model is None else _load(arguments, arguments.model)
+    data = _read(arguments, console, arguments.data, model)
+    if model is not None and arguments.cv is None:
+        with console.working("Predicting"):
+            result = evaluation.evaluate(model, data)
+    else:
+        plan = model or _plan(arguments, data)
+        with console.working(f"Cross-validating {plan.description}"):
+            result = evaluation.cross_validate(
+                plan, data, arguments.cv, arguments.seed, lambda *fold: _count(console, *fold)
+            )
+    if arguments.report:
+        model = model or _fit(arguments, console, data)  # The page shows its features.
+        _report(arguments, console, model, result.scores(), evaluation=result)
+    _print_summary(arguments, console, result.scores())
+
+
+def select(arguments: Namespace, console: Console) -> None:
+    from bayes_sparse.io.selection import interchangeable_groups, selected_features
+
+    _check_outputs(arguments)
+    if is_model_file(arguments.source):
+        model = _load(arguments, arguments.source)
+    else:
+        arguments.method = arguments.method or "gamp"
+        model = _fit(arguments, console, _read(arguments, console, arguments.source))
+    table = selected_features(model, arguments.threshold, arguments.top, arguments.fdr)
+    count = len(table["feature"])
+    console.note(
+        f"Selected {count:,} of {model.final.n_features_in_:,} features."
+        + ("" if count else " To see the most probable anyway, pass --top 10.")
+    )
+    for number, names in enumerate(interchangeable_groups(model), 1):
+        console.note(
+            f"Group {number} matters, and its features are interchangeable: {some(names)}."
+        )
+    _report(arguments, console, model, summary.of_model(model) | {"n_selected": count}, table=table)
+    print_table(table, as_json=arguments.json, path=arguments.output)
+
+
+def validate(arguments: Namespace, console: Console) -> None:
+    from bayes_sparse.io import checking
+
+    _check_outputs(arguments)
+    model = None if arguments.model is None else _load(arguments, arguments.model)
+    data = _read(arguments, console, arguments.data, model)
+    if model is None:
+        arguments.method = arguments.method or "gamp"
+        model = _fit(arguments, console, data)
+    sizes = {name: getattr(arguments, name) for name in ("max_features", "max_rows")}
+    with console.working("Running MCMC"):
+        report = checking.against_mcmc(model, data, arguments.seed, **sizes)
+    facts = summary.of_model(model, data) | {"verdict": report.verdict}
+    _report(arguments, console, model, facts, check=report)
+    if arguments.json:
+        print(to_json(checking.as_plain(report) | {"warnings": console.warnings}))
+    else:
+        print(printable(str(report)))
+
+
+def demo(arguments: Namespace, console: Console) -> None:
+    from bayes_sparse.io.demo import run_demo
+
+    folder = Path(arguments.output)
+    parts = run_demo(folder, arguments.seed, arguments.jobs, console.working)
+    figures = [str(folder / name) for part in parts.values() for name in part.pictures]
+    if arguments.json:
+        print(to_json({name: part.facts for name, part in parts.items()} | {"figures": figures}))
+        return
+    for part in parts.values():
+        print(f"\n{part.title}")
+        print_summary(part.facts, indent="  ")
+    print("\nFigures", *figures, sep="\n  ")
+
+
+def _check_outputs(arguments: Namespace) -> None:
+    given = vars(arguments)
+    inputs = [
+        given.get(name) for name in ("data", "model", "source", "label_file", "feature_names")
+    ]
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in filter(None, (given.get("output"), given.get("report"))):
+        check_writable(path)
+        if os.path.realpath(path) in taken:
+            raise ValueError(f"Writing {path} would overwrite a file in use. Choose another name.")
+        taken.add(os.path.realpath(path))
+
+
+def _load(arguments: Namespace, path: str) -> Model:
+    model = Model(*read_model(path))
+    if fixed := [name for name in (*_RECIPE, *SETTINGS, "set") if getattr(arguments, name, None)]:
+        raise ValueError(
+            f"--{fixed[0].replace('_', '-')} is an option for fitting, and {path} already has its "
+            f"steps ({model.description}). Leave it out, or fit again."
+        )
+    model.configure(n_jobs=arguments.jobs, verbose=False)
+    return model
+
+
+def _read(
+    arguments: Namespace,
+    console: Console,
+    path: str,
+    model: Model | None = None,
+    *,
+    labelled: bool = True,
+) -> Dataset:
+    options = {name: value for name, value in vars(arguments).items() if name in _READING}
+    options["like"] = model and model.layout
+    options["allow_missing"] = model.imputes if model else arguments.impute
+    with console.working(f"Reading {path}", transient=True):
+        data = read(path, labelled=labelled, **options)
+    console.note(f"Read {summary.of_data(data)} from {path}.")
+    for note in data.notes:
+        console.note(f"  {note}")
+    return data
+
+
+def _plan(arguments: Namespace, data: Dataset) -> Model:
+    """The model that the options describe, not yet fitted."""
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    settings = {name: given[name] for name in SETTINGS if name in given} | dict(arguments.set)
+    recipe = Recipe(
+        **{name: given[name] for name in _RECIPE if name in given},
+        settings={"random_state": arguments.seed, **settings},
+    )
+    model = Model(build_estimator(recipe, data), data._layout)
+    model.configure(n_jobs=arguments.jobs)
+    return model
+
+
+def _fit(arguments: Namespace, console: Console, data: Dataset) -> Model:
+    plan = _plan(arguments, data)
+    plan.configure(verbose=not arguments.quiet)
+    with console.working(f"Fitting {plan.description}"):
+        model = plan.fitted(data)
+    # How this process ran is no part of the model.
+    model.configure(n_jobs=None, verbose=False)
+    return model
+
+
+def _count(console: Console, fold: int, folds: int) -> None:
+    console.note(f"  fold {fold} of {folds}")
+
+
+def _report(
+    arguments: Namespace, console: Console, model: Model, facts: dict[str, Any], **parts: Any
+) -> None:
+    if arguments.report:
+        from bayes_sparse.io.report import write_report
+
+        source = Path(getattr(arguments, "data", None) or arguments.source).name
+        title = f"{_REPORT_TITLES[arguments.command]} {source}"
+        with console.working(f"Writing {arguments.report}"):
+            write_report(arguments.report, title, model, facts, console.warnings, **parts)
+
+
+def _print_summary(arguments: Namespace, console: Console, facts: dict[str, Any]) -> None:
+    if arguments.json:
+        print(to_json(facts | {"warnings": console.warnings}))
+    else:
+        print_summary(facts)

@@ -1,0 +1,181 @@
+"""Steps that prepare a feature matrix. They keep sparse input sparse wherever they can."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.preprocessing import normalize
+from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.memory import require_memory
+
+
+class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """A step that changes values, and never the number of features."""
+
+    _allows_nan: ClassVar = False
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn what the step needs from the training rows."""
+        self._learn(self._copy_of(X, reset=True))
+        return self
+
+    def _learn(self, X: Matrix) -> None:
+        pass
+
+    def _copy_of(self, X: Any, *, reset: bool = False) -> Matrix:
+        if not reset:
+            check_is_fitted(self)
+        finite = "allow-nan" if self._allows_nan else True
+        options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": finite}
+        X = validate_data(self, X, reset=reset, copy=True, **options)
+        if sparse.issparse(X):
+            X.sum_duplicates()
+        return X
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._allows_nan
+        return tags
+
+
+class MedianImputer(_Step):
+    """Replace NaN by the feature's training median, or by 0 if it had no values."""
+
+    _allows_nan = True
+
+    def _learn(self, X: Matrix) -> None:
+        from sklearn.impute import SimpleImputer
+
+        # Only the medians are kept, so that saved models do not depend on scikit-learn's fields.
+        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+        self.median_ = imputer.fit(X).statistics_
+
+    def transform(self, X: Any) -> Matrix:
+        """A copy of X with no NaN."""
+        X = self._copy_of(X)
+        if sparse.issparse(X):
+            X.data = np.where(np.isnan(X.data), self.median_[X.indices], X.data)
+            return X
+        return np.where(np.isnan(X), self.median_, X)
+
+
+class LogTransform(_Step):
+    """log(1 + x), and −log(1 − x) for negative x, so that every value has an image."""
+
+    def transform(self, X: Any) -> Matrix:
+        """The transformed copy of X."""
+        X = self._copy_of(X)
+        values = X.data if sparse.issparse(X) else X
+        np.copysign(np.log1p(np.abs(values)), values, out=values)
+        return X
+
+
+class TfIdf(_Step):
+    """Sublinear TF-IDF of counts: (1 + log x)(1 + log((1 + n)/(1 + df))), in rows of unit length.
+
+    On counts this is scikit-learn's `TfidfTransformer(sublinear_tf=True)`. A value below 1 is kept
+    as it is, where 1 + log x would turn negative. The result is sparse.
+    """
+
+    def _learn(self, X: Matrix) -> None:
+        counts = self._counts(X)
+        document_frequency = np.bincount(counts.indices, minlength=counts.shape[1])
+        self.idf_ = np.log((1 + counts.shape[0]) / (1 + document_frequency)) + 1
+
+    def transform(self, X: Any) -> Matrix:
+        """The weights, as a CSR matrix."""
+        X = self._counts(self._copy_of(X))
+        X.data = np.minimum(X.data, 1 + np.log(np.maximum(X.data, 1))) * self.idf_[X.indices]
+        return normalize(X, copy=False)
+
+    def _counts(self, X: Matrix) -> Matrix:
+        check_non_negative(X, "TF-IDF, which needs counts")
+        counts = sparse.csr_matrix(X)
+        counts.eliminate_zeros()
+        return counts
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        return tags
+
+
+class WithinGroupScaler(_Step):
+    """Give each feature mean 0 and variance 1 within each group, such as an fMRI run or a batch.
+
+    Nothing is learned: new groups are standardised by their own rows. So `transform` needs
+    `groups`, which a Pipeline passes on when scikit-learn's metadata routing is enabled.
+    """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__transform: ClassVar = {"groups": True}
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Record the number and the names of the features."""
+        return super().fit(X)
+
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Array:
+        """`fit`, then `transform`."""
+        return self.fit(X).transform(X, groups=groups)
+
+    def transform(self, X: Any, groups: Any = None) -> Array:
+        """A dense, standardised copy of X. A feature that is constant in a group becomes 0."""
+        X = self._copy_of(X)
+        if groups is None or np.shape(groups) != X.shape[:1]:
+            raise ValueError(
+                "Standardising within groups needs the group of each sample. Pass --groups; or in "
+                "Python, call sklearn.set_config(enable_metadata_routing=True) and pass groups=."
+            )
+        if sparse.issparse(X):
+            size = 8.0 * X.shape[0] * X.shape[1]
+            require_memory(2 * size, "Centring a sparse matrix", "Leave the groups as they are.")
+            X = X.toarray()
+        names, member_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        if sizes.min() < 2:
+            raise ValueError(
+                f"The group {names[sizes.argmin()].item()!r} has one sample, and standardising "
+                "within it would erase it. Give whole groups."
+            )
+        for group in range(len(names)):
+            rows = X[member_of == group]
+            rows /= np.maximum(np.abs(rows).max(axis=0), 1e-300)  # Squares must not overflow.
+            spread = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), np.inf)
+            X[member_of == group] = (rows - rows.mean(axis=0)) / spread
+        return X
+
+
+class ColumnMajorImages(TransformerMixin, BaseEstimator):
+    """Reorder rows of pixels stored column by column, as MATLAB does, to run row by row.
+
+    Parameters
+    ----------
+    image_shape : (height, width) or (height, width, channels)
+    """
+
+    def __init__(self, image_shape: Sequence[int]) -> None:
+        self.image_shape = image_shape
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check that the rows have the right length."""
+        self._rows(X, reset=True)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Flat rows of the same images."""
+        check_is_fitted(self)
+        rows = self._rows(X, reset=False)
+        return rows[:, np.arange(rows.shape[1]).reshape(self.image_shape, order="F").ravel()]
+
+    def _rows(self, X: Any, *, reset: bool) -> Array:
+        rows = validate_data(self, X, reset=reset)
+        if np.prod(self.image_shape) != rows.shape[1]:
+            raise ValueError(
+                f"image_shape={self.image_shape} needs {np.prod(self.image_shape)} values in each "
+                f"row, but X has {rows.shape[1]}."
+            )
+        return rows

@@ -1,0 +1,71 @@
+"""The scikit-learn classes that a model file may hold.
+
+Each predicts by NumPy or SciPy operations that check shapes. Trees and kernel machines are left
+out because their compiled code trusts the stored indices.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from bayes_sparse.io.dataset import quoted
+
+STEPS = {
+    "Pipeline": "sklearn.pipeline",
+    "StandardScaler": "sklearn.preprocessing",
+    "MinMaxScaler": "sklearn.preprocessing",
+    "MaxAbsScaler": "sklearn.preprocessing",
+    "RobustScaler": "sklearn.preprocessing",
+    "Normalizer": "sklearn.preprocessing",
+    "Binarizer": "sklearn.preprocessing",
+    "FunctionTransformer": "sklearn.preprocessing",
+    "SimpleImputer": "sklearn.impute",
+    "CountVectorizer": "sklearn.feature_extraction.text",
+    "TfidfVectorizer": "sklearn.feature_extraction.text",
+    "TfidfTransformer": "sklearn.feature_extraction.text",
+    "VarianceThreshold": "sklearn.feature_selection",
+    "SelectKBest": "sklearn.feature_selection",
+    "PCA": "sklearn.decomposition",
+    "TruncatedSVD": "sklearn.decomposition",
+    "LogisticRegression": "sklearn.linear_model",
+    "LinearRegression": "sklearn.linear_model",
+    "Ridge": "sklearn.linear_model",
+    "LinearSVC": "sklearn.svm",
+}
+_FUNCTIONS = {
+    **dict.fromkeys(("log1p", "expm1", "log", "log2", "log10", "exp", "sqrt", "arcsinh"), "numpy"),
+    **dict.fromkeys(("f_classif", "f_regression", "chi2"), "sklearn.feature_selection"),
+}
+NOT_SAVED = {"_stop_words_id"}  # An address in memory.
+
+
+def function_name(function: Callable[..., Any]) -> str | None:
+    name = getattr(function, "__name__", "")
+    return name if name in _FUNCTIONS and function_named(name) is function else None
+
+
+def function_named(name: str) -> Callable[..., Any]:
+    if name not in _FUNCTIONS:
+        raise ValueError(f"it names the function {quoted(name)}, which model files cannot hold.")
+    return getattr(import_module(_FUNCTIONS[name]), name)
+
+
+def check_step(name: str, step: Any) -> None:
+    """Refuse settings under which using the step would touch files or unchecked memory."""
+    if name == "Pipeline":
+        step.memory = None  # A cache folder is read by unpickling, and is no part of the model.
+        if not step.steps or not all(
+            isinstance(title, str) and (part in (None, "passthrough") or hasattr(part, "fit"))
+            for title, part in step.steps
+        ):
+            raise ValueError("its Pipeline has a step that is not an estimator.")
+    if name == "FunctionTransformer" and (step.kw_args or step.inv_kw_args):
+        raise ValueError("a FunctionTransformer with kw_args cannot be stored.")
+    if name.endswith("Vectorizer"):
+        if step.input != "content":
+            raise ValueError(f"a {name} that opens files cannot be stored; use input='content'.")
+        if not (isinstance(step.ngram_range[1], int) and step.ngram_range[1] <= 100):
+            raise ValueError(f"its {name} has an invalid ngram_range.")
+        columns = getattr(step, "vocabulary_", {}).values()
+        if sorted(columns) != list(range(len(columns))):
+            raise ValueError(f"its {name} has a vocabulary that does not number its columns.")

@@ -1,0 +1,91 @@
+"""Write a model file of each kind, with its outputs, into fixtures/v<format version>/.
+
+    python -m tests.io.make_fixtures
+
+Run it once for each new format version. The files of a released version are never regenerated:
+they stand for the files that users hold.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+from sklearn import config_context
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import bayes_sparse as bs
+from bayes_sparse import models
+from bayes_sparse.estimators import preprocessing as steps
+from bayes_sparse.io.dataset import Layout
+from bayes_sparse.io.model_file import FORMAT_VERSION, write_model
+
+FIXTURES = Path(__file__).parent / "fixtures"
+LAYOUT = Layout(6, None, tuple("1234567"), (1, 2, 3, 4, 5, 6), label="1")
+_ROWS = np.arange(36)
+GROUPS = _ROWS // 12
+# A formula, so that the data does not depend on NumPy's random streams.
+X = np.abs(np.sin((_ROWS[:, None] + 1) ** 1.5 * np.arange(1, 7))) + 2 * np.eye(6)[_ROWS % 3]
+THREE_CLASSES = np.array(["a", "b", "c"])[_ROWS % 3]
+TWO_CLASSES = (_ROWS % 3 == 0).astype(int)
+
+
+def fitted_models():
+    """Between them, these hold every class that a model file can."""
+    components = {name: getattr(models, name)() for name in models.__all__ if name[0].isupper()}
+    sbsc = bs.SBSCClassifier(n_atoms=4)
+    preprocessed = make_pipeline(
+        steps.MedianImputer(),
+        steps.LogTransform(),
+        steps.TfIdf(),
+        steps.WithinGroupScaler(),
+        steps.ColumnMajorImages((2, 3)),
+        bs.SIFTFeatures((2, 3)),
+        bs.SBSCClassifier(n_atoms=2, init="shared", whiten=False),
+    )
+    with warnings.catch_warnings(), config_context(enable_metadata_routing=True):
+        warnings.simplefilter("ignore", bs.ApproximationWarning)
+        return {
+            "gamp_binary": bs.GAMPClassifier().fit(X, TWO_CLASSES),
+            "gamp_multiclass": bs.GAMPClassifier(engine="gamp").fit(X, THREE_CLASSES),
+            "gamp_regressor": bs.GAMPRegressor().fit(X, X[:, 0] + np.cos(_ROWS) / 10),
+            "sbsc": sbsc.fit(X, THREE_CLASSES),
+            "sparse_dictionary": bs.SparseDictionary(n_atoms=4).fit(X),
+            "sift": bs.SIFTFeatures((2, 3)).fit(X),
+            "preprocessed": preprocessed.fit(X, THREE_CLASSES, groups=GROUPS),
+            "with_scaler": make_pipeline(StandardScaler(), bs.SBSCClassifier(n_atoms=4)).fit(
+                X, TWO_CLASSES
+            ),
+            "unfitted": make_pipeline(
+                *(
+                    bs.GAMPClassifier(prior=value)
+                    if hasattr(value, "sample_weights")
+                    else bs.GAMPClassifier(likelihood=value)
+                    for value in components.values()
+                )
+            ),
+        }
+
+
+def output(name, model):
+    """What the model computes for some rows of X."""
+    if name == "unfitted":
+        return np.zeros(0)
+    method = next(m for m in ("predict_proba", "predict", "transform") if hasattr(model, m))
+    with config_context(enable_metadata_routing=True):
+        groups = {"groups": GROUPS[:6]} if name == "preprocessed" else {}
+        return getattr(model, method)(X[:6], **groups)
+
+
+def write_all(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    outputs = {}
+    for name, model in fitted_models().items():
+        write_model(model, folder / f"{name}.npz", LAYOUT if name == "preprocessed" else None)
+        outputs[name] = output(name, model).round(10).tolist()
+    (folder / "outputs.json").write_text(json.dumps(outputs) + "\n")
+
+
+if __name__ == "__main__":
+    write_all(FIXTURES / f"v{FORMAT_VERSION}")

@@ -1,0 +1,239 @@
+import copy
+import io
+import json
+import pickle
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from sklearn import decomposition, feature_selection, impute, linear_model, preprocessing, svm
+from sklearn.feature_extraction import text
+from sklearn.pipeline import make_pipeline
+
+import bayes_sparse as bs
+from bayes_sparse.io.model_file import FORMAT_VERSION
+from tests.io.make_fixtures import FIXTURES, THREE_CLASSES, TWO_CLASSES, X, output
+
+CURRENT = FIXTURES / f"v{FORMAT_VERSION}"
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
+
+
+def unpacked(path):
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    return json.loads(arrays.pop("manifest").tobytes()), arrays
+
+
+def repack(path, manifest, arrays):
+    with open(path, "wb") as stream:
+        np.savez(stream, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays)
+    return path
+
+
+def reloaded(model, folder):
+    bs.save(model, folder / "model")
+    return bs.load(folder / "model")
+
+
+@pytest.mark.parametrize(
+    "model", [bs.GAMPClassifier(), bs.SBSCClassifier(n_atoms=4)], ids=["gamp", "sbsc"]
+)
+def test_a_new_process_predicts_identically(model, tmp_path):
+    model.fit(X, THREE_CLASSES)
+    bs.save(model, tmp_path / "m")
+    np.save(tmp_path / "X.npy", X)
+    program = (
+        "import numpy as np, bayes_sparse as bs;"
+        "np.save('p.npy', bs.load('m').predict_proba(np.load('X.npy')))"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert_array_equal(np.load(tmp_path / "p.npy"), model.predict_proba(X))
+
+
+def test_options_names_and_labels_survive(tmp_path):
+    frame, labels = pd.DataFrame(X, columns=[*"abcd", "=1+1", "é"]), pd.Series(THREE_CLASSES)
+    model = bs.GAMPClassifier(
+        bs.models.BernoulliGaussian(sparsity=np.full(6, 0.3)),
+        class_weight={"a": 2, "b": 1, "c": 1},
+        random_state=np.random.RandomState(3),
+    )
+    again = reloaded(model.set_output(transform="pandas").fit(frame, labels), tmp_path)
+    assert (again.prior, again.class_weight) == (model.prior, model.class_weight)
+    assert again.random_state.rand() == model.random_state.rand()
+    assert_array_equal(again.predict(frame), model.predict(frame), strict=True)
+    pd.testing.assert_frame_equal(again.transform(frame), model.transform(frame))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        preprocessing.StandardScaler(),
+        preprocessing.MinMaxScaler(),
+        preprocessing.MaxAbsScaler(),
+        preprocessing.RobustScaler(),
+        preprocessing.Normalizer(),
+        preprocessing.Binarizer(threshold=1),
+        preprocessing.FunctionTransformer(np.log1p),
+        impute.SimpleImputer(),
+        text.TfidfTransformer(sublinear_tf=True),
+        text.CountVectorizer(),
+        text.TfidfVectorizer(ngram_range=(1, 2), stop_words="english"),
+        feature_selection.VarianceThreshold(),
+        feature_selection.SelectKBest(k=2),
+        decomposition.PCA(2),
+        decomposition.TruncatedSVD(2),
+        linear_model.LogisticRegression(),
+        linear_model.LinearRegression(),
+        linear_model.Ridge(),
+        svm.LinearSVC(),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_common_scikit_learn_steps_are_stored(step, tmp_path):
+    reads_text = type(step).__name__.endswith("Vectorizer")
+    data = [f"word{k} the text{k % 3}" for k in range(len(X))] if reads_text else X
+    steps = [step] if hasattr(step, "predict") else [step, linear_model.Ridge()]
+    model = make_pipeline("passthrough", *steps).fit(data, TWO_CLASSES)
+    assert_array_equal(reloaded(model, tmp_path).predict(data), model.predict(data))
+
+
+class Custom(bs.SIFTFeatures):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (make_pipeline(bs.SIFTFeatures(), svm.SVC()), r"Cannot save SVC \(at Pipeline\.steps"),
+        (preprocessing.FunctionTransformer(lambda X: X), "Cannot save <lambda>"),
+        (Custom(), "Cannot save Custom"),
+        ({"a": 1}, "Cannot save dict"),
+    ],
+)
+def test_what_would_need_pickle_is_refused(model, message, tmp_path):
+    with pytest.raises(TypeError, match=message):
+        bs.save(model, tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_truncated_foreign_and_newer_files_are_named_as_such(tmp_path):
+    path, whole, other = tmp_path / "model", (CURRENT / "sbsc.npz").read_bytes(), io.BytesIO()
+    np.savez(other, X=X)
+    cases = [(whole[:cut], "truncated") for cut in (0, 3, 40, len(whole) // 2, -1)]
+    cases.append((whole[:200] + b"#" + whole[201:], "damaged"))
+    cases += [
+        (c, "not a bayes_sparse model") for c in (b"a,b\n", other.getvalue(), pickle.dumps(1))
+    ]
+    for content, message in cases:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=f"Cannot load .*model: .*{message}"):
+            bs.load(path)
+    manifest, arrays = unpacked(CURRENT / "sbsc.npz")
+    with pytest.raises(ValueError, match=r"newer release.*Upgrade"):
+        bs.load(repack(path, manifest | {"format_version": FORMAT_VERSION + 1}, arrays))
+
+
+def test_a_file_cannot_name_code(tmp_path):
+    manifest, arrays = unpacked(CURRENT / "sbsc.npz")
+    changes = [
+        (lambda m: m.update({"class": "subprocess.Popen"}), "cannot hold"),
+        (lambda m: m["params"].update(noise={"type": "function", "name": "load"}), "cannot hold"),
+        (lambda m: m["fitted"].update(predict=1), "invalid attribute"),
+        (lambda m: m["fitted"].update(__class__=1), "invalid attribute"),
+    ]
+    for change, message in changes:
+        changed = copy.deepcopy(manifest)
+        change(changed["model"])
+        with pytest.raises(ValueError, match=message):
+            bs.load(repack(tmp_path / "model", changed, arrays))
+    with pytest.raises(ValueError, match="pickled"):
+        bs.load(repack(tmp_path / "model", manifest, arrays | {"array_0": np.array([{}])}))
+
+
+def test_a_stored_pipeline_reads_no_other_file(tmp_path):
+    assert reloaded(make_pipeline(bs.SIFTFeatures(), memory="cache"), tmp_path).memory is None
+    with pytest.raises(ValueError, match="opens files"):
+        bs.save(text.CountVectorizer(input="filename"), tmp_path / "model")
+
+
+@pytest.mark.parametrize("name", ["gamp_binary", "gamp_regressor", "sbsc", "sparse_dictionary"])
+def test_no_array_of_the_wrong_shape_reaches_a_prediction(name, tmp_path):
+    manifest, arrays = unpacked(CURRENT / f"{name}.npz")
+    expected, refused = output(name, bs.load(CURRENT / f"{name}.npz")), 0
+    for key, array in arrays.items():
+        for wrong in (array[..., :-1], array[None]) if array.ndim else ():
+            try:
+                model = bs.load(repack(tmp_path / "model", manifest, arrays | {key: wrong}))
+            except ValueError:
+                refused += 1
+            else:  # It was a record of the fit, such as its history.
+                assert_array_equal(output(name, model), expected)
+    assert refused >= 8
+
+
+def _leaves(node):
+    for key in node if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from _leaves(node[key])
+
+
+@settings(max_examples=300)
+@given(
+    name=st.sampled_from(["gamp_binary", "gamp_multiclass", "sbsc", "preprocessed"]),
+    position=st.integers(0, 10**6),
+    value=st.sampled_from([None, -1, 0, 10**12, 1e308, "x", [], {}, [[1]], {"type": "array"}]),
+)
+def test_any_edit_of_the_manifest_loads_or_is_refused(tmp_path_factory, name, position, value):
+    manifest, arrays = unpacked(CURRENT / f"{name}.npz")
+    leaves = list(_leaves(manifest))
+    node, key = leaves[position % len(leaves)]
+    node[key] = value
+    path = repack(tmp_path_factory.getbasetemp() / "edited", manifest, arrays)
+    try:
+        model = bs.load(path)
+    except ValueError as error:
+        assert str(error).startswith("Cannot load")
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            assert len(output(name, model)) == 6
+        except ValueError as error:  # A bad option is reported when it is used.
+            assert str(error)
+
+
+@posix_only
+@pytest.mark.parametrize(
+    "accident",
+    [
+        "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)",
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))",  # As a full disk does.
+    ],
+)
+def test_a_kill_or_a_full_disk_leaves_the_old_file_whole(accident, tmp_path):
+    (tmp_path / "model").write_bytes(b"old")
+    program = (
+        "import os, resource, signal, sys, bayes_sparse as bs\n"
+        f"model = bs.load(sys.argv[1])\n{accident}\nbs.save(model, 'model')"
+    )
+    command = [sys.executable, "-c", program, CURRENT / "sbsc.npz"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (tmp_path / "model").read_bytes() == b"old"
+    if "SIGKILL" in accident:
+        assert result.returncode == -9
+    else:
+        assert "Cannot write model: File too large. Nothing was changed." in result.stderr
+        assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_equal_models_give_equal_bytes(tmp_path):
+    bs.save(bs.load(CURRENT / "sbsc.npz"), tmp_path / "a")
+    bs.save(bs.load(tmp_path / "a"), tmp_path / "b")
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()

@@ -1,0 +1,61 @@
+"""Files of every past version still load, and today's files match today's version."""
+
+import json
+
+import numpy as np
+import pytest
+
+import bayes_sparse as bs
+from bayes_sparse.io import model_schema
+from bayes_sparse.io.model_file import FORMAT_VERSION, MIGRATIONS
+from tests.io import make_fixtures
+from tests.io.make_fixtures import FIXTURES
+
+CURRENT = FIXTURES / f"v{FORMAT_VERSION}"
+
+
+def stored_fields(path):
+    """(class, section, field) for everything of ours in a file, and the layout's fields."""
+    found = set()
+
+    def note(node):
+        if node.get("class") in model_schema.ESTIMATORS | model_schema.RECORDS:
+            for section in ("params", "fitted", "fields"):
+                found.update((node["class"], section, name) for name in node.get(section, ()))
+        return node
+
+    with np.load(path) as archive:
+        manifest = json.loads(archive["manifest"].tobytes(), object_hook=note)
+    return found | {("file layout", "fields", name) for name in manifest["layout"] or ()}
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v*/*.npz")), ids=lambda p: p.stem)
+def test_a_stored_file_gives_the_outputs_it_gave_when_written(path):
+    expected = json.loads((path.parent / "outputs.json").read_text())[path.stem]
+    # SIFT rounds to whole numbers, and a processor or an OpenCV release may tip one of them.
+    tolerance = 0.02 if path.stem in ("sift", "preprocessed") else 1e-7
+    actual = make_fixtures.output(path.stem, bs.load(path))
+    np.testing.assert_allclose(actual, expected, atol=tolerance)
+
+
+def test_what_is_saved_cannot_change_without_a_new_format_version(tmp_path):
+    make_fixtures.write_all(tmp_path)
+    for path in tmp_path.glob("*.npz"):
+        now, stored = stored_fields(path), stored_fields(CURRENT / path.name)
+        # A new option needs no migration: an older file gets its default.
+        changed = {field for field in now ^ stored if field[1] != "params" or field in stored}
+        assert not changed, (
+            "Raise FORMAT_VERSION, add a migration, update model_schema.py and run make_fixtures."
+        )
+
+
+def test_every_version_has_fixtures_and_a_way_forward():
+    assert set(MIGRATIONS) == set(range(1, FORMAT_VERSION))
+    assert all(any(FIXTURES.glob(f"v{v}/*.npz")) for v in range(1, FORMAT_VERSION + 1))
+    covered = {field[0] for path in CURRENT.glob("*.npz") for field in stored_fields(path)}
+    assert covered >= {*model_schema.ESTIMATORS, *model_schema.RECORDS}
+
+
+def test_every_public_estimator_can_be_stored():
+    public = {name for name in bs.__all__ if hasattr(getattr(bs, name), "get_params")}
+    assert public <= set(model_schema.ESTIMATORS)
