@@ -13,9 +13,10 @@ from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import FAST_DRAWS, judge, judge_nothing
 from bayes_sparse.inference import mcmc
 from bayes_sparse.inference.answer import Answer, approximate, from_chains
+from bayes_sparse.inference.mixing import check_mixing
 from bayes_sparse.models.binding import bind, require_observations
 from bayes_sparse.models.recognition.recognise import recognise
-from bayes_sparse.models.tracing import TracedModel
+from bayes_sparse.models.tracing import Point, TracedModel
 
 DRAWS = 2000
 
@@ -82,6 +83,7 @@ def validate(
     chains: int = 4,
     warmup: int = 500,
     fast: ArviZData | None = None,
+    reference: ArviZData | None = None,
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, Any] | None = None,
     **kwargs: Any,
@@ -90,10 +92,10 @@ def validate(
 
     The report's verdict is "pass", "warn" or "fail". It is "inconclusive" if the chains have not
     mixed, or if no fast engine solves the model. `draws`, `chains` and `warmup` are MCMC's, and
-    the other options are those of `infer`. Give `fast` a result of `infer` to judge that one.
+    the other options are those of `infer`. To judge a result that you have, pass it as `fast`. To
+    use chains that you have for this model and data, such as `report.mcmc`, pass `reference`.
     """
     check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
-    sampling = {"chains": chains, "draws": draws, "warmup": warmup, "seed": seed}
     with double_precision():
         traced = bind(model, args, kwargs)
         require_observations(traced)
@@ -102,10 +104,14 @@ def validate(
             answer, reason = try_fast(traced, method, FAST_DRAWS, seed)
         else:
             answer, reason = _answer_from(fast, traced), ""
-        if answer is None:
-            report = judge_nothing(traced, reason, labels, **sampling)
+        if reference is None:
+            sampled = mcmc.sample(traced, chains=chains, draws=draws, warmup=warmup, seed=seed)
         else:
-            report = judge(traced, answer, labels, **sampling)
+            sampled = _chains_from(reference, traced)
+        if answer is None:
+            report = judge_nothing(traced, reason, sampled, labels)
+        else:
+            report = judge(traced, answer, sampled, labels)
     for data in (report.fast, report.mcmc):
         if data is not None:
             remember_settings(data, traced)
@@ -124,14 +130,28 @@ def try_fast(model: TracedModel, method: str, n: int, seed: int) -> tuple[Answer
         return None, str(error)
 
 
-def _answer_from(data: ArviZData, model: TracedModel) -> Answer:
-    draws, attrs = draws_of(data), posterior_of(data).attrs
-    for name, site in (model.latent | model.deterministic).items():
+def _draws_from(data: ArviZData, model: TracedModel, option: str) -> Point:
+    draws, sites = draws_of(data), model.latent | model.deterministic
+    for name, site in sites.items():
         if name not in draws or draws[name].shape[2:] != site.value.shape:
-            raise ValueError(f"fast has no draws of site {name!r} with shape {site.value.shape}.")
+            raise ValueError(f"{option} has no draws of site {name!r} of shape {site.value.shape}.")
+    return {name: draws[name] for name in sites}
+
+
+def _chains_from(data: ArviZData, model: TracedModel) -> mcmc.Chains:
+    if posterior_of(data).attrs.get("inference_method") != "mcmc":
+        raise ValueError("reference must be report.mcmc, or a result of infer(method='mcmc').")
+    draws = _draws_from(data, model, "reference")
+    statistics = {name: values.to_numpy() for name, values in data.sample_stats.data_vars.items()}
+    sampler = posterior_of(data).attrs["draws_are"].partition(";")[0]
+    return mcmc.Chains(draws, statistics, sampler, check_mixing(draws))
+
+
+def _answer_from(data: ArviZData, model: TracedModel) -> Answer:
+    attrs = posterior_of(data).attrs
     method = attrs.get("inference_method", "given draws")
     return Answer(
-        {name: draws[name] for name in model.latent | model.deterministic},
+        _draws_from(data, model, "fast"),
         method,
         bool(attrs.get("converged", True)),
         attrs.get("draws_are", ""),

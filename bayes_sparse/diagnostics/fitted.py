@@ -10,6 +10,7 @@ from bayes_sparse.diagnostics import arviz_data
 from bayes_sparse.diagnostics.export import find_labels
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import FAST_DRAWS, judge
+from bayes_sparse.inference import mcmc
 from bayes_sparse.inference.answer import approximate, describe
 from bayes_sparse.inference.draws import draw_weights
 from bayes_sparse.inference.posterior import Posterior
@@ -84,4 +85,5 @@ def validate_fitted(
     with double_precision():
         model = bind(sparse_glm, (X, y), settings)
         fast = approximate(model, engine, FAST_DRAWS, seed)
-        return judge(model, fast, find_labels(model, None, coords), seed=seed, draws=draws)
+        labels = find_labels(model, None, coords)
+        return judge(model, fast, mcmc.sample(model, draws=draws, seed=seed), labels)

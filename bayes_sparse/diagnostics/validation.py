@@ -1,7 +1,6 @@
 """Judging a fast engine's answer against MCMC, and saying what to do about the verdict."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,8 @@ from bayes_sparse.diagnostics.arviz_data import entry_labels
 from bayes_sparse.diagnostics.comparison import compare_coding, compare_glm
 from bayes_sparse.diagnostics.export import Labels, to_arviz
 from bayes_sparse.diagnostics.report import Check, Report, Verdict
-from bayes_sparse.inference import mcmc
 from bayes_sparse.inference.answer import Answer, from_chains
+from bayes_sparse.inference.mcmc import Chains
 from bayes_sparse.models.recognition.coding import RecognisedCoding
 from bayes_sparse.models.recognition.glm import RecognisedGLM
 from bayes_sparse.models.tracing import TracedModel
@@ -25,9 +24,8 @@ _HELP_MIXING = (
 )
 
 
-def judge(model: TracedModel, fast: Answer, labels: Labels, **sampling: Any) -> Report:
-    """Run MCMC on `model`, with `sampling` as its options, and compare `fast` with it."""
-    reference = from_chains(mcmc.sample(model, **sampling))
+def judge(model: TracedModel, fast: Answer, sampled: Chains, labels: Labels) -> Report:
+    reference = from_chains(sampled)
     recognition, chains = fast.recognition, len(reference.statistics["diverging"])
     fast_data, mcmc_data = to_arviz(model, fast, labels), to_arviz(model, reference, labels)
     compared = (fast.flat, reference.flat, chains, partial(entry_labels, mcmc_data))
@@ -61,9 +59,9 @@ def judge(model: TracedModel, fast: Answer, labels: Labels, **sampling: Any) -> 
     )
 
 
-def judge_nothing(model: TracedModel, reason: str, labels: Labels, **sampling: Any) -> Report:
+def judge_nothing(model: TracedModel, reason: str, sampled: Chains, labels: Labels) -> Report:
     """The report on a model that only MCMC solves."""
-    reference = from_chains(mcmc.sample(model, **sampling))
+    reference = from_chains(sampled)
     notes = (f"There is no fast answer to check. {reason}", f"MCMC: {reference.description}.")
     advice = (
         ("The chains have mixed, so use report.mcmc.",) if reference.converged else _HELP_MIXING

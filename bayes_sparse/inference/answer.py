@@ -147,7 +147,7 @@ def _solve_glm(
 
 
 def _keep_weights(glm: RecognisedGLM, draws: Point, ratios: Array) -> None:
-    """Rescale non-centred sites, so that moving a scale within its cell leaves the weights alone."""
+    """Rescale non-centred sites, so that moving a scale in its cell leaves the weights alone."""
     for term, ratio in zip(glm.roles.terms, ratios.T, strict=True):
         values = draws[term.site]
         scaled = values * ratio.reshape(-1, *[1] * (values.ndim - 1))
@@ -172,8 +172,8 @@ def _solve_coding(coding: RecognisedCoding, n: int, rng: np.random.Generator) ->
         return fit(given).bound + log_hyperprior(model, roles, given.prior.evaluation, position)
 
     fixed = ""
-    if roles.hyperparameters:
-        coding = at(find_mode(log_density, len(roles.hyperparameters)))
+    if count := len(roles.hyperparameters):
+        coding = at(find_mode(log_density, np.zeros(count), np.eye(count)))
         coding.verify_at_random()
         values = (f"{name} = {coding.origin[name].item():.4g}" for name in roles.hyperparameters)
         fixed = f"fixed at an estimate, with their uncertainty left out: {', '.join(values)}"

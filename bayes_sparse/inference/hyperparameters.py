@@ -33,14 +33,16 @@ class Lattice(Generic[Solution]):
     steps: Array
 
 
-def find_mode(log_density: Callable[[Array], float], dimension: int) -> Array:
+def find_mode(log_density: Callable[[Array], float], start: Array, axes: Array) -> Array:
+    """Climb from `start`, with first steps along the rows of `axes`."""
+
     def loss(position: Array) -> float:
         value = log_density(position) if np.abs(position).max() < _LIMIT else -np.inf
         return -value if np.isfinite(value) else 1e300
 
-    simplex = np.vstack([np.zeros(dimension), -np.eye(dimension)])
-    options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.05, "maxfev": 60 * dimension}
-    return minimize(loss, simplex[0], method="Nelder-Mead", options=options).x
+    simplex = np.vstack([start, start - axes])
+    options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.05, "maxfev": 60 * len(start)}
+    return minimize(loss, start, method="Nelder-Mead", options=options).x
 
 
 def integrate(
@@ -53,8 +55,13 @@ def integrate(
     def log_density(position: Array) -> float:
         return solve(position)[0]
 
-    mode = find_mode(log_density, dimension)
-    steps = _SPACING[dimension] * _principal_axes(log_density, mode)
+    mode, axes = np.zeros(dimension), np.eye(dimension)
+    for _ in range(5):  # The simplex stalls on a narrow ridge, until it is given the ridge's axes.
+        mode = find_mode(log_density, mode, axes)
+        axes = _principal_axes(log_density, mode)
+        if log_density(mode) > max(map(log_density, mode + np.vstack([axes, -axes]) / 2)):
+            break
+    steps = _SPACING[dimension] * axes
     while (lattice := _grow(solve, mode, steps)) is None:
         steps = 1.6 * steps
     return lattice
@@ -62,8 +69,8 @@ def integrate(
 
 def _principal_axes(log_density: Callable[[Array], float], mode: Array) -> Array:
     """Rows of one standard deviation each, and never longer than 1.5."""
-    top, axes = log_density(mode), 0.3 * np.eye(len(mode))
-    for _ in range(3):  # Differences are only as good as their step, so refine it.
+    top, axes = log_density(mode), 0.05 * np.eye(len(mode))
+    for _ in range(4):  # Differences are only as good as their step, so refine it.
         ahead = [log_density(mode + axis) + log_density(mode - axis) - 2 * top for axis in axes]
         hessian = np.diag(ahead)
         for i, j in zip(*np.triu_indices(len(mode), 1), strict=True):
@@ -75,8 +82,9 @@ def _principal_axes(log_density: Callable[[Array], float], mode: Array) -> Array
             continue
         curvatures, directions = np.linalg.eigh(-hessian)
         axes = directions.T @ axes / np.sqrt(np.maximum(curvatures, 1e-2))[:, None]
-        axes /= np.maximum(np.linalg.norm(axes, axis=1, keepdims=True) / 1.5, 1)
-        if curvatures.min() > 0.05 and curvatures.max() < 5:
+        lengths = np.linalg.norm(axes, axis=1, keepdims=True)
+        axes /= np.maximum(lengths / 1.5, 1)
+        if curvatures.max() < 3 and (curvatures.min() > 0.1 or lengths.max() > 1.5):
             break
     return axes
 

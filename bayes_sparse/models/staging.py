@@ -5,31 +5,41 @@ tells whether a compiled copy is still right. It is therefore traced on every us
 keyed on the operations in the trace, and the numbers in it are passed in afresh.
 """
 
+import threading
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 from jax.extend import core
 
+# NumPyro has one stack of handlers for the whole process, so threads take turns to run models.
+TRACING = threading.RLock()
 # Derivative rules are new objects in each trace. They cannot change a value.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+# JAX reuses the trace of a jitted function, so it need be walked only once.
+_inner_fingerprints: WeakKeyDictionary[Any, Hashable] = WeakKeyDictionary()
 
 
 class Staged:
     """`function`, traced at the shapes of `example`."""
 
     def __init__(self, function: Callable[..., Any], *example: Any) -> None:
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
-        self._numbers = jax.device_put(list(closed.consts)) + [
-            np.asarray(atom.val, atom.aval.dtype)
+        with TRACING:
+            closed, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+        literals = [
+            atom.val
             for atoms in (*(eqn.invars for eqn in closed.jaxpr.eqns), closed.jaxpr.outvars)
             for atom in atoms
             if _is_real_number(atom)
         ]
+        # One array for all the literals, since each argument of a compiled call has its cost.
+        self._numbers = jax.device_put((list(closed.consts), np.array(literals, dtype=float)))
         trees = jax.tree.structure(example), jax.tree.structure(shapes)
-        self._code = _shared(_Code(closed.jaxpr, trees))
+        with TRACING:
+            self._code = _shared(_Code(closed.jaxpr, trees))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.run(_call, *arguments)
@@ -76,15 +86,19 @@ class _Code:
     def compiled(
         self, transform: Callable[..., Any], options: tuple[Any, ...]
     ) -> Callable[..., Any]:
-        def run(numbers: list[Any], *arguments: Any) -> Any:
+        def run(numbers: tuple[Any, Any], *arguments: Any) -> Any:
             return transform(partial(self._evaluate, numbers), *arguments, **dict(options))
 
         if (transform, options) not in self._compiled:
             self._compiled[transform, options] = jax.jit(run)
         return self._compiled[transform, options]
 
-    def _evaluate(self, numbers: list[Any], *arguments: Any) -> Any:
-        flat = jax.core.eval_jaxpr(self._jaxpr, [], *numbers, *jax.tree.leaves(arguments))
+    def _evaluate(self, numbers: tuple[Any, Any], *arguments: Any) -> Any:
+        constants, packed = numbers
+        lifted = self._jaxpr.invars[len(constants) :][: len(packed)]
+        literals = [packed[k].astype(variable.aval.dtype) for k, variable in enumerate(lifted)]
+        inputs = (*constants, *literals, *jax.tree.leaves(arguments))
+        flat = jax.core.eval_jaxpr(self._jaxpr, [], *inputs)
         return jax.tree.unflatten(self._outputs, flat)
 
 
@@ -100,7 +114,8 @@ def _shared(code: _Code) -> _Code:
 
 
 def _is_real_number(atom: Any) -> bool:
-    return isinstance(atom, core.Literal) and getattr(atom.aval.dtype, "kind", "") == "f"
+    is_scalar = isinstance(atom, core.Literal) and not atom.aval.shape
+    return is_scalar and getattr(atom.aval.dtype, "kind", "") == "f"
 
 
 def _fingerprint(jaxpr: Any, outermost: bool = False) -> Hashable:
@@ -124,8 +139,9 @@ def _fingerprint(jaxpr: Any, outermost: bool = False) -> Hashable:
 
 def _frozen(value: Any) -> Hashable:
     if hasattr(value, "eqns"):
-        constants = _frozen(tuple(getattr(value, "consts", ())))
-        return _fingerprint(getattr(value, "jaxpr", value)), constants
+        if value not in _inner_fingerprints:
+            _inner_fingerprints[value] = _fingerprint(getattr(value, "jaxpr", value))
+        return _inner_fingerprints[value], _frozen(tuple(getattr(value, "consts", ())))
     if isinstance(value, tuple | list):
         return tuple(map(_frozen, value))
     if hasattr(value, "__array__") and not isinstance(value, type):

@@ -17,7 +17,7 @@ from numpyro.primitives import Messenger
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.models.staging import Staged
+from bayes_sparse.models.staging import TRACING, Staged
 
 Point: TypeAlias = dict[str, Array]  # A value for each latent site, or draws along a first axis.
 
@@ -174,7 +174,8 @@ def _run_with_array_observations(
 
 
 def _trace(function: Callable[[], Any]) -> dict[str, Any]:
-    return handlers.trace(function).get_trace()
+    with TRACING:
+        return handlers.trace(function).get_trace()
 
 
 def _start(message: dict[str, Any]) -> Any:

@@ -144,9 +144,9 @@ def inverse_gamma_laplace(X, y):
     sample("y", dist.Normal(X @ sample("w", dist.Laplace(0, scale)), 0.9), obs=y)
 
 
-@supported(X, COUNTS)
-def negative_binomial(X, y):
-    mean = jnp.exp(X @ normal_weights() + np.log(EXPOSURE))
+@supported(X, COUNTS, EXPOSURE)
+def negative_binomial(X, y, exposure):
+    mean = jnp.exp(X @ normal_weights() + np.log(exposure))
     sample("y", dist.NegativeBinomial2(mean, sample("k", dist.Gamma(4, 0.5))), obs=y)
 
 
