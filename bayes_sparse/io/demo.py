@@ -15,6 +15,7 @@ from sklearn.model_selection import train_test_split
 import bayes_sparse as bs
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.figures import png
+from bayes_sparse.io.selection import with_standardised_weights
 
 Working = Callable[[str], AbstractContextManager[None]]
 
@@ -58,7 +59,8 @@ def _scores(model: Any, X_train: Any, X_test: Any, y_test: Any) -> dict[str, Any
 
 
 def _digits(seed: int, n_jobs: int) -> Part:
-    X_train, X_test, y_train, y_test = _split(*datasets.load_digits(return_X_y=True), seed)
+    X, y = datasets.load_digits(return_X_y=True)
+    X_train, X_test, y_train, y_test = _split(X, y, seed)
     # Pixels rather than SIFT descriptors, so that the atoms can be seen as images.
     model = bs.SBSCClassifier(n_jobs=n_jobs, random_state=seed).fit(X_train, y_train)
     return Part(
@@ -88,7 +90,9 @@ def _breast_cancer(seed: int, n_jobs: int) -> Part:
         },
         {
             "cancer-inclusion.png": png(bs.plot.inclusion, model, size=(6, 5)),
-            "cancer-weights.png": png(bs.plot.weights, model, size=(6, 5)),
+            "cancer-weights.png": png(
+                bs.plot.weights, with_standardised_weights(model), size=(6, 5)
+            ),
         },
     )
 

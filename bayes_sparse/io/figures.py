@@ -8,10 +8,10 @@ from typing import Any
 
 def png(draw: Callable[..., Any], *data: Any, size: tuple[float, float], panels: int = 1) -> bytes:
     """The picture that `draw(*data, ax=...)` makes."""
-    from matplotlib import rc_context
+
     from matplotlib.figure import Figure
 
-    with rc_context(), warnings.catch_warnings():
+    with warnings.catch_warnings():
         # A name in another script is drawn as boxes; the tables beside the figure spell it out.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(figsize=size, layout="constrained")

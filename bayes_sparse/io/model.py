@@ -76,7 +76,8 @@ class Model:
         X = _first_input(data, (*steps, final)[0], named=True)
         for step in steps:
             X = step.fit_transform(X, labels, **_groups_for(step, data))
-        final.fit(X, labels, **_groups_for(final, data))
+        can_hold_out = data.groups is not None and len(np.unique(data.groups)) > 1
+        final.fit(X, labels, **(_groups_for(final, data) if can_hold_out else {}))
         return Model(estimator, data._layout)
 
     def features(self, data: Dataset) -> Matrix:

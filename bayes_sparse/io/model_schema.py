@@ -172,7 +172,7 @@ RECORDS = {
             "columns": Arrays("i", ("columns",)),
             "centre": floats("columns"),
             "scale": floats("columns"),
-            "intercept": bool,
+            "intercept": int,
         },
     ),
     "Posterior": Stored(
@@ -233,7 +233,8 @@ RECORDS = {
         },
     ),
     "DecisionRule": Stored(
-        "estimators.sbsc_decision", {"coefficients": floats(8), "bias": floats("classes")}
+        "estimators.sbsc_decision",
+        {"coefficients": (floats(8), floats(2)), "bias": floats("classes")},
     ),
 }
 

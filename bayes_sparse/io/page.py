@@ -21,8 +21,8 @@ th, td { padding: .2rem .8rem; text-align: left; border-bottom: 1px solid #d1d9e
 th { position: sticky; top: 0; background: #f6f8fa }
 .number { text-align: right }
 .figures { display: flex; flex-wrap: wrap; gap: 1rem; margin-top: 1rem }
-figure { flex: 1 1 24rem; margin: 0 }
-figure.wide { flex-basis: 100% }
+figure { flex: 1 1 24rem; max-width: 32rem; margin: 0 }
+figure.wide { flex-basis: 100%; max-width: none }
 figcaption { font-size: .9rem }
 img { max-width: 100%; max-height: 34rem }
 .warnings li { background: #fff8c5; padding: .3rem .8rem; margin: .3rem 0 }

@@ -9,11 +9,12 @@ import numpy as np
 from bayes_sparse import __version__, plot
 from bayes_sparse.io import page, summary
 from bayes_sparse.io.atomic import atomic_write
+from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.evaluation import Evaluation
 from bayes_sparse.io.figures import png
 from bayes_sparse.io.labels import label_text
 from bayes_sparse.io.model import Model
-from bayes_sparse.io.selection import Table, selected_features
+from bayes_sparse.io.selection import Table, interchangeable_groups, selected_features
 
 _MOST_ROWS = 500
 _PLOTTED_FEATURES = 20
@@ -57,16 +58,28 @@ def _earlier_doubts(model: Model, warnings: Sequence[str]) -> list[str]:
 def _features(model: Model, table: Table | None) -> Iterator[str]:
     yield page.heading("Selected features")
     table = selected_features(model) if table is None else table
-    top = selected_features(model, top=_PLOTTED_FEATURES)
-    count = len(table["feature"])
+    if count := len(table["feature"]):
+        cut = f", and the first {_MOST_ROWS} are listed" * (count > _MOST_ROWS)
+        yield page.paragraph(f"{count:,} of {model.final.n_features_in_:,} are selected{cut}.")
+    else:
+        yield page.paragraph("None is selected. These are the most probable.")
+        table = selected_features(model, top=_PLOTTED_FEATURES)
+    classes = getattr(model.final, "classes_", ())
     yield page.paragraph(
-        (f"{count:,} selected" if count else "None is selected, so these are the most probable")
-        + (f", of which the first {_MOST_ROWS} are listed" if count > _MOST_ROWS else "")
-        + ". The inclusion probability is the model's probability that a weight is not 0. "
-        "Weights are per unit of the feature, after any preprocessing. Features that share a "
-        "group are nearly interchangeable, and share their probability."
+        "The inclusion probability is the model's probability that a weight is not 0. Weights are "
+        "per unit of the feature, after any preprocessing."
+        + (f" Positive ones point to {label_text(classes[1])}." if len(classes) == 2 else "")
     )
-    yield page.table({name: rows[:_MOST_ROWS] for name, rows in (table if count else top).items()})
+    yield page.table({name: rows[:_MOST_ROWS] for name, rows in table.items()})
+    for number, group in enumerate(interchangeable_groups(model), 1):
+        yield page.paragraph(
+            f"Group {number} matters, and its features are nearly interchangeable, so they share "
+            f"their probability: {first_few(group, 30)}."
+        )
+    yield _feature_plots(selected_features(model, top=_PLOTTED_FEATURES, standardised=True))
+
+
+def _feature_plots(top: Table) -> str:
     names = [name if len(name) <= 30 else name[:29] + "…" for name in top["feature"]]
     if "class" in top:
         names = [f"{name} ({label[:20]})" for name, label in zip(names, top["class"], strict=True)]
@@ -77,10 +90,10 @@ def _features(model: Model, table: Table | None) -> Iterator[str]:
         coef_std_=top["weight_std"],
     )
     size = (5.0, 1 + 0.2 * len(names))
-    yield page.side_by_side(
+    return page.side_by_side(
         [
             page.figure(png(plot.inclusion, shown, size=size), "The most probable features."),
-            page.figure(png(plot.weights, shown, size=size), "Their weights, largest first."),
+            page.figure(png(plot.weights, shown, size=size), "Their weights, on a common scale."),
         ]
     )
 
@@ -120,7 +133,8 @@ def _predictions(evaluation: Evaluation) -> Iterator[str]:
         figures.append(page.figure(picture, "Each sample's prediction against its true value."))
     elif len(classes) <= _MOST_PLOTTED_CLASSES:
         names = np.array([*map(label_text, classes), "(unknown)"])
-        names = classes if truth.min() >= 0 else names  # Numbers keep their order.
+        if truth.min() >= 0 and classes.dtype.kind in "iu":
+            names = classes  # Numbers keep their order.
         picture = png(plot.confusion, names[truth], names[predicted], size=(4.8, 4))
         figures.append(page.figure(picture, "Which classes are taken for which."))
     if probabilities is not None:

@@ -12,13 +12,18 @@ Table: TypeAlias = dict[str, list[Any]]
 
 
 def selected_features(
-    model: Model, threshold: float | None = None, top: int | None = None, fdr: float | None = None
+    model: Model,
+    threshold: float | None = None,
+    top: int | None = None,
+    fdr: float | None = None,
+    *,
+    standardised: bool = False,
 ) -> Table:
     """Most probable first, by the given rule or else the estimator's own.
 
     With more than two classes, a feature's row describes the class that most probably uses it.
     """
-    estimator = copy(model.gamp("Selecting features"))
+    estimator = (with_standardised_weights if standardised else copy)(model.gamp("Selection"))
     if (threshold, top, fdr) != (None, None, None):
         estimator.set_params(threshold=0.5 if threshold is None else threshold, top_k=top, fdr=fdr)
     chosen = estimator.get_support(indices=True)
@@ -46,3 +51,11 @@ def interchangeable_groups(model: Model) -> list[list[str]]:
     """Sets of features that matter together, even if none is selected alone."""
     names = model.feature_names()
     return [[names[j] for j in group] for group in model.final.feature_groups_]
+
+
+def with_standardised_weights(estimator: Any) -> Any:
+    """A copy for plotting, whose weights are on the prior's scale and so can be compared."""
+    scaled, scale = copy(estimator), np.ones(estimator.n_features_in_)
+    scale[estimator.layout_.columns] = estimator.layout_.scale
+    scaled.coef_, scaled.coef_std_ = estimator.coef_ * scale, estimator.coef_std_ * scale
+    return scaled

@@ -63,7 +63,18 @@ def test_ctrl_c_stops_a_long_fit_and_keeps_the_old_model(run):
     rng = np.random.default_rng(0)
     np.savez("big.npz", X=rng.normal(size=(4000, 128)), y=np.arange(4000) % 2)
     Path("m").write_text("old")
-    arguments = "fit big.npz -o m --method sbsc --set max_iter=100000 --jobs 2".split()
+    arguments = [
+        "fit",
+        "big.npz",
+        "-o",
+        "m",
+        "--method",
+        "sbsc",
+        "--set",
+        "max_iter=100000",
+        "--jobs",
+        "2",
+    ]
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
         try:
             while not process.stderr.readline().startswith("Fitting"):

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn import decomposition, feature_selection, impute, linear_model, preprocessing, svm
 from sklearn.feature_extraction import text
 from sklearn.pipeline import make_pipeline
@@ -237,3 +238,21 @@ def test_equal_models_give_equal_bytes(tmp_path):
     bs.save(bs.load(CURRENT / "sbsc.npz"), tmp_path / "a")
     bs.save(bs.load(tmp_path / "a"), tmp_path / "b")
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+@pytest.mark.filterwarnings("ignore::bayes_sparse.ApproximationWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        bs.GAMPClassifier("laplace", "logistic", "max-sum"),
+        bs.GAMPClassifier("bernoulli-gaussian-mixture", fit_intercept=False, calibrate=False),
+        bs.GAMPRegressor(always_include=np.array([1]), top_k=np.int32(2)),
+        bs.SBSCClassifier("reweighted", 3, decision="paper", init="shared"),
+        bs.SparseDictionary("l1", 3),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize("data", [sparse.csr_matrix(X, dtype="f4"), 0 * X], ids=["sparse", "blank"])
+def test_the_schema_admits_whatever_a_fit_produces(model, data, tmp_path):
+    model.fit(data, TWO_CLASSES)
+    assert_array_equal(output("", reloaded(model, tmp_path)), output("", model))

@@ -187,6 +187,19 @@ def test_files_with_no_header_are_matched_by_position(read_text):
         read_text("5,6,7,8\n", like=train, labelled=False)
 
 
+def test_a_model_without_names_never_takes_a_label_for_a_feature(read_text):
+    train = read_text("0,0.5,2.5\n1,1.5,3.5\n", label=1)
+    new = read_text(",0,1,label\n0,7,8,1\n", like=train, labelled=False)
+    assert new.X.tolist() == [[7, 8]]
+    with pytest.raises(ValueError, match="too few for the model's 2 features"):
+        read_text("x,label\n7,1\n", like=train, labelled=False)
+
+
+def test_the_label_may_be_the_last_row(read_text):
+    data = read_text(",p,q,r,s\nx,1,2,3,4\nkind,a,b,a,b\n", label="kind")
+    assert (data.X.ravel().tolist(), data.y.tolist()) == ([1, 2, 3, 4], list("abab"))
+
+
 @pytest.mark.parametrize("options", [{"label": "status"}, {"samples_in_columns": True}])
 @pytest.mark.parametrize("title", ["", "Expression, normalised\n\n"])
 def test_samples_in_columns(read_text, options, title):

@@ -78,7 +78,10 @@ def _joined(grid: Grid, join: int, ids: list[str]) -> Frame:
 
 def _in_order(grid: Grid, n_samples: int, *, has_ids: bool) -> Frame:
     if has_ids and grid.cells.shape[1] > 1:
-        raise ValueError("none of its columns holds the ids of the samples.")
+        raise ValueError(
+            "none of its columns holds the ids of the samples. If the samples are the data's "
+            "columns, add --samples-in-columns."
+        )
     extra = len(grid.rows) - n_samples
     has_header = extra == 1 and np.sum(grid.cells[:, -1] == grid.cells[0, -1]) == 1
     if extra != has_header:

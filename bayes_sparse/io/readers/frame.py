@@ -93,13 +93,13 @@ def _label_is_a_row(grid: Grid, request: Request) -> bool:
         return down > along
     if down != 1:
         return False
-    # One name, at the start of a row. It heads that row if the values below it never repeat
-    # and those beside it do.
+    # One name, at the start of a row. It heads that row if the values beside it repeat, and
+    # those in its column do not.
     i = next(i for i, cell in enumerate(grid.cells[:, 0].tolist()) if cell.casefold() in known)
     if request.label is None or grid.cells[i, 0].casefold() != request.label.casefold():
         return False
-    beside, below = grid.cells[i, 1:].tolist(), grid.cells[i + 1 :, 0].tolist()
-    return len(set(beside)) <= len(beside) / 2 and len(set(below)) > len(below) / 2
+    beside, column = grid.cells[i, 1:].tolist(), grid.cells[:, 0].tolist()
+    return len(set(beside)) <= len(beside) / 2 and len(set(column)) > len(column) / 2
 
 
 def _transposed(grid: Grid, request: Request) -> Grid:

@@ -40,7 +40,13 @@ class _Columns:
         self.label = self._named(request.label, "--label")
         self.id = self._named(request.id, "--id")
         self.groups = self._named(request.groups, "--groups")
-        self.ignored = {self._named(name, "--ignore") for name in request.ignore}
+        self.ignored = {
+            self._named(name, "--ignore")
+            for given in request.ignore
+            for name in (given.split(",") if self.index.find(given) is None else [given])
+        }
+        if self.label is not None and self.label in (self.id, self.groups, *self.ignored):
+            raise ValueError(f"the label, {self.names([self.label])}, has another role as well.")
 
     def _named(self, name: str | None, option: str) -> int | None:
         if name is None:
@@ -108,7 +114,10 @@ def _guessed(columns: _Columns) -> Roles:
     if columns.id is None and identifiers:
         # A pandas index gives way to a real id beside it.
         columns.id = identifiers.pop(1 if frame.unnamed_first and len(identifiers) > 1 else 0)
-        request.note(f"Ids are in {columns.word} {columns.names([columns.id])}.")
+        place = columns.names([columns.id]) if columns.id or not frame.unnamed_first else 1
+        repeats = " They repeat: if those samples are related, name it in --groups."
+        is_plain = columns.groups is not None or columns.is_distinct(columns.id)
+        request.note(f"Ids are in {columns.word} {place}.{'' if is_plain else repeats}")
     if identifiers:
         columns.ignored.update(identifiers)
         request.note(
@@ -209,9 +218,11 @@ def _as_in_training(columns: _Columns, like: Layout) -> Roles:
                     position(name or "") for name in (like.label, like.id, like.groups)
                 )
                 return _with_overrides(columns, Roles(features, label, id, groups))
+    _find_label_by_name(columns, like)
     if (
         columns.label is None
         and len(columns.free()) == like.n_features
+        and not frame.has_header
         and not request.wants_labels
     ):
         return Roles(columns.free(), None, columns.id, columns.groups)
@@ -261,12 +272,18 @@ def _with_overrides(columns: _Columns, roles: Roles) -> Roles:
     return Roles(roles.features, label, id, groups)
 
 
+def _find_label_by_name(columns: _Columns, like: Layout) -> None:
+    if columns.label is None and columns.frame.has_header:
+        # The label of a training file with no header is a position, and means nothing here.
+        saved = None if like.columns and not like.feature_names else columns.index.find(like.label)
+        usual = words.label_by_name(columns.frame.names)
+        columns.label = usual[0] if saved is None and len(usual) == 1 else saved
+
+
 def _by_count(columns: _Columns, like: Layout) -> Roles:
     """With no names to match, the features are whatever remains beside the label and the id."""
     if roles := _known_data_set(columns):
         return roles
-    if columns.label is None:
-        columns.label = columns.index.find(like.label) if columns.frame.has_header else None
     spare = len(columns.free()) - len(columns.identifiers()) - (like.n_features or 0)
     if columns.label is None and spare == 1:
         columns.ignored.update(identifiers := columns.identifiers())
