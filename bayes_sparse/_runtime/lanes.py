@@ -6,13 +6,25 @@ bounds: arrays must be C-contiguous and padded to a whole number of vectors. Aft
 file, clear numba's cache: it does not notice.
 """
 
+import math
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+
+from bayes_sparse._runtime.arrays import Array
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(n_bytes + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 class Lanes(types.Type):

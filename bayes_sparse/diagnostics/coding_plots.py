@@ -24,8 +24,8 @@ def atoms(
     """The most used atoms as tiles: a row for each class, or a square for one dictionary.
 
     `model` may also be an array of atoms, and `label` picks one class. Atoms of pixels need
-    `image_shape` unless they are square. Atoms of SIFT features are drawn as the strokes that
-    they respond to. Red is above the mean sample and blue is below.
+    `image_shape` unless they are square. Red is positive and blue is negative. Atoms of SIFT
+    features are drawn as the edges in which they are strongest.
     """
     if isinstance(model, np.ndarray):
         rows, names = [model], None
@@ -220,5 +220,5 @@ def _strokes(atom: Array, grid: int) -> Array:
     across = columns * np.cos(angle) - rows * np.sin(angle)
     # Each stroke is set off to its dark side, so that opposite gradients do not cancel.
     strokes = np.exp(-((across + 1.2) ** 2)) * (rows**2 + columns**2 <= 20)
-    cells = atom.reshape(grid, grid, 4, 4, 8)
+    cells = np.maximum(atom, 0).reshape(grid, grid, 4, 4, 8) ** 2
     return np.einsum("abcdk,kyx->acybdx", cells, strokes).reshape(36 * grid, 36 * grid)

@@ -18,6 +18,7 @@ from bayes_sparse._runtime.cluster import (
     delayed_row_blocks,
     is_dask_array,
 )
+from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.threads import thread_count
 from bayes_sparse.inference.dictionary_learning import Coder
 from bayes_sparse.inference.lasso import BACKENDS, MAX_ATOMS, finite_matrix
@@ -78,6 +79,13 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _require_memory(self, n_samples: Array, n_atoms: Array) -> None:
+        """Refuse a fit that cannot be held, given the samples and atoms of each dictionary."""
+        most, total, width = float(n_atoms.max()), float(n_atoms.sum()), self.n_features_in_
+        entries = (total + 4 * most) * width + 3 * most * n_samples.max() + 4 * most**2
+        task = f"Learning {total:.0f} atoms from {n_samples.sum()} samples of {width} features"
+        require_memory(8 * entries, task, "Use fewer atoms, features or samples.")
 
     def _report(self, message: str) -> None:
         if self.verbose:

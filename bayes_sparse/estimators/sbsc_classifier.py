@@ -123,10 +123,14 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         resume = self.warm_start and hasattr(self, "codebooks_")
         rows = self._rows(X, reset=not resume)
         classes, labels = _encoded_labels(y, rows.n_rows)
+        sizes = np.bincount(labels)
+        if not isinstance(rows, DaskRows):
+            fewest = self.n_atoms if self.init == "shared" else 1
+            self._require_memory(sizes, np.clip(sizes, fewest, self.n_atoms))
         rows = rows.persisted()
         coder = self._make_coder(1.0 if self.noise == "auto" else float(self.noise))
         if self.noise == "auto":
-            rate = coder.typical_rate(int(np.median(np.bincount(labels))), self.n_atoms)
+            rate = coder.typical_rate(int(np.median(sizes)), self.n_atoms)
             coder = replace(coder, noise=self.noise_ if resume else _FIRST_WEIGHT / (2 * rate))
         recipe = training.Recipe(coder, self.n_atoms, self.max_iter, self._seed())
 

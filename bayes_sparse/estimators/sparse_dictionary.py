@@ -97,6 +97,7 @@ class SparseDictionary(CodingEstimator):
             )
         resume = self.warm_start and hasattr(self, "codebook_")
         X = self._checked(X, reset=not resume)
+        self._require_memory(np.array([X.shape[0]]), np.array([self.n_atoms]))
         auto_noise = PAPER_L1_WEIGHT * self.beta_0 / 2
         coder = self._make_coder(auto_noise if self.noise == "auto" else float(self.noise))
         if resume:

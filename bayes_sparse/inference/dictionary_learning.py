@@ -137,11 +137,12 @@ def encode(
     explained, penalty = np.empty((2, X.shape[0]))
 
     def solve_block(rows: slice, correlations: Array, codes: Array) -> int:
-        failures = lasso.solve(correlations, first_weights, codes, warm=start is not None)
+        guess = None if start is None else start[rows]
+        failures = lasso.solve(correlations, first_weights, codes, guess)
         if coder.kind == "reweighted":
             for _ in range(_REWEIGHTINGS - 1):
                 weights = first_weights * _LOG_SUM_SCALE / (_LOG_SUM_SCALE + np.abs(codes))
-                failures = lasso.solve(correlations, weights, codes, warm=True)
+                failures = lasso.solve(correlations, weights, codes, start=codes)
             weighted_size = np.einsum("ij,ij->i", np.abs(codes), weights)
             log_sum = np.log1p(np.abs(codes) / _LOG_SUM_SCALE)
             penalty[rows] = log_sum @ first_weights * _LOG_SUM_SCALE
@@ -152,7 +153,7 @@ def encode(
         explained[rows] = np.einsum("ij,ij->i", codes, correlations) + weighted_size / 2
         return failures
 
-    return Coding(lasso.by_blocks(solve_block, X, start, n_jobs), explained, penalty)
+    return Coding(lasso.by_blocks(solve_block, X, n_jobs), explained, penalty)
 
 
 def learn_codebook(

@@ -8,6 +8,8 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import warn
+from bayes_sparse._runtime.lanes import aligned_zeros
+from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled, thread_map
 from bayes_sparse.inference.lasso_kernel import ATOM_BLOCK, solve_rows, workspace
 
@@ -66,6 +68,8 @@ def weighted_lasso(
         warm_start = _finite("warm_start", warm_start)
         if warm_start.shape != shape:
             raise ValueError(f"warm_start has shape {warm_start.shape}, but codes have {shape}.")
+    need = 8.0 * shape[0] * shape[1] + 12.0 * min(shape[1], MAX_ATOMS) ** 2
+    require_memory(need, f"Coding {shape[0]} signals", "Code them in batches.")
     with single_threaded_blas():
         return Lasso(dictionary, backend).codes(X, weights, warm_start, n_jobs)
 
@@ -99,6 +103,9 @@ def _finite(name: str, values: Any) -> Array:
     if np.iscomplexobj(values):
         raise ValueError(f"{name} is complex; only real values are supported.")
     values = np.asarray(values, dtype=np.float64)
+    with np.errstate(all="ignore"):
+        if values.flags.c_contiguous and np.vdot(values, values) < _LARGEST_VALUE**2:
+            return values  # One fast pass settles the usual case.
     size = max(values.max(initial=0.0), -values.min(initial=0.0))
     if not np.isfinite(size):
         raise ValueError(f"{name} contains {'NaN' if np.isnan(size) else 'infinity'}.")
@@ -149,9 +156,9 @@ class Lasso:
         self.has_unit_atoms = bool((self.lengths == 1).all())
         self.atoms = np.zeros((self.n_atoms + -self.n_atoms % ATOM_BLOCK, n_features))
         self.atoms[: self.n_atoms] = dictionary / self.lengths[:, None]
-        self.gram = _aligned(len(self.atoms), np.float64)
+        self.gram = aligned_zeros((len(self.atoms),) * 2)
         np.matmul(self.atoms, self.atoms.T, out=self.gram)
-        self.gram32 = _aligned(len(self.atoms), np.float32)
+        self.gram32 = aligned_zeros(self.gram.shape, np.float32)
         self.gram32[:] = self.gram
         self.block_rows = int(np.clip(2**31 // self.atoms.size, 16, 256))
 
@@ -163,22 +170,22 @@ class Lasso:
 
         def solve_block(rows: slice, correlations: Array, codes: Array) -> int:
             block_weights = weights[rows] if by_signal else weights
-            return self.solve(correlations, block_weights, codes, warm=start is not None)
+            return self.solve(
+                correlations, block_weights, codes, None if start is None else start[rows]
+            )
 
-        return self.by_blocks(solve_block, X, start, n_jobs)
+        return self.by_blocks(solve_block, X, n_jobs)
 
     def by_blocks(
         self,
         solve_block: Callable[[slice, Array, Array], int],
         X: Matrix,
-        start: Array | None = None,
         n_jobs: int | None = None,
     ) -> Array:
         """Codes filled in by `solve_block(rows, correlations, codes)`, which counts failures."""
         codes = np.empty((X.shape[0], self.n_atoms))
 
         def task(rows: slice) -> int:
-            codes[rows] = 0.0 if start is None else start[rows]
             return solve_block(rows, np.ascontiguousarray(X[rows] @ self.atoms.T), codes[rows])
 
         if failures := sum(thread_map(task, row_blocks(len(codes), self.block_rows), n_jobs)):
@@ -188,12 +195,12 @@ class Lasso:
             )
         return codes
 
-    def solve(self, correlations: Array, weights: Array, codes: Array, warm: bool) -> int:
+    def solve(self, correlations: Array, weights: Array, codes: Array, start: Array | None) -> int:
         """Overwrite `codes`, and return how many rows fell short of the optimum."""
         with np.errstate(over="ignore"):
             weights = np.ascontiguousarray(np.atleast_2d(weights / self.lengths))
-            if warm and not self.has_unit_atoms:
-                codes *= self.lengths
+            if start is not None and not self.has_unit_atoms:
+                start = start * self.lengths
         if self.backend == "jax":
             from bayes_sparse.inference.lasso_jax import solve_batch
 
@@ -201,7 +208,9 @@ class Lasso:
             codes[:] = padded[:, : self.n_atoms]
         else:
             converged = np.empty(len(codes), bool)
-            problem = (self.gram, self.gram32, correlations, weights, codes, converged, warm)
+            # Numba would compile again for an array that is read-only or strided.
+            starts = codes[:0] if start is None else np.require(start, requirements="CWA")
+            problem = (self.gram, self.gram32, correlations, weights, starts, codes, converged)
             scratch, row = workspace(len(self.atoms), self.rank), 0
             while row < len(codes):
                 stop_if_cancelled()
@@ -212,11 +221,3 @@ class Lasso:
         if not (self.has_unit_atoms and converged.all()) and not np.isfinite(codes).all():
             raise ValueError("The codes overflow. Rescale X and the dictionary to similar sizes.")
         return int(np.sum(~converged))
-
-
-def _aligned(size: int, dtype: type) -> Array:
-    """A square matrix that starts on a cache line, so that no vector load straddles two."""
-    n_bytes = size * size * np.dtype(dtype).itemsize
-    memory = np.empty(n_bytes + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + n_bytes].view(dtype).reshape(size, size)

@@ -15,7 +15,7 @@ from jax.scipy.linalg import cho_solve
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse._runtime.threads import stop_if_cancelled
-from bayes_sparse.inference.lasso_kernel import SMALLEST_PIVOT, TOLERANCE
+from bayes_sparse.inference.lasso_kernel import LARGEST_CODE, SMALLEST_PIVOT, TOLERANCE
 
 _FIRST_SLOTS = 16
 _STEPS_PER_CALL = 16  # Between calls the slots can grow, and Ctrl-C is heard.
@@ -48,7 +48,7 @@ def solve_batch(G: Array, correlations: Array, weights: Array, rank: int) -> tup
                 break
             slots *= 2 if most_active.item() >= slots else 1
         codes, done = np.asarray(state.s)[:n_signals], np.asarray(state.done)[:n_signals]
-    return codes * scale, done
+    return codes * scale, done & (np.abs(codes).sum(axis=1) < LARGEST_CODE)
 
 
 @partial(jax.jit, static_argnames="slots")

@@ -20,12 +20,15 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import REORDER_SUMS, cached
-from bayes_sparse._runtime.lanes import largest, load, magnitude, store, total
+from bayes_sparse._runtime.lanes import aligned_zeros, largest, load, magnitude, store, total
 
 ATOM_BLOCK = 64  # Atoms are padded to a multiple of this,
 SLOT_BLOCK = 8  # and the active set to a multiple of this.
 TOLERANCE = 1e-12  # Of the optimality conditions, relative to 1 + Σ|s|.
+LARGEST_CODE = 1e7  # With Σ|s| beyond it, that tolerance proves nothing.
 SMALLEST_PIVOT = 1e-14
+_EPSILON_32 = 2.0**-23
+_NEARLY = 0.3
 _WORK_PER_CALL = 200_000_000  # Multiplications; about 0.1 s, so that Ctrl-C is heard.
 
 
@@ -35,29 +38,29 @@ class Workspace(NamedTuple):
     b: Array
     w: Array
     bar: Array
-    gradient: Array
     b32: Array
     bar32: Array
-    gradient32: Array
+    nominees: Array
     V: Array
+    R: Array
     active: Array
     s: Array
     sign: Array
     g: Array
     z: Array
     u: Array
-    v: Array
 
 
 def workspace(padded_atoms: int, rank: int) -> Workspace:
     slots = (rank // SLOT_BLOCK + 2) * SLOT_BLOCK
     return Workspace._make(
         [
-            *np.zeros((4, padded_atoms)),
-            *np.zeros((3, padded_atoms), np.float32),
-            np.zeros((slots, slots)),
+            *aligned_zeros((3, padded_atoms)),
+            *aligned_zeros((2, padded_atoms), np.float32),
+            np.zeros(padded_atoms + 1, np.uintp),
+            *aligned_zeros((2, slots, slots)),
             np.zeros(slots, np.uintp),
-            *np.zeros((6, slots)),
+            *aligned_zeros((5, slots)),
         ]
     )
 
@@ -69,28 +72,30 @@ def _kernel(function: Callable[..., Any]) -> Any:
 
 
 @_kernel
-def _worst_violator(G: Array, b: Array, bar: Array, gradient: Array, ws: Workspace, k: int) -> int:
-    """Write b − Gs, and return the atom where its size most exceeds the bar, or else −1."""
-    worst, excess = -1, 0.0
+def _worst_violator(G: Array, b: Array, bar: Array, ws: Workspace, k: int) -> tuple[int, float]:
+    """The atom at which |b − Gs| most exceeds the bar, and by how much.
+
+    The worst of each block of atoms is left in `nominees`.
+    """
+    worst, excess = 0, -np.inf
     for start in range(0, len(b), ATOM_BLOCK):
         block = load(b, start, ATOM_BLOCK)
         for i in range(k):
             block = block - load(G, np.intp(ws.active[i]) * len(b) + start, ATOM_BLOCK) * ws.s[i]
-        store(gradient, start, block)
         value, lane = largest(magnitude(block) - load(bar, start, ATOM_BLOCK))
+        ws.nominees[start // ATOM_BLOCK] = start + lane
         worst = start + lane if value > excess else worst
         excess = max(excess, value)
-    return worst
+    return worst, excess
 
 
 @_kernel
-def _combine_rows(V: Array, z: Array, k: int, out: Array) -> None:
-    """out = Vᵀz."""
-    for start in range(0, k, SLOT_BLOCK):
-        block = load(V, start, SLOT_BLOCK) * z[0]
-        for row in range(1, k):
-            block = block + load(V, row * len(V) + start, SLOT_BLOCK) * z[row]
-        store(out, start, block)
+def _weighted_rows(M: Array, z: Array, first: int, stop: int, column: int) -> Any:
+    """A block of columns of Σ z[row]·M[row], over the rows from `first` to before `stop`."""
+    block = load(M, first * len(M) + column, SLOT_BLOCK) * z[np.uintp(first)]
+    for row in range(first + 1, stop):
+        block = block + load(M, row * len(M) + column, SLOT_BLOCK) * z[np.uintp(row)]
+    return block
 
 
 @_kernel
@@ -104,7 +109,8 @@ def _solve(ws: Workspace, k: int) -> float:
             block = block + entries * load(ws.g, start, SLOT_BLOCK)
         ws.z[row] = total(block)
         explained += ws.z[row] ** 2
-    _combine_rows(ws.V, ws.z, k, ws.u)
+    for start in range(0, k, SLOT_BLOCK):
+        store(ws.u, start, _weighted_rows(ws.V, ws.z, 0, k, start))
     return explained
 
 
@@ -140,10 +146,9 @@ def _remove(ws: Workspace, k: int, slot: int) -> float:
         squared_norm += ws.z[row] ** 2
     norm = np.copysign(np.sqrt(squared_norm), ws.z[last])
     ws.z[last] += norm
-    _combine_rows(V, ws.z, k, ws.v)
     fall, scale = ws.u[slot] / norm, 1 / (norm * ws.z[last])
     for start in range(0, k, SLOT_BLOCK):
-        reflected = load(ws.v, start, SLOT_BLOCK) * scale
+        reflected = _weighted_rows(V, ws.z, 0, k, start) * scale
         for row in range(last):
             at = row * len(V) + start
             store(V, at, load(V, at, SLOT_BLOCK) - reflected * ws.z[row])
@@ -205,16 +210,42 @@ def _settle(ws: Workspace, k: int) -> int:
 
 
 @_kernel
+def _factor(G: Array, ws: Workspace, start: Array, scale: float) -> int:
+    """Activate the support of `start`, except for dependent atoms and absurd codes. Returns k.
+
+    V grows beside the Cholesky factor R. Both are triangular here, which saves most of the work.
+    """
+    k = n = 0
+    for atom in range(len(start)):  # No branch here, since it could not be predicted.
+        ws.nominees[np.uintp(n)] = atom
+        n += start[atom] != 0
+    n = min(n, len(ws.V))
+    for column in range(n):
+        atom = np.intp(ws.nominees[column])
+        pivot = G[atom, atom]
+        for i in range(k):
+            ws.z[i] = ws.R[i, column]
+            pivot -= ws.z[i] ** 2
+        if pivot < 1e-8 or not abs(start[atom]) < 1e6 * scale or ws.w[atom] > 1e6:
+            continue
+        for i in range(column, n):
+            ws.g[np.uintp(i)] = G[atom, ws.nominees[np.uintp(i)]]
+        for at in range(0, k, SLOT_BLOCK):
+            store(ws.u, at, _weighted_rows(ws.V, ws.z, at, k, at))
+        for at in range(column - column % SLOT_BLOCK, n, SLOT_BLOCK):
+            block = load(ws.g, at, SLOT_BLOCK)
+            if k:
+                block = block - _weighted_rows(ws.R, ws.z, 0, k, at)
+            store(ws.R, k * len(ws.R) + at, block * (1 / np.sqrt(pivot)))
+        _append(ws, k, atom, start[atom] / scale, pivot)
+        k += 1
+    return k
+
+
+@_kernel
 def _warm_start(G: Array, ws: Workspace, start: Array, scale: float) -> int:
-    """Activate the support of `start`, and make it optimal. Returns k."""
-    k = 0
-    for atom in range(len(start)):
-        if start[atom] != 0 and k < len(ws.V):
-            _gather(G, ws, k, atom)
-            pivot = G[atom, atom] - _solve(ws, k)
-            if pivot > 1e-8 and abs(start[atom]) < 1e6 * scale and ws.w[atom] < 1e6:
-                _append(ws, k, atom, start[atom] / scale, pivot)
-                k += 1
+    """Make the codes optimal on the support of `start`. Returns k."""
+    k = _factor(G, ws, start, scale)
     for i in range(k):
         ws.g[i] = ws.b[ws.active[i]] - ws.w[ws.active[i]] * ws.sign[i]
     _solve(ws, k)
@@ -224,30 +255,48 @@ def _warm_start(G: Array, ws: Workspace, start: Array, scale: float) -> int:
 
 
 @_kernel
+def _drift(G: Array, ws: Workspace, k: int) -> float:
+    """Set g to how far each active atom is from optimal, and return the largest."""
+    drift = 0.0
+    for i in range(k):
+        atom = ws.active[i]
+        gap = ws.b[atom] - ws.w[atom] * ws.sign[i]
+        for j in range(k):
+            gap -= G[atom, ws.active[j]] * ws.s[j]
+        ws.g[i] = gap
+        drift = max(drift, abs(gap))
+    return drift
+
+
+@_kernel
 def _optimise(G: Array, G32: Array, ws: Workspace, k: int) -> tuple[int, int, bool]:
     """Iterate to the optimum. Returns k, the steps taken and whether it was reached."""
-    # Single precision halves the traffic of the search. It only nominates atoms: every step, and
-    # the proof of optimality, is in double precision.
     limit = 100 + 50 * len(ws.V)
     for n_steps in range(1, limit):
-        atom = _worst_violator(G32, ws.b32, ws.bar32, ws.gradient32, ws, k)
-        gradient = _gather(G, ws, k, atom) if atom >= 0 else 0.0
-        if atom < 0 or abs(gradient) < ws.w[atom] + 1e-6:
-            atom = _worst_violator(G, ws.b, ws.bar, ws.gradient, ws, k)
-            drift, size = 0.0, 1.0
-            for i in range(k):
-                ws.g[i] = ws.gradient[ws.active[i]] - ws.w[ws.active[i]] * ws.sign[i]
-                drift, size = max(drift, abs(ws.g[i])), size + abs(ws.s[i])
-            if drift > TOLERANCE * size:  # Rounding has built up: refine.
+        # Single precision halves the traffic of the search. Every step is in double precision,
+        # and so is the search whenever the excess is within its own rounding error of zero.
+        atom, excess = _worst_violator(G32, ws.b32, ws.bar32, ws, k)
+        size = 1.0
+        for i in range(k):
+            size += abs(ws.s[i])
+        rounding = (k + 4) * _EPSILON_32 * size
+        if not excess > rounding:
+            if _drift(G, ws, k) > TOLERANCE * size:  # Rounding has built up: refine.
                 _solve(ws, k)
                 k = _settle(ws, k)
                 continue
-            if atom < 0 or abs(ws.gradient[atom]) <= ws.w[atom] + TOLERANCE * size:
-                return k, n_steps, size < np.inf
+            if not excess < -rounding:
+                atom, excess = _worst_violator(G, ws.b, ws.bar, ws, k)
+            if not excess > TOLERANCE * size:
+                return k, n_steps, size < LARGEST_CODE
+        # The other blocks' worst enter too if they still violate nearly as much: it saves searches.
+        for turn in range(len(ws.b) // ATOM_BLOCK + 1):
+            if k == len(ws.V):
+                return k, limit, False
             gradient = _gather(G, ws, k, atom)
-        if k == len(ws.V):
-            break
-        k = _enter(ws, k, atom, gradient)
+            if abs(gradient) - ws.bar[atom] > (_NEARLY * excess if turn else 0.0):
+                k = _enter(ws, k, atom, gradient)
+            atom = np.intp(ws.nominees[turn])
     return k, limit, False
 
 
@@ -257,15 +306,16 @@ def solve_rows(
     G32: Array,
     correlations: Array,
     weights: Array,
+    starts: Array,
     codes: Array,
     converged: Array,
-    warm: bool,
     first: int,
     ws: Workspace,
 ) -> int:
     """Solve from row `first` until the work budget is spent, and return the next row.
 
-    `weights` has one row, or one for each signal. `codes` holds zeros, or the start if `warm`.
+    `weights` has one row, or one for each signal. `starts` has none, or one for each signal; it
+    may be `codes` itself.
     """
     n_atoms, work = codes.shape[1], 0
     for row in range(first, len(codes)):
@@ -281,10 +331,9 @@ def solve_rows(
             ws.w[j] = ws.bar[j] = w[j] * (0.5 / scale)
         for j in range(n_atoms):
             ws.b32[j], ws.bar32[j] = ws.b[j], ws.w[j]
-        k = 0
-        if warm:
-            k = _warm_start(G, ws, code, scale)
-            code[:] = 0.0
+        k = _warm_start(G, ws, starts[row], scale) if len(starts) else 0
+        for j in range(n_atoms):
+            code[j] = 0.0
         k, n_steps, converged[row] = _optimise(G, G32, ws, k)
         for i in range(k):
             code[ws.active[i]] = ws.s[i] * scale
@@ -292,5 +341,5 @@ def solve_rows(
         if not converged[row]:  # It may have overflowed; leave nothing for the next row.
             ws.V[:] = 0.0
             ws.g[:] = ws.u[:] = 0.0
-        work += n_steps * (k + 1) * len(b)
+        work += n_steps * (k + 1) * len(b) * (1 + k // 32)
     return len(codes)
