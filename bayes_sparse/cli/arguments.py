@@ -128,6 +128,7 @@ def build_parser() -> argparse.ArgumentParser:
         validate.add_argument(
             f"--max-{part}", type=_integer(2), metavar="N", help=f"check at most N {part}"
         )
+    validate.add_argument("--class", dest="of_class", metavar="LABEL", help="of three or more")
 
     for trains in (fit, evaluate, select, validate):
         _add_common(trains, report=True)

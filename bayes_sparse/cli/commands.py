@@ -105,8 +105,10 @@ def validate(arguments: Namespace, console: Console) -> None:
         arguments.method = arguments.method or "gamp"
         model = _fit(arguments, console, data)
     sizes = {name: getattr(arguments, name) for name in ("max_features", "max_rows")}
-    with console.working("Running MCMC"):
-        report = checking.against_mcmc(model, data, arguments.seed, **sizes)
+    label = checking.class_to_check(model, arguments.of_class)
+    part = "" if label is None else f" for the class {label} (choose another with --class)"
+    with console.working(f"Running MCMC{part}"):
+        report = checking.against_mcmc(model, data, arguments.seed, label=label, **sizes)
     facts = summary.of_model(model, data) | {"verdict": report.verdict}
     _report(arguments, console, model, facts, check=report)
     if arguments.json:

@@ -49,11 +49,14 @@ class MedianImputer(_Step):
     _allows_nan = True
 
     def _learn(self, X: Matrix) -> None:
-        from sklearn.impute import SimpleImputer
-
-        # Only the medians are kept, so that saved models do not depend on scikit-learn's fields.
-        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        self.median_ = imputer.fit(X).statistics_
+        self.median_ = np.zeros(X.shape[1])
+        columns = np.arange(X.shape[1])
+        if sparse.issparse(X):  # Any other column is mostly zeros, and so is its median.
+            columns = np.flatnonzero(2 * np.bincount(X.indices) >= X.shape[0])
+            X = X[:, columns].toarray()
+        observed = ~np.isnan(X).all(axis=0)
+        if observed.any():
+            self.median_[columns[observed]] = np.nanmedian(X[:, observed], axis=0)
 
     def transform(self, X: Any) -> Matrix:
         """A copy of X with no NaN."""

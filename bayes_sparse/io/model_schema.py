@@ -106,6 +106,7 @@ ESTIMATORS = {
             **dict.fromkeys(_PER_FEATURE, floats("features")),
             "intercept_": float,
             "target_offset_": float,
+            "target_scale_": float,
         },
         _posteriors_fit_layout,
     ),

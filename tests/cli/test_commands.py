@@ -213,10 +213,13 @@ def test_only_what_a_spreadsheet_would_run_is_marked():
 
 
 def test_validate_checks_a_model_against_mcmc(run, samples):
-    samples[0].rename(columns={"g0": "<script>"}).to_csv("train.csv", index=False)
-    report = run("validate train.csv --max-features 4 --json --report r.html").json
+    train = samples[0].rename(columns={"g0": "<script>"})
+    train.loc[train.g2 > 1, "diagnosis"] = "another"
+    train.to_csv("train.csv", index=False)
+    assert "has no class 'x'" in run("validate train.csv --class x", status=1).err
+    report = run("validate train.csv --class tumour --max-features 3 --json --report r.html").json
     assert report["verdict"] == "pass"
-    assert report["checks"]
+    assert "w[<script>]" in report["worst"]
     page = Page("r.html")
     assert "Check against MCMC" in page.texts
     assert "script" not in page.tags
