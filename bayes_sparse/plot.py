@@ -9,6 +9,7 @@ from bayes_sparse.diagnostics.coding_plots import (
 )
 from bayes_sparse.diagnostics.comparison_plots import calibration, fast_vs_mcmc
 from bayes_sparse.diagnostics.posterior_plots import convergence, inclusion, weights
+from bayes_sparse.diagnostics.state_evolution_plot import state_evolution
 
 __all__ = [
     "atoms",
@@ -20,5 +21,6 @@ __all__ = [
     "fast_vs_mcmc",
     "inclusion",
     "similar_codes",
+    "state_evolution",
     "weights",
 ]

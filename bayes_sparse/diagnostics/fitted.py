@@ -12,6 +12,7 @@ from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import FAST_DRAWS, judge
 from bayes_sparse.inference import mcmc
 from bayes_sparse.inference.answer import approximate, describe
+from bayes_sparse.inference.design import Layout
 from bayes_sparse.inference.draws import draw_weights
 from bayes_sparse.inference.posterior import Posterior
 from bayes_sparse.inference.problem import PriorBlock
@@ -19,32 +20,22 @@ from bayes_sparse.models.binding import bind
 from bayes_sparse.models.glm import sparse_glm
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.models.priors.gaussian import Gaussian
 
 
 def posterior_to_arviz(
     posterior: Posterior,
-    prior: Prior,
-    *,
-    has_intercept: bool,
-    feature_names: Sequence[str] | Array | None = None,
-    column_scale: Array | float = 1.0,
-    column_mean: Array | float = 0.0,
-    draws: int = 1000,
-    seed: int = 0,
+    blocks: Sequence[PriorBlock],
+    layout: Layout,
+    feature_names: Array,
+    offset: float,
+    draws: int,
+    seed: int,
 ) -> arviz_data.ArviZData:
-    """Draws in the user's units, given that the engine saw (X − column_mean) / column_scale.
-
-    The intercept is the posterior's last entry, and has a Gaussian prior.
-    """
-    size = len(posterior.mean) - has_intercept
-    blocks = [PriorBlock(prior, size)]
-    if has_intercept:
-        precision = max(1 / posterior.variance[-1] - posterior.A[-1], 1e-12 * posterior.A[-1])
-        blocks.append(PriorBlock(Gaussian(precision**-0.5), 1))
+    """Draws in the user's units and column order. Columns that the layout left out are 0."""
     drawn = draw_weights(posterior, blocks, draws, np.random.default_rng(seed))
-    weights = drawn.weights
-    sites = {"w": weights[:, :size] / column_scale}
+    size, shape = len(layout.columns), (draws, len(feature_names))
+    sites = {"w": np.zeros(shape)}
+    sites["w"][:, layout.columns] = drawn.weights[:, :size] / layout.scale
     attrs = {
         "inference_method": posterior.engine,
         "converged": int(posterior.converged),
@@ -52,17 +43,16 @@ def posterior_to_arviz(
         "weights_site": "w",
         "change_per_iteration": posterior.history.get("change", np.zeros(0)),
     }
-    if hasattr(prior, "sparsity"):
-        sites["included"], attrs["indicator_site"] = (
-            drawn.included[:, :size].astype(int),
-            "included",
-        )
-    if has_intercept:
-        sites["intercept"] = weights[:, -1] - (sites["w"] * column_mean).sum(axis=1)
+    if hasattr(blocks[0].prior, "sparsity"):
+        sites["included"], attrs["indicator_site"] = np.zeros(shape, int), "included"
+        sites["included"][:, layout.columns] = drawn.included[:, :size]
+    if layout.intercept:
+        centring = sites["w"][:, layout.columns] @ layout.centre
+        sites["intercept"] = offset + drawn.weights[:, -1] - centring
     return arviz_data.build(
         {"posterior": {name: values[None] for name, values in sites.items()}},
         {"w": ["feature"], "included": ["feature"]},
-        {} if feature_names is None else {"feature": np.array(feature_names, dtype=str)},
+        {"feature": np.array(feature_names.tolist())},
         attrs,
     )
 

@@ -83,6 +83,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
             self.backend,
             int(check_random_state(self.random_state).randint(2**31 - 1)),
             likelihood.smooth or not max_sum,
+            settings.get("class_weight") is not None,
             bool(likelihood.free),
         )
         size = 100.0 * len(targets) * X.shape[1]
@@ -122,7 +123,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         coef, spread, inclusion = np.zeros((3, len(posteriors), self.n_features_in_))
         for k, posterior in enumerate(posteriors):
             coef[k, layout.columns] = posterior.mean[:kept] / layout.scale
-            spread[k, layout.columns] = np.sqrt(posterior.variance[:kept]) / layout.scale
+            spread[k, layout.columns] = posterior.deviation()[:kept] / layout.scale
             inclusion[k, layout.columns] = posterior.inclusion[:kept]
         self.coef_, self.coef_std_, self.inclusion_probability_ = coef, spread, inclusion
         self.intercept_ = np.array(
@@ -171,6 +172,12 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
 
         return DaskRows(*delayed_row_blocks(X)).collect(whole) if is_dask_array(X) else whole(X)
 
+    def _target(self, k: int) -> Any:
+        from bayes_sparse.estimators.gamp_checking import FittedTarget
+
+        check_is_fitted(self)
+        return FittedTarget(self, k)
+
     def _member(self, posterior: Posterior) -> Member:
         variance = posterior.variance * (self.mode == "sum-product")
         return Member(posterior.mean, variance, posterior.covariance)
@@ -183,7 +190,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)
         gamp_settings.check_selection(self.get_params(deep=False))
-        return select(*self._ranking(), self.threshold, self.top_k, self.fdr)
+        return select(*self._ranking(), self.feature_groups_, self.threshold, self.top_k, self.fdr)
 
 
 def _one_or_each(values: list[Any]) -> Any:

@@ -1,12 +1,13 @@
 """Sparse Bayesian classification and feature selection."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.gamp_base import GAMPEstimator
@@ -15,6 +16,9 @@ from bayes_sparse.estimators.gamp_prediction import NewRows, standard_score
 from bayes_sparse.estimators.gamp_training_set import Target
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
+
+if TYPE_CHECKING:
+    from bayes_sparse.diagnostics.report import Report
 
 
 class GAMPClassifier(ClassifierMixin, GAMPEstimator):
@@ -154,6 +158,43 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     def predict(self, X: Any) -> Array:
         log_odds = self.decision_function(X)
         return self.classes_[(log_odds > 0) * 1 if log_odds.ndim == 1 else log_odds.argmax(axis=1)]
+
+    def to_arviz(self, draws: int = 1000, seed: int = 0, *, label: Any = None) -> Any:
+        """Independent draws from the approximate posterior, in the units of X, as ArviZ data.
+
+        With more than two classes, `label` says which one's posterior is meant.
+        """
+        return self._target(self._row_of(label)).to_arviz(draws, seed)
+
+    def validate(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        max_features: int = 50,
+        max_rows: int = 600,
+        seed: int = 0,
+        draws: int | None = None,
+        label: Any = None,
+    ) -> "Report":
+        """Solve the model with `prior_` by the fit's engine and by MCMC, and compare them.
+
+        A larger problem is cut down to its `max_features` leading features and `max_rows` random
+        rows, and the verdict is about that piece. Rows are not weighted.
+        """
+        k = self._row_of(label)
+        X, y = validate_data(self, X, y, accept_sparse="csr", reset=False)
+        if len(unseen := np.setdiff1d(y, self.classes_)):
+            raise ValueError(f"y has labels that were not seen in fit: {unseen[:5].tolist()}.")
+        positive = y == self.classes_[k if len(self.classes_) > 2 else 1]
+        return self._target(k).validate(X, positive * 1, max_features, max_rows, seed, draws)
+
+    def _row_of(self, label: Any) -> int:
+        check_is_fitted(self)
+        classes = self.classes_.tolist()
+        if len(classes) > 2 and label not in classes:
+            raise ValueError(f"Each class has its own posterior. Pass label=, one of {classes}.")
+        return classes.index(label) if len(classes) > 2 else 0
 
     def _log_odds(self, rows: NewRows) -> Array:
         columns = []

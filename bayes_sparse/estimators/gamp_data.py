@@ -87,6 +87,8 @@ def choose_layout(moments: ColumnMoments, scale: bool, intercept: bool, forced: 
         )
     if not scale:
         informative = informative[size[informative] > 1e-12 * largest]
+    if not (intercept or len(informative)):
+        raise ValueError("X is all zeros, or too small to square. Rescale it, or fit an intercept.")
     columns = informative[np.argsort(np.isin(informative, forced), kind="stable")]
     return Layout(
         columns, centre[columns], size[columns] if scale else np.ones(len(columns)), intercept

@@ -13,7 +13,7 @@ from bayes_sparse.estimators.gamp_training_set import Target
 from bayes_sparse.estimators.gamp_tuning import Tuner
 from bayes_sparse.inference.engine import Fit, Rows
 from bayes_sparse.inference.gamp_parallel import ParallelGAMP
-from bayes_sparse.inference.glm import unconverged
+from bayes_sparse.inference.glm import doubts_about
 from bayes_sparse.inference.learning import Hyperprior
 from bayes_sparse.inference.posterior import Posterior
 from bayes_sparse.inference.problem import Model, PriorBlock
@@ -33,6 +33,13 @@ class Outcome:
     prior: Prior
     likelihood: Likelihood
     calibration: Calibration | None
+
+
+def restricted(prior: Any, columns: Array) -> Prior:
+    """The prior for these columns alone, if it has a sparsity for each feature."""
+    if not np.ndim(getattr(prior, "sparsity", None)):
+        return prior
+    return replace(prior, sparsity=prior.sparsity[columns] if len(columns) else 0.5)
 
 
 @dataclass(frozen=True)
@@ -71,27 +78,28 @@ class Recipe:
                 tuple(companion.member for companion in companions),
                 PROBIT_SLOPE if isinstance(self.likelihood, Probit) else 1.0,
             )
-        posterior = fit.posterior(() if fit.converged else (unconverged(fit),))
-        return Outcome(posterior, fit.model.prior, fit.model.likelihood, calibration)
+        posterior = fit.posterior(doubts_about(fit))
+        learned = self.prior.fill(
+            **{name: getattr(fit.model.prior, name) for name in self.prior.free}
+        )
+        return Outcome(posterior, learned, fit.model.likelihood, calibration)
 
     def _tuner(self, data: Any, energy: Array, n_jobs: int | None) -> Tuner:
         layout = data.layout
         tuned = layout.columns[~np.isin(layout.columns, data.options.forced)]
-        prior, n = self.prior, len(tuned)
-        if np.ndim(per_feature := getattr(prior, "sparsity", None)):
-            prior = replace(prior, **{"sparsity": per_feature[tuned] if n else 0.5})
+        prior, n = restricted(self.prior, tuned), len(tuned)
         scale = self.unit * (FLAT_SCALE if self.max_sum else WIDE_SCALE)
         wide = [PriorBlock(Gaussian(scale / np.sqrt(each)), 1) for each in energy[n:]]
         template = Model((PriorBlock(prior, n), *wide), self.likelihood, self.max_sum)
         binary = isinstance(self.likelihood, BinaryLikelihood)
         hyperprior = Hyperprior(
             energy=float(energy[:n].sum()) or 1.0,
-            sparsity=min(np.sqrt(min(data.n_rows, n + 1)) / (n + 1), 0.5),
+            sparsity=min(np.sqrt(min(data.n_rows, n + 1)) / (n + 1), 0.2),
             score_variance=BINARY_SCORE_VARIANCE if binary else self.unit**2 / 2,
         )
         tuning = self.tuning
         if tuning == "auto" and self.max_sum:
-            tuning = "loo" if self.likelihood.smooth else "cv"
+            tuning = "loo"
         tol, max_iter = (3e-3, 500)
         if self.max_sum:  # At a corner of the loss, each extra digit costs far more sweeps.
             tol, max_iter = 1e-6 if self.likelihood.smooth else 1e-4, 20_000

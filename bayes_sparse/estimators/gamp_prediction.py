@@ -96,5 +96,5 @@ def calibrate(held_out: list[Rows], others: tuple[Member, ...], slope: float) ->
         return value, pull - (weight * y * expit(-margin)) @ features
 
     bounds = [(0, None)] * count + [(None, None)]
-    best = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B").x
+    best = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-14).x
     return Calibration(others, best[:-1], float(best[-1]))

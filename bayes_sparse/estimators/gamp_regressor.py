@@ -1,9 +1,10 @@
 """Sparse Bayesian linear regression and feature selection."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.utils.validation import validate_data
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.gamp_base import GAMPEstimator
@@ -12,6 +13,9 @@ from bayes_sparse.estimators.gamp_prediction import NewRows
 from bayes_sparse.estimators.gamp_training_set import Target
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
+
+if TYPE_CHECKING:
+    from bayes_sparse.diagnostics.report import Report
 
 
 class GAMPRegressor(RegressorMixin, GAMPEstimator):
@@ -77,7 +81,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
         self.inclusion_probability_ = self.inclusion_probability_[0]
         self.intercept_ = self.intercept_[0]
-        self.target_offset_ = offset
+        self.target_offset_, self.target_scale_ = offset, unit
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
@@ -85,6 +89,25 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         mean, variance = self._by_batches(X, self._scores).T
         mean = mean + self.target_offset_
         return (mean, np.sqrt(variance + self.likelihood_.scale**2)) if return_std else mean
+
+    def to_arviz(self, draws: int = 1000, seed: int = 0) -> Any:
+        """Independent draws from the approximate posterior, in the units of X, as ArviZ data."""
+        return self._target(0).to_arviz(draws, seed)
+
+    def validate(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        max_features: int = 50,
+        max_rows: int = 600,
+        seed: int = 0,
+        draws: int | None = None,
+    ) -> "Report":
+        """Check the engine against MCMC, as `GAMPClassifier.validate` does."""
+        target = self._target(0)
+        X, y = validate_data(self, X, y, accept_sparse="csr", y_numeric=True, reset=False)
+        return target.validate(X, y, max_features, max_rows, seed, draws)
 
     def _scores(self, rows: NewRows) -> Array:
         return np.column_stack(rows.scores(self._member(self.posteriors_[0])))

@@ -13,12 +13,21 @@ EXAMINED = 100
 
 
 def select(
-    inclusion: Array, strength: Array, threshold: float, top_k: int | None, fdr: float | None
+    inclusion: Array,
+    strength: Array,
+    groups: list[Array],
+    threshold: float,
+    top_k: int | None,
+    fdr: float | None,
 ) -> Array:
     """A mask: the top k, or the most that keep the expected false share within `fdr`, or else
     those above `threshold`. `strength` breaks ties."""
     if top_k is None and fdr is None:
-        return inclusion > threshold
+        mask = inclusion > threshold
+        for group in groups:  # Features that share one role must not all be lost for sharing it.
+            if min(inclusion[group].sum(), 1) > threshold and not mask[group].any():
+                mask[group[inclusion[group] > 0.9 * inclusion[group].max()]] = True
+        return mask
     order = np.lexsort([-strength, -inclusion])
     count = len(order) if top_k is None else top_k
     if fdr is not None:

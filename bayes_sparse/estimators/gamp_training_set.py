@@ -40,7 +40,8 @@ class Options:
     engine: str
     backend: str
     seed: int
-    can_run_in_parallel: bool
+    smooth: bool  # False where max-sum meets a corner, which only sweeps can handle.
+    reweighted: bool  # Whether class weights made rows into several copies.
     learns_likelihood: bool
 
     def layout(self, moments: ColumnMoments, is_sparse: bool) -> Layout:
@@ -72,9 +73,10 @@ class LocalTrainingSet:
             order = np.argsort(rows.index)
             rows = DistinctRows(rows.index[order], rows.weight[order], rows.point[order])
         self.labels, self.weight = labels[rows.index], rows.weight
-        self.grouped = groups is not None
+        # Leaving one row out says little of a group, of copies of a row, or at a corner.
+        self.needs_folds = groups is not None or options.reweighted or not options.smooth
         self.units = rows.point if groups is None else groups[rows.index]
-        if self.grouped and len(np.unique(self.units)) < 2:
+        if groups is not None and len(np.unique(self.units)) < 2:
             raise ValueError("groups has one value, so no group can be held out. Leave it out.")
         moments = ColumnMoments.of(X, rows.index, rows.weight)
         self.layout = options.layout(moments, sparse.issparse(X))
@@ -132,7 +134,7 @@ class LocalTrainingSet:
 class DaskTrainingSet:
     """X stays on the workers. Only the labels, column moments and a few rows come here."""
 
-    grouped = False
+    needs_folds = False
 
     def __init__(self, X: Any, labels: Array, weight: Array, options: Options) -> None:
         import dask
@@ -174,7 +176,7 @@ def _block_bounds(X: Matrix, n_rows: int, options: Options) -> Array:
     for_ep = options.engine == "ep" or (
         options.engine == "auto" and ep_is_affordable(n_rows, X.shape[1])
     )
-    if count < 2 or for_ep or not options.can_run_in_parallel:
+    if count < 2 or for_ep or not options.smooth:
         count = 1
     return np.linspace(0, n_rows, count + 1).astype(int)
 

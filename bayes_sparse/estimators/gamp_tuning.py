@@ -21,7 +21,7 @@ ROUGH_TOLERANCE = 0.02
 ROUGH_ITERATIONS = 60
 CV_FOLDS, GROUP_FOLDS = 5, 3
 # Learning by each method stops at this change, or after this many iterations.
-LEARNING = {"auto": (0.01, 60), "em": (1e-3, 500)}
+LEARNING = {"auto": (0.004, 60), "em": (1e-3, 500)}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
 
 
@@ -71,7 +71,7 @@ class Tuner:
 
     def held_out(self, fit: Fit) -> Rows:
         """Each row's score from a model that has not seen it, nor its group."""
-        if not (self.data.grouped or self.tuning == "cv"):
+        if not (self.data.needs_folds or self.tuning == "cv"):
             return fit.engine.held_out(fit.state, fit.model)
         folds = self.data.folds(CV_FOLDS if self.tuning == "cv" else GROUP_FOLDS)
 
@@ -97,11 +97,11 @@ class Tuner:
         if self.tuning in ("loo", "cv"):
             chosen = self._search(engine)
             return finish(chosen.model, start=chosen.state)
-        learn: Learner = EvidenceLearner(self.unknowns, self.hyperprior, self.unknowns.read(model))
+        start = self.unknowns.read(model)
+        learn: Learner = EvidenceLearner(self.unknowns, self.hyperprior, start)
         if self.tuning == "em":
-            learn = EMLearner(
-                self.unknowns, self.hyperprior, EM_CEILING * self.hyperprior.score_variance
-            )
+            ceiling = EM_CEILING * self.hyperprior.score_variance
+            learn = EMLearner(self.unknowns, self.hyperprior, start, ceiling)
         tol, limit = LEARNING[self.tuning]
         # GAMP's evidence peaks near EP's, and its steps are cheaper and far steadier.
         pilot = (

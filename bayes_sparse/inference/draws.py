@@ -65,6 +65,9 @@ def draw_weights(
             slab[j], included[j] = marginal.draw(levels[j], h, A)
             if root is not None:
                 surprises[j] = (slab[j] * included[j] - mean - shift) / deviation
+    if posterior.scale_variance:
+        shared = np.sqrt(posterior.scale_variance) * rng.standard_normal(n)
+        slab += included * np.outer(posterior.mean, shared)
     return WeightDraws(slab.T, included.T)
 
 

@@ -52,6 +52,9 @@ class Engine(Protocol):
     def held_out(self, state: Any, model: Model) -> Rows:
         """Each row's score as predicted without that row."""
 
+    def curvature_along_mean(self, state: Any, model: Model) -> float:
+        """Σ c (xᵀŵ)² over the rows."""
+
     def log_evidence(self, state: Any, model: Model) -> float: ...
 
 
@@ -75,7 +78,20 @@ class Fit:
         evidence = self.engine.log_evidence(state, self.model)
         moments = (state.mean, state.variance, state.inclusion, state.h, state.A)
         run = (self.converged, self.n_iter, self.history, self.engine.name)
-        return Posterior(*moments, state.covariance(), evidence, *run, doubts)
+        return Posterior(
+            *moments, state.covariance(), evidence, *run, doubts, self._scale_variance()
+        )
+
+    def _scale_variance(self) -> float:
+        """The variance along ŵ itself, beyond what independent marginals give it."""
+        state = self.state
+        if state.covariance() is not None or self.model.max_sum:
+            return 0.0
+        with np.errstate(all="ignore"):
+            of_rows = self.engine.curvature_along_mean(state, self.model)
+            assumed = np.sum(state.mean**2 / (state.variance + 1e-300))
+            actual = of_rows + max(assumed - state.A @ state.mean**2, 0)
+            return float(1 / actual - 1 / assumed) if 0 < actual < assumed else 0.0
 
 
 def run(

@@ -4,6 +4,7 @@ Weight j has a site exp(b w − a w²/2) and row i a site exp(d z − c z²/2). 
 likelihoods' formulas are GAMP's, called on exact cavities.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -30,9 +31,10 @@ STAGES = (
     Stage(-1.0, 0.9, 10),
     Stage(-0.25, 0.7, 10),
     Stage(0.01, 0.7, 15),
-    Stage(0.01, 0.2, 40),
-    Stage(0.25, 0.3, np.inf),
+    Stage(0.25, 0.5, 40),
+    Stage(0.5, 0.25, np.inf),
 )
+FIRST_UNRELIABLE_STAGE = 3  # Fits that get this far mostly fail a comparison with MCMC.
 HALVINGS = 4
 
 
@@ -76,7 +78,13 @@ class EP:
         tau_p = problem.design.project(zeros, variance)[1]
         c, d = _row_sites(model, Rows(problem.y, problem.weight, problem.offset, tau_p), 0.0)
         pace = Pace(stage, STAGES[stage].most_damping, zeros)
-        return self._state(model, Sites(1 / variance, zeros, c, d), pace)
+        for _ in range(20):
+            with suppress(np.linalg.LinAlgError):
+                return self._state(model, Sites(1 / variance, zeros, c, d), pace)
+            c, d = c / 1e3, d / 1e3  # Rows with almost no noise can drown the prior in rounding.
+        return self._state(
+            model, Sites(1 / variance, zeros, np.zeros_like(c), np.zeros_like(d)), pace
+        )
 
     def step(self, state: EPState, model: Model) -> tuple[EPState, Info]:
         stage = STAGES[state.pace.stage]
@@ -155,6 +163,9 @@ class EP:
 
     def held_out(self, state: EPState, model: Model) -> Rows:
         return state.rows
+
+    def curvature_along_mean(self, state: EPState, model: Model) -> float:
+        return float((self.problem.weight * state.sites.c) @ state.joint.z_mean**2)
 
     def log_evidence(self, state: EPState, model: Model) -> float:
         """The sites' joint mass, with each site scaled to match its true factor on its cavity."""

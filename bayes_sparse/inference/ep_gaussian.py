@@ -36,8 +36,8 @@ def multiply_sites(X: Array, a: Array, b: Array, c: Array, d: Array, safe: Array
 def _inverse_root(matrix: Array) -> tuple[Array, float]:
     """L⁻¹ for the lower Cholesky factor L, and the matrix's log determinant."""
     root, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
-    log_determinant = 2 * np.log(root.diagonal()).sum()
-    if failed or not np.isfinite(log_determinant):
+    log_determinant = np.nan if failed else 2 * np.log(root.diagonal()).sum()
+    if not np.isfinite(log_determinant):
         raise np.linalg.LinAlgError("the precision is not positive definite")
     return lapack.dtrtri(root, lower=True, overwrite_c=True)[0], float(log_determinant)
 

@@ -83,6 +83,11 @@ class SweptGAMP:
     def held_out(self, state: SweptState, model: Model) -> Rows:
         return state.rows._replace(p=held_out_score(state.rows, state.s))
 
+    def curvature_along_mean(self, state: SweptState, model: Model) -> float:
+        problem = self.problem
+        c = solve_rows(model, problem.y, state.z, state.rows.tau_p, state.s, 0.05)[2]
+        return float((problem.weight * np.maximum(c, 0)) @ (state.z - problem.offset) ** 2)
+
     def log_evidence(self, state: SweptState, model: Model) -> float:
         return bethe_weight_term(model, state.h, state.A) + bethe_row_term(model, *state.rows)
 

@@ -16,9 +16,10 @@ from bayes_sparse.inference.driver import Info
 from bayes_sparse.inference.engine import Rows, State, relative_change
 from bayes_sparse.inference.gamp import fresh_pace, variance_pace
 from bayes_sparse.inference.gamp_rows import bethe_weight_term
-from bayes_sparse.inference.gamp_sweep import next_damping
+from bayes_sparse.inference.gamp_sweep import next_damping, reachable_variance
 from bayes_sparse.inference.problem import Model
 
+PATIENCE = 15
 NO_ROWS = Rows(*np.zeros((4, 0)))
 
 
@@ -74,13 +75,13 @@ class ParallelGAMP:
         h = A * state.mean + g
         _, target, variance, inclusion = model.denoise(h, A)
         slope, felt = variance, A
+        variance = reachable_variance(variance, state.variance, C, model.max_sum)
         if model.max_sum:
-            variance = np.minimum(variance, 1e6 / C)
             _, target, slope, inclusion = model.denoise(C * state.mean + g, C)
             slope, felt = np.where(slope > 0, slope, 1 / C), C
         slope = np.maximum(slope, 1e-9 / (C + 1e-100))
-        residual = target - state.mean
-        direction = residual / np.maximum(1, 1 + slope * (C - felt))
+        stiffness = np.maximum(1, 1 + slope * (C - felt))
+        direction = (target - state.mean) / stiffness
         variance_step = variance - state.variance
         counted = 0 * variance_step if model.max_sum else variance_step
         change = relative_change(self.problem.column_energy, target, variance, direction, counted)
@@ -88,10 +89,14 @@ class ParallelGAMP:
             return state, {"change": np.nan}
         damping = next_damping(state.pace[2], direction, state.pace[0], counted, state.pace[1])
         pace = np.stack([direction, counted, damping])
+        if state.iterations > PATIENCE and not model.max_sum:
+            # A few long rows can flip many inclusions at once, swamping the rest of the direction.
+            reach = np.sqrt(state.variance) * max(0.1, (PATIENCE / state.iterations) ** 2 * 3)
+            direction = np.clip(direction, -reach, reach)
         directions = damping * np.stack([direction, state.last_step])
         curvature = self.problem.curvature(handle, directions)
         curvature += (directions * np.maximum(1 / slope - felt, 0)) @ directions.T
-        step = _best_mix(curvature, directions @ (residual / slope)) @ directions
+        step = _best_mix(curvature, directions @ (direction * stiffness / slope)) @ directions
         mean = state.mean + step
         if model.max_sum:  # Momentum would carry a weight through 0 rather than leave it there.
             mean[(target == 0) & ((mean * state.mean <= 0) | (change < 1e-3))] = 0
@@ -110,6 +115,10 @@ class ParallelGAMP:
     def held_out(self, state: ParallelState, model: Model) -> Rows:
         summary = self.problem.summary(model, state.mean, state.variance)
         return summary.rows._replace(p=summary.held_out_p)
+
+    def curvature_along_mean(self, state: ParallelState, model: Model) -> float:
+        _, handle = self.problem.messages(model, state.mean, state.variance)
+        return float(self.problem.curvature(handle, np.stack([state.mean] * 2))[0, 0])
 
     def log_evidence(self, state: ParallelState, model: Model) -> float:
         of_rows = self.problem.summary(model, state.mean, state.variance).bethe_term

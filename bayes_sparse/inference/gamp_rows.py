@@ -15,7 +15,6 @@ from bayes_sparse.models.formula import Real, formula, maximum, where
 
 NEWTON_STEPS = 40
 LEAST_SLOPE = 1e-9
-MULTIPLIER_VARIANCE = 4.0
 
 
 @formula
@@ -33,7 +32,7 @@ def solve_rows(model: Model, y: Array, z: Array, tau_p: Array, s: Array, tol: fl
         return np.stack([s, c / (1 + tau_p * c), c])
     if model.max_sum:
         # At a corner s is not a function of z. Take one step of the method of multipliers instead.
-        tau = np.full_like(z, MULTIPLIER_VARIANCE)
+        tau = 2 * np.sqrt(1 + tau_p)
         return np.stack([model.observe(y, z - tau * s, tau)[1], 1 / (tau + tau_p), 1 / tau])
     address = address_of(model.formula(model.likelihood))
     return _solve_rows(address, model.likelihood.theta(), y, z, tau_p, s, tol)

@@ -28,6 +28,15 @@ def next_damping(
     return where(swings, maximum(0.7 * damping, 0.2), minimum(1.25 * damping, 1.0))
 
 
+@formula
+def reachable_variance(target: Real, current: Real, C: Real, max_sum: bool) -> Real:
+    """A passing A near 0 makes a heavy-tailed prior's τw explode, so it may only grow gradually.
+
+    In max-sum it would grow for ever while more weights than rows are active.
+    """
+    return minimum(target, 1e6 / C if max_sum else maximum(4 * current, 10 / C))
+
+
 @numba.njit(inline="always")
 def _update(
     j: int,
@@ -46,7 +55,7 @@ def _update(
     w, A = weights[0, j], max(A, 0.0)
     h = A * w + g
     call(address, h, A, 0.0, theta, start, length, out, 0)
-    variance_step = (min(out[2], 1e6 / C) if max_sum else out[2]) - weights[1, j]
+    variance_step = reachable_variance(out[2], weights[1, j], C, max_sum) - weights[1, j]
     if max_sum:  # The exact minimum along this column of the linearised problem.
         call(address, C * w + g, C, 0.0, theta, start, length, out, 0)
         step = out[1] - w

@@ -8,14 +8,14 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.inference.design import Layout, build_design
 from bayes_sparse.inference.engine import Engine, Fit, run
-from bayes_sparse.inference.ep import EP
+from bayes_sparse.inference.ep import EP, FIRST_UNRELIABLE_STAGE, EPState
 from bayes_sparse.inference.gamp import SweptGAMP
 from bayes_sparse.inference.posterior import Posterior
 from bayes_sparse.inference.problem import Model, PriorBlock, Problem
 from bayes_sparse.models.likelihoods.base import Likelihood
 
 TOLERANCE = 1e-3
-MAX_ITER = 500
+MAX_ITER = 1000
 # One EP iteration within these limits takes about a tenth of a second and 300 MB at most.
 EP_PRODUCTS = 5e8
 EP_ENTRIES = 1e7
@@ -42,7 +42,7 @@ def solve_glm(
             fit = run(solver, model, tol=TOLERANCE, max_iter=MAX_ITER)
             if fit.converged:
                 break
-    return fit.posterior(() if fit.converged else (unconverged(fit),))
+    return fit.posterior(doubts_about(fit))
 
 
 def engines_for(problem: Problem, engine: str, seed: int) -> list[Engine]:
@@ -63,8 +63,16 @@ def ep_is_affordable(rows: int, columns: int) -> bool:
     return rows * columns <= EP_ENTRIES and rows * columns * min(rows, columns) <= EP_PRODUCTS
 
 
-def unconverged(fit: Fit) -> str:
-    last = fit.history["change"][-1]
-    cause = "its numbers overflowed" if np.isnan(last) else f"its last change was {last:.2g}"
-    name = fit.engine.name.upper()
-    return f"{name} did not converge in {fit.n_iter} iterations: {cause}."
+def doubts_about(fit: Fit) -> tuple[str, ...]:
+    """What the run itself shows to be wrong, in words."""
+    if not fit.converged:
+        last = fit.history["change"][-1]
+        cause = "its numbers overflowed" if np.isnan(last) else f"its last change was {last:.2g}"
+        return (f"{fit.engine.name.upper()} did not converge in {fit.n_iter} iterations: {cause}.",)
+    if isinstance(fit.state, EPState) and fit.state.pace.stage >= FIRST_UNRELIABLE_STAGE:
+        return (
+            "Several different sets of correlated features explain the data about equally well, "
+            "and EP could describe only one. Its inclusion probabilities and error bars are "
+            "overconfident; predictions are less affected. Use MCMC, or a less sparse prior.",
+        )
+    return ()

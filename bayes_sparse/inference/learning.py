@@ -16,6 +16,7 @@ Part = TypeVar("Part", bound=Component)
 
 # A step of 1 in a log hyperparameter counts as this much change, beside the weights' own.
 HYPERPARAMETER_CHANGE = 0.1
+PRIOR_REACH, LIKELIHOOD_REACH = 14.0, 7.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ class Unknowns:
     def read(self, model: Model) -> Array:
         prior, likelihood = (model.prior, self.of_prior), (model.likelihood, self.of_likelihood)
         return np.array([*_read(*prior), *_read(*likelihood)])
+
+    def near(self, start: Array, vector: Array) -> Array:
+        """Bound a vector, so that data with no noise, say, cannot drive a parameter to 0."""
+        reach = np.full(len(vector), PRIOR_REACH)
+        reach[len(vector) - len(self.of_likelihood) :] = LIKELIHOOD_REACH
+        return np.clip(vector, start - reach, start + reach)
 
     def write(self, model: Model, vector: Array) -> Model:
         prior, used = _write(model.prior, self.of_prior, vector)
@@ -86,12 +93,11 @@ class EvidenceLearner:
 
     unknowns: Unknowns
     hyperprior: Hyperprior
-    centre: Array  # Every parameter is also held loosely to this, and kept within REACH of it.
+    centre: Array  # Every parameter is also held loosely to this.
     gain: Array = field(init=False)
     last_step: Array = field(init=False)
 
     LOOSE_SPREAD = 4.0
-    REACH = 12.0
     LONGEST_STEP = 0.5
     NUDGE = 1e-5
 
@@ -118,12 +124,15 @@ class EvidenceLearner:
         if not np.isfinite(curvature).all():
             return model, np.nan
         step = np.linalg.lstsq(curvature, gradient)[0]
-        step /= max(1, np.abs(step).max() / self.LONGEST_STEP)
-        step = np.clip(here + step, self.centre - self.REACH, self.centre + self.REACH) - here
+        # Still cavities overstate the curvature, so a steady direction earns a longer step.
         swings = step * self.last_step < 0
-        self.gain, self.last_step = np.minimum(self.gain * np.where(swings, 0.5, 1.1), 1), step
-        moved = HYPERPARAMETER_CHANGE * np.abs(self.gain * step).max()
-        return self.unknowns.write(model, here + self.gain * step), float(moved)
+        self.gain, self.last_step = np.minimum(self.gain * np.where(swings, 0.4, 1.15), 3), step
+        step = self.gain * step
+        step /= max(1, np.abs(step).max() / self.LONGEST_STEP)
+        step = self.unknowns.near(self.centre, here + step) - here
+        return self.unknowns.write(model, here + step), HYPERPARAMETER_CHANGE * float(
+            np.abs(step).max()
+        )
 
 
 def _weight_log_z(state: State, model: Model) -> Array:
@@ -145,16 +154,17 @@ class EMLearner:
 
     unknowns: Unknowns
     hyperprior: Hyperprior
+    start: Array
     ceiling: float
 
     def __call__(self, state: State, model: Model) -> tuple[Model, float]:
         prior, likelihood, names = model.prior, model.likelihood, self.unknowns
         if names.of_prior:
             update = prior.em_update(state.h[model.tuned], state.A[model.tuned], names.of_prior)
-            prior = replace(prior, **{name: update[name] for name in names.of_prior})
+            prior = _updated(prior, {name: update[name] for name in names.of_prior})
         if names.of_likelihood:
             y, weight, p, tau_p = state.rows
-            likelihood = replace(likelihood, **likelihood.em_update(y, p, tau_p, weight))
+            likelihood = _updated(likelihood, likelihood.em_update(y, p, tau_p, weight))
         following = model.using(prior, likelihood)
         if self.hyperprior.variance_of(following) > self.ceiling:
             scales = [name for name in names.of_prior if prior.domains[name] is Domain.POSITIVE]
@@ -163,5 +173,12 @@ class EMLearner:
             following = following.using(
                 capped.matching(sparsity, self.ceiling / self.hyperprior.energy)
             )
-        moved = np.abs(names.read(following) - names.read(model)).max()
-        return following, HYPERPARAMETER_CHANGE * float(moved)
+        bounded = names.near(self.start, names.read(following))
+        moved = np.abs(bounded - names.read(model)).max()
+        return names.write(model, bounded), HYPERPARAMETER_CHANGE * float(moved)
+
+
+def _updated(part: Part, values: dict[str, Any]) -> Part:
+    """With the new values, unless they are degenerate, as when no weight is included at all."""
+    sound = all(part.domains[name].holds(np.asarray(value)) for name, value in values.items())
+    return replace(part, **values) if sound else part

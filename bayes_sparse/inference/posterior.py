@@ -58,3 +58,9 @@ class Posterior:
     history: History
     engine: str
     doubts: tuple[str, ...] = ()
+    # Labels say little of the weights' overall size, which GAMP's independent marginals miss.
+    # So each included weight also varies by mean × t, for one shared t of this variance.
+    scale_variance: float = 0.0
+
+    def deviation(self) -> Array:
+        return np.sqrt(self.variance + self.scale_variance * self.inclusion * self.mean**2)

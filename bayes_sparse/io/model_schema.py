@@ -189,6 +189,7 @@ RECORDS = {
             "history": dict,
             "engine": str,
             "doubts": ListOf(str, "doubts"),
+            "scale_variance": float,
         },
         _covariance_fits,
     ),

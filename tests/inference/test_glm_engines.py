@@ -1,0 +1,182 @@
+"""GAMP and EP against closed forms, a sum over all supports, and each other."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import sparse, special, stats
+
+from bayes_sparse import models as m
+from bayes_sparse.inference.design import Layout, build_design
+from bayes_sparse.inference.engine import run
+from bayes_sparse.inference.ep import EP
+from bayes_sparse.inference.ep_gaussian import multiply_sites
+from bayes_sparse.inference.gamp import SweptGAMP
+from bayes_sparse.inference.gamp_blocks import BlockedProblem
+from bayes_sparse.inference.gamp_jax import JaxProblem
+from bayes_sparse.inference.gamp_parallel import ParallelGAMP
+from bayes_sparse.inference.glm import solve_glm
+from bayes_sparse.inference.problem import Model, PriorBlock, Problem
+from bayes_sparse.inference.sparse_rows import SparseRows
+from tests.glm_problems import design, probit_problem
+
+
+def solve(X, y, prior, likelihood, engine, **options):
+    return solve_glm(X, y, [PriorBlock(prior, X.shape[1])], likelihood, engine=engine, **options)
+
+
+def ridge(X, y, scale, noise):
+    """The exact mean, covariance and log evidence of Bayesian linear regression."""
+    covariance = np.linalg.inv(X.T @ X / noise**2 + np.eye(X.shape[1]) / scale**2)
+    marginal = stats.multivariate_normal(cov=scale**2 * X @ X.T + noise**2 * np.eye(len(y)))
+    return covariance @ X.T @ y / noise**2, covariance, marginal.logpdf(y)
+
+
+@pytest.mark.parametrize("shape", [(60, 20), (20, 60)])
+def test_ep_is_exact_for_a_gaussian_model(shape):
+    rng = np.random.default_rng(0)
+    X, y, offset = design(rng, *shape, 0.9), rng.normal(size=shape[0]), rng.normal(size=shape[0])
+    mean, covariance, evidence = ridge(X, y - offset, 0.7, 0.5)
+    found = solve(X, y, m.Gaussian(0.7), m.GaussianNoise(0.5), "ep", offset=offset)
+    np.testing.assert_allclose(found.mean, mean, atol=1e-9)
+    np.testing.assert_allclose(found.variance, covariance.diagonal(), rtol=1e-8)
+    np.testing.assert_allclose(found.covariance.variance_along(X), np.diag(X @ covariance @ X.T))
+    assert found.log_evidence == pytest.approx(evidence)
+    draws = found.covariance.sample(rng, 100_000)
+    np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.03 * covariance.max())
+
+
+def test_gamp_is_nearly_exact_for_a_large_iid_gaussian_model():
+    rng = np.random.default_rng(0)
+    X, y = design(rng, 300, 200), rng.normal(size=300)
+    mean, covariance, evidence = ridge(X, y, 0.1, 1.0)
+    found = solve(X, y, m.Gaussian(0.1), m.GaussianNoise(1.0), "gamp")
+    np.testing.assert_allclose(found.mean, mean, atol=1e-3)
+    np.testing.assert_allclose(found.variance, covariance.diagonal(), rtol=0.1)
+    assert found.log_evidence == pytest.approx(evidence, abs=1.5)
+
+
+@pytest.mark.parametrize(("engine", "correlation"), [("gamp", 0), ("ep", 0), ("ep", 0.7)])
+def test_inclusion_and_evidence_match_a_sum_over_all_supports(engine, correlation):
+    rng = np.random.default_rng(1)
+    X = design(rng, 80, 8, correlation)
+    y = X[:, [0, 3, 6]] @ [1.0, 0.3, -0.25] + rng.normal(size=80)
+    supports = np.array(list(itertools.product([0, 1], repeat=8)))
+    means, _, logs = zip(*(ridge(X * s, y, 1.0, 1.0) for s in supports), strict=True)
+    logs = logs + stats.bernoulli.logpmf(supports, 0.3).sum(axis=1)
+    found = solve(X, y, m.BernoulliGaussian(0.3, 1.0), m.GaussianNoise(1.0), engine)
+    np.testing.assert_allclose(found.inclusion, special.softmax(logs) @ supports, atol=0.05)
+    np.testing.assert_allclose(found.mean, special.softmax(logs) @ means, atol=0.02)
+    assert found.log_evidence == pytest.approx(special.logsumexp(logs), abs=0.2)
+
+
+def test_wide_sites_may_be_negative_while_the_whole_is_proper():
+    rng = np.random.default_rng(0)
+    X, b, d = rng.normal(size=(10, 25)), rng.normal(size=25), rng.normal(size=10)
+    a, c = np.append([-0.5, 0.0], np.full(23, 20.0)), np.append(-0.05, np.ones(9))
+    precision = np.diag(a) + (X.T * c) @ X
+    joint = multiply_sites(X, a, b, c, d, np.full(25, 1e-5))
+    covariance = np.linalg.inv(precision)
+    np.testing.assert_allclose(joint.mean, covariance @ (b + d @ X), atol=1e-7)
+    np.testing.assert_allclose(joint.variance, covariance.diagonal(), rtol=1e-6)
+    np.testing.assert_allclose(joint.z_variance, np.diag(X @ covariance @ X.T), rtol=1e-6)
+    assert joint.log_determinant == pytest.approx(np.linalg.slogdet(precision)[1])
+    with pytest.raises(np.linalg.LinAlgError):
+        multiply_sites(X, a - 19, b, c, d, np.full(25, 1e-5))
+
+
+@pytest.mark.parametrize("engine", ["gamp", "ep"])
+@pytest.mark.parametrize("shape", [(150, 50, 0.0), (100, 200, 0.0), (150, 50, 0.9), (40, 300, 0.7)])
+def test_engines_converge_over_the_tuning_range(engine, shape):
+    X, y, _ = probit_problem(*shape)
+    for sparsity, variance in itertools.product([0.003, 0.03, 0.3, 1], [1, 4, 16, 64]):
+        prior = m.BernoulliGaussian().matching(sparsity, variance / X.shape[1])
+        assert solve(X, y, prior, m.Probit(), engine).converged, prior
+
+
+def test_ep_says_when_the_posterior_has_too_many_modes_for_it():
+    from sklearn.datasets import load_breast_cancer
+    from sklearn.preprocessing import scale
+
+    X, y = load_breast_cancer(return_X_y=True)
+    X, y = scale(X), 2.0 * y - 1
+    assert not solve(X, y, m.BernoulliGaussian(0.3, 0.5), m.Probit(), "ep").doubts
+    (doubt,) = solve(X, y, m.BernoulliGaussian(0.03, 3.0), m.Probit(), "ep").doubts
+    assert "overconfident" in doubt
+
+
+@pytest.fixture(scope="module")
+def counts():
+    """Sparse non-negative columns with a layout that centres, scales and leaves one out."""
+    rng = np.random.default_rng(0)
+    X = rng.poisson(0.2, (240, 60)).astype(float)
+    y = np.sign(X[:, :4] @ [2, -2, 1, -1] + rng.normal(size=240))
+    layout = Layout(np.arange(59), X.mean(axis=0)[:59], X.std(axis=0)[:59], True)
+    return X, layout, (y, rng.uniform(0.5, 2, 240), rng.normal(0, 0.1, 240))
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "max_sum"),
+    [
+        (m.BernoulliGaussian(0.1, 0.7), m.Probit(), False),
+        (m.BernoulliLaplace(0.1, 2.0), m.Logistic(0.05), False),
+        (m.Laplace(8.0), m.Logistic(), True),
+    ],
+)
+def test_every_form_of_gamp_has_the_same_fixed_point(counts, prior, likelihood, max_sum):
+    X, layout, rows = counts
+    model = Model((PriorBlock(prior, 59), PriorBlock(m.Gaussian(3.0), 1)), likelihood, max_sum)
+    dense, compressed = build_design(X, layout), sparse.csr_array(X)
+    blocks = [
+        Problem(SparseRows(compressed, part, layout), *(values[part] for values in rows))
+        for part in np.split(np.arange(240), [70])
+    ]
+    engines = [
+        SweptGAMP(Problem(dense, *rows)),
+        SweptGAMP(Problem(build_design(compressed, layout), *rows), seed=1),
+        ParallelGAMP(BlockedProblem(blocks, n_jobs=2)),
+        ParallelGAMP(JaxProblem(dense, *rows)),
+    ]
+    first, *others = (run(engine, model, tol=1e-6, max_iter=1000) for engine in engines)
+    assert np.abs(first.state.mean).max() > 0.3
+    for other in others:
+        assert other.converged
+        np.testing.assert_allclose(other.state.mean, first.state.mean, atol=1e-3)
+        if max_sum:
+            np.testing.assert_array_equal(other.state.mean == 0, first.state.mean == 0)
+            continue
+        assert other.posterior().log_evidence == pytest.approx(first.posterior().log_evidence, 1e-3)
+        held_out = (fit.engine.held_out(fit.state, model).p for fit in (first, other))
+        np.testing.assert_allclose(*held_out, atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", [SweptGAMP, EP])
+def test_a_weight_counts_as_copies_of_its_row(kind):
+    X, y, _ = probit_problem(60, 12, sparsity=0.4)
+    copies, layout = np.random.default_rng(0).integers(0, 4, 60), Layout.unchanged(12)
+    model, repeated = (
+        Model((PriorBlock(m.BernoulliGaussian(0.4, 1.0), 12),), m.Probit()),
+        np.repeat(np.arange(60), copies),
+    )
+    problems = [
+        Problem(build_design(X, layout), y, copies * 1.0, 0 * y),
+        Problem(build_design(X, layout, repeated), y[repeated], 1.0 + 0 * repeated, 0.0 * repeated),
+    ]
+    first, second = (run(kind(p), model, tol=1e-7, max_iter=500).posterior() for p in problems)
+    np.testing.assert_allclose(first.mean, second.mean, atol=1e-5)
+    assert first.log_evidence == pytest.approx(second.log_evidence)
+
+
+@pytest.mark.parametrize("kind", [SweptGAMP, EP])
+def test_held_out_scores_match_refitting_without_the_row(kind):
+    X, y, _ = probit_problem(120, 80, sparsity=1, scale=0.2)
+    model, layout = Model((PriorBlock(m.Gaussian(0.2), 80),), m.Probit()), Layout.unchanged(80)
+    fit = run(
+        kind(Problem(build_design(X, layout), y, y * y, 0 * y)), model, tol=1e-6, max_iter=500
+    )
+    refits = [
+        solve(np.delete(X, i, 0), np.delete(y, i), model.prior, m.Probit(), "ep") for i in range(15)
+    ]
+    exact = np.array([X[i] @ refit.mean for i, refit in enumerate(refits)])
+    error = np.abs(fit.engine.held_out(fit.state, model).p[:15] - exact).mean()
+    assert error < 0.2 * np.abs(X[:15] @ fit.state.mean - exact).mean()
