@@ -141,6 +141,8 @@ def _groups_for(step: Any, data: Dataset) -> dict[str, Any]:
 
 def _first_input(data: Dataset, step: Any, *, named: bool) -> Any:
     X, takes_images = data.X, type(step).__name__ in ("SIFTFeatures", "ColumnMajorImages")
+    if type(step).__name__.endswith("Vectorizer"):
+        raise ValueError("The model takes raw text, which only Python can give it: use bs.load.")
     if getattr(X, "ndim", None) != 2:
         return X if type(step).__name__ == "SIFTFeatures" else _flattened(X)
     fitted_with_names = hasattr(step, "feature_names_in_")

@@ -195,6 +195,23 @@ def test_a_model_without_names_never_takes_a_label_for_a_feature(read_text):
         read_text("x,label\n7,1\n", like=train, labelled=False)
 
 
+def test_numbers_may_be_names(read_text):
+    train = read_text("kind,400,450\na,1,2\nb,3,4\n", label="kind")
+    assert read_text("450,400\n8,7\n", like=train, labelled=False).X.tolist() == [[7, 8]]
+
+
+def test_a_preamble_with_numbers_is_not_data(read_text):
+    data = read_text("Year,2024,\nkind,a,b\nu,1,2\nv,3,4\n", label="kind")
+    assert data.X.tolist() == [[1, 2], [3, 4]]
+    assert data.notes[0] == "Skipped above the table: 'Year 2024'."
+
+
+def test_one_column_never_serves_as_two_features(read_text):
+    train = read_text("label,Myc,MYC\n0,1,2\n1,3,4\n")
+    with pytest.raises(ValueError, match="lacks 2 of the model's 2 features"):
+        read_text("myc\n1\n", like=train, labelled=False)
+
+
 def test_the_label_may_be_the_last_row(read_text):
     data = read_text(",p,q,r,s\nx,1,2,3,4\nkind,a,b,a,b\n", label="kind")
     assert (data.X.ravel().tolist(), data.y.tolist()) == ([1, 2, 3, 4], list("abab"))

@@ -26,14 +26,18 @@ def header_and_start(grid: Grid, request: Request) -> tuple[int | None, int]:
             raise ValueError(f"--header {request.header} is not a row with values.")
         return int(found[0]), int(found[0]) + 1
     top = _Top(grid)
-    first_data = next((i for i in top.rows if top.is_data(i)), len(top.rows))
     known = request.known_names()
+    # A line of the preamble may pass for data, but not if the expected names come after it.
+    near = (i for i in top.rows[:_PROBED_ROWS] if top.could_be_names(i) and not top.is_data(i))
+    skip = next((i for i in near if mentions(grid.cells[i], known)), 0)
+    first_data = next((i for i in top.rows[skip:] if top.is_data(i)), len(top.rows))
     named = [mentions(row, known) for row in grid.cells[: first_data + 1]]
     candidates = [i for i in range(first_data) if top.could_be_names(i)]
     if first_data in top.rows and (
         named[first_data] > max(named[:first_data], default=0)
-        or (not candidates and _is_numeric_header(grid, first_data))
+        or (not candidates and _is_numeric_header(grid, first_data, request))
     ):
+        request.note(f"The numbers in {grid.row_word} {grid.rows[first_data]} are taken as names.")
         return first_data, first_data + 1
     candidates = [i for i in range(first_data) if named[i]] or candidates
     if not candidates:
@@ -104,9 +108,11 @@ class _Top:
         return bool(count > self.used.sum() / 2 or beside_an_index)
 
 
-def _is_numeric_header(grid: Grid, i: int) -> bool:
+def _is_numeric_header(grid: Grid, i: int, request: Request) -> bool:
     """Whether a row of numbers names the columns, as wavelengths or pandas' 0, 1, 2 do."""
     row = grid.cells[i].tolist()
+    if request.like and request.like.feature_names and set(request.like.feature_names) <= set(row):
+        return True
     for j in (0, 1, -1)[: len(row)]:
         is_role = words.is_role_name(row[j]) and len(row[j]) > 1
         if is_role and np.sum(grid.cells[:, j] == row[j]) == 1:

@@ -53,6 +53,8 @@ def read_libsvm(lines: list[str], request: Request) -> Dataset:
     like = request.like or Layout()
     lowest = int(indices.min(initial=1))  # 0 only if the file uses it.
     base = next(base for base in (request.index_base, like.index_base, lowest) if base is not None)
+    if request.like and base and request.index_base is None and like.index_base is None:
+        request.note("Indices are taken to start at 1. If they start at 0, pass --index-base 0.")
     columns = indices.astype(np.int64) - base
     width = like.n_features or int(columns.max(initial=0)) + 1
     seen = (columns >= 0) & (columns < width)

@@ -6,9 +6,11 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io.dataset import Dataset, Layout, Request, first_few, quoted, some
 from bayes_sparse.io.labels import lookalikes, typed_labels
 from bayes_sparse.io.readers import numbers
+from bayes_sparse.io.readers.columns import Columns
 from bayes_sparse.io.readers.frame import Frame, find_frame
 from bayes_sparse.io.readers.grid import Grid
-from bayes_sparse.io.readers.roles import assign_roles
+from bayes_sparse.io.readers.matching import roles_as_in_training
+from bayes_sparse.io.readers.roles import guessed_roles, known_data_set
 
 _LISTED = 5
 # "None", "-" and "?" are plausible classes, though they are missing as measurements.
@@ -17,7 +19,11 @@ _NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "<na>", "null"}
 
 def read_table(grid: Grid, request: Request) -> Dataset:
     frame = find_frame(grid, request)
-    roles = assign_roles(frame, request)
+    columns = Columns(frame, request)
+    if request.like is None:
+        roles = known_data_set(columns) or guessed_roles(columns)
+    else:
+        roles = roles_as_in_training(columns, request.like)
     X = _features(frame, roles.features, request)
     names = tuple(frame.names[j] for j in roles.features) if frame.has_header else None
     label, id, groups = (
