@@ -66,4 +66,5 @@ def simulation_based_calibration(
 def _with_log_likelihood(model: TracedModel, draws: Point) -> Point:
     """The parameters' ranks alone would pass an engine that ignored the data."""
     pointwise = model.log_likelihood({name: draws[name] for name in model.latent}).values()
-    return draws | {"log likelihood": sum(v.reshape(len(v), -1).sum(axis=1) for v in pointwise)}  # type: ignore[dict-item]
+    total = np.sum([values.reshape(len(values), -1).sum(axis=1) for values in pointwise], axis=0)
+    return draws | {"log likelihood": total}

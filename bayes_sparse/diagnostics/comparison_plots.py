@@ -66,15 +66,16 @@ def _rank_curves(result: Calibration, ax: Any) -> Any:
     simulations = len(next(iter(result.ranks.values())))
     band = 1.96 * np.sqrt(levels * (1 - levels) / simulations)
     ax.fill_between(levels, -band, band, color="0.9", label="95% for one entry")
-    for name in result.table.sort_values("p_value").index[:_MOST_CURVES]:
+    least_uniform = result.table["p_value"].nsmallest(_MOST_CURVES).index
+    for name in (name for name in result.ranks if name in least_uniform):
         counts = np.bincount(result.ranks[name].ravel(), minlength=result.draws + 1)
         ax.plot(levels, np.r_[0, counts.cumsum()] / counts.sum() - levels, label=plain(name))
     ax.set(
         title=f"Calibration of {result.method.upper()}: {result.verdict}",
         xlabel="Rank of the truth among the draws",
-        ylabel="Share at or below, less a uniform's",
+        ylabel="Cumulative share − uniform",
     )
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

@@ -115,10 +115,10 @@ def _solve_glm(
         positions = lattice.positions[k] + jitter
         slab, included = draw_weights(posterior, _blocks(glm, conditional), counts[k], rng)
         part = hyperparameters_at(model, roles, positions)
-        for prior, *values in zip(
+        for prior, values, gates in zip(
             conditional.priors, glm.by_term(slab), glm.by_term(included), strict=True
         ):
-            part |= prior.site_values(*values, rng)
+            part |= prior.site_values(values, gates, rng)
         parts.append(part)
     draws = parts[0]
     if roles.hyperparameters:

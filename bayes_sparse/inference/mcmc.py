@@ -73,7 +73,7 @@ def sample(
         if _merit(outcome := rival.run(length)) > _merit(result):
             plan, sampler, result = other, rival, outcome
 
-    if plan.non_centred and not result.converged:
+    if plan.non_centred and (result.diverged or result.mixing.ess < MIN_ESS / 4):
         # Non-centring suits weights that the data say little about, and hurts the others.
         also_try(replace(plan, non_centred=()))
     if result.diverged:

@@ -44,10 +44,10 @@ def first_plan(model: TracedModel) -> Plan:
                 "handles it. Give it a finite support, or sum it out."
             )
     funnels = _scaled_by_another_site(model)
-    if discrete or funnels:
+    if discrete:
         return Plan(discrete, funnels, dense_mass=False, acceptance=0.9)
     size = sum(site.value.size for site in model.latent.values())
-    return Plan((), (), dense_mass=size <= _MAX_DENSE_MASS, acceptance=0.8)
+    return Plan((), funnels, dense_mass=not funnels and size <= _MAX_DENSE_MASS, acceptance=0.8)
 
 
 def build_kernel(model: TracedModel, plan: Plan) -> Any:

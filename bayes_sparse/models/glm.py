@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from jax.core import Tracer
 from numpyro import handlers
 from numpyro.distributions import Distribution, Normal
 
@@ -122,8 +123,8 @@ def _checked(X: Any, y: Any, likelihood: Likelihood) -> tuple[Any, Any]:
             f"y must have one entry for each of the {len(X)} rows of X, but its shape is "
             f"{np.shape(y)}."
         )
-    if isinstance(likelihood, BinaryLikelihood) and isinstance(y, np.ndarray):
-        others = y[~np.isin(y, (0, 1))]
+    if isinstance(likelihood, BinaryLikelihood) and y is not None and not isinstance(y, Tracer):
+        others = np.asarray(y)[~np.isin(y, (0, 1))]
         if others.size:
             found = "NaN" if others[0] != others[0] else others[0]
             raise ValueError(f"Labels must be 0 or 1, but y contains {found}.")

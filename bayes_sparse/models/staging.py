@@ -114,7 +114,7 @@ def _shared(code: _Code) -> _Code:
 
 
 def _is_real_number(atom: Any) -> bool:
-    is_scalar = isinstance(atom, core.Literal) and not atom.aval.shape
+    is_scalar = isinstance(atom, core.Literal) and not np.shape(atom.val)
     return is_scalar and getattr(atom.aval.dtype, "kind", "") == "f"
 
 

@@ -61,7 +61,7 @@ def test_independent_draws_do_not_pose_as_converged_chains(fit):
     assert "not a Markov chain" in fit.posterior.attrs["draws_are"]
 
 
-@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore:The inplace keyword")
 def test_loo_and_compare_prefer_the_better_model(fit):
     weak = bs.infer(
         models.spike_slab_probit, TABLE, zoo.LABELS, slab_scale=0.05, log_likelihood=True

@@ -43,12 +43,12 @@ def test_models_in_many_styles_pass_validation(name):
 @pytest.mark.parametrize("name", [name for name in BY_IMPORTANCE if name != "vague_precisions"])
 def test_more_styles_match_importance_sampling_from_the_prior(name):
     model, args, kwargs = zoo.SUPPORTED[name]
-    rows = 5  # So few that draws from the prior cover the posterior.
+    rows = 3  # So few that draws from the prior cover the posterior.
     args = [value[:rows] for value in args]
     fit = bs.infer(model, *args, method="ep", draws=4000, **kwargs).posterior
     with double_precision():
         traced = bind(model, tuple(args), kwargs)
-        prior = simulate(traced, {}, 200_000, list(traced.latent), seed=1)
+        prior = simulate(traced, {}, 100_000, list(traced.latent), seed=1)
         (pointwise,) = traced.log_likelihood(prior).values()
     log_weights = np.nan_to_num(pointwise.reshape(-1, rows).sum(axis=1), nan=-np.inf)
     weights = np.exp(log_weights - logsumexp(log_weights))

@@ -338,3 +338,9 @@ def signed_multiplier(X, y):
 def scale_on_some_weights(X, y):
     tau = sample("tau", dist.HalfNormal(1))
     bernoulli(X @ (normal_weights() * jnp.where(GROUP == 0, tau, 1)), y)
+
+
+@near_miss("y", SUCCESSES % 3)
+def three_classes(X, y):
+    w = sample("w", dist.Normal(0, 1).expand([N, 3]))
+    sample("y", dist.Categorical(logits=X @ w), obs=y)

@@ -46,7 +46,7 @@ def tabulate(
 
     centre, width = _locate(unbounded, count)
     span = np.arcsinh((30 / width) if bounded else np.full(count, _REACH))
-    for cells in (256, 1024, 4096):
+    for cells in (512 if count == 1 else 256, 1024, 4096):  # A shared table can afford more.
         t = centre + width * np.sinh(np.linspace(-1, 1, 2 * cells + 1)[:, None] * span)
         x = np.sort(constrain(t, low, high), axis=0)
         values = values_at(x)
@@ -95,8 +95,8 @@ def _locate(log_density: LogDensity, count: int) -> tuple[Array, Array]:
         values = log_density(points)
         best = values.argmax(axis=0)
         peak, top = points[best, columns], values[best, columns]
-        around = np.clip([best - 1, best + 1], 0, SEARCH_POINTS - 1)
-        points = np.linspace(*points[around, columns], SEARCH_POINTS)
+        before, after = points[np.clip([best - 1, best + 1], 0, SEARCH_POINTS - 1), columns]
+        points = np.linspace(before, after, SEARCH_POINTS)
 
     def distance_to_drop(origin: Array, direction: Array | float, drop: float) -> Array:
         steps = np.repeat(np.geomspace(1e-10, 1e11, SEARCH_POINTS)[:, None], count, axis=1)

@@ -58,6 +58,11 @@ class RecognisedCoding:
     def signals(self) -> Array:
         return self._as_rows(self.model.observed[self.roles.observed].value) - self._offset
 
+    @property
+    def has_matching_shapes(self) -> bool:
+        n_atoms = self.origin[str(self.term.rate)].size
+        return len(self.signals) * n_atoms == self.origin[self.term.site].size
+
     @cached_property
     def noise_scale(self) -> float:
         return float(self.prior.evaluation.parameters[self.roles.observed]["scale"].flat[0])
@@ -71,8 +76,6 @@ class RecognisedCoding:
     def dictionary(self) -> Array:
         """Found by giving each signal a different atom, as many at a time as there are signals."""
         n_signals, n_atoms = len(self.signals), self.origin[str(self.term.rate)].size
-        if n_signals * n_atoms != self.origin[self.term.site].size:
-            raise refusal(self.term.site, "is not one code for each signal and each shared rate")
         atoms = []
         for first in range(0, n_atoms, n_signals):
             codes = self._as_site(self.code_scale * np.eye(n_signals, n_atoms, first)[None])[0]

@@ -133,7 +133,7 @@ def parameter_derivative(model: TracedModel, roles: Roles) -> Array:
     return model.staged.run(_jacobian, roles.origin, sites=sites, output=output)
 
 
-def _parameter(function: Callable[..., Any], point: Point, output: tuple[Any, ...]) -> Any:
+def _parameter(function: Callable[..., Any], point: Any, output: tuple[Any, ...]) -> Any:
     site, parameter, shape = output
     return jnp.broadcast_to(function(point)[0].parameters[site][parameter], shape).ravel()
 

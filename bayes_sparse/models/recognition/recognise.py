@@ -11,6 +11,17 @@ from bayes_sparse.models.tracing import TracedModel
 
 def recognise(model: TracedModel, method: str = "auto") -> RecognisedGLM | RecognisedCoding:
     """The model that the engine `method` should solve. Raises `UnsupportedModel` if none."""
+    try:
+        return _recognise(model, method)
+    except UnsupportedModel:
+        raise
+    except (TypeError, ValueError, LookupError, NotImplementedError) as error:
+        # The user's code need not be differentiable, or accept the values that it was probed with.
+        reason = f"could not be read as a function of the weights ({error})"
+        raise refusal(next(iter(model.observed)), reason) from error
+
+
+def _recognise(model: TracedModel, method: str) -> RecognisedGLM | RecognisedCoding:
     roles = find_roles(model)
     shared = [
         term
@@ -51,10 +62,13 @@ def _coding(model: TracedModel, roles: Roles) -> RecognisedCoding:
     failures = []
     for signals_are_columns in (False, True):
         coding = RecognisedCoding(model, roles, roles.origin, signals_are_columns)
+        if not coding.has_matching_shapes:
+            continue
         try:
             coding.verify_at_random()
         except UnsupportedModel as error:
             failures.append(error)
         else:
             return coding
-    raise failures[0]
+    reason = "is not one code for each signal and each shared rate"
+    raise failures[0] if failures else refusal(roles.terms[0].site, reason)

@@ -193,7 +193,10 @@ def _predictor_parameter(
         moved = set(max(votes, key=lambda keys: (len(keys) == 1, votes[keys], "scale" not in keys)))
     if len(moved) > 1:
         raise refusal(observed, f"has weights in both its {' and '.join(sorted(moved))}")
-    return moved.pop()
+    parameter, site = moved.pop(), model.observed[observed]
+    if not site.declaration and site.family.arg_constraints[parameter].event_dim:
+        raise refusal(observed, f"has a vector of {parameter} for each observation, not one number")
+    return parameter
 
 
 def _attach_rate(model: TracedModel, name: str, effect: _Effect, terms: dict[str, Term]) -> Term:

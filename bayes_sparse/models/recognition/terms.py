@@ -107,8 +107,8 @@ class TermPrior:
             log_gamma = alpha * np.log(beta * rates) - beta * rates - gammaln(alpha)
             expected[rate] = log_gamma - np.log(point[rate].ravel())
             if self.term.centred:
-                rates = rates.reshape(point[rate].shape)
-                scale = scale / np.broadcast_to(rates, self.shape).ravel()
+                shared = np.broadcast_to(rates.reshape(point[rate].shape), self.shape)
+                scale = scale / shared.ravel()
         distance = np.abs(value - self.shift) / scale
         if self.closed_form is dist.Normal:
             return expected | {site: -0.5 * distance**2 - np.log(np.sqrt(2 * np.pi) * scale)}
