@@ -32,6 +32,7 @@ RECIPES = {
 }
 SIZES = (100, 500, 1000, 5000, 20000)
 TEST_LETTERS = 4000
+SLOW_SPLITS = 2  # For the other methods at the largest size, where they take most of the time.
 PUBLISHED_USPS = {RECIPES["bayes"]: "1.10", RECIPES["reweighted"]: "1.64", RECIPES["l1"]: "1.64"}
 PUBLISHED_LETTERS = [
     ["Published: SBSC", 51.69, 72.73, 78.58, 85.57, 87.88],
@@ -49,8 +50,11 @@ def accuracies(X: Array, y: Array, splits: list[tuple[Array, Array]], n_atoms: i
     """For each method, its accuracy in percent on each split. `n_atoms` is for the paper's recipe."""
     models = {name: paper_model(coder, n_atoms) for coder, name in RECIPES.items()}
     results = defaultdict(list)
-    for train, test in splits:
-        for name, model in {DEFAULTS: bs.SBSCClassifier(), **models, SVM: SVC(C=10)}.items():
+    for number, (train, test) in enumerate(splits):
+        others = (
+            {**models, SVM: SVC(C=10)} if len(train) < SIZES[-1] or number < SLOW_SPLITS else {}
+        )
+        for name, model in {DEFAULTS: bs.SBSCClassifier(), **others}.items():
             results[name].append(100 * model.fit(X[train], y[train]).score(X[test], y[test]))
     return {name: np.array(values) for name, values in results.items()}
 
@@ -94,10 +98,11 @@ def table_two(data: Path) -> str:
     images, y = datasets.letters(data)
     X = bs.SIFTFeatures().transform(images)
     columns = [accuracies(X, y, shuffled(len(y), n, TEST_LETTERS, 10), 128) for n in SIZES]
-    rows = [[name, *(mean_and_error(column[name]) for column in columns)] for name in columns[0]]
+    rows = [[name, *(f"{column[name].mean():.2f}" for column in columns)] for name in columns[0]]
     return (
         f"**Table II.** 10 random splits, each tested on {TEST_LETTERS} of the remaining letters. "
-        "The paper's recipe has its 128 atoms, and our defaults have 256.\n\n"
+        "The paper's recipe has its 128 atoms, and our defaults have 256. At the largest size, "
+        f"our defaults have all 10 splits and the other four methods the first {SLOW_SPLITS}.\n\n"
         + table(
             ["Letters accuracy, %, by training size", *map(str, SIZES)], rows + PUBLISHED_LETTERS
         )

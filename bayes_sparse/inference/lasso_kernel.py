@@ -280,14 +280,16 @@ def _optimise(G: Array, G32: Array, ws: Workspace, k: int) -> tuple[int, int, bo
         for i in range(k):
             size += abs(ws.s[i])
         rounding = (k + 4) * _EPSILON_32 * size
+        # Among nearly parallel atoms, rounding itself can exceed the usual tolerance.
+        tolerance = TOLERANCE * size * (1.0 if 4 * n_steps < limit else 1e3)
         if not excess > rounding:
-            if _drift(G, ws, k) > TOLERANCE * size:  # Rounding has built up: refine.
+            if _drift(G, ws, k) > tolerance:  # Rounding has built up: refine.
                 _solve(ws, k)
                 k = _settle(ws, k)
                 continue
             if not excess < -rounding:
                 atom, excess = _worst_violator(G, ws.b, ws.bar, ws, k)
-            if not excess > TOLERANCE * size:
+            if not excess > tolerance:
                 return k, n_steps, size < LARGEST_CODE
         # The other blocks' worst enter too if they still violate nearly as much: it saves searches.
         for turn in range(len(ws.b) // ATOM_BLOCK + 1):
