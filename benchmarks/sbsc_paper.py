@@ -47,7 +47,7 @@ def paper_model(coder: str, n_atoms: int = 256) -> bs.SBSCClassifier:
 
 
 def accuracies(X: Array, y: Array, splits: list[tuple[Array, Array]], n_atoms: int) -> dict:
-    """For each method, its accuracy in percent on each split. `n_atoms` is for the paper's recipe."""
+    """Each method's accuracy in percent on each split. `n_atoms` is for the paper's recipe."""
     models = {name: paper_model(coder, n_atoms) for coder, name in RECIPES.items()}
     results = defaultdict(list)
     for number, (train, test) in enumerate(splits):

@@ -63,9 +63,9 @@ def scaling(data: Path) -> str:
     (few, (few_memory, _)), (one, (memory, alone)), (two, (_, threaded)) = runs.values()
     return (
         f"{table(['Letters, fitted and predicted', 'Threads', 'Seconds', 'Peak MiB'], rows)}\n\n"
-        f"Ten times the rows takes **{one / few:.1f}×** the time and **{memory / few_memory:.1f}×** "
-        f"the memory. Two threads are **{one / two:.2f}×** as fast, and their probabilities differ "
-        f"by {np.abs(alone - threaded).max():g}."
+        f"Ten times the rows takes **{one / few:.1f}×** the time and "
+        f"**{memory / few_memory:.1f}×** the memory. Two threads are **{one / two:.2f}×** as fast, "
+        f"and their probabilities differ by {np.abs(alone - threaded).max():g}."
     )
 
 

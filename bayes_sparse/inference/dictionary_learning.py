@@ -12,9 +12,11 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.jit import kernel
+from bayes_sparse._runtime.threads import stop_if_cancelled
 from bayes_sparse.inference.coding_vem import rate_posterior
 from bayes_sparse.inference.driver import Info, iterate
-from bayes_sparse.inference.lasso import Lasso, dense, row_lengths
+from bayes_sparse.inference.lasso import Lasso, dense, row_blocks, row_lengths
 
 PAPER_L1_WEIGHT = 0.15  # μ of equation 7.
 _LOG_SUM_SCALE = 0.05  # β of equation 18.
@@ -175,10 +177,9 @@ def learn_codebook(
         coding = encode(X, book, coder, start, n_jobs)
         objective = energy + np.mean(coding.penalty - coding.explained)
         last = book.objective[-1] if len(book.objective) else np.inf
-        total_size = np.abs(coding.codes).sum(axis=0)
+        total_size, usage, overlap = _moments(X, coding.codes)
         shape, rate = coder.rate_posterior(total_size, X.shape[0])
-        used = total_size > 0
-        atoms = _updated_atoms(X, coding.codes, book.atoms, used)
+        atoms = _updated_atoms(book.atoms, usage, overlap, used=total_size > 0)
         history = np.append(book.objective, objective)
         book = Codebook(atoms, shape, rate, book.usable, history, False)
         change = abs(objective - last) / max(objective, 1e-300)
@@ -193,12 +194,43 @@ def learn_codebook(
     return replace(book, usable=usable, converged=run.converged)
 
 
-def _updated_atoms(X: Matrix, codes: Array, atoms: Array, used: Array) -> Array:
+def _moments(X: Matrix, codes: Array) -> tuple[Array, Array, Array]:
+    """Σ|s| for each atom, SᵀS and SᵀX."""
+    if sparse.issparse(X):
+        return np.abs(codes).sum(axis=0), codes.T @ codes, codes.T @ X
+    n_atoms = codes.shape[1]
+    sums = np.zeros(n_atoms), np.zeros((n_atoms, n_atoms)), np.zeros((n_atoms, X.shape[1]))
+    for rows in row_blocks(len(codes), max(1, 2**27 // (n_atoms * (n_atoms + X.shape[1])))):
+        stop_if_cancelled()
+        _add_moments(np.require(X[rows], requirements="CWA"), codes[rows], *sums)
+    return sums
+
+
+@kernel
+def _add_moments(X: Array, codes: Array, total_size: Array, usage: Array, overlap: Array) -> None:
+    # Codes are mostly zero: dense products would take as long as finding them did.
+    support = np.empty(codes.shape[1] + 1, np.uintp)
+    for i in range(len(codes)):
+        k = 0
+        for atom in range(codes.shape[1]):
+            support[k] = atom
+            k += codes[i, atom] != 0
+        for first in range(k):
+            atom = support[first]
+            code = codes[i, atom]
+            total_size[atom] += abs(code)
+            for second in range(k):
+                usage[atom, support[second]] += code * codes[i, support[second]]
+            for feature in range(X.shape[1]):
+                overlap[atom, feature] += code * X[i, feature]
+
+
+def _updated_atoms(atoms: Array, usage: Array, overlap: Array, used: Array) -> Array:
     """Equation 31, then unit length: otherwise atoms grow to evade the penalty."""
-    usage = (codes.T @ codes)[np.ix_(used, used)]
+    usage = usage[np.ix_(used, used)]
     # Far-out signals can make ρ vanish in rounding.
     usage[np.diag_indices_from(usage)] += max(_RIDGE, 1e-12 * usage.max(initial=0.0))
-    fitted = np.linalg.solve(usage, (codes.T @ X)[used])
+    fitted = np.linalg.solve(usage, overlap[used])
     lengths = row_lengths(fitted)
     atoms = atoms.copy()
     atoms[np.flatnonzero(used)[lengths > 0]] = fitted[lengths > 0] / lengths[lengths > 0, None]

@@ -1,5 +1,6 @@
 """The weighted lasso for many signals and one dictionary."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -160,6 +161,7 @@ class Lasso:
         np.matmul(self.atoms, self.atoms.T, out=self.gram)
         self.gram32 = aligned_zeros(self.gram.shape, np.float32)
         self.gram32[:] = self.gram
+        self.per_thread = threading.local()
         self.block_rows = int(np.clip(2**31 // self.atoms.size, 16, 256))
 
     def codes(
@@ -211,10 +213,12 @@ class Lasso:
             # Numba would compile again for an array that is read-only or strided.
             starts = codes[:0] if start is None else np.require(start, requirements="CWA")
             problem = (self.gram, self.gram32, correlations, weights, starts, codes, converged)
-            scratch, row = workspace(len(self.atoms), self.rank), 0
+            if not hasattr(self.per_thread, "scratch"):
+                self.per_thread.scratch = workspace(len(self.atoms), self.rank)
+            row = 0
             while row < len(codes):
                 stop_if_cancelled()
-                row = solve_rows(*problem, row, scratch)
+                row = solve_rows(*problem, row, self.per_thread.scratch)
         if not self.has_unit_atoms:
             with np.errstate(over="ignore"):
                 codes /= self.lengths

@@ -12,7 +12,7 @@ replaces one of them, and the factor never becomes singular.
 V need not be triangular, so every solve is two products with no chain of dependent divisions.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -65,10 +65,10 @@ def workspace(padded_atoms: int, rank: int) -> Workspace:
     )
 
 
-def _kernel(function: Callable[..., Any]) -> Any:
-    # These allocate nothing, so they do without reference counts, which threads would fight over.
-    options = {"nogil": True, "fastmath": REORDER_SUMS, "error_model": "numpy"}
-    return cached(numba.njit, function, _nrt=False, forceinline=True, **options)
+# Nothing here allocates, so it does without reference counts, which threads would fight over.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": REORDER_SUMS, "error_model": "numpy"}
+# Only `solve_rows` is called from Python. Wrappers for the rest would slow the first compile.
+_kernel = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
 @_kernel
@@ -302,7 +302,7 @@ def _optimise(G: Array, G32: Array, ws: Workspace, k: int) -> tuple[int, int, bo
     return k, limit, False
 
 
-@_kernel
+@partial(cached, numba.njit, nogil=True, **_OPTIONS)
 def solve_rows(
     G: Array,
     G32: Array,

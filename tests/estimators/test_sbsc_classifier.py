@@ -32,7 +32,7 @@ def quick_fit(n_jobs=None):
     return bs.SBSCClassifier(noise=0.01, n_jobs=n_jobs).fit(X, y).predict_proba(X_TEST)
 
 
-@parametrize_with_checks([bs.SBSCClassifier(), bs.SBSCClassifier("l1", 8, 0.01, "shared")])
+@parametrize_with_checks([bs.SBSCClassifier(), bs.SBSCClassifier("l1", 20, 0.01, decision="paper")])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -122,7 +122,7 @@ def test_classes_smaller_than_the_dictionary_fit_even_with_one_sample():
 
 @pytest.mark.parametrize("options", [{}, {"init": "shared", "n_atoms": 30, "noise": 0.005}])
 def test_an_unknown_class_is_flagged_and_can_be_added(options):
-    names = np.array(list("abcd") + ["elephant"] + list("fghij"))
+    names = np.array([*"abcd", "elephant", *"fghij"])
     fit = bs.SBSCClassifier(**options).fit(X[y != 4], names[y[y != 4]].astype("U1"))
     novelty, before = fit.novelty_score(X_TEST), fit.decision_function(X_TEST)
     assert roc_auc_score(Y_TEST == 4, novelty) > 0.9
