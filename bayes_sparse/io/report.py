@@ -64,7 +64,7 @@ def _features(model: Model, table: Table | None) -> Iterator[str]:
     else:
         yield page.paragraph("None is selected. These are the most probable.")
         table = selected_features(model, top=_PLOTTED_FEATURES)
-    classes = getattr(model.final, "classes_", ())
+    classes = getattr(model.final, "classes_", [])
     yield page.paragraph(
         "The inclusion probability is the model's probability that a weight is not 0. Weights are "
         "per unit of the feature, after any preprocessing."

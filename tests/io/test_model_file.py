@@ -245,7 +245,7 @@ def test_equal_models_give_equal_bytes(tmp_path):
     "model",
     [
         bs.GAMPClassifier("laplace", "logistic", "max-sum"),
-        bs.GAMPClassifier("bernoulli-gaussian-mixture", fit_intercept=False, calibrate=False),
+        bs.GAMPClassifier("bernoulli-gaussian-mixture", calibrate=False),
         bs.GAMPRegressor(always_include=np.array([1]), top_k=np.int32(2)),
         bs.SBSCClassifier("reweighted", 3, decision="paper", init="shared"),
         bs.SparseDictionary("l1", 3),
