@@ -19,6 +19,9 @@ from numba.extending import intrinsic, models, overload, register_model
 from bayes_sparse._runtime.arrays import Array
 
 
+_intrinsic: Any = intrinsic  # Its type hints do not know that callers omit the first argument.
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
     """Zeros that start on a cache line, so that no vector straddles two."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
@@ -61,7 +64,7 @@ def _call(builder: Any, name: str, lanes: Lanes, returns: Any, *arguments: Any) 
     return builder.call(function, arguments, fastmath=("reassoc", "nnan", "nsz"))
 
 
-@intrinsic(prefer_literal=True)
+@_intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, start: Any, width: Any) -> Any:
     """`array.flat[start : start + width]`, for a constant width."""
     lanes = Lanes(array.dtype, width.literal_value)
@@ -72,7 +75,7 @@ def load(_: Any, array: Any, start: Any, width: Any) -> Any:
     return lanes(array, types.intp, width), generate
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     """Write a vector at `array.flat[start]`."""
 
@@ -83,7 +86,7 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, Lanes(array.dtype, lanes.width)), generate
 
 
-@intrinsic
+@_intrinsic
 def magnitude(_: Any, lanes: Any) -> Any:
     """The absolute value of each lane."""
 
@@ -93,7 +96,7 @@ def magnitude(_: Any, lanes: Any) -> Any:
     return lanes(lanes), generate
 
 
-@intrinsic
+@_intrinsic
 def total(_: Any, lanes: Any) -> Any:
     """The sum of the lanes."""
 
@@ -104,7 +107,7 @@ def total(_: Any, lanes: Any) -> Any:
     return lanes.dtype(lanes), generate
 
 
-@intrinsic
+@_intrinsic
 def largest(_: Any, lanes: Any) -> Any:
     """The largest lane's value and position. The position is in range even if a lane is NaN."""
     result = types.Tuple((lanes.dtype, types.intp))
@@ -123,7 +126,7 @@ def largest(_: Any, lanes: Any) -> Any:
 
 
 def _define(operation: Any, instruction: str) -> None:
-    @intrinsic
+    @_intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             first, second = arguments

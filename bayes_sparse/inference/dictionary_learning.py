@@ -191,7 +191,7 @@ def learn_codebook(
     book, codes = run.state
     # Without rates to price them out, atoms that these signals never use would fit other signals.
     usable = book.usable if coder.kind == "bayes" or codes is None else codes.any(axis=0)
-    return replace(book, usable=usable, converged=run.converged)
+    return replace(book, usable=np.asarray(usable), converged=run.converged)
 
 
 def _moments(X: Matrix, codes: Array) -> tuple[Array, Array, Array]:
@@ -202,7 +202,7 @@ def _moments(X: Matrix, codes: Array) -> tuple[Array, Array, Array]:
     sums = np.zeros(n_atoms), np.zeros((n_atoms, n_atoms)), np.zeros((n_atoms, X.shape[1]))
     for rows in row_blocks(len(codes), max(1, 2**27 // (n_atoms * (n_atoms + X.shape[1])))):
         stop_if_cancelled()
-        _add_moments(np.require(X[rows], requirements="CWA"), codes[rows], *sums)
+        _add_moments(np.require(X[rows], requirements=["C", "W", "A"]), codes[rows], *sums)
     return sums
 
 

@@ -211,7 +211,7 @@ class Lasso:
         else:
             converged = np.empty(len(codes), bool)
             # Numba would compile again for an array that is read-only or strided.
-            starts = codes[:0] if start is None else np.require(start, requirements="CWA")
+            starts = codes[:0] if start is None else np.require(start, requirements=["C", "W", "A"])
             problem = (self.gram, self.gram32, correlations, weights, starts, codes, converged)
             if not hasattr(self.per_thread, "scratch"):
                 self.per_thread.scratch = workspace(len(self.atoms), self.rank)

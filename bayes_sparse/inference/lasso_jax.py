@@ -39,7 +39,8 @@ def solve_batch(G: Array, correlations: Array, weights: Array, rank: int) -> tup
         w[:n_signals, : weights.shape[1]] = np.minimum(weights / (2 * scale), 2.0**100)
     with double_precision():
         problem = jax.device_put((G, b, w))
-        state = jax.device_put(_State(0 * b, 0 * b, np.full(len(b), -1), np.zeros(len(b), bool)))
+        first = (0 * b, 0 * b, np.full(len(b), -1), np.zeros(len(b), bool))
+        state = _State(*jax.device_put(first))
         slots = _FIRST_SLOTS
         for _ in range(20 + 100 * rank // _STEPS_PER_CALL):
             stop_if_cancelled()

@@ -68,7 +68,9 @@ def workspace(padded_atoms: int, rank: int) -> Workspace:
 # Nothing here allocates, so it does without reference counts, which threads would fight over.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": REORDER_SUMS, "error_model": "numpy"}
 # Only `solve_rows` is called from Python. Wrappers for the rest would slow the first compile.
-_kernel = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_kernel: Any = numba.njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
+_entry_point: Any = partial(cached, numba.njit, nogil=True, **_OPTIONS)
 
 
 @_kernel
@@ -216,9 +218,9 @@ def _factor(G: Array, ws: Workspace, start: Array, scale: float) -> int:
     V grows beside the Cholesky factor R. Both are triangular here, which saves most of the work.
     """
     k = n = 0
-    for atom in range(len(start)):  # No branch here, since it could not be predicted.
-        ws.nominees[np.uintp(n)] = atom
-        n += start[atom] != 0
+    for j in range(len(start)):  # No branch here, since it could not be predicted.
+        ws.nominees[np.uintp(n)] = j
+        n += start[j] != 0
     n = min(n, len(ws.V))
     for column in range(n):
         atom = np.intp(ws.nominees[column])
@@ -302,7 +304,7 @@ def _optimise(G: Array, G32: Array, ws: Workspace, k: int) -> tuple[int, int, bo
     return k, limit, False
 
 
-@partial(cached, numba.njit, nogil=True, **_OPTIONS)
+@_entry_point
 def solve_rows(
     G: Array,
     G32: Array,
