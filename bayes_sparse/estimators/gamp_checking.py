@@ -47,7 +47,7 @@ class FittedTarget:
     def validate(
         self, X: Matrix, y: Array, max_features: int, max_rows: int, seed: int, draws: int | None
     ) -> Report:
-        """Solve the fitted model on the leading features and some rows, by the engine and by MCMC."""
+        """Solve the model on the leading features and some rows, by the engine and by MCMC."""
         if min(max_features, max_rows) < 1 or not len(self.tuned):
             raise ValueError("validate needs at least one row, and one feature that varies.")
         posterior, layout = self.posterior, self.layout

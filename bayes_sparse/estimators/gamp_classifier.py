@@ -205,5 +205,5 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
                 columns.append(likelihood.log_odds(*rows.scores(own)))
             else:
                 scores = [standard_score(*rows.scores(m)) for m in (own, *calibration.others)]
-                columns.append(calibration.slopes @ scores + calibration.bias)
+                columns.append(calibration.log_odds(scores))
         return np.column_stack(columns)

@@ -8,9 +8,15 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import thread_map
-from bayes_sparse.estimators.gamp_prediction import PROBIT_SLOPE, Calibration, calibrate
+from bayes_sparse.estimators.gamp_prediction import (
+    PROBIT_SLOPE,
+    Calibration,
+    Member,
+    calibrate,
+    posterior_share,
+)
 from bayes_sparse.estimators.gamp_training_set import Target
-from bayes_sparse.estimators.gamp_tuning import Tuner
+from bayes_sparse.estimators.gamp_tuning import Companion, Tuner
 from bayes_sparse.inference.engine import Fit, Rows
 from bayes_sparse.inference.gamp_parallel import ParallelGAMP
 from bayes_sparse.inference.glm import doubts_about
@@ -68,21 +74,28 @@ class Recipe:
         if self.calibrates and self.tuning == "auto":
             jobs.append(lambda: tuner.companion(best))
         (fit, held_out), *companions = thread_map(lambda job: job(), jobs, tuner.n_jobs)
-        calibration = None
-        if held_out is not None:
-            companions = [companion for companion in companions if companion]
-            if self.max_sum:
-                held_out = held_out._replace(tau_p=0 * held_out.tau_p)
-            calibration = calibrate(
-                [held_out, *(companion.held_out for companion in companions)],
-                tuple(companion.member for companion in companions),
-                PROBIT_SLOPE if isinstance(self.likelihood, Probit) else 1.0,
-            )
-        posterior = fit.posterior(doubts_about(fit))
+        calibration = None if held_out is None else self._calibration(fit, held_out, *companions)
+        learns_scale = bool(set(self.prior.free) - {"sparsity"})
+        posterior = fit.posterior(doubts_about(fit), learns_scale * tuner.hyperprior.spread / 2)
         learned = self.prior.fill(
             **{name: getattr(fit.model.prior, name) for name in self.prior.free}
         )
         return Outcome(posterior, learned, fit.model.likelihood, calibration)
+
+    def _calibration(self, fit: Fit, held_out: Rows, dense: Companion | None = None) -> Calibration:
+        slope = PROBIT_SLOPE if isinstance(self.likelihood, Probit) else 1.0
+        if self.max_sum:
+            held_out = held_out._replace(tau_p=0 * held_out.tau_p)
+        if dense is None:
+            return calibrate([held_out], (), np.ones(1), slope)
+        lead = 0.0
+        if (
+            fit.engine.name == "ep"
+        ):  # On correlated columns, only EP's evidence says which predicts.
+            lead = np.nan_to_num(fit.log_evidence() - dense.fit.log_evidence())
+        share, state = posterior_share(lead), dense.fit.state
+        member = Member(state.mean, state.variance, state.covariance())
+        return calibrate([held_out, dense.held_out], (member,), np.array([share, 1 - share]), slope)
 
     def _tuner(self, data: Any, energy: Array, n_jobs: int | None) -> Tuner:
         layout = data.layout

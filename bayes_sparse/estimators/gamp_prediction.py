@@ -13,10 +13,9 @@ from bayes_sparse.inference.engine import Rows
 from bayes_sparse.inference.posterior import Covariance
 
 # The calibration's prior. The probit slope is above the 1.7 that matches the two links, because
-# predictive variances are mostly too wide. The posterior's share is small, because a sparse fit's
-# held-out scores flatter it: the held-out row helped to choose the features.
+# predictive variances are mostly too wide.
 PROBIT_SLOPE = 2.2
-POSTERIOR_SHARE, SHARE_SPREAD, BIAS_SPREAD = 0.15, 0.25, 0.5
+SHARE_SPREAD, BIAS_SPREAD = 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Calibration:
-    """log odds = bias + Σ_k slopes[k] × member k's `standard_score`.
+    """A logistic regression on the members' standard scores, and its uncertainty.
 
     Member 0 is the estimator's own posterior. `others` holds its dense companion, if it has one.
     """
@@ -38,6 +37,13 @@ class Calibration:
     others: tuple[Member, ...]
     slopes: Array
     bias: float
+    uncertainty: Array  # The covariance of the slopes and the bias.
+
+    def log_odds(self, scores: list[Array]) -> Array:
+        features = np.column_stack([*scores, np.ones_like(scores[0])])
+        variance = np.sum((features @ self.uncertainty) * features, axis=1)
+        # MacKay's approximation to the logistic function averaged over a Normal.
+        return features @ np.append(self.slopes, self.bias) / np.sqrt(1 + np.pi / 8 * variance)
 
 
 class NewRows:
@@ -75,15 +81,25 @@ def standard_score(mean: Array, variance: Array) -> Array:
     return mean / np.sqrt(1 + variance)
 
 
-def calibrate(held_out: list[Rows], others: tuple[Member, ...], slope: float) -> Calibration:
+def posterior_share(evidence_lead: float) -> float:
+    """The sparse posterior's prior share of the mix, from its lead in log evidence.
+
+    It starts small, because a sparse fit's held-out scores flatter it: the held-out row helped
+    to choose the features.
+    """
+    return float(0.1 + 0.5 * expit((evidence_lead - 4) / 2))
+
+
+def calibrate(
+    held_out: list[Rows], others: tuple[Member, ...], share: Array, slope: float
+) -> Calibration:
     """Logistic regression of the labels on the members' held-out scores, with slopes ≥ 0.
 
-    A prior pulls toward a fixed mix that adds up to `slope`, which is all that few rows support.
+    A prior pulls toward slopes of `share` × `slope`, which is all that few rows support.
     """
     y, weight = held_out[0].y, held_out[0].weight
     count = len(held_out)
     features = np.column_stack([*(standard_score(r.p, r.tau_p) for r in held_out), np.ones(len(y))])
-    share = np.ones(1) if count == 1 else np.array([POSTERIOR_SHARE, 1 - POSTERIOR_SHARE])
     centre = np.append(slope * share, 0.0)
     covariance = np.eye(count + 1) * BIAS_SPREAD**2
     trade = np.eye(count) - 1 / count  # Moves slope from one member to another.
@@ -97,4 +113,6 @@ def calibrate(held_out: list[Rows], others: tuple[Member, ...], slope: float) ->
 
     bounds = [(0, None)] * count + [(None, None)]
     best = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-14).x
-    return Calibration(others, best[:-1], float(best[-1]))
+    p = expit(features @ best)
+    uncertainty = np.linalg.pinv(precision + (features.T * weight * p * (1 - p)) @ features)
+    return Calibration(others, best[:-1], float(best[-1]), uncertainty)

@@ -10,6 +10,7 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 
 INTERCHANGEABLE = 0.95
 EXAMINED = 100
+FEWEST_ENTRIES = 10  # Rarer sparse columns coincide by chance.
 
 
 def select(
@@ -49,6 +50,8 @@ class Neighbours:
     def of(cls, X: Matrix, inclusion: Array, strength: Array) -> "Neighbours":
         leading = np.lexsort([-strength, -inclusion])[:EXAMINED]
         leading = leading[inclusion[leading] >= min(0.1, inclusion.max() / 2)]
+        if sparse.issparse(X):
+            leading = leading[(sparse.csr_array(X)[:, leading] != 0).sum(axis=0) >= FEWEST_ENTRIES]
         with np.errstate(all="ignore"):
             rows, columns, values = _correlations(X, leading)
         kept = (values > 0.5) & (leading[rows] != columns)
@@ -57,6 +60,8 @@ class Neighbours:
 
     def typical_correlation(self) -> float:
         """The median over leading features of the largest correlation with any other column."""
+        if not len(self.leading):
+            return 0.0
         return float(np.median(self.correlation.max(axis=1).toarray()))
 
     def groups(self, inclusion: Array, level: float = INTERCHANGEABLE) -> list[Array]:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from bayes_sparse._runtime.threads import thread_map
-from bayes_sparse.estimators.gamp_prediction import Member
 from bayes_sparse.inference.engine import Engine, Fit, Learner, Rows, run
 from bayes_sparse.inference.ep import EP
 from bayes_sparse.inference.gamp import SweptGAMP
@@ -29,7 +28,7 @@ EM_CEILING = 25.0  # Times the hyperprior's central variance.
 class Companion:
     """A fit at another setting, and its held-out scores."""
 
-    member: Member
+    fit: Fit
     held_out: Rows
 
 
@@ -67,7 +66,7 @@ class Tuner:
         if "sparsity" not in self.template.prior.free:
             return None
         fit = self._rough(engine, self.model_at(1.0, 2 * self.hyperprior.score_variance))
-        return Companion(member_of(fit), self.held_out(fit)) if fit.converged else None
+        return Companion(fit, self.held_out(fit)) if fit.converged else None
 
     def held_out(self, fit: Fit) -> Rows:
         """Each row's score from a model that has not seen it, nor its group."""
@@ -121,7 +120,7 @@ class Tuner:
         return min(paths, key=lambda found: found[0])[1]
 
     def _path(self, engine: Engine, sparsity: float) -> tuple[float, Fit]:
-        """Widen the prior step by step, each fit starting from the last, until the loss turns up."""
+        """Widen the prior, each fit starting from the last, until the loss turns up."""
         widths = 4.0 ** (np.arange(-4, 14) if self.template.max_sum else np.arange(-3, 4))
         if not set(self.template.prior.free) - {"sparsity"}:
             widths = np.ones(1)
@@ -151,11 +150,6 @@ class Tuner:
             else:
                 losses = (y - p) ** 2
         return float(np.nan_to_num(np.average(losses, weights=weight), nan=np.inf))
-
-
-def member_of(fit: Fit) -> Member:
-    state = fit.state
-    return Member(state.mean, state.variance * (not fit.model.max_sum), state.covariance())
 
 
 def _joined(first: Fit, second: Fit) -> Fit:

@@ -73,25 +73,38 @@ class Fit:
     n_iter: int
     history: History
 
-    def posterior(self, doubts: tuple[str, ...] = ()) -> Posterior:
+    def log_evidence(self) -> float:
+        with np.errstate(all="ignore"):
+            return self.engine.log_evidence(self.state, self.model)
+
+    def posterior(self, doubts: tuple[str, ...] = (), scale_spread: float = 0.0) -> Posterior:
+        """`scale_spread` is the hyperprior's deviation of the log prior scale, if learned."""
         state = self.state
-        evidence = self.engine.log_evidence(state, self.model)
+        with np.errstate(all="ignore"):
+            shared = 0.0 if self.model.max_sum else self._scale_variance(scale_spread)
         moments = (state.mean, state.variance, state.inclusion, state.h, state.A)
         run = (self.converged, self.n_iter, self.history, self.engine.name)
-        return Posterior(
-            *moments, state.covariance(), evidence, *run, doubts, self._scale_variance()
-        )
+        return Posterior(*moments, state.covariance(), self.log_evidence(), *run, doubts, shared)
 
-    def _scale_variance(self) -> float:
-        """The variance along ŵ itself, beyond what independent marginals give it."""
-        state = self.state
-        if state.covariance() is not None or self.model.max_sum:
+    def _scale_variance(self, scale_spread: float) -> float:
+        """The variance of t in w = ŵ (1 + t), beyond what the engine's own answer holds."""
+        state, prior = self.state, self.model.prior
+        independent = state.covariance() is None
+        if not (independent or scale_spread):
             return 0.0
-        with np.errstate(all="ignore"):
-            of_rows = self.engine.curvature_along_mean(state, self.model)
+        of_rows = max(self.engine.curvature_along_mean(state, self.model), 0.0)
+        extra = 0.0
+        if independent:
             assumed = np.sum(state.mean**2 / (state.variance + 1e-300))
             actual = of_rows + max(assumed - state.A @ state.mean**2, 0)
-            return float(1 / actual - 1 / assumed) if 0 < actual < assumed else 0.0
+            extra += 1 / actual - 1 / assumed if 0 < actual < assumed else 0
+        if scale_spread:
+            # Linear response: dt / d log scale, squared, over the evidence's curvature there.
+            slab = np.mean(prior.second_moment() / getattr(prior, "sparsity", 1.0))
+            of_prior = np.sum(state.mean[self.model.tuned] ** 2) / slab
+            share = of_prior / (of_prior + of_rows + 1e-300)
+            extra += 4 * share**2 / (of_prior * max(2 - 4 * share, 0.5) + scale_spread**-2)
+        return float(extra) if np.isfinite(extra) else 0.0
 
 
 def run(

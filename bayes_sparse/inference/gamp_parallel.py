@@ -100,7 +100,7 @@ class ParallelGAMP:
         mean = state.mean + step
         if model.max_sum:  # Momentum would carry a weight through 0 rather than leave it there.
             mean[(target == 0) & ((mean * state.mean <= 0) | (change < 1e-3))] = 0
-        variance = state.variance + 0.7 * damping * variance_pace(state.iterations) * variance_step
+        variance = state.variance + damping * variance_pace(state.iterations) * variance_step
         rows = self.problem.summary(model, mean, variance).rows if self.reports_rows else NO_ROWS
         moments = (mean, variance, inclusion, h, A)
         return ParallelState(*moments, rows, mean - state.mean, pace, state.iterations + 1), {

@@ -58,7 +58,8 @@ class Posterior:
     history: History
     engine: str
     doubts: tuple[str, ...] = ()
-    # Labels say little of the weights' overall size, which GAMP's independent marginals miss.
+    # Labels say little of the weights' overall size. Independent marginals miss that, and so does
+    # a prior scale fixed at its estimate.
     # So each included weight also varies by mean × t, for one shared t of this variance.
     scale_variance: float = 0.0
 

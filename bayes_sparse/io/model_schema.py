@@ -204,8 +204,17 @@ RECORDS = {
     "Member": Stored("estimators.gamp_prediction", _GAUSSIAN, _covariance_fits),
     "Calibration": Stored(
         "estimators.gamp_prediction",
-        {"others": ListOf("Member", "others"), "slopes": floats("members"), "bias": float},
-        lambda calibration: len(calibration.slopes) == 1 + len(calibration.others),
+        {
+            "others": ListOf("Member", "others"),
+            "slopes": floats("members"),
+            "bias": float,
+            "uncertainty": floats("terms", "terms"),
+        },
+        lambda calibration: (
+            len(calibration.slopes)
+            == 1 + len(calibration.others)
+            == len(calibration.uncertainty) - 1
+        ),
     ),
     "Coder": Stored(
         "inference.dictionary_learning",

@@ -1,0 +1,93 @@
+"""GAMP on a real cluster of worker processes."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import bayes_sparse as bs
+from bayes_sparse import models as m
+from bayes_sparse.inference.gamp_parallel import ParallelGAMP
+from tests.glm_problems import planted
+
+da = pytest.importorskip("dask.array")
+pytestmark = pytest.mark.usefixtures("dask_client")
+PRIOR = m.BernoulliGaussian(0.1, 1.0)
+
+
+def made_on_a_worker(seed, client_process):
+    assert os.getpid() != client_process
+    return planted(300, seed=seed)[0]
+
+
+@pytest.fixture
+def remote():
+    """A Dask array whose blocks refuse to be made in this process, its local copy, and labels."""
+    import dask
+
+    blocks = [dask.delayed(made_on_a_worker)(seed, os.getpid()) for seed in range(4)]
+    X, y = (
+        np.concatenate(parts)
+        for parts in zip(*(planted(300, seed=k) for k in range(4)), strict=True)
+    )
+    return da.concatenate([da.from_delayed(block, (300, 30), float) for block in blocks]), X, y
+
+
+def test_the_answer_is_the_local_one_and_the_matrix_stays_on_the_workers(
+    remote, dask_client, monkeypatch
+):
+    array, X, y = remote
+    received, gather = [], dask_client.gather
+
+    def matrix_rows(value):
+        if isinstance(value, list | tuple):
+            return sum(map(matrix_rows, value))
+        return len(value) if np.ndim(value) == 2 and np.shape(value)[1] == 30 else 0
+
+    def watched(*args, **kwargs):
+        result = gather(*args, **kwargs)
+        received.append(matrix_rows(result))
+        return result
+
+    monkeypatch.setattr(dask_client, "gather", watched)
+    spread, local = (bs.GAMPClassifier(engine="gamp").fit(data, y) for data in (array, X))
+    assert spread.converged_
+    assert 0 < sum(received) < len(X) / 4  # A sample, to find correlated features.
+    assert np.abs(spread.predict_proba(array) - local.predict_proba(X)).mean() < 0.01
+
+
+def test_a_worker_killed_during_a_fit_changes_nothing(remote, dask_client, monkeypatch):
+    array, _, y = remote
+    expected = bs.GAMPClassifier(PRIOR).fit(array, y).coef_
+    step, killed = ParallelGAMP.step, []
+
+    def sabotaged(self, state, model):
+        if state.iterations == 3:
+            holder = max(dask_client.has_what().items(), key=lambda item: len(item[1]))[0]
+            killed.append(dask_client.run(os.getpid)[holder])
+            os.kill(killed[0], getattr(signal, "SIGKILL", signal.SIGTERM))
+        return step(self, state, model)
+
+    monkeypatch.setattr(ParallelGAMP, "step", sabotaged)
+    np.testing.assert_array_equal(bs.GAMPClassifier(PRIOR).fit(array, y).coef_, expected)
+    assert len(killed) == 1
+    dask_client.wait_for_workers(2)
+
+
+def test_regression_on_sparse_blocks():
+    rng = np.random.default_rng(0)
+    X = sparse.csr_matrix(rng.poisson(0.3, (600, 40)))
+    y = X[:, :3] @ [2.0, -1, 1] + rng.normal(size=600)
+    spread = bs.GAMPRegressor().fit(da.from_array(X, chunks=(200, 40), asarray=False), y)
+    np.testing.assert_allclose(spread.coef_, bs.GAMPRegressor().fit(X, y).coef_, atol=0.02)
+
+
+def test_bad_input_is_named():
+    X, y = planted()
+    with pytest.raises(ValueError, match="cannot be used with groups"):
+        bs.GAMPClassifier().fit(da.from_array(X), y, groups=y)
+    X[7, 7] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        bs.GAMPClassifier().fit(da.from_array(X, chunks=(50, 10)), y)

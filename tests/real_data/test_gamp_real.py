@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss
+
+import bayes_sparse as bs
+from benchmarks.datasets import folds
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*overconfident")
+
+
+@pytest.mark.parametrize(
+    ("task", "least_accuracy", "l1_peers_log_loss"),
+    [
+        ("breast cancer", 0.96, 0.097),
+        ("colon", 0.8, 0.452),
+        ("ALLAML", 0.94, 0.251),
+        ("Haxby face/house", 0.95, 0.250),
+        ("Haxby cat/scissors", 0.6, 0.959),
+        ("BASEHOCK TF-IDF", 0.97, 0.048),
+        ("BASEHOCK counts", 0.97, 0.076),
+        ("polarity", 0.738, 0.523),
+    ],
+)
+def test_defaults_converge_and_predict_well(data_folder, task, least_accuracy, l1_peers_log_loss):
+    scores = []
+    for fold in folds(data_folder, task):
+        model = bs.GAMPClassifier().fit(fold.X_train, fold.y_train, groups=fold.groups)
+        assert model.converged_
+        loss = log_loss(fold.y_test, model.predict_proba(fold.X_test))
+        scores.append((model.score(fold.X_test, fold.y_test), loss))
+    accuracy, loss = np.mean(scores, axis=0)
+    assert accuracy >= least_accuracy
+    assert loss < l1_peers_log_loss
+
+
+@pytest.mark.parametrize("task", ["BASEHOCK TF-IDF", "BASEHOCK counts", "polarity"])
+def test_a_cluster_gives_the_local_probabilities(data_folder, dask_client, task):
+    import dask.array as da
+
+    fold = next(folds(data_folder, task))
+    prior = bs.GAMPClassifier().fit(fold.X_train, fold.y_train).prior_
+    array = da.from_array(fold.X_train, chunks=(len(fold.y_train) // 4 + 1, -1), asarray=False)
+    local, spread = (bs.GAMPClassifier(prior).fit(X, fold.y_train) for X in (fold.X_train, array))
+    assert spread.converged_
+    assert (
+        np.abs(spread.predict_proba(fold.X_test) - local.predict_proba(fold.X_test)).mean() < 0.01
+    )
