@@ -14,7 +14,7 @@ from benchmarks import datasets, spams_sbsc
 from benchmarks.harness import first_call_seconds, table, timed, with_peak_memory
 from benchmarks.sbsc_paper import PAPER_NOISE, PAPER_RECIPE, paper_model
 
-SVM_GRID = {"C": [1, 10, 100], "gamma": [1, 3, 9]}  # scikit-learn's "scale" is about 5 here.
+SVM_GRID = {"C": [1, 10, 100], "gamma": [1, 3, 9]}
 SHARED_ROUNDS = 10
 
 

@@ -18,7 +18,6 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from bayes_sparse._runtime.arrays import Array
 
-
 _intrinsic: Any = intrinsic  # Its type hints do not know that callers omit the first argument.
 
 
