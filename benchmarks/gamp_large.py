@@ -126,9 +126,9 @@ def run(data: Path) -> str:
                 rows,
             ),
             "",
-            f"- The matrix is {X.nnz / ROWS / COLUMNS:.2%} non-zero and takes {size / 2**20:.0f} MiB. "
-            f"Peak memory of the default fit, matrix included: {1 + one[1] / size:.2f} times that.",
-            f"- One iteration costs {iteration_cost(X, y):.1f} times SciPy's `X @ w` plus `X.T @ s`.",
+            f"- The matrix is {X.nnz / ROWS / COLUMNS:.2%} non-zero, in {size / 2**20:.0f} MiB."
+            f" The default fit's peak memory, matrix included: {1 + one[1] / size:.2f} times that.",
+            f"- An iteration costs {iteration_cost(X, y):.1f} times SciPy's `X @ w`, `X.T @ s`.",
             f"- Ten times the rows takes {one[0] / small[0]:.1f} times the time and "
             f"{one[1] / small[1]:.1f} times the extra memory.",
             f"- Two threads are {one[0] / two[0]:.2f} times as fast as one, with "
