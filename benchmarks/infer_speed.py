@@ -11,10 +11,11 @@ import arviz as az
 import jax
 import numpy as np
 from numpyro.infer import NUTS, DiscreteHMCGibbs
+from threadpoolctl import threadpool_limits
 
 import bayes_sparse as bs
 from bayes_sparse._runtime.arrays import Array
-from benchmarks.harness import first_call_seconds, table, timed
+from benchmarks.harness import first_call_seconds, table
 
 PROBLEMS = ((150, 50, 0.1), (100, 200, 0.05))
 CHAINS, WARMUP, TARGET_ESS = 4, 500, 400
@@ -58,20 +59,20 @@ def numpyro_run(X: Array, y: Array, sparsity: float) -> tuple[float, float, Arra
         return state, state.z["included"] * state.z["slab"]
 
     keys = jax.random.split(jax.random.PRNGKey(0), CHAINS)
-    start = time.perf_counter()
+    start = time.process_time()
     states = [kernel.init(keys[0], WARMUP, None, (X, y), settings)]
     loop = jax.jit(lambda state: jax.lax.scan(step, state, length=STEP))
     advance = loop.lower(states[0]).compile()
-    compiling = time.perf_counter() - start
+    compiling = time.process_time() - start
     states += [kernel.init(key, WARMUP, None, (X, y), settings) for key in keys[1:]]
     chains: list[list[Array]] = [[] for _ in keys]
     sampling, ess = 0.0, 0.0
     for done in range(STEP, WARMUP + MOST_DRAWS + 1, STEP):
-        start = time.perf_counter()
+        start = time.process_time()
         for k, chain in enumerate(chains):
             states[k], chunk = advance(states[k])
             chain.append(np.asarray(chunk))
-        sampling += time.perf_counter() - start
+        sampling += time.process_time() - start
         if done > WARMUP:
             draws = np.array([np.concatenate(chain)[WARMUP:] for chain in chains], dtype=float)
             moving = [w for w in np.moveaxis(draws, -1, 0) if w.std() > 0]
@@ -83,7 +84,9 @@ def numpyro_run(X: Array, y: Array, sparsity: float) -> tuple[float, float, Arra
 def measure(rows: int, columns: int, sparsity: float) -> list[str]:
     def infer(seed: int):
         data = problem(rows, columns, sparsity, seed)
-        return timed(lambda: bs.infer(bs.models.spike_slab_probit, *data, sparsity=sparsity))
+        start = time.process_time()
+        fit = bs.infer(bs.models.spike_slab_probit, *data, sparsity=sparsity)
+        return time.process_time() - start, fit
 
     setup = (
         "import numpy as np, arviz, numpyro, bayes_sparse as bs\nArray = None\nbs.infer\n"
@@ -123,13 +126,14 @@ def run(data: Path) -> str:
         "Ratio, later",
         "Largest inclusion difference",
     ]
-    with one_core():
+    with one_core(), threadpool_limits(1):
         rows = [measure(*sizes) for sizes in PROBLEMS]
     return (
-        f"{table(header, rows)}\n\nOne core each, imports excluded. NumPyro runs "
-        f"`DiscreteHMCGibbs(NUTS)` in float32: {CHAINS} chains of {WARMUP} warm-up steps, then "
-        f"draws until every weight has a bulk ESS of {TARGET_ESS}. Its later time excludes "
-        "compiling. `infer` has its defaults, and each call recognises and verifies the model, "
-        "runs EP and returns 2000 draws as ArviZ data; its later time is the median of 9 calls. "
-        "Its first call ever also fills numba's disk cache."
+        f"{table(header, rows)}\n\nProcessor time on one core, imports excluded; the first calls "
+        "of `infer` are wall time in a new process, and the first ever also fills numba's disk "
+        f"cache. NumPyro runs `DiscreteHMCGibbs(NUTS)` in float32: {CHAINS} chains of {WARMUP} "
+        f"warm-up steps, then draws until every weight has a bulk ESS of {TARGET_ESS}. Its later "
+        "time excludes compiling. `infer` has its defaults, and each call recognises and verifies "
+        "the model, runs EP and returns 1000 draws as ArviZ data; its later time is the median of "
+        "9 calls."
     )

@@ -18,7 +18,7 @@ from bayes_sparse.models.binding import bind, require_observations
 from bayes_sparse.models.recognition.recognise import recognise
 from bayes_sparse.models.tracing import Point, TracedModel
 
-DRAWS = 2000
+DRAWS = 1000
 
 
 def infer(
@@ -41,7 +41,7 @@ def infer(
     `method` is "gamp", "ep", "vem", "mcmc" or "auto". A named fast engine raises
     `UnsupportedModel` for a model it cannot solve; "auto" warns with the reason and runs MCMC.
 
-    A fast engine gives one "chain" of `draws` independent draws, 2000 by default. MCMC gives
+    A fast engine gives one "chain" of `draws` independent draws, 1000 by default. MCMC gives
     `chains` chains of `draws` each after `warmup`; by default it draws until they have mixed.
     `posterior.attrs` says which ran, whether it converged and what became of any hyperpriors.
 

@@ -51,6 +51,7 @@ def draw_weights(
         levels = ndtr(covariance.sample(rng, n) / np.sqrt(covariance.variances())).T
     else:
         levels = rng.random((size, n))
+    np.clip(levels, _EDGE, 1 - _EDGE, out=levels)
     slab, included = np.empty((size, n)), np.empty((size, n), dtype=bool)
     surprises = np.empty((0 if root is None else size, n))
     with single_threaded_blas():
@@ -98,12 +99,12 @@ class _Marginal:
     def split(levels: Array, h: Array, inclusion: Array) -> tuple[Array, Array]:
         """Who is included, and a uniform level within the slab or the spike."""
         upward = h > 0
-        levels = np.clip(np.where(upward, 1 - levels, levels), _EDGE, 1 - _EDGE)
+        levels = np.abs(upward - levels)  # 1 − level where upward, without the cost of a branch.
         included = levels < inclusion
         within = np.where(included, levels, 1 - levels) / np.where(
             included, inclusion, 1 - inclusion
         )
-        return included, np.clip(np.where(upward, 1 - within, within), _EDGE, 1 - _EDGE)
+        return included, np.abs(upward - (_EDGE + (1 - 2 * _EDGE) * within))
 
 
 class _GaussianSlab(_Marginal):

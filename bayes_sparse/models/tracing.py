@@ -24,6 +24,7 @@ Point: TypeAlias = dict[str, Array]  # A value for each latent site, or draws al
 DECLARED = "bayes_sparse_likelihood"
 MAX_DENSE_ENTRIES = 200_000_000
 _DRAWS_AT_ONCE = 250
+_COMMON = (dist.Normal, dist.Laplace, dist.BernoulliLogits, dist.BernoulliProbs)
 
 
 class Declaration(NamedTuple):
@@ -240,11 +241,21 @@ def _check_observations(site: Site) -> None:
         )
 
 
+@jax.jit
+def _compiled_log_prob(distribution: Any, value: Any) -> Any:
+    """Traced once, not on every call. A user's own class might not survive being an argument."""
+    return distribution.log_prob(value)
+
+
 def _log_density(message: dict[str, Any]) -> Any:
     distribution = message["fn"]
     while type(distribution) is dist.Independent:
         distribution = distribution.base_dist
-    density = distribution.log_prob(message["value"])
+    if type(family := unwrap(distribution)) in _COMMON:
+        shape = jnp.broadcast_shapes(distribution.shape(), jnp.shape(message["value"]))
+        density = jnp.broadcast_to(_compiled_log_prob(family, message["value"]), shape)
+    else:
+        density = distribution.log_prob(message["value"])
     return density if message["scale"] is None else density * message["scale"]
 
 

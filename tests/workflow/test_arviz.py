@@ -72,6 +72,7 @@ def test_loo_and_compare_prefer_the_better_model(fit):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
+@pytest.mark.filterwarnings("ignore:Dataset.to_array is deprecated")  # Inside ArviZ 1.x.
 def test_the_usual_plots_draw(fit):
     az.plot_forest(fit, var_names=["w"])
     az.plot_trace(fit, var_names=["intercept"])

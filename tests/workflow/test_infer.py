@@ -167,7 +167,7 @@ def test_bad_options_are_named(model, options, cause):
 def test_predict_runs_the_model_that_was_solved():
     y = (zoo.SCORE + 1.5 > 0).astype(int)
     settings = {"prior": models.Laplace(1.0), "likelihood": models.Probit(), "intercept_scale": 3.0}
-    fit = bs.infer(models.sparse_glm, X, y, **settings)
+    fit = bs.infer(models.sparse_glm, X, y, draws=2000, **settings)
     new = np.random.default_rng(1).normal(size=(9, zoo.N))
     drawn = bs.predict(models.sparse_glm, fit, new)["y"]
     assert drawn.shape == (2000, 9)

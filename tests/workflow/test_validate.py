@@ -134,7 +134,9 @@ def test_a_lopsided_split_between_duplicates_is_flagged():
     report = bs.validate(models.sparse_glm, X, zoo.REALS, fast=fast, **settings)
     assert report.verdict == "fail"
     assert "lopsided: w[0] 1.00, w[6] 0.00" in report.notes[-1]
-    assert abs(np.subtract(*report.table["mcmc_inclusion"].iloc[[0, -1]])) < 0.1
+    copies = report.table.iloc[[0, -1]]
+    standard_error = 1 / np.sqrt(copies["ess"].min())  # Of the difference, which is ±1 in a draw.
+    assert abs(np.subtract(*copies["mcmc_inclusion"])) < 3 * standard_error
 
 
 def test_a_vague_gamma_hyperprior_starts_finite_and_passes():

@@ -45,7 +45,11 @@ class RecognisedGLM:
 
     @cached_property
     def observation(self) -> Observation:
-        return self._observation(self.model.evaluate(self.roles.origin))
+        return self._observation(self._at_origin)
+
+    @cached_property
+    def _at_origin(self) -> Evaluation:
+        return self.model.evaluate(self.roles.origin)
 
     @cached_property
     def X(self) -> Array:
@@ -63,7 +67,7 @@ class RecognisedGLM:
 
     def given(self, hyperparameters: Point) -> Conditional:
         origin = self.roles.origin | hyperparameters
-        evaluation = self.model.evaluate(origin)
+        evaluation = self.model.evaluate(origin) if hyperparameters else self._at_origin
         priors = tuple(TermPrior(self.model, term, origin, evaluation) for term in self.roles.terms)
         batch = {name: origin[name][None] for name in self.roles.hyperparameters}
         return Conditional(

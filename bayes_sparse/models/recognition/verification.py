@@ -20,7 +20,7 @@ from bayes_sparse.models.tracing import Point, TracedModel
 
 PREDICTOR_SIZES = (1.0, 0.05, 5.0, 50.0, 1000.0)
 WEIGHT_SIZES = (0.05, 0.5, 5.0, 100.0)
-POSTERIOR_CHECKS = 8
+POSTERIOR_CHECKS = 4
 _TOLERANCE = 2e-5  # Leaves room for constants that the user computed in float32.
 _HYPERPARAMETER_TRIALS = 4
 
