@@ -62,7 +62,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         settings = self.get_params(deep=False)
         binary = targets[0].positive is not None
         prior, likelihood = gamp_settings.read_model(settings, binary)
-        if np.shape(getattr(prior, "sparsity", None)) not in ((), (X.shape[1],)):
+        if np.shape(getattr(prior, "sparsity", 1.0)) not in ((), (X.shape[1],)):
             raise ValueError(
                 f"The prior's sparsity must be one number, or one for each of the {X.shape[1]} "
                 "features of X."

@@ -43,7 +43,7 @@ class Outcome:
 
 def restricted(prior: Any, columns: Array) -> Prior:
     """The prior for these columns alone, if it has a sparsity for each feature."""
-    if not np.ndim(getattr(prior, "sparsity", None)):
+    if not np.ndim(getattr(prior, "sparsity", 1.0)):
         return prior
     return replace(prior, sparsity=prior.sparsity[columns] if len(columns) else 0.5)
 

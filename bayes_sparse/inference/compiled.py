@@ -25,7 +25,7 @@ from bayes_sparse.models.formula import Formula
 # (three inputs, theta, its length, four outputs, whether the first output is wanted)
 _DOUBLES = numba.types.CPointer(numba.float64)
 _SIGNATURE = numba.void(*[numba.float64] * 3, _DOUBLES, numba.int64, _DOUBLES, numba.int64)
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "arcp"}}
+_OPTIONS: Any = {"error_model": "numpy", "fastmath": {"contract", "arcp"}}
 
 _registered: set[Callable[..., Any]] = set()
 _routines: dict[Formula, Any] = {}
@@ -65,7 +65,7 @@ def address_of(formula: Formula) -> int:
 
 def evaluate(formula: Formula, theta: Array, *inputs: Array) -> Array:
     """Apply a formula to equally long vectors. Row k of the result is its output k."""
-    a, b, c = (np.require(v, np.float64, "CW") for v in (*inputs, inputs[0])[:3])
+    a, b, c = (np.require(v, np.float64, ["C", "W"]) for v in (*inputs, inputs[0])[:3])
     results = np.empty((4, len(a)))
     stride = len(theta) if theta.ndim == 2 else 0
     _evaluate(address_of(formula), a, b, c, theta.T.flatten(), stride, len(theta), results)

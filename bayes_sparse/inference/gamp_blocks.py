@@ -14,6 +14,8 @@ from bayes_sparse.inference.gamp_parallel import RowSummary
 from bayes_sparse.inference.gamp_rows import bethe_row_term, held_out_score, solve_rows
 from bayes_sparse.inference.problem import Model, Problem
 
+FEWEST_CURVATURE_BLOCKS = 2
+
 
 @dataclass(frozen=True)
 class BlockedProblem:
@@ -32,10 +34,12 @@ class BlockedProblem:
         return np.sum(sums, axis=0), curvatures
 
     def curvature(self, handle: Any, directions: Array) -> Array:
-        pairs = zip(self.blocks, handle, strict=True)
-        return np.sum(
-            thread_map(lambda p: block_curvature(*p, directions), pairs, self.n_jobs), axis=0
-        )
+        # It only sets a step's length, so with many blocks a few of them are enough.
+        stride = max(1, len(self.blocks) // FEWEST_CURVATURE_BLOCKS)
+        pairs = list(zip(self.blocks, handle, strict=True))[::stride]
+        parts = thread_map(lambda pair: block_curvature(*pair, directions), pairs, self.n_jobs)
+        share = sum(c.sum() for _, c in pairs) / sum(c.sum() for c in handle)
+        return np.sum(parts, axis=0) / share
 
     def summary(self, model: Model, mean: Array, variance: Array, stride: int = 1) -> RowSummary:
         parts = self._each(_block_summary, model, mean, variance, stride)

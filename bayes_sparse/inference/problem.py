@@ -111,7 +111,7 @@ class Model:
 
     def __post_init__(self) -> None:
         for block in self.blocks:
-            per_feature = np.shape(getattr(block.prior, "sparsity", None))
+            per_feature = np.shape(getattr(block.prior, "sparsity", 1.0))
             if per_feature not in ((), (block.n_columns,)):
                 raise ValueError(
                     f"The prior gives {per_feature[0]} values of sparsity for {block.n_columns} "
