@@ -193,7 +193,7 @@ def transformed_prior_and_laplace_noise(X, y):
 def three_hyperpriors(X, y):
     included = sample("included", dist.Bernoulli(sample("pi", dist.Beta(2, 2))).expand([N]))
     slab = sample("slab", dist.Normal(0, sample("tau", dist.LogNormal(0, 0.5))).expand([N]))
-    sample("y", dist.Normal(X @ (included * slab), sample("sigma", dist.Exponential(1))), obs=y)
+    sample("y", dist.Normal(X @ (included * slab), sample("sigma", dist.Gamma(5, 5))), obs=y)
 
 
 @near_miss("y")
