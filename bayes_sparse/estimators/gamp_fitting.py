@@ -76,7 +76,9 @@ class Recipe:
         (fit, held_out), *companions = thread_map(lambda job: job(), jobs, tuner.n_jobs)
         calibration = None if held_out is None else self._calibration(fit, held_out, *companions)
         learns_scale = bool(set(self.prior.free) - {"sparsity"})
-        posterior = fit.posterior(doubts_about(fit), learns_scale * tuner.hyperprior.spread / 2)
+        posterior = fit.posterior(
+            doubts_about(fit), learns_scale * tuner.hyperprior.variance_spread / 2
+        )
         learned = self.prior.fill(
             **{name: getattr(fit.model.prior, name) for name in self.prior.free}
         )
@@ -109,6 +111,7 @@ class Recipe:
             energy=float(energy[:n].sum()) or 1.0,
             sparsity=min(np.sqrt(min(data.n_rows, n + 1)) / (n + 1), 0.2),
             score_variance=BINARY_SCORE_VARIANCE if binary else self.unit**2 / 2,
+            variance_spread=1.5 if binary else 1.0,  # The variance of y bounds that of the scores.
         )
         tuning = self.tuning
         if tuning == "auto" and self.max_sum:

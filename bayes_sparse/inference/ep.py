@@ -112,7 +112,9 @@ class EP:
             d - state.sites.d,
         )
         step = mean - joint.mean
-        reversal = turn(energy, step, pace.last_step) < -0.3
+        # With Gaussian priors the step is only rounding error, and its direction means nothing.
+        moving = energy @ step**2 > 1e-12 * (energy @ variance)
+        reversal = moving and turn(energy, step, pace.last_step) < -0.3
         damping = pace.damping * (0.6 if reversal else 1.15)
         damping = min(max(damping, 0.1), stage.most_damping)
         for _ in range(HALVINGS if stage is not STAGES[-1] else 30):

@@ -106,7 +106,7 @@ def variance_pace(iteration: int) -> float:
     Very sparse priors set off cycles between ŵ and τw, which die out when τw is the slower. Easy
     problems finish before the slowing starts.
     """
-    return float(np.interp(iteration, [8, 20, 40, 200, 400], [1, 0.5, 0.25, 0.25, 0.1]))
+    return float(np.interp(iteration, [8, 20, 40], [1, 0.5, 0.25]))
 
 
 def fresh_pace(n: int) -> Array:

@@ -62,7 +62,7 @@ def solve_block(block: Problem, model: Model, mean: Array, variance: Array) -> t
     """Each row's z and τp; then its s, τs and c, as rows of one array."""
     z, tau_p = block.design.project(mean, variance)
     z += block.offset
-    solved = solve_rows(model, block.y, z, tau_p, np.zeros_like(z), 0.02)
+    solved = solve_rows(model, block.y, z, tau_p, np.zeros_like(z), 0.01)
     solved[2] = np.maximum(solved[2], 1e-100)
     return z, tau_p, solved
 

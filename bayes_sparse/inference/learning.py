@@ -16,6 +16,7 @@ Part = TypeVar("Part", bound=Component)
 
 # A step of 1 in a log hyperparameter counts as this much change, beside the weights' own.
 HYPERPARAMETER_CHANGE = 0.1
+SPARSITY_SPREAD = 1.5
 PRIOR_REACH, LIKELIHOOD_REACH = 14.0, 7.0
 
 
@@ -26,7 +27,7 @@ class Hyperprior:
     energy: float  # Σ_j mean x_j², so that the scores' variance is energy × E w².
     sparsity: float
     score_variance: float
-    spread: float = 1.5
+    variance_spread: float
 
     def variance_of(self, model: Model) -> float:
         return self.energy * float(np.mean(model.prior.second_moment()))
@@ -34,8 +35,9 @@ class Hyperprior:
     def residuals(self, model: Model) -> Array:
         """Deviations from the centre: minus half their squares add up to the log density."""
         sparsity = np.clip(np.mean(getattr(model.prior, "sparsity", 0.5)), 1e-15, 1 - 1e-15)
+        of_sparsity = logit(sparsity) - logit(self.sparsity)
         of_variance = np.log(self.variance_of(model) / self.score_variance)
-        return np.array([logit(sparsity) - logit(self.sparsity), of_variance]) / self.spread
+        return np.array([of_sparsity / SPARSITY_SPREAD, of_variance / self.variance_spread])
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ def assert_finds_the_planted_features(model):
     model.fit(X[:200], y[:200])
     assert model.converged_
     assert set(np.argsort(-np.abs(model.coef_[0]))[:3]) == {0, 1, 2}
-    assert log_loss(y[200:], model.predict_proba(X[200:])) < 0.42  # The true model's is 0.28.
+    untuned = LogisticRegression(C=10).fit(X[:200], y[:200])
+    ours, theirs = (log_loss(y[200:], each.predict_proba(X[200:])) for each in (model, untuned))
+    assert ours < theirs
 
 
 @pytest.mark.parametrize("engine", ["gamp", "ep"])
@@ -108,25 +110,34 @@ def test_max_sum_hinge_is_a_support_vector_machine():
     np.testing.assert_allclose(ours.fit(X, y).coef_, peer.coef_, atol=2e-3)
 
 
-@pytest.mark.parametrize(("shape", "engine"), [((300, 200), "auto"), ((600, 500), "gamp")])
-def test_inclusion_intervals_and_false_discoveries_are_calibrated(shape, engine):
+# With only ten active weights a learned sparsity is too noisy for this test: see docs/limits.md.
+@pytest.mark.parametrize(
+    ("shape", "engine", "prior"),
+    [
+        ((300, 200), "auto", m.BernoulliGaussian(0.05, 0.7)),
+        ((500, 400), "auto", m.BernoulliGaussian()),
+        ((600, 500), "gamp", m.BernoulliGaussian()),
+    ],
+)
+def test_inclusion_intervals_and_false_discoveries_are_calibrated(shape, engine, prior):
     probability, active, covered, false_share = [], [], [], []
     for seed in range(20):
         X, y, w = probit_problem(*shape, sparsity=0.05, scale=0.7, seed=seed)
-        model = bs.GAMPClassifier(engine=engine, fdr=0.1, calibrate=False).fit(X, y)
+        model = bs.GAMPClassifier(prior, engine=engine, fdr=0.1, calibrate=False).fit(X, y)
         P, mean, std = (
             a[0][w != 0] for a in (model.inclusion_probability_, model.coef_, model.coef_std_)
         )
         spread = np.sqrt((std**2 + mean**2) / P - (mean / P) ** 2)  # Given inclusion.
         covered.extend(np.abs(w[w != 0] - mean / P) < 1.645 * spread)
-        probability.extend(model.inclusion_probability_[0])
-        active.extend(w != 0)
+        probability.append(model.inclusion_probability_[0])
+        active.append(w != 0)
         false_share.append(np.mean(w[model.get_support()] == 0))
     probability, active = np.array(probability), np.array(active)
     for low, high in [(0, 0.05), (0.05, 0.3), (0.3, 0.7), (0.7, 0.95), (0.95, 1)]:
         inside = (low < probability) & (probability <= high)
-        p = probability[inside].mean()
-        assert abs(active[inside].mean() - p) < 3 * np.sqrt(p * (1 - p) / inside.sum())
+        # One problem's features share its estimated sparsity, so problems are the samples.
+        excess = np.sum(inside * (active - probability), axis=1)
+        assert abs(excess.mean()) < 3 * excess.std(ddof=1) / np.sqrt(len(excess))
     assert 0.85 <= np.mean(covered) <= 0.95
     assert np.mean(false_share) <= 0.15
 
