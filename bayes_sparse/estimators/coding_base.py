@@ -22,6 +22,7 @@ from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.threads import thread_count
 from bayes_sparse.inference.dictionary_learning import Coder
 from bayes_sparse.inference.lasso import BACKENDS, MAX_ATOMS, finite_matrix
+from bayes_sparse.inference.lasso_kernel import ATOM_BLOCK
 
 
 class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -83,7 +84,9 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _require_memory(self, n_samples: Array, n_atoms: Array) -> None:
         """Refuse a fit that cannot be held, given the samples and atoms of each dictionary."""
         most, total, width = float(n_atoms.max()), float(n_atoms.sum()), self.n_features_in_
-        entries = (total + 4 * most) * width + 3 * most * n_samples.max() + 4 * most**2
+        entries = (
+            (total + 4 * max(most, ATOM_BLOCK)) * width + 3 * most * n_samples.max() + 4 * most**2
+        )
         task = f"Learning {total:.0f} atoms from {n_samples.sum()} samples of {width} features"
         require_memory(8 * entries, task, "Use fewer atoms, features or samples.")
 

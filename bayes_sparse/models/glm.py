@@ -7,16 +7,14 @@ hyperparameter's name.
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax.core import Tracer
 from numpyro import handlers
-from numpyro.distributions import Bernoulli, Distribution, Normal
+from numpyro.distributions import Distribution, Normal
 
 from bayes_sparse.models.component import Component, Parameter
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
@@ -64,16 +62,7 @@ def sparse_glm(
     # Label noise and the hinge loss hide the score from the site, so tell recognition of it.
     declaration = {DECLARED: Declaration(likelihood, z, y)}
     with handlers.infer_config(config_fn=lambda site: declaration):
-        if isinstance(likelihood, Probit) and isinstance(likelihood.label_noise, float):
-            with numpyro.plate("sample", len(z)):
-                return numpyro.sample("y", Bernoulli(logits=_logits(likelihood, z)), obs=y)
         return likelihood.observe(z, y)
-
-
-@partial(jax.jit, static_argnums=0)
-def _logits(likelihood: Probit, z: Any) -> Any:
-    """Compiled, since tracing log Φ afresh would be half the cost of a call of `infer`."""
-    return likelihood.distribution(z).logits
 
 
 def spike_slab_probit(

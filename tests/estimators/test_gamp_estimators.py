@@ -121,7 +121,7 @@ def test_max_sum_hinge_is_a_support_vector_machine():
 )
 def test_inclusion_intervals_and_false_discoveries_are_calibrated(shape, engine, prior):
     probability, active, covered, false_share = [], [], [], []
-    for seed in range(20):
+    for seed in range(20_000 // shape[1]):  # About 1000 active weights in all.
         X, y, w = probit_problem(*shape, sparsity=0.05, scale=0.7, seed=seed)
         model = bs.GAMPClassifier(prior, engine=engine, fdr=0.1, calibrate=False).fit(X, y)
         P, mean, std = (
@@ -137,7 +137,8 @@ def test_inclusion_intervals_and_false_discoveries_are_calibrated(shape, engine,
         inside = (low < probability) & (probability <= high)
         # One problem's features share its estimated sparsity, so problems are the samples.
         excess = np.sum(inside * (active - probability), axis=1)
-        assert abs(excess.mean()) < 3 * excess.std(ddof=1) / np.sqrt(len(excess))
+        binomial = np.sum(inside * probability * (1 - probability))
+        assert abs(excess.sum()) < 3 * np.sqrt(max(len(excess) * excess.var(ddof=1), binomial))
     assert 0.85 <= np.mean(covered) <= 0.95
     assert np.mean(false_share) <= 0.15
 

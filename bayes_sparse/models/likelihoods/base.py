@@ -10,6 +10,7 @@ In both, s = d log_z / dp and τs = −ds/dp. Binary labels are ±1 here, and 0 
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -92,7 +93,11 @@ class BinaryLikelihood(Likelihood):
         from numpyro.distributions import Bernoulli
 
         # Logits, since NumPyro clamps `probs` and the gradient would vanish in the tails.
-        return Bernoulli(logits=self.noisy_log_weight(z) - self.noisy_log_weight(-z))
+        fixed = isinstance(self.label_noise, float)
+        return Bernoulli(logits=_compiled_logits()(self, z) if fixed else self.logits(z))
+
+    def logits(self, z: Any) -> Any:
+        return self.noisy_log_weight(z) - self.noisy_log_weight(-z)
 
     def max_sum(self) -> Formula:
         if self.label_noise != 0:
@@ -113,3 +118,11 @@ class BinaryLikelihood(Likelihood):
         clean = self.sum_product()(-y, p, tau_p, np.zeros(1))[0]
         flipped = self.label_noise * np.exp(clean - self.moments(y, p, tau_p)[0])
         return {"label_noise": np.clip(np.average(flipped, weights=weight), 1e-9, 0.49)}
+
+
+@cache
+def _compiled_logits() -> Any:
+    """Tracing log Φ afresh would be half the cost of a call of `infer`."""
+    import jax
+
+    return jax.jit(BinaryLikelihood.logits, static_argnums=0)

@@ -41,9 +41,9 @@ class Probit(BinaryLikelihood):
     """P(y = 1) = Φ(z), the standard normal distribution function."""
 
     def log_weight(self, margin: Any) -> Any:
-        import jax
+        from jax.scipy.special import log_ndtr
 
-        return jax.jit(jax.scipy.special.log_ndtr)(margin)  # Traced once, not on every call.
+        return log_ndtr(margin)
 
     def sum_product(self) -> Formula:
         return probit_moments
