@@ -48,7 +48,7 @@ def _solve_rows(
         for _ in range(NEWTON_STEPS):
             call(address, y[i], z[i] - tau_p[i] * s, tau_p[i], theta, 0, len(theta), out, 0)
             before = s
-            slope = max(1 - tau_p[i] * out[2], LEAST_SLOPE)
+            slope: float = max(1 - tau_p[i] * out[2], LEAST_SLOPE)
             s, low, high = newton_step(s, low, high, out[1], slope)
             if (s - before) ** 2 * tau_p[i] <= tol * tol:  # p moved by under tol deviations.
                 break
