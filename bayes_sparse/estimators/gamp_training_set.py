@@ -76,7 +76,8 @@ class LocalTrainingSet:
         # Leaving one row out says little of a group, of copies of a row, or at a corner.
         self.needs_folds = groups is not None or options.reweighted or not options.smooth
         self.units = rows.point if groups is None else groups[rows.index]
-        if groups is not None and len(np.unique(self.units)) < 2:
+        self.n_units = len(np.unique(self.units))
+        if groups is not None and self.n_units < 2:
             raise ValueError("groups has one value, so no group can be held out. Leave it out.")
         moments = ColumnMoments.of(X, rows.index, rows.weight)
         self.layout = options.layout(moments, sparse.issparse(X))

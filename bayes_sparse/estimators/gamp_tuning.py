@@ -70,7 +70,7 @@ class Tuner:
 
     def held_out(self, fit: Fit) -> Rows:
         """Each row's score from a model that has not seen it, nor its group."""
-        if not (self.data.needs_folds or self.tuning == "cv"):
+        if not (self.data.needs_folds or self.tuning == "cv") or self.data.n_units < 2:
             return fit.engine.held_out(fit.state, fit.model)
         folds = self.data.folds(CV_FOLDS if self.tuning == "cv" else GROUP_FOLDS)
 
