@@ -30,7 +30,7 @@ def liblinear(l1: bool) -> Callable[[Fold], Any]:
 
 def score(model: Any, fold: Fold) -> tuple[float, float]:
     probability = model.predict_proba(fold.X_test)
-    return model.score(fold.X_test, fold.y_test), log_loss(fold.y_test, probability)
+    return np.mean(model.predict(fold.X_test) == fold.y_test), log_loss(fold.y_test, probability)
 
 
 def measure(fit: Callable[[Fold], Any], parts: list[Fold]) -> np.ndarray:

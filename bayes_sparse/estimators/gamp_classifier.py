@@ -59,7 +59,7 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     backend : "numba" or "jax"
         "jax" runs dense GAMP on JAX's default device.
     tol, max_iter
-        When to stop: by default 0.003 and 500, or in max-sum 1e-6 (hinge: 1e-4) and 20000.
+        When to stop: by default 0.005 and 500, or in max-sum 1e-6 (hinge: 1e-4) and 20000.
 
     Attributes
     ----------

@@ -13,7 +13,7 @@ from bayes_sparse.estimators.gamp_prediction import (
     Calibration,
     Member,
     calibrate,
-    posterior_share,
+    prior_mix,
 )
 from bayes_sparse.estimators.gamp_training_set import Target
 from bayes_sparse.estimators.gamp_tuning import Companion, Tuner
@@ -89,15 +89,14 @@ class Recipe:
         if self.max_sum:
             held_out = held_out._replace(tau_p=0 * held_out.tau_p)
         if dense is None:
-            return calibrate([held_out], (), np.ones(1), slope)
-        lead = 0.0
-        if (
-            fit.engine.name == "ep"
-        ):  # On correlated columns, only EP's evidence says which predicts.
+            return calibrate([held_out], (), (np.ones(1), 0.0), slope)
+        lead = None
+        # On correlated columns only EP's evidence is a guide, and only if EP covers every mode.
+        if fit.engine.name == "ep" and not doubts_about(fit):
             lead = np.nan_to_num(fit.log_evidence() - dense.fit.log_evidence())
-        share, state = posterior_share(lead), dense.fit.state
+        state = dense.fit.state
         member = Member(state.mean, state.variance, state.covariance())
-        return calibrate([held_out, dense.held_out], (member,), np.array([share, 1 - share]), slope)
+        return calibrate([held_out, dense.held_out], (member,), prior_mix(lead), slope)
 
     def _tuner(self, data: Any, energy: Array, n_jobs: int | None) -> Tuner:
         layout = data.layout
@@ -116,7 +115,7 @@ class Recipe:
         tuning = self.tuning
         if tuning == "auto" and self.max_sum:
             tuning = "loo"
-        tol, max_iter = (3e-3, 500)
+        tol, max_iter = 5e-3, 500
         if self.max_sum:  # At a corner of the loss, each extra digit costs far more sweeps.
             tol, max_iter = 1e-6 if self.likelihood.smooth else 1e-4, 20_000
         limits = (self.tol or tol, self.max_iter or max_iter)

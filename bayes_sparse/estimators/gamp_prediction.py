@@ -15,7 +15,7 @@ from bayes_sparse.inference.posterior import Covariance
 # The calibration's prior. The probit slope is above the 1.7 that matches the two links, because
 # predictive variances are mostly too wide.
 PROBIT_SLOPE = 2.2
-SHARE_SPREAD, BIAS_SPREAD = 0.25, 0.5
+BIAS_SPREAD = 0.5
 
 
 @dataclass(frozen=True)
@@ -81,29 +81,33 @@ def standard_score(mean: Array, variance: Array) -> Array:
     return mean / np.sqrt(1 + variance)
 
 
-def posterior_share(evidence_lead: float) -> float:
-    """The sparse posterior's prior share of the mix, from its lead in log evidence.
+def prior_mix(evidence_lead: float | None) -> tuple[Array, float]:
+    """The sparse posterior's and the dense companion's shares, and how far the data may move them.
 
-    It starts small, because a sparse fit's held-out scores flatter it: the held-out row helped
-    to choose the features.
+    The posterior's share is small unless it leads in log evidence. Its held-out scores flatter it,
+    since the held-out row helped to choose the features. None says that the evidence is no guide.
     """
-    return float(0.1 + 0.5 * expit((evidence_lead - 4) / 2))
+    if evidence_lead is None:
+        return np.array([0.1, 0.9]), 0.25
+    share = 0.1 + 0.5 * float(expit((evidence_lead - 4) / 2))
+    return np.array([share, 1 - share]), 0.4 * share
 
 
 def calibrate(
-    held_out: list[Rows], others: tuple[Member, ...], share: Array, slope: float
+    held_out: list[Rows], others: tuple[Member, ...], mix: tuple[Array, float], slope: float
 ) -> Calibration:
     """Logistic regression of the labels on the members' held-out scores, with slopes ≥ 0.
 
-    A prior pulls toward slopes of `share` × `slope`, which is all that few rows support.
+    A prior pulls toward `slope`, shared out by `mix`, which is all that few rows support.
     """
+    share, share_spread = mix
     y, weight = held_out[0].y, held_out[0].weight
     count = len(held_out)
     features = np.column_stack([*(standard_score(r.p, r.tau_p) for r in held_out), np.ones(len(y))])
     centre = np.append(slope * share, 0.0)
     covariance = np.eye(count + 1) * BIAS_SPREAD**2
     trade = np.eye(count) - 1 / count  # Moves slope from one member to another.
-    covariance[:count, :count] = slope**2 * (np.outer(share, share) + SHARE_SPREAD**2 * trade)
+    covariance[:count, :count] = slope**2 * (np.outer(share, share) + share_spread**2 * trade)
     precision = np.linalg.inv(covariance)
 
     def loss(theta: Array) -> tuple[float, Array]:

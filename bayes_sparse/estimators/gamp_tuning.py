@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayes_sparse._runtime.threads import thread_map
-from bayes_sparse.inference.engine import Engine, Fit, Learner, Rows, run
+from bayes_sparse.inference.engine import Engine, Fit, Learner, Rows, State, run
 from bayes_sparse.inference.ep import EP
 from bayes_sparse.inference.gamp import SweptGAMP
 from bayes_sparse.inference.learning import EMLearner, EvidenceLearner, Hyperprior, Unknowns
@@ -20,7 +20,7 @@ ROUGH_TOLERANCE = 0.02
 ROUGH_ITERATIONS = 60
 CV_FOLDS, GROUP_FOLDS = 5, 3
 # Learning by each method stops at this change, or after this many iterations.
-LEARNING = {"auto": (0.004, 60), "em": (1e-3, 500)}
+LEARNING = {"auto": (0.004, 40), "em": (1e-3, 500)}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
 
 
@@ -68,15 +68,20 @@ class Tuner:
         fit = self._rough(engine, self.model_at(1.0, 2 * self.hyperprior.score_variance))
         return Companion(fit, self.held_out(fit)) if fit.converged else None
 
-    def held_out(self, fit: Fit) -> Rows:
-        """Each row's score from a model that has not seen it, nor its group."""
+    def held_out(self, fit: Fit, starts: dict[int, State] | None = None) -> Rows:
+        """Each row's score from a model that has not seen it, nor its group.
+
+        `starts` carries each fold's state from one setting to the next.
+        """
+        starts = {} if starts is None else starts
         if not (self.data.needs_folds or self.tuning == "cv") or self.data.n_units < 2:
             return fit.engine.held_out(fit.state, fit.model)
         folds = self.data.folds(CV_FOLDS if self.tuning == "cv" else GROUP_FOLDS)
 
         def predict(fold: int) -> Rows:
             engine = self.data.without(fit.engine, folds == fold)
-            return engine.held_out(self._rough(engine, fit.model).state, fit.model)
+            starts[fold] = self._rough(engine, fit.model, start=starts.get(fold)).state
+            return engine.held_out(starts[fold], fit.model)
 
         each = thread_map(predict, range(folds.max() + 1), self.n_jobs)
         p, tau_p = np.array([rows[2:] for rows in each])[folds, :, np.arange(len(folds))].T
@@ -84,7 +89,9 @@ class Tuner:
 
     def _rough(self, engine: Engine, model: Model, **options: Any) -> Fit:
         # Max-sum's held-out scores are wrong until its support has settled.
-        tol, limit = (1e-3, 300) if model.max_sum else (ROUGH_TOLERANCE, ROUGH_ITERATIONS)
+        tol, limit = (
+            (max(1e-3, self.tol), 300) if model.max_sum else (ROUGH_TOLERANCE, ROUGH_ITERATIONS)
+        )
         return run(engine, model, tol=tol, max_iter=limit, **options)
 
     def _tuned(self, engine: Engine) -> Fit:
@@ -125,6 +132,7 @@ class Tuner:
         if not set(self.template.prior.free) - {"sparsity"}:
             widths = np.ones(1)
         tried: list[tuple[float, Fit]] = []
+        starts: dict[int, State] = {}
         for width in widths:
             model = self.model_at(sparsity, width * self.hyperprior.score_variance)
             learn = None
@@ -134,22 +142,23 @@ class Tuner:
             fit = self._rough(
                 engine, model, start=tried[-1][1].state if tried else None, learn=learn
             )
-            tried.append((self._loss(fit), fit))
+            tried.append((_loss(fit, self.held_out(fit, starts)), fit))
             best = min(tried, key=lambda found: found[0])
             if len(tried) > 2 and min(tried[-1][0], tried[-2][0]) > 1.01 * best[0]:
                 break
         return best
 
-    def _loss(self, fit: Fit) -> float:
-        y, weight, p, tau_p = self.held_out(fit)
-        likelihood = fit.model.likelihood
-        with np.errstate(all="ignore"):
-            if isinstance(likelihood, BinaryLikelihood):
-                spread = 0 * tau_p if fit.model.max_sum else tau_p
-                losses = np.logaddexp(0, -y * likelihood.log_odds(p, spread))
-            else:
-                losses = (y - p) ** 2
-        return float(np.nan_to_num(np.average(losses, weights=weight), nan=np.inf))
+
+def _loss(fit: Fit, held_out: Rows) -> float:
+    y, weight, p, tau_p = held_out
+    likelihood = fit.model.likelihood
+    with np.errstate(all="ignore"):
+        if isinstance(likelihood, BinaryLikelihood):
+            spread = 0 * tau_p if fit.model.max_sum else tau_p
+            losses = np.logaddexp(0, -y * likelihood.log_odds(p, spread))
+        else:
+            losses = (y - p) ** 2
+    return float(np.nan_to_num(np.average(losses, weights=weight), nan=np.inf))
 
 
 def _joined(first: Fit, second: Fit) -> Fit:

@@ -26,11 +26,11 @@ class Stage(NamedTuple):
 
 
 # Negative sites make EP accurate, so it starts with no limit on them. A posterior with several
-# distant modes may leave it no proper fixed point. It then starts again at the next stage.
+# distant modes may leave it no proper fixed point. It then goes on under the next stage's limit.
 STAGES = (
-    Stage(-1.0, 0.9, 10),
-    Stage(-0.25, 0.7, 10),
-    Stage(0.01, 0.7, 15),
+    Stage(-1.0, 0.9, 7),
+    Stage(-0.25, 0.7, 7),
+    Stage(0.01, 0.7, 10),
     Stage(0.25, 0.5, 40),
     Stage(0.5, 0.25, np.inf),
 )
@@ -72,12 +72,12 @@ class EP:
     def X(self) -> Array:
         return self.problem.design.dense()
 
-    def init(self, model: Model, stage: int = 0) -> EPState:
+    def init(self, model: Model) -> EPState:
         problem, variance = self.problem, model.starting_variance()
         zeros = np.zeros_like(variance)
         tau_p = problem.design.project(zeros, variance)[1]
         c, d = _row_sites(model, Rows(problem.y, problem.weight, problem.offset, tau_p), 0.0)
-        pace = Pace(stage, STAGES[stage].most_damping, zeros)
+        pace = Pace(0, STAGES[0].most_damping, zeros)
         for _ in range(20):
             with suppress(np.linalg.LinAlgError):
                 return self._state(model, Sites(1 / variance, zeros, c, d), pace)
@@ -94,13 +94,13 @@ class EP:
             return moved[0], info | {"change": moved[1], "damping": moved[0].pace.damping}
         if stage is STAGES[-1]:
             return state, info | {"change": np.nan}
-        return self.init(model, state.pace.stage + 1), info
+        return replace(state, pace=Pace(state.pace.stage + 1, 0.5, 0 * state.mean)), info
 
     def _move(self, state: EPState, model: Model) -> tuple[EPState, float] | None:
         """Move the sites toward their targets, halving the step until everything is proper."""
         joint, pace, energy = state.joint, state.pace, self.problem.column_energy
         stage = STAGES[pace.stage]
-        _, mean, variance, _ = model.denoise(state.h, state.A)
+        mean, variance = state.mean, state.variance  # No learner moves a prior under EP.
         # A site far sharper than its cavity would leave the cavity to rounding error.
         variance = np.maximum(variance, 1e-7 / (state.A + 1e-7 * np.abs(state.sites.a)))
         precision = np.maximum(1 / variance, (1 + stage.site_floor) * state.A)
@@ -157,7 +157,7 @@ class EP:
         return EPState(mean, variance, inclusion, h, A, rows, sites, joint, pace)
 
     def resume(self, state: EPState, model: Model) -> EPState:
-        pace = Pace(state.pace.stage, STAGES[state.pace.stage].most_damping, 0 * state.mean)
+        pace = Pace(0, STAGES[0].most_damping, 0 * state.mean)
         try:
             return self._state(model, state.sites, pace)
         except np.linalg.LinAlgError:

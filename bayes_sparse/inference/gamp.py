@@ -20,7 +20,7 @@ from bayes_sparse.inference.gamp_rows import (
 from bayes_sparse.inference.gamp_sweep import TAU_P, R, sweep_dense, sweep_sparse
 from bayes_sparse.inference.problem import Model, Problem
 
-SHUFFLED_RUNS = 2048
+SHUFFLED_RUNS = 512
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from bayes_sparse.inference.posterior import Posterior
 from bayes_sparse.inference.problem import Model, PriorBlock, Problem
 from bayes_sparse.models.likelihoods.base import Likelihood
 
-TOLERANCE = 1e-3
+TOLERANCE = 3e-3
 MAX_ITER = 1000
 # One EP iteration within these limits takes about a tenth of a second and 300 MB at most.
 EP_PRODUCTS = 5e8
