@@ -77,13 +77,12 @@ def gamp(X: Any, y: np.ndarray, test: tuple[Any, np.ndarray], options: dict) -> 
 
 def iteration_cost(X: Any, y: np.ndarray) -> float:
     """One iteration's time over that of SciPy's X @ w plus X.T @ s."""
-    prior = bs.models.BernoulliGaussian(0.1, 50.0)
-    short, long = (
-        timed(lambda n=n: bs.GAMPClassifier(prior, max_iter=n, tol=1e-12).fit(X, y))[0]
-        for n in (2, 12)
+    model = bs.GAMPClassifier(bs.models.BernoulliGaussian(0.1, 50.0))
+    (short, few), (long, many) = (
+        timed(lambda tol=tol: model.set_params(tol=tol).fit(X, y).n_iter_) for tol in (3, 0.03)
     )
     w, s = np.ones(X.shape[1]), np.ones(X.shape[0])
-    return (long - short) / 10 / timed(lambda: (X @ w, X.T @ s), repeats=5)[0]
+    return (long - short) / (many - few) / timed(lambda: (X @ w, X.T @ s), repeats=5)[0]
 
 
 def default_fit(X: Any, y: np.ndarray, n_jobs: int) -> tuple[float, float, Any]:

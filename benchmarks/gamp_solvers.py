@@ -16,7 +16,7 @@ from benchmarks.datasets import Fold, folds
 from benchmarks.gamp_tasks import PENALTIES, SPEED_TASKS, ours
 from benchmarks.harness import table, timed
 
-TIME_LIMIT = 30.0
+TIME_LIMIT = 15.0
 
 
 def solve_path(
