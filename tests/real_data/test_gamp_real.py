@@ -41,6 +41,9 @@ def test_a_cluster_gives_the_local_probabilities(data_folder, dask_client, task)
 
     fold = next(folds(data_folder, task))
     prior = bs.GAMPClassifier().fit(fold.X_train, fold.y_train).prior_
+    if prior.sparsity < 0.1:
+        # A sparser prior has several fixed points here, and even two seeds differ: docs/scaling.md.
+        prior = bs.models.BernoulliGaussian().matching(0.1, prior.second_moment())
     array = da.from_array(fold.X_train, chunks=(len(fold.y_train) // 4 + 1, -1), asarray=False)
     local, spread = (bs.GAMPClassifier(prior).fit(X, fold.y_train) for X in (fold.X_train, array))
     assert spread.converged_

@@ -9,6 +9,7 @@ from scipy.special import log_ndtr
 
 import bayes_sparse as bs
 from bayes_sparse import models
+from bayes_sparse.inference.glm import TOLERANCE
 from bayes_sparse.inference.mixing import r_hat_and_ess
 from tests.workflow import zoo
 
@@ -110,7 +111,7 @@ def test_our_plots_show_the_draws(fit):
     assert [label.get_text() for label in ax.get_yticklabels()] == list(expected.index)
     interval = bs.plot.weights(fit, interval=0.5).collections[0].get_segments()[0][:, 0]
     np.testing.assert_allclose(interval, fit.posterior["w"].sel(feature="a").quantile([0.25, 0.75]))
-    assert bs.plot.convergence(fit).lines[0].get_ydata()[-1] <= 1e-3
+    assert bs.plot.convergence(fit).lines[0].get_ydata()[-1] <= TOLERANCE
     with pytest.raises(ValueError, match="Pass site="):
         bs.plot.weights(fit, site="beta")
 
