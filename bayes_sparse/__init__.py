@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from bayes_sparse import io, models, plot
     from bayes_sparse._runtime.errors import ApproximationWarning, UnsupportedModel
     from bayes_sparse._workflow import infer, predict, simulation_based_calibration, validate
-    from bayes_sparse.estimators.gamp_classifier import GAMPClassifier
-    from bayes_sparse.estimators.gamp_regressor import GAMPRegressor
-    from bayes_sparse.estimators.sbsc_classifier import SBSCClassifier
-    from bayes_sparse.estimators.sift import SIFTFeatures
-    from bayes_sparse.estimators.sparse_dictionary import SparseDictionary
-    from bayes_sparse.inference.lasso import weighted_lasso
-    from bayes_sparse.inference.state_evolution import state_evolution
-    from bayes_sparse.io.model_file import load, save
+    from bayes_sparse.estimators.glm.classifier import GAMPClassifier
+    from bayes_sparse.estimators.glm.regressor import GAMPRegressor
+    from bayes_sparse.estimators.sbsc.classifier import SBSCClassifier
+    from bayes_sparse.estimators.sbsc.dictionary import SparseDictionary
+    from bayes_sparse.estimators.sbsc.sift import SIFTFeatures
+    from bayes_sparse.inference.coding.lasso import weighted_lasso
+    from bayes_sparse.inference.gamp.state_evolution import state_evolution
+    from bayes_sparse.io.store.model_file import load, save
 
 __all__ = [
     "ApproximationWarning",
@@ -47,15 +47,15 @@ _HOMES = {
     "predict": "_workflow",
     "simulation_based_calibration": "_workflow",
     "validate": "_workflow",
-    "GAMPClassifier": "estimators.gamp_classifier",
-    "GAMPRegressor": "estimators.gamp_regressor",
-    "SBSCClassifier": "estimators.sbsc_classifier",
-    "SIFTFeatures": "estimators.sift",
-    "SparseDictionary": "estimators.sparse_dictionary",
-    "weighted_lasso": "inference.lasso",
-    "state_evolution": "inference.state_evolution",
-    "load": "io.model_file",
-    "save": "io.model_file",
+    "GAMPClassifier": "estimators.glm.classifier",
+    "GAMPRegressor": "estimators.glm.regressor",
+    "SBSCClassifier": "estimators.sbsc.classifier",
+    "SIFTFeatures": "estimators.sbsc.sift",
+    "SparseDictionary": "estimators.sbsc.dictionary",
+    "weighted_lasso": "inference.coding.lasso",
+    "state_evolution": "inference.gamp.state_evolution",
+    "load": "io.store.model_file",
+    "save": "io.store.model_file",
 }
 
 if not TYPE_CHECKING:  # Hidden so that type checkers still report a misspelt name.

@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 import bayes_sparse as bs
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.inference.dictionary_learning import sampled_atoms
+from bayes_sparse.inference.coding.dictionary_learning import sampled_atoms
 from benchmarks import datasets, spams_sbsc
 from benchmarks.harness import first_call_seconds, table, timed, with_peak_memory
 from benchmarks.sbsc_paper import PAPER_NOISE, PAPER_RECIPE, paper_model

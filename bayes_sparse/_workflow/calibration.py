@@ -10,11 +10,11 @@ from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse._workflow.inference import try_fast
 from bayes_sparse._workflow.options import check_options
 from bayes_sparse.diagnostics.ranks import Calibration, rank_of_truth
-from bayes_sparse.inference import mcmc
-from bayes_sparse.inference.answer import from_chains
-from bayes_sparse.models.binding import bind
-from bayes_sparse.models.simulation import simulate
-from bayes_sparse.models.tracing import Point, TracedModel
+from bayes_sparse.ppl import mcmc
+from bayes_sparse.ppl.answer import from_chains
+from bayes_sparse.ppl.binding import bind
+from bayes_sparse.ppl.simulation import simulate
+from bayes_sparse.ppl.tracing import Point, TracedModel
 
 _THINNING = 10
 

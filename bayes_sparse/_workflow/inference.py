@@ -11,12 +11,12 @@ from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, posterior_o
 from bayes_sparse.diagnostics.export import find_labels, to_arviz
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import FAST_DRAWS, judge, judge_nothing
-from bayes_sparse.inference import mcmc
-from bayes_sparse.inference.answer import Answer, approximate, from_chains
-from bayes_sparse.inference.mixing import check_mixing
-from bayes_sparse.models.binding import bind, require_observations
-from bayes_sparse.models.recognition.recognise import recognise
-from bayes_sparse.models.tracing import Point, TracedModel
+from bayes_sparse.posterior.mixing import check_mixing
+from bayes_sparse.ppl import mcmc
+from bayes_sparse.ppl.answer import Answer, approximate, from_chains
+from bayes_sparse.ppl.binding import bind, require_observations
+from bayes_sparse.ppl.recognition.recognise import recognise
+from bayes_sparse.ppl.tracing import Point, TracedModel
 
 DRAWS = 1000
 

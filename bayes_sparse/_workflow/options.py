@@ -2,7 +2,7 @@
 
 from numbers import Integral
 
-from bayes_sparse.inference.answer import METHODS
+from bayes_sparse.ppl.answer import METHODS
 
 _LEAST = {"seed": 0, "draws": 8, "chains": 1, "warmup": 0, "simulations": 10}
 

@@ -13,10 +13,10 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse._workflow.options import check_options
 from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, posterior_of
-from bayes_sparse.models.binding import bind, named_arguments, parameters
 from bayes_sparse.models.component import Component
-from bayes_sparse.models.simulation import is_factor, simulate
-from bayes_sparse.models.tracing import TracedModel, as_dense
+from bayes_sparse.ppl.binding import bind, named_arguments, parameters
+from bayes_sparse.ppl.simulation import is_factor, simulate
+from bayes_sparse.ppl.tracing import TracedModel, as_dense
 
 # Settings that cannot be written into the data's attributes, by the id of the data.
 _objects: dict[int, dict[str, Any]] = {}

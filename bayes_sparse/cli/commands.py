@@ -5,15 +5,15 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from bayes_sparse.cli import summary
 from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
-from bayes_sparse.io import summary
+from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.recipe import PipelinePlan, build_estimator
 from bayes_sparse.io.atomic import check_writable
 from bayes_sparse.io.dataset import Dataset, some
-from bayes_sparse.io.model import Model
-from bayes_sparse.io.model_file import is_model_file, read_model, write_model
 from bayes_sparse.io.reading import read
-from bayes_sparse.io.recipe import Recipe, build_estimator
+from bayes_sparse.io.store.model_file import is_model_file, read_model, write_model
 
 _READING = (
     *("label", "id", "groups", "ignore", "samples_in_columns", "label_file", "feature_names"),
@@ -52,7 +52,7 @@ def predict(arguments: Namespace, console: Console) -> None:
 
 
 def evaluate(arguments: Namespace, console: Console) -> None:
-    from bayes_sparse.io import evaluation
+    from bayes_sparse.cli import evaluation
 
     _check_outputs(arguments)
     model = None if arguments.model is None else _load(arguments, arguments.model)
@@ -73,7 +73,7 @@ def evaluate(arguments: Namespace, console: Console) -> None:
 
 
 def select(arguments: Namespace, console: Console) -> None:
-    from bayes_sparse.io.selection import interchangeable_groups, selected_features
+    from bayes_sparse.cli.selection import interchangeable_groups, selected_features
 
     _check_outputs(arguments)
     if is_model_file(arguments.source):
@@ -96,7 +96,7 @@ def select(arguments: Namespace, console: Console) -> None:
 
 
 def validate(arguments: Namespace, console: Console) -> None:
-    from bayes_sparse.io import checking
+    from bayes_sparse.cli import checking
 
     _check_outputs(arguments)
     model = None if arguments.model is None else _load(arguments, arguments.model)
@@ -118,7 +118,7 @@ def validate(arguments: Namespace, console: Console) -> None:
 
 
 def demo(arguments: Namespace, console: Console) -> None:
-    from bayes_sparse.io.demo import run_demo
+    from bayes_sparse.cli.demo import run_demo
 
     folder = Path(arguments.output)
     parts = run_demo(folder, arguments.seed, arguments.jobs, console.working)
@@ -179,7 +179,7 @@ def _plan(arguments: Namespace, data: Dataset) -> Model:
     """The model that the options describe, not yet fitted."""
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     settings = {name: given[name] for name in SETTINGS if name in given} | dict(arguments.set)
-    recipe = Recipe(
+    recipe = PipelinePlan(
         **{name: given[name] for name in _RECIPE if name in given},
         settings={"random_state": arguments.seed, **settings},
     )
@@ -206,7 +206,7 @@ def _report(
     arguments: Namespace, console: Console, model: Model, facts: dict[str, Any], **parts: Any
 ) -> None:
     if arguments.report:
-        from bayes_sparse.io.report import write_report
+        from bayes_sparse.cli.report import write_report
 
         source = Path(getattr(arguments, "data", None) or arguments.source).name
         title = f"{_REPORT_TITLES[arguments.command]} {source}"

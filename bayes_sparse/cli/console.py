@@ -64,7 +64,7 @@ def _spinner(task: str) -> Iterator[None]:
 
 def print_summary(values: Mapping[str, Any], indent: str = "") -> None:
     """Named values, aligned for reading."""
-    from bayes_sparse.io.summary import readable
+    from bayes_sparse.cli.summary import readable
 
     lines = readable(values)
     width = max(map(len, lines))
@@ -80,8 +80,8 @@ def to_json(values: Any) -> str:
 
 def print_table(columns: Mapping[str, list[Any]], *, as_json: bool, path: str | None) -> None:
     """Named columns as CSV, or as JSON with one object for each row."""
+    from bayes_sparse.cli.csv_output import write_csv
     from bayes_sparse.io.atomic import atomic_write
-    from bayes_sparse.io.csv_output import write_csv
 
     text = io.StringIO()
     if as_json:

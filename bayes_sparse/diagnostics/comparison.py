@@ -13,11 +13,11 @@ from scipy.stats import rankdata
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.diagnostics.report import Check
-from bayes_sparse.inference.mixing import r_hat_and_ess
-from bayes_sparse.models.recognition.coding import RecognisedCoding
-from bayes_sparse.models.recognition.glm import RecognisedGLM
-from bayes_sparse.models.recognition.terms import term_weights
-from bayes_sparse.models.tracing import Point
+from bayes_sparse.posterior.mixing import r_hat_and_ess
+from bayes_sparse.ppl.recognition.coding import RecognisedCoding
+from bayes_sparse.ppl.recognition.glm import RecognisedGLM
+from bayes_sparse.ppl.recognition.terms import term_weights
+from bayes_sparse.ppl.tracing import Point
 
 # Gives the labels of a site's entries.
 Labeller = Callable[[str], list[str]]

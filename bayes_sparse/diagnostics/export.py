@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from bayes_sparse.diagnostics import arviz_data
-from bayes_sparse.inference.answer import Answer
-from bayes_sparse.models.recognition.glm import RecognisedGLM
-from bayes_sparse.models.recognition.terms import term_weights
-from bayes_sparse.models.simulation import is_factor, simulate
-from bayes_sparse.models.tracing import Point, TracedModel
+from bayes_sparse.ppl.answer import Answer
+from bayes_sparse.ppl.recognition.glm import RecognisedGLM
+from bayes_sparse.ppl.recognition.terms import term_weights
+from bayes_sparse.ppl.simulation import is_factor, simulate
+from bayes_sparse.ppl.tracing import Point, TracedModel
 
 
 @dataclass(frozen=True)

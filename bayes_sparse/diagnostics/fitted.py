@@ -10,16 +10,16 @@ from bayes_sparse.diagnostics import arviz_data
 from bayes_sparse.diagnostics.export import find_labels
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import FAST_DRAWS, judge
-from bayes_sparse.inference import mcmc
-from bayes_sparse.inference.answer import approximate, describe
-from bayes_sparse.inference.design import Layout
-from bayes_sparse.inference.draws import draw_weights
-from bayes_sparse.inference.posterior import Posterior
-from bayes_sparse.inference.problem import PriorBlock
-from bayes_sparse.models.binding import bind
 from bayes_sparse.models.glm import sparse_glm
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.posterior.draws import draw_weights
+from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.ppl import mcmc
+from bayes_sparse.ppl.answer import approximate, describe
+from bayes_sparse.ppl.binding import bind
+from bayes_sparse.structure.design import Layout
+from bayes_sparse.structure.problem import PriorBlock
 
 
 def posterior_to_arviz(

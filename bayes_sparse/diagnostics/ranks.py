@@ -50,7 +50,7 @@ class Calibration:
         return "fail" if self.table["p_value"].min() * len(self.table) < _LEVEL else "pass"
 
     def plot(self, ax: Any = None) -> Any:
-        from bayes_sparse.diagnostics.comparison_plots import calibration
+        from bayes_sparse.diagnostics.plots.comparison import calibration
 
         return calibration(self, ax=ax)
 

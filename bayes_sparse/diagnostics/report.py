@@ -59,7 +59,7 @@ class Report:
 
     def plot(self, ax: Any = None) -> Any:
         """Means, standard deviations and inclusion probabilities, fast against MCMC."""
-        from bayes_sparse.diagnostics.comparison_plots import fast_vs_mcmc
+        from bayes_sparse.diagnostics.plots.comparison import fast_vs_mcmc
 
         return fast_vs_mcmc(self, ax=ax)
 

@@ -9,11 +9,11 @@ from bayes_sparse.diagnostics.arviz_data import entry_labels
 from bayes_sparse.diagnostics.comparison import compare_coding, compare_glm
 from bayes_sparse.diagnostics.export import Labels, to_arviz
 from bayes_sparse.diagnostics.report import Check, Report, Verdict
-from bayes_sparse.inference.answer import Answer, from_chains
-from bayes_sparse.inference.mcmc import Chains
-from bayes_sparse.models.recognition.coding import RecognisedCoding
-from bayes_sparse.models.recognition.glm import RecognisedGLM
-from bayes_sparse.models.tracing import TracedModel
+from bayes_sparse.ppl.answer import Answer, from_chains
+from bayes_sparse.ppl.mcmc import Chains
+from bayes_sparse.ppl.recognition.coding import RecognisedCoding
+from bayes_sparse.ppl.recognition.glm import RecognisedGLM
+from bayes_sparse.ppl.tracing import TracedModel
 
 FAST_DRAWS = 4000
 _LOPSIDED = 0.15

@@ -2,26 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.driver import History, Info, iterate
-from bayes_sparse.inference.posterior import Covariance, Posterior
-from bayes_sparse.inference.problem import Model
+from bayes_sparse.posterior.posterior import Covariance, Posterior, Rows
+from bayes_sparse.structure.problem import Model
 
 # Hyperparameters that chase an unsettled state overshoot, and then cycle.
 SETTLED_ENOUGH_TO_LEARN = 0.3
-
-
-class Rows(NamedTuple):
-    """Each row's label and weight, and Normal(p, τp): its score as the other rows predict it."""
-
-    y: Array
-    weight: Array
-    p: Array
-    tau_p: Array
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,7 @@ def _layout_of(like: Any) -> Layout | None:
         raise TypeError(
             f"like must be a Dataset or a model file's path, not {type(like).__name__}."
         )
-    from bayes_sparse.io.model_file import read_model
+    from bayes_sparse.io.store.model_file import read_model
 
     return read_model(like)[1]
 

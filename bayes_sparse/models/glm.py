@@ -17,13 +17,13 @@ from numpyro import handlers
 from numpyro.distributions import Distribution, Normal
 
 from bayes_sparse.models.component import Component, Parameter
+from bayes_sparse.models.declaration import DECLARED, Declaration, as_dense
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.models.likelihoods.logistic import Logistic
 from bayes_sparse.models.likelihoods.probit import Probit
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.bernoulli_gaussian import BernoulliGaussian
 from bayes_sparse.models.priors.gamma_laplace import GammaLaplace
-from bayes_sparse.models.tracing import DECLARED, Declaration, as_dense
 
 Part = TypeVar("Part", bound=Component)
 

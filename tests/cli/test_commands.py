@@ -16,9 +16,9 @@ from sklearn.preprocessing import StandardScaler
 
 import bayes_sparse as bs
 from bayes_sparse._runtime import memory
-from bayes_sparse.io.csv_output import write_csv
-from bayes_sparse.io.model import Model
-from bayes_sparse.io.model_file import read_model
+from bayes_sparse.cli.csv_output import write_csv
+from bayes_sparse.cli.model import Model
+from bayes_sparse.io.store.model_file import read_model
 
 GENES = [f"g{j}" for j in range(8)]
 

@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
-from bayes_sparse.estimators import gamp_base
+from bayes_sparse.estimators.glm import base as gamp_base
 from tests.glm_problems import design, planted
 
 X, y = planted()

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
-from bayes_sparse.inference.gamp_parallel import ParallelGAMP
+from bayes_sparse.inference.gamp.parallel import ParallelGAMP
 from tests.glm_problems import planted
 
 da = pytest.importorskip("dask.array")

@@ -14,8 +14,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
-from bayes_sparse.estimators import gamp_training_set
-from bayes_sparse.estimators.gamp_settings import PRIORS
+from bayes_sparse.estimators.glm.settings import PRIORS
+from bayes_sparse.fitting import training_set as gamp_training_set
 from tests.glm_problems import planted, probit_problem
 
 

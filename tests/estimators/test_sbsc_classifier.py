@@ -189,7 +189,7 @@ def test_progress_goes_to_standard_error(capsys):
     ],
 )
 def test_bad_input_is_named_before_any_kernel_runs(options, data, cause, monkeypatch):
-    monkeypatch.setattr("bayes_sparse.inference.lasso.solve_rows", None)
+    monkeypatch.setattr("bayes_sparse.inference.coding.lasso.solve_rows", None)
     with pytest.raises(ValueError, match=cause):
         bs.SBSCClassifier(**options).fit(*data)
 

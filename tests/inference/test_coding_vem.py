@@ -8,7 +8,7 @@ from scipy.special import gammaln, logsumexp
 
 import bayes_sparse as bs
 from bayes_sparse._runtime.precision import double_precision
-from bayes_sparse.inference.coding_vem import fit_coding_vem
+from bayes_sparse.inference.coding.vem import fit_coding_vem
 
 PRIOR = {"alpha": 1.5, "beta": 0.7}
 

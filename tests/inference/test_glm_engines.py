@@ -7,17 +7,17 @@ import pytest
 from scipy import sparse, special, stats
 
 from bayes_sparse import models as m
-from bayes_sparse.inference.design import Layout, build_design
+from bayes_sparse.fitting.solve import solve_glm
 from bayes_sparse.inference.engine import run
-from bayes_sparse.inference.ep import EP
-from bayes_sparse.inference.ep_gaussian import multiply_sites
-from bayes_sparse.inference.gamp import SweptGAMP
-from bayes_sparse.inference.gamp_blocks import BlockedProblem
-from bayes_sparse.inference.gamp_jax import JaxProblem
-from bayes_sparse.inference.gamp_parallel import ParallelGAMP
-from bayes_sparse.inference.glm import solve_glm
-from bayes_sparse.inference.problem import Model, PriorBlock, Problem
-from bayes_sparse.inference.sparse_rows import SparseRows
+from bayes_sparse.inference.ep.engine import EP
+from bayes_sparse.inference.ep.gaussian import multiply_sites
+from bayes_sparse.inference.gamp.blocks import BlockedProblem
+from bayes_sparse.inference.gamp.on_jax import JaxProblem
+from bayes_sparse.inference.gamp.parallel import ParallelGAMP
+from bayes_sparse.inference.gamp.swept import SweptGAMP
+from bayes_sparse.structure.design import Layout, build_design
+from bayes_sparse.structure.problem import Model, PriorBlock, Problem
+from bayes_sparse.structure.sparse_rows import SparseRows
 from tests.glm_problems import design, probit_problem
 
 

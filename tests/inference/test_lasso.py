@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.linear_model import Lasso
 
 import bayes_sparse as bs
-from bayes_sparse.inference import lasso
+from bayes_sparse.inference.coding import lasso
 
 
 def problem(kind, seed=0, n_atoms=40, n_features=12):
@@ -196,7 +196,7 @@ def test_a_second_process_compiles_nothing_and_does_not_load_jax():
     bs.weighted_lasso(*problem("plain"))
     program = (
         "import sys, bayes_sparse as bs\n"
-        "from bayes_sparse.inference.lasso_kernel import solve_rows\n"
+        "from bayes_sparse.inference.coding.lasso_kernel import solve_rows\n"
         "assert bs.weighted_lasso([[2.0]], [[1.0]], 1.0) == 1.5\n"
         "assert solve_rows.stats.cache_hits and not solve_rows.stats.cache_misses\n"
         "assert 'jax' not in sys.modules"

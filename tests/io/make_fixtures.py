@@ -19,7 +19,7 @@ import bayes_sparse as bs
 from bayes_sparse import models
 from bayes_sparse.estimators import preprocessing as steps
 from bayes_sparse.io.dataset import Layout
-from bayes_sparse.io.model_file import FORMAT_VERSION, write_model
+from bayes_sparse.io.store.model_file import FORMAT_VERSION, write_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 LAYOUT = Layout(6, None, tuple("1234567"), (1, 2, 3, 4, 5, 6), label="1")

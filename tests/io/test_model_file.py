@@ -18,7 +18,7 @@ from sklearn.feature_extraction import text
 from sklearn.pipeline import make_pipeline
 
 import bayes_sparse as bs
-from bayes_sparse.io.model_file import FORMAT_VERSION
+from bayes_sparse.io.store.model_file import FORMAT_VERSION
 from tests.io.make_fixtures import FIXTURES, THREE_CLASSES, TWO_CLASSES, X, output
 
 CURRENT = FIXTURES / f"v{FORMAT_VERSION}"

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import bayes_sparse as bs
-from bayes_sparse.io import model_schema
-from bayes_sparse.io.model_file import FORMAT_VERSION, MIGRATIONS
+from bayes_sparse.io.store import schema as model_schema
+from bayes_sparse.io.store.model_file import FORMAT_VERSION, MIGRATIONS
 from tests.io import make_fixtures
 from tests.io.make_fixtures import FIXTURES
 

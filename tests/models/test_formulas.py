@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 from bayes_sparse import UnsupportedModel
 from bayes_sparse import models as m
 from bayes_sparse._runtime.precision import double_precision
-from bayes_sparse.inference.compiled import evaluate
+from bayes_sparse.models.compiled import evaluate
 
 
 def flipped(log_weight, noise):

@@ -16,7 +16,7 @@ from scipy.special import ndtr
 import bayes_sparse as bs
 from bayes_sparse import models
 from bayes_sparse._runtime.precision import double_precision
-from bayes_sparse.inference import answer
+from bayes_sparse.ppl import answer
 from tests.workflow import zoo
 
 PROBIT, X, Y = models.spike_slab_probit, zoo.X, zoo.LABELS

@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from bayes_sparse import UnsupportedModel, models
-from bayes_sparse.inference import draws, hyperparameters
-from bayes_sparse.inference.glm import solve_glm
-from bayes_sparse.inference.mixing import check_mixing
-from bayes_sparse.inference.problem import PriorBlock
+from bayes_sparse.fitting import integration as hyperparameters
+from bayes_sparse.fitting.solve import solve_glm
 from bayes_sparse.models.likelihoods.tabulated import TabulatedLikelihood
 from bayes_sparse.models.priors.table import tabulate
 from bayes_sparse.models.priors.tabulated import TabulatedPrior
+from bayes_sparse.posterior import draws
+from bayes_sparse.posterior.mixing import check_mixing
+from bayes_sparse.structure.problem import PriorBlock
 from tests.workflow.problems import probit_problem
 
 PRIORS = {

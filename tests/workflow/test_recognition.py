@@ -11,10 +11,10 @@ from scipy.special import logsumexp
 import bayes_sparse as bs
 from bayes_sparse import models
 from bayes_sparse._runtime.precision import double_precision
-from bayes_sparse.models import staging
-from bayes_sparse.models.binding import bind
-from bayes_sparse.models.recognition.recognise import recognise
-from bayes_sparse.models.simulation import simulate
+from bayes_sparse.ppl import staging
+from bayes_sparse.ppl.binding import bind
+from bayes_sparse.ppl.recognition.recognise import recognise
+from bayes_sparse.ppl.simulation import simulate
 from tests.workflow import zoo
 from tests.workflow.problems import coding_problem
 

@@ -14,7 +14,7 @@ from scipy.special import softmax
 import bayes_sparse as bs
 from bayes_sparse import models
 from bayes_sparse.diagnostics.fitted import validate_fitted
-from bayes_sparse.inference import answer
+from bayes_sparse.ppl import answer
 from tests.workflow import zoo
 from tests.workflow.problems import coding_problem, probit_problem
 

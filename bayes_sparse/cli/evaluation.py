@@ -1,0 +1,122 @@
+"""Scores on a test file, or by cross-validation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.errors import warn
+from bayes_sparse.cli.model import Model, Predictions, subset
+from bayes_sparse.io.dataset import Dataset, DataWarning, quoted, some
+from bayes_sparse.io.labels import class_indices, label_text
+
+DEFAULT_FOLDS = 5
+_SMALLEST_PROBABILITY = np.finfo(float).eps  # As in scikit-learn's log_loss.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Predictions beside the truth: class indices (−1 if the model lacks the class), or values."""
+
+    truth: Array
+    predictions: Predictions
+    folds: int | None = None
+
+    @property
+    def predicted(self) -> Array:
+        """In the same terms as `truth`."""
+        values, classes = self.predictions.values, self.predictions.classes
+        return values if classes is None else class_indices(values, classes)
+
+    def scores(self) -> dict[str, Any]:
+        """The scores, with None for any that these samples or this model cannot give."""
+        truth, probabilities = self.truth, self.predictions.probabilities
+        counts = {"n_samples": len(truth), **({"folds": self.folds} if self.folds else {})}
+        if self.predictions.classes is None:
+            error = self.predicted - truth
+            r2 = 1 - np.mean(error**2) / np.var(truth) if np.ptp(truth) else None
+            rmse, mae = float(np.sqrt(np.mean(error**2))), float(np.mean(np.abs(error)))
+            return {"rmse": rmse, "mae": mae, "r2": r2 and float(r2), **counts}
+        accuracy, log_loss, auc = float(np.mean(self.predicted == truth)), None, None
+        if probabilities is not None:
+            of_truth = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0.0)
+            log_loss = float(-np.mean(np.log(np.maximum(of_truth, _SMALLEST_PROBABILITY))))
+            auc = _auc(truth, probabilities)
+        return {"accuracy": accuracy, "log_loss": log_loss, "auc": auc, **counts}
+
+
+def evaluate(model: Model, data: Dataset) -> Evaluation:
+    predictions, labels = model.predict(data), np.asarray(data.y)
+    if predictions.classes is None:
+        if labels.dtype.kind not in "biuf":
+            raise ValueError(f"The model predicts numbers, and {quoted(labels[0])} is not one.")
+        return Evaluation(labels.astype(float), predictions)
+    truth = class_indices(labels, predictions.classes)
+    if (unknown := truth < 0).any():
+        warn(
+            f"{unknown.sum():,} samples count as errors, because the model does not know their "
+            f"labels: {some(map(label_text, np.unique(labels[unknown])))}.",
+            DataWarning,
+        )
+    return Evaluation(truth, predictions)
+
+
+def cross_validate(
+    model: Model,
+    data: Dataset,
+    n_folds: int | None,
+    seed: int,
+    progress: Callable[[int, int], None],
+) -> Evaluation:
+    """Predict each fold from the others, refitting every step. Groups are never split."""
+    labels, classifies = np.asarray(data.y), is_classifier(model.final)
+    classes, truth = np.unique(labels, return_inverse=True)
+    folds = _folds(truth if classifies else None, data, n_folds, seed)
+    values = np.zeros(len(labels), int if classifies else float)
+    has_probabilities = classifies and hasattr(model.final, "predict_proba")
+    probabilities = np.zeros((len(labels), len(classes))) if has_probabilities else None
+    for number, (train, test) in enumerate(folds, 1):
+        progress(number, len(folds))
+        part = model.fitted(subset(data, train)).predict(subset(data, test))
+        values[test] = class_indices(part.values, classes) if classifies else part.values
+        if probabilities is not None and part.classes is not None:
+            probabilities[np.ix_(test, class_indices(part.classes, classes))] = part.probabilities
+    if not classifies:
+        return Evaluation(labels.astype(float), Predictions(values), len(folds))
+    return Evaluation(truth, Predictions(classes[values], classes, probabilities), len(folds))
+
+
+def _folds(
+    truth: Array | None, data: Dataset, n_folds: int | None, seed: int
+) -> list[tuple[Array, Array]]:
+    from sklearn import model_selection
+
+    units = "samples" if data.groups is None else "groups"
+    available = len(data) if data.groups is None else len(np.unique(data.groups))
+    n_folds = min(DEFAULT_FOLDS, max(2, available)) if n_folds is None else n_folds
+    if not 2 <= n_folds <= available:
+        raise ValueError(f"{n_folds} folds cannot be made from {available:,} {units}.")
+    stratified = truth is not None and n_folds <= int(np.bincount(truth).max())
+    name = f"{'Stratified' * stratified}{'Group' * (data.groups is not None)}KFold"
+    splitter = getattr(model_selection, name)(n_folds, shuffle=True, random_state=seed)
+    splits = splitter.split(np.zeros(len(data)), truth, data.groups)
+    folds = [(train, test) for train, test in splits if len(test)]
+    if truth is not None and any(np.ptp(truth[train]) == 0 for train, _ in folds):
+        raise ValueError(
+            f"Holding out a fold leaves only one class to train on. Cross-validation needs at "
+            f"least two classes that each span two or more {units}."
+        )
+    return folds
+
+
+def _auc(truth: Array, probabilities: Array) -> float | None:
+    """With more than two classes, the mean over those present of each against the rest."""
+    from sklearn.metrics import roc_auc_score
+
+    classes = [1] if probabilities.shape[1] == 2 else range(probabilities.shape[1])
+    scored = [k for k in classes if 0 < np.sum(truth == k) < len(truth)]
+    areas = [roc_auc_score(truth == k, probabilities[:, k]) for k in scored]
+    return float(np.mean(areas)) if areas else None

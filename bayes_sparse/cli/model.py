@@ -1,0 +1,166 @@
+"""An estimator together with the layout of its training file: what the command line works on."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.utils.validation import has_fit_parameter
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse.cli.recipe import steps_of
+from bayes_sparse.io.dataset import Dataset, Layout
+from bayes_sparse.io.labels import label_text
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Predicted labels or values, with whatever measure of doubt the estimator gives."""
+
+    values: Array
+    classes: Array | None = None
+    probabilities: Array | None = None
+    spread: Array | None = None
+
+    def columns(self) -> dict[str, list[Any]]:
+        """Named columns for printing."""
+        if self.classes is None:
+            spread = {} if self.spread is None else {"std": self.spread.tolist()}
+            return {"prediction": self.values.tolist(), **spread}
+        columns: dict[str, list[Any]] = {"prediction": list(map(label_text, self.values))}
+        if self.probabilities is not None:
+            names = (f"probability_{label_text(label)}" for label in self.classes)
+            columns.update(zip(names, self.probabilities.T.tolist(), strict=True))
+        return columns
+
+
+@dataclass(frozen=True)
+class Model:
+    estimator: Any
+    layout: Layout
+
+    @property
+    def final(self) -> Any:
+        return steps_of(self.estimator)[-1]
+
+    @property
+    def description(self) -> str:
+        return " > ".join(type(step).__name__ for step in steps_of(self.estimator))
+
+    @property
+    def imputes(self) -> bool:
+        return any(type(step).__name__.endswith("Imputer") for step in steps_of(self.estimator))
+
+    def gamp(self, purpose: str) -> Any:
+        """The final estimator, if it is one of GAMP's."""
+        if not (name := type(self.final).__name__).startswith("GAMP"):
+            raise ValueError(f"{purpose} needs a GAMP model, not {name}. Fit with --method gamp.")
+        return self.final
+
+    def configure(self, **settings: Any) -> None:
+        """Set options such as n_jobs on every step that has them."""
+        for step in steps_of(self.estimator):
+            known = settings.keys() & step.get_params(deep=False).keys()
+            if type(step).__module__.startswith("bayes_sparse"):
+                step.set_params(**{name: settings[name] for name in known})
+
+    def fitted(self, data: Dataset) -> "Model":
+        """A fitted copy."""
+        estimator = clone(self.estimator)
+        *steps, final = steps_of(estimator)
+        labels = np.asarray(data.y)
+        if labels.dtype.kind == "f" and is_classifier(final):
+            labels = labels.astype(str)  # scikit-learn takes 0.5 for a measurement, not a class.
+        X = _first_input(data, (*steps, final)[0], named=True)
+        for step in steps:
+            X = step.fit_transform(X, labels, **_groups_for(step, data))
+        can_hold_out = data.groups is not None and len(np.unique(data.groups)) > 1
+        final.fit(X, labels, **(_groups_for(final, data) if can_hold_out else {}))
+        return Model(estimator, data._layout)
+
+    def features(self, data: Dataset) -> Matrix:
+        """What the final estimator sees."""
+        *steps, final = steps_of(self.estimator)
+        first = (*steps, final)[0]
+        X = _first_input(data, first, named=hasattr(first, "feature_names_in_"))
+        for step in steps:
+            X = step.transform(X, **_groups_for(step, data))
+        return X
+
+    def feature_names(self) -> list[str]:
+        """Names for what the final estimator sees. Unnamed features get their place in the file."""
+        layout, names = self.layout, self.layout.feature_names
+        if names is None and layout.columns and layout.feature_columns:
+            names = tuple(layout.columns[j] for j in layout.feature_columns)
+        first = 1 if layout.index_base is None else layout.index_base
+        result = list(names or map(str, range(first, first + (layout.n_features or 0))))
+        for step in steps_of(self.estimator)[:-1]:
+            if hasattr(step, "get_support"):
+                result = [result[j] for j in step.get_support(indices=True)]
+            elif type(step).__name__ not in _KEEP_FEATURES:
+                makes_names = hasattr(step, "get_feature_names_out")
+                result = step.get_feature_names_out().tolist() if makes_names else []
+        count = self.final.n_features_in_
+        return result if len(result) == count else [str(j + 1) for j in range(count)]
+
+    def predict(self, data: Dataset) -> Predictions:
+        final = self.final
+        if not hasattr(final, "predict"):
+            raise ValueError(f"The model ends in {type(final).__name__}, which does not predict.")
+        X = self.features(data)
+        if not is_classifier(final):
+            if type(final).__name__ == "GAMPRegressor":
+                mean, spread = final.predict(X, return_std=True)
+                return Predictions(mean, spread=spread)
+            return Predictions(final.predict(X))
+        if not hasattr(final, "predict_proba"):
+            return Predictions(final.predict(X), final.classes_)
+        probabilities = final.predict_proba(X)
+        winners = final.classes_[probabilities.argmax(axis=1)]
+        return Predictions(winners, final.classes_, probabilities)
+
+
+_KEEP_FEATURES = {
+    *("MedianImputer", "LogTransform", "TfIdf", "WithinGroupScaler", "TfidfTransformer"),
+    *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"),
+    *("Binarizer", "FunctionTransformer"),
+}
+
+
+def subset(data: Dataset, rows: Array) -> Dataset:
+    X = [data.X[i] for i in rows] if isinstance(data.X, list) else data.X[rows]
+    y, ids, groups = (None if v is None else v[rows] for v in (data.y, data.ids, data.groups))
+    return replace(data, X=X, y=y, ids=ids, groups=groups)
+
+
+def _groups_for(step: Any, data: Dataset) -> dict[str, Any]:
+    return {"groups": data.groups} if has_fit_parameter(step, "groups") else {}
+
+
+def _first_input(data: Dataset, step: Any, *, named: bool) -> Any:
+    X, takes_images = data.X, type(step).__name__ in ("SIFTFeatures", "ColumnMajorImages")
+    if type(step).__name__.endswith("Vectorizer"):
+        raise ValueError("The model takes raw text, which only Python can give it: use bs.load.")
+    if getattr(X, "ndim", None) != 2:
+        return X if type(step).__name__ == "SIFTFeatures" else _flattened(X)
+    fitted_with_names = hasattr(step, "feature_names_in_")
+    if sparse.issparse(X) and (takes_images or fitted_with_names):
+        size = 8.0 * X.shape[0] * X.shape[1]
+        require_memory(size, "Making the samples dense", "Split the file into parts.")
+        X = X.toarray()
+    if not (named and data.feature_names) or sparse.issparse(X):
+        return X
+    import pandas
+
+    return pandas.DataFrame(X, columns=list(data.feature_names), copy=False)
+
+
+def _flattened(images: Any) -> Array:
+    if isinstance(images, list) and len({image.shape for image in images}) > 1:
+        raise ValueError(
+            "The images differ in size or colour, so their pixels are not a common set of "
+            "features. Use --method sbsc with no preprocessing, or convert them."
+        )
+    return np.reshape(images, (len(images), -1))

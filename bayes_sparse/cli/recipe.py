@@ -1,0 +1,123 @@
+"""Choosing an estimator, and the steps before it, for a data set."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.pipeline import Pipeline, make_pipeline
+
+from bayes_sparse.estimators import preprocessing
+from bayes_sparse.io.dataset import Dataset, quoted
+
+_MOST_CLASSES_GUESSED = 20
+
+
+@dataclass(frozen=True)
+class PipelinePlan:
+    """The choices of `bayes-sparse fit`. `settings` go to the estimator's constructor."""
+
+    method: str = "auto"
+    task: str = "auto"
+    impute: bool = False
+    log: bool = False
+    tfidf: bool = False
+    standardize_within_groups: bool = False
+    image_shape: tuple[int, ...] | None = None
+    column_major: bool = False
+    grid: int | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+def build_estimator(recipe: PipelinePlan, data: Dataset) -> Any:
+    """An unfitted estimator; a Pipeline only if steps come before it."""
+    is_flat = getattr(data.X, "ndim", None) == 2
+    shape = recipe.image_shape or data.image_shape
+    has_images = shape is not None or not is_flat
+    _check_image_options(recipe, data, is_flat, has_images)
+    method = recipe.method if recipe.method != "auto" else "sbsc" if has_images else "gamp"
+    asked = (
+        (recipe.impute, preprocessing.MedianImputer),
+        (recipe.log, preprocessing.LogTransform),
+        (recipe.tfidf, preprocessing.TfIdf),
+        (recipe.standardize_within_groups, preprocessing.WithinGroupScaler),
+    )
+    steps: list[Any] = [step() for wanted, step in asked if wanted]
+    if data.feature_names and not (recipe.tfidf or sparse.issparse(data.X)):
+        for step in steps:  # So that the estimator's own messages can name features.
+            step.set_output(transform="pandas")
+    if recipe.column_major and shape:
+        steps.append(preprocessing.ColumnMajorImages(shape))
+    if has_images and (method == "sbsc" or recipe.grid):
+        from bayes_sparse.estimators.sbsc.sift import SIFTFeatures
+
+        if steps and not is_flat and not isinstance(data.X, list):
+            shape = data.X.shape[1:]  # The earlier steps flatten the images, channels and all.
+        steps.append(SIFTFeatures(shape, **({} if recipe.grid is None else {"grid": recipe.grid})))
+    is_regression = _is_regression(recipe, method, data)
+    if not is_regression and method == "gamp":
+        _check_classes(data)
+    final = _final_estimator(method, is_regression, recipe.settings)
+    return make_pipeline(*steps, final) if steps else final
+
+
+def steps_of(estimator: Any) -> list[Any]:
+    """The steps of a Pipeline, however nested, or the estimator alone."""
+    if not isinstance(estimator, Pipeline):
+        return [] if estimator in (None, "passthrough") else [estimator]
+    return [inner for _, step in estimator.steps for inner in steps_of(step)]
+
+
+def _check_image_options(
+    recipe: PipelinePlan, data: Dataset, is_flat: bool, has_images: bool
+) -> None:
+    if not has_images and (recipe.column_major or recipe.grid is not None):
+        raise ValueError(
+            "--column-major and --grid are for images. Add --image-shape, as in 32x32."
+        )
+    if recipe.column_major and not is_flat:
+        raise ValueError("--column-major is for rows of pixels, and these images are not flat.")
+    if recipe.image_shape and is_flat and math.prod(recipe.image_shape) != data.X.shape[1]:
+        raise ValueError(
+            f"--image-shape {'x'.join(map(str, recipe.image_shape))} needs "
+            f"{math.prod(recipe.image_shape):,} pixels, but each sample has {data.X.shape[1]:,}."
+        )
+
+
+def _is_regression(recipe: PipelinePlan, method: str, data: Dataset) -> bool:
+    labels = np.asarray(data.y)
+    is_numeric = labels.dtype.kind in "iuf"
+    if recipe.task == "regression" and method == "sbsc":
+        raise ValueError("SBSC only classifies. For regression, pass --method gamp.")
+    if recipe.task == "regression" and not is_numeric:
+        raise ValueError(f"Regression needs numbers to predict, not {quoted(labels[0])}.")
+    if recipe.task != "auto" or not is_numeric or method == "sbsc":
+        return recipe.task == "regression"
+    distinct = len(np.unique(labels))
+    if labels.dtype.kind == "f":
+        return distinct > 2
+    return distinct > max(_MOST_CLASSES_GUESSED, len(labels) / 4)
+
+
+def _check_classes(data: Dataset) -> None:
+    count = len(np.unique(np.asarray(data.y)))
+    if count > max(_MOST_CLASSES_GUESSED, 0.9 * len(data)):
+        raise ValueError(
+            f"There are {count:,} labels among {len(data):,} samples, so nearly every sample is a "
+            "class of its own. Check --label."
+        )
+
+
+def _final_estimator(method: str, is_regression: bool, settings: Mapping[str, Any]) -> Any:
+    import bayes_sparse
+
+    name = "GAMPRegressor" if is_regression else f"{method.upper()}Classifier"
+    estimator = getattr(bayes_sparse, name)()
+    if unknown := settings.keys() - estimator.get_params().keys():
+        raise ValueError(
+            f"{name} has no option {quoted(min(unknown))}. Its options are "
+            f"{', '.join(estimator.get_params())}."
+        )
+    return estimator.set_params(**settings)

@@ -1,0 +1,162 @@
+"""The page that `--report` writes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from bayes_sparse import __version__, plot
+from bayes_sparse.cli import page, summary
+from bayes_sparse.cli.evaluation import Evaluation
+from bayes_sparse.cli.figures import png
+from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.selection import Table, interchangeable_groups, selected_features
+from bayes_sparse.io.atomic import atomic_write
+from bayes_sparse.io.dataset import first_few
+from bayes_sparse.io.labels import label_text
+
+_MOST_ROWS = 500
+_PLOTTED_FEATURES = 20
+_MOST_PLOTTED_CLASSES = 50
+
+
+def write_report(
+    path: str,
+    title: str,
+    model: Model,
+    facts: Mapping[str, Any],
+    warnings: Sequence[str],
+    *,
+    table: Table | None = None,
+    evaluation: Evaluation | None = None,
+    check: Any = None,
+) -> None:
+    """Describe `model`, with its selected features, its scores or its check against MCMC."""
+    body = [page.facts(summary.readable(facts))]
+    if warnings := [*warnings, *_earlier_doubts(model, warnings)]:
+        body += [page.heading("Warnings"), page.warnings(warnings)]
+    if evaluation is not None:
+        body += _predictions(evaluation)
+    if check is not None:
+        body += _check(check)
+    if hasattr(model.final, "inclusion_probability_"):
+        body += [*_features(model, table), *_diagnostics(model.final)]
+    elif hasattr(model.final, "dictionaries_"):
+        body += _dictionaries(model.final)
+    text = page.document(title, f"{model.description}, from bayes_sparse {__version__}", body)
+    with atomic_write(path) as stream:
+        stream.write(text.encode("utf-8", "backslashreplace"))
+
+
+def _earlier_doubts(model: Model, warnings: Sequence[str]) -> list[str]:
+    """What a loaded model warned of when it was fitted."""
+    doubts = getattr(model.final, "doubts_", [])
+    return [doubt for doubt in doubts if not any(doubt in warning for warning in warnings)]
+
+
+def _features(model: Model, table: Table | None) -> Iterator[str]:
+    yield page.heading("Selected features")
+    table = selected_features(model) if table is None else table
+    if count := len(table["feature"]):
+        cut = f", and the first {_MOST_ROWS} are listed" * (count > _MOST_ROWS)
+        yield page.paragraph(f"{count:,} of {model.final.n_features_in_:,} are selected{cut}.")
+    else:
+        yield page.paragraph("None is selected. These are the most probable.")
+        table = selected_features(model, top=_PLOTTED_FEATURES)
+    classes = getattr(model.final, "classes_", [])
+    yield page.paragraph(
+        "The inclusion probability is the model's probability that a weight is not 0. Weights are "
+        "per unit of the feature, after any preprocessing."
+        + (f" Positive ones point to {label_text(classes[1])}." if len(classes) == 2 else "")
+    )
+    yield page.table({name: rows[:_MOST_ROWS] for name, rows in table.items()})
+    for number, group in enumerate(interchangeable_groups(model), 1):
+        yield page.paragraph(
+            f"Group {number} matters, and its features are nearly interchangeable, so they share "
+            f"their probability: {first_few(group, 30)}."
+        )
+    yield _feature_plots(selected_features(model, top=_PLOTTED_FEATURES, standardised=True))
+
+
+def _feature_plots(top: Table) -> str:
+    names = [name if len(name) <= 30 else name[:29] + "…" for name in top["feature"]]
+    if "class" in top:
+        names = [f"{name} ({label[:20]})" for name, label in zip(names, top["class"], strict=True)]
+    shown = SimpleNamespace(
+        feature_names_in_=names,
+        inclusion_probability_=top["inclusion_probability"],
+        coef_=top["weight"],
+        coef_std_=top["weight_std"],
+    )
+    size = (5.0, 1 + 0.2 * len(names))
+    return page.side_by_side(
+        [
+            page.figure(png(plot.inclusion, shown, size=size), "The most probable features."),
+            page.figure(png(plot.weights, shown, size=size), "Their weights, on a common scale."),
+        ]
+    )
+
+
+def _diagnostics(estimator: Any) -> Iterator[str]:
+    yield page.heading("Diagnostics")
+    yield page.facts(summary.readable(summary.of_fit(estimator)))
+    picture = png(plot.convergence, estimator, size=(5, 3))
+    yield page.side_by_side([page.figure(picture, "How far each iteration moved the answer.")])
+
+
+def _dictionaries(estimator: Any) -> Iterator[str]:
+    yield page.heading("Dictionaries")
+    yield page.table(
+        {
+            "class": list(map(label_text, estimator.classes_)),
+            "atoms": list(map(len, estimator.dictionaries_)),
+        }
+    )
+    if len(estimator.classes_) <= _MOST_PLOTTED_CLASSES:
+        picture = png(plot.class_rates, estimator, size=(8, 4))
+        caption = "Each class's Laplace rates. The lower the rate, the more it relies on the atom."
+        yield page.side_by_side([page.figure(picture, caption, wide=True)])
+    if len(estimator.tuning_["noise"]):
+        yield page.heading("Diagnostics")
+        yield page.paragraph("Noise levels tried on held-out training samples. The first was kept.")
+        yield page.table({name: values.tolist() for name, values in estimator.tuning_.items()})
+
+
+def _predictions(evaluation: Evaluation) -> Iterator[str]:
+    yield page.heading("Held-out predictions" if evaluation.folds else "Predictions")
+    truth, predicted = evaluation.truth, evaluation.predicted
+    classes, probabilities = evaluation.predictions.classes, evaluation.predictions.probabilities
+    figures = []
+    if classes is None:
+        picture = png(_against_truth, truth, predicted, size=(4.5, 4))
+        figures.append(page.figure(picture, "Each sample's prediction against its true value."))
+    elif len(classes) <= _MOST_PLOTTED_CLASSES:
+        names = np.array([*map(label_text, classes), "(unknown)"])
+        if truth.min() >= 0 and classes.dtype.kind in "iu":
+            names = classes  # Numbers keep their order.
+        picture = png(plot.confusion, names[truth], names[predicted], size=(4.8, 4))
+        figures.append(page.figure(picture, "Which classes are taken for which."))
+    if probabilities is not None:
+        outcomes = truth[:, None] == np.arange(probabilities.shape[1])
+        scored = slice(1 if probabilities.shape[1] == 2 else 0, None)
+        pairs = outcomes[:, scored].ravel(), probabilities[:, scored].ravel()
+        picture = png(plot.calibration, *pairs, size=(4.8, 4))
+        figures.append(page.figure(picture, "Honest probabilities lie along the diagonal."))
+    yield page.side_by_side(figures)
+
+
+def _against_truth(truth: Any, predicted: Any, ax: Any) -> None:
+    ax.axline((truth[0], truth[0]), slope=1, color="0.7", linewidth=1, zorder=0)
+    ax.scatter(truth, predicted, s=12, alpha=0.6, linewidths=0)
+    ax.set(xlabel="True value", ylabel="Prediction")
+
+
+def _check(report: Any) -> Iterator[str]:
+    yield page.heading("Check against MCMC")
+    yield f'<div class="scroll" style="max-height: none">{report._repr_html_()}</div>'
+    if not report.table.empty:
+        panels = 2 + bool(report.table["fast_inclusion"].notna().any())
+        picture = png(plot.fast_vs_mcmc, report, size=(3.4 * panels, 3.4), panels=panels)
+        caption = "One point for each parameter. Where the two methods agree, it is on the line."
+        yield page.side_by_side([page.figure(picture, caption, wide=True)])

@@ -1,0 +1,77 @@
+"""The main facts about a data set or a model, for the terminal and the report alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayes_sparse.cli.model import Model
+from bayes_sparse.io.dataset import Dataset, first_few
+from bayes_sparse.io.labels import label_text
+
+_TITLES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R squared"}
+
+
+def of_data(data: Dataset) -> str:
+    plural = "s" * (len(data) != 1)
+    if getattr(data.X, "ndim", None) == 2:
+        return f"{len(data):,} sample{plural} with {data.X.shape[1]:,} features"
+    return f"{len(data):,} image{plural}"
+
+
+def of_model(model: Model, data: Dataset | None = None) -> dict[str, Any]:
+    final = model.final
+    facts = {
+        "estimator": model.description,
+        "n_samples": data and len(data),
+        "n_features": model.layout.n_features,
+        "classes": final.classes_.tolist() if hasattr(final, "classes_") else None,
+    }
+    if hasattr(final, "inclusion_probability_"):
+        facts["n_selected"] = int(np.sum(final.get_support()))
+        facts["converged"] = bool(np.all(final.converged_))
+    if hasattr(final, "dictionaries_"):
+        facts["n_atoms"] = sum(map(len, final.dictionaries_))
+        facts["noise"] = final.noise_
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def of_fit(estimator: Any) -> dict[str, Any]:
+    """What a GAMP estimator learned, and how. With many classes, there is a fit for each."""
+
+    def each(value: Any) -> list[Any]:
+        return value if isinstance(value, list) else [value]
+
+    return {
+        "engine": sorted(set(each(estimator.engine_))),
+        "converged": estimator.converged_,
+        "iterations": estimator.n_iter_,
+        "prior": list(map(_component, each(estimator.prior_))),
+        "likelihood": list(dict.fromkeys(map(_component, each(estimator.likelihood_)))),
+    }
+
+
+def _component(component: Any) -> str:
+    values = {name: np.ravel(getattr(component, name)) for name in component.domains}
+    parts = (
+        f"{name} {first_few([f'{x:.3g}' for x in v[:3]], 3, len(v))}" for name, v in values.items()
+    )
+    return f"{type(component).__name__} ({', '.join(parts).replace('_', ' ')})"
+
+
+def readable(facts: Mapping[str, Any]) -> dict[str, str]:
+    """Titles and short texts."""
+    return {
+        _TITLES.get(name, name.removeprefix("n_").replace("_", " ")): _text(value)
+        for name, value in facts.items()
+    }
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return first_few(list(map(label_text, value)), 12) or "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return "not available" if value is None else str(value)

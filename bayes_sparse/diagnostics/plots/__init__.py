@@ -1,0 +1,1 @@
+"""The figures behind `bayes_sparse.plot`."""

@@ -1,0 +1,152 @@
+"""Plots of one posterior. Each takes a fitted estimator, or the ArviZ data that `infer` returns."""
+
+from typing import Any, NamedTuple
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtri
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.diagnostics.arviz_data import draws_of, entry_labels, posterior_of
+from bayes_sparse.diagnostics.plots.comparison import plain
+
+
+class _Summary(NamedTuple):
+    names: Array
+    centre: Array
+    low: Array
+    high: Array
+
+
+def inclusion(
+    fit: Any, *, top: int = 20, site: str | None = None, label: Any = None, ax: Any = None
+) -> Any:
+    """The `top` features by the probability that their weight is not 0.
+
+    `site` names the indicators in ArviZ data. `label` picks a class of a multiclass estimator.
+    """
+    if hasattr(fit, "posterior"):
+        site = _site(fit, site, "indicator_site", "included")
+        names, probability = np.array(entry_labels(fit, site)), _flat(fit, site).mean(axis=0)
+    else:
+        probability = _row(fit, "inclusion_probability_", label)
+        names = _feature_names(fit, len(probability))
+    shown = np.argsort(-probability, kind="stable")[:top]
+    ax = _ranked_axes(ax, names, shown)
+    ax.barh(range(len(shown)), probability[shown], height=0.7)
+    ax.axvline(0.5, color="0.6", linewidth=1, linestyle=":")
+    ax.set(xlim=(0, 1), xlabel="Inclusion probability")
+    return ax
+
+
+def weights(
+    fit: Any,
+    *,
+    top: int = 20,
+    interval: float = 0.9,
+    site: str | None = None,
+    label: Any = None,
+    ax: Any = None,
+) -> Any:
+    """The `top` weights by size, with their means and central intervals.
+
+    For ArviZ data the intervals are quantiles of the draws of `site`. For an estimator they are
+    Gaussian, from `coef_std_`, and `label` picks a class.
+    """
+    if not 0 < interval < 1:
+        raise ValueError(f"interval must be between 0 and 1, not {interval!r}.")
+    names, centre, low, high = _weight_summary(fit, interval, site, label)
+    shown = np.argsort(-np.abs(centre), kind="stable")[:top]
+    ax = _ranked_axes(ax, names, shown)
+    ax.axvline(0, color="0.6", linewidth=1)
+    ax.hlines(range(len(shown)), low[shown], high[shown], alpha=0.6, linewidth=2)
+    ax.plot(centre[shown], range(len(shown)), "o", markersize=4)
+    ax.set(xlabel=f"Weight: mean and {interval:.0%} interval")
+    return ax
+
+
+def convergence(fit: Any, *, ax: Any = None) -> Any:
+    """How far each iteration of a fast engine moved. For MCMC, each chain's energy."""
+    if hasattr(fit, "posterior"):
+        attrs = posterior_of(fit).attrs
+        curves = [attrs["change_per_iteration"]] if "change_per_iteration" in attrs else []
+        converged = attrs.get("converged", True)
+    else:
+        history = _attribute(fit, "history_")
+        histories = [history] if isinstance(history, dict) else history
+        curves = [each["change"] for each in histories if "change" in each]
+        converged = np.all(getattr(fit, "converged_", True))
+    if not curves and not hasattr(fit, "sample_stats"):
+        raise ValueError("This result has no history of its iterations to plot.")
+    ax = ax or plt.subplots(figsize=(5, 3.2), layout="constrained")[1]
+    ax.set_title("Converged" if converged else "Not converged")
+    if not curves:
+        ax.plot(fit.sample_stats["energy"].to_numpy().T, linewidth=0.4, alpha=0.7)
+        ax.set(xlabel="Draw", ylabel="Energy of each chain")
+        return ax
+    for change in map(np.atleast_1d, curves):
+        ax.semilogy(np.arange(1, len(change) + 1), np.maximum(change, 1e-16), ".-")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="Iteration", ylabel="Relative change")
+    return ax
+
+
+def _weight_summary(fit: Any, interval: float, site: str | None, label: Any) -> _Summary:
+    if not hasattr(fit, "posterior"):
+        centre = _row(fit, "coef_", label)
+        reach = ndtri((1 + interval) / 2) * _row(fit, "coef_std_", label)
+        return _Summary(_feature_names(fit, len(centre)), centre, centre - reach, centre + reach)
+    indicator = None if site else posterior_of(fit).attrs.get("indicator_site")
+    site = _site(fit, site, "weights_site", "w")
+    draws = _flat(fit, site)
+    if indicator:  # The site may be the slab alone.
+        draws = draws * _flat(fit, indicator)
+    low, high = np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    return _Summary(np.array(entry_labels(fit, site)), draws.mean(axis=0), low, high)
+
+
+def _site(data: Any, given: str | None, recorded: str, usual: str) -> str:
+    posterior = posterior_of(data)
+    site = given or posterior.attrs.get(recorded, usual)
+    if site not in posterior.data_vars:
+        sites = ", ".join(map(str, posterior.data_vars))
+        raise ValueError(f"The posterior has no site {site!r}. Pass site= as one of {sites}.")
+    return site
+
+
+def _flat(data: Any, site: str) -> Array:
+    values = draws_of(data)[site]
+    return values.reshape(values.shape[0] * values.shape[1], -1)
+
+
+def _attribute(estimator: Any, name: str) -> Any:
+    if not hasattr(estimator, name):
+        raise ValueError(
+            f"Expected ArviZ data or a fitted estimator with {name}, but this "
+            f"{type(estimator).__name__} has none. Has it been fitted?"
+        )
+    return getattr(estimator, name)
+
+
+def _row(estimator: Any, name: str, label: Any) -> Array:
+    values = np.atleast_2d(_attribute(estimator, name))
+    if len(values) == 1:
+        return values[0]
+    classes = np.asarray(estimator.classes_).tolist()
+    if label not in classes:
+        raise ValueError(f"Each class has its own weights. Pass label= as one of {classes}.")
+    return values[classes.index(label)]
+
+
+def _feature_names(estimator: Any, count: int) -> Array:
+    return np.asarray(getattr(estimator, "feature_names_in_", np.arange(count)))
+
+
+def _ranked_axes(ax: Any, names: Array, shown: Array) -> Any:
+    ax = ax or plt.subplots(figsize=(5.5, 1 + 0.2 * len(shown)), layout="constrained")[1]
+    ax.set_yticks(range(len(shown)), [plain(name) for name in names[shown]], fontsize="small")
+    ax.set_ylim(len(shown) - 0.4, -0.6)
+    if len(shown) < len(names):
+        ax.set_title(f"Top {len(shown)} of {len(names)}", fontsize="medium")
+    return ax

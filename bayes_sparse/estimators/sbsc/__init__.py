@@ -1,0 +1,1 @@
+"""The sparse coding estimators, and their image features."""

@@ -1,0 +1,106 @@
+"""What the two sparse-coding estimators share: options, input checks and decoding."""
+
+import sys
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.cluster import (
+    DaskRows,
+    LocalRows,
+    Rows,
+    delayed_row_blocks,
+    is_dask_array,
+)
+from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.threads import thread_count
+from bayes_sparse.inference.coding.dictionary_learning import Coder
+from bayes_sparse.inference.coding.lasso import BACKENDS, MAX_ATOMS, finite_matrix
+from bayes_sparse.inference.coding.lasso_kernel import ATOM_BLOCK
+
+
+class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A transformer to sparse codes. Subclasses provide `components_`."""
+
+    _choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "coder": ("bayes", "l1", "reweighted"),
+        "e_step": ("paper", "full"),
+        "backend": BACKENDS,
+    }
+
+    def inverse_transform(self, X: Matrix) -> Array:
+        """Samples rebuilt from codes: `X @ components_`."""
+        check_is_fitted(self)
+        components = self.components_
+        codes = X if is_dask_array(X) else check_array(X, accept_sparse="csr")
+        if codes.shape[-1] != len(components):
+            raise ValueError(
+                f"The codes have {codes.shape[-1]} columns, but there are {len(components)} atoms."
+            )
+        return codes @ components
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _check_options(self) -> None:
+        for name, choices in self._choices.items():
+            if not np.isscalar(value := getattr(self, name)) or value not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+        for name, most in (("n_atoms", MAX_ATOMS), ("max_iter", 10**6)):
+            if (
+                not isinstance(value := getattr(self, name), Integral)
+                or not 1 <= int(value) <= most
+            ):
+                raise ValueError(f"{name} must be an integer from 1 to {most}, not {value!r}.")
+        for name in ("alpha", "beta", "beta_0", *(() if self.noise == "auto" else ("noise",))):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not 1e-30 <= float(value) <= 1e30:
+                alternative = "'auto' or " if name == "noise" else ""
+                raise ValueError(
+                    f"{name} must be {alternative}a positive number from 1e-30 to 1e30, "
+                    f"not {value!r}."
+                )
+        thread_count(self.n_jobs)
+
+    def _make_coder(self, noise: float) -> Coder:
+        numbers = (float(self.alpha), float(self.beta), float(self.beta_0))
+        return Coder(self.coder, float(noise), self.e_step, *numbers, self.backend)
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _require_memory(self, n_samples: Array, n_atoms: Array) -> None:
+        """Refuse a fit that cannot be held, given the samples and atoms of each dictionary."""
+        most, total, width = float(n_atoms.max()), float(n_atoms.sum()), self.n_features_in_
+        entries = (
+            (total + 4 * max(most, ATOM_BLOCK)) * width + 3 * most * n_samples.max() + 4 * most**2
+        )
+        task = f"Learning {total:.0f} atoms from {n_samples.sum()} samples of {width} features"
+        require_memory(8 * entries, task, "Use fewer atoms, features or samples.")
+
+    def _report(self, message: str) -> None:
+        if self.verbose:
+            print(f"[{type(self).__name__}] {message}", file=sys.stderr, flush=True)
+
+    def _checked(self, X: Any, *, reset: bool) -> Matrix:
+        return finite_matrix("X", validate_data(self, X, accept_sparse="csr", reset=reset))
+
+    def _rows(self, X: Any, *, reset: bool) -> Rows:
+        """Checked rows. A Dask array's values are checked on the workers, as they are read."""
+        if not is_dask_array(X):
+            return LocalRows(self._checked(X, reset=reset), self.n_jobs)
+        rows = DaskRows(*delayed_row_blocks(X))
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return rows.transformed(partial(finite_matrix, "X"))

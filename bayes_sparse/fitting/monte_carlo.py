@@ -1,0 +1,19 @@
+"""GAMP on simulated problems: the experiment that state evolution predicts."""
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.fitting.solve import solve_glm
+from bayes_sparse.models import BernoulliGaussian, Probit
+from bayes_sparse.structure.problem import PriorBlock
+
+
+def probit_trial(prior: BernoulliGaussian, delta: float, n: int, rng: np.random.Generator) -> Array:
+    """The mean squared error and the test error of matched GAMP on one problem of n features."""
+    w = prior.slab_scale * rng.standard_normal(n) * (rng.random(n) < prior.sparsity)
+    X = rng.standard_normal((max(1, round(delta * n)), n)) / np.sqrt(n)
+    y = np.sign(X @ w + rng.standard_normal(len(X)))
+    estimate = solve_glm(X, y, [PriorBlock(prior, n)], Probit(), engine="gamp").mean
+    # A new row's noisy true score and its estimate are jointly Normal, so the error is an angle.
+    cosine = w @ estimate / np.sqrt((w @ w + n) * (estimate @ estimate))
+    return np.array([np.mean((estimate - w) ** 2), np.arccos(cosine) / np.pi])

@@ -1,0 +1,1 @@
+"""Sparse coding: the weighted lasso, dictionary learning and variational EM."""

@@ -1,0 +1,237 @@
+"""The three coders, and the paper's EM that learns atoms and rates for a set of signals.
+
+Equation numbers are those of Xu, Ding and Sun, "Supervised Bayesian sparse coding for
+classification". Signals should have a length near 1, which the paper's constants assume.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.jit import kernel
+from bayes_sparse._runtime.threads import stop_if_cancelled
+from bayes_sparse.inference.coding.lasso import Lasso, dense, row_blocks, row_lengths
+from bayes_sparse.inference.coding.vem import rate_posterior
+from bayes_sparse.inference.driver import Info, iterate
+
+PAPER_L1_WEIGHT = 0.15  # μ of equation 7.
+_LOG_SUM_SCALE = 0.05  # β of equation 18.
+_REWEIGHTINGS = 10
+_USUAL_CODE_SIZE = 1.5  # Σ|s| of a unit signal.
+_POOL = 2048  # Rows from which the first atoms are chosen.
+_RIDGE = 1e-3  # ρ of equation 31.
+
+
+@dataclass(frozen=True)
+class Coder:
+    """How codes are penalised. Each kind weights an atom by 2·noise·λ, where λ is
+
+    "bayes"       the mean of the atom's Gamma posterior (equations 23 and 24);
+    "l1"          1/beta_0;
+    "reweighted"  1/beta_0 at a code of zero, falling as 1/(0.05 + |s|) (equation 18).
+    """
+
+    kind: str
+    noise: float
+    e_step: str = "paper"
+    alpha: float = 1.0
+    beta: float = 1.0
+    beta_0: float = 0.01
+    backend: str = "numba"
+
+    def rate_posterior(self, total_size: Array, n_signals: int) -> tuple[Array, Array]:
+        """The paper's simplified E step is the full one with α = 0 and β = n·β₀."""
+        is_full = self.e_step == "full"
+        prior = (self.alpha, self.beta) if is_full else (0.0, n_signals * self.beta_0)
+        return rate_posterior(total_size, n_signals, *prior)
+
+    def typical_rate(self, n_signals: int, n_atoms: int) -> float:
+        """λ if codes of the usual size were spread evenly over the atoms."""
+        if self.kind != "bayes":
+            return 1 / self.beta_0
+        total_size = np.array(_USUAL_CODE_SIZE * n_signals / min(n_signals, n_atoms))
+        return float(np.divide(*self.rate_posterior(total_size, n_signals)))
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """Unit atoms, and the Gamma posterior of their rates given the last codes."""
+
+    atoms: Array  # (n_atoms, n_features)
+    gamma_shape: Array  # (n_atoms,)
+    gamma_rate: Array  # (n_atoms,)
+    usable: Array  # (n_atoms,); the other atoms always get a code of zero.
+    objective: Array  # Mean squared residual plus penalty, in each round.
+    converged: bool
+
+    @property
+    def rates(self) -> Array:
+        return self.gamma_shape / self.gamma_rate
+
+    def rate_distribution(self) -> Any:
+        from scipy.stats import gamma
+
+        return gamma(self.gamma_shape, scale=1 / self.gamma_rate)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Codes, and for each signal the two terms of its objective."""
+
+    codes: Array
+    explained: Array  # ‖x‖² − ‖x − sD‖²
+    penalty: Array
+
+
+def sampled_atoms(X: Matrix, n_atoms: int, seed: int, *, fill: bool) -> Array:
+    """Atoms drawn from the rows, spread out. If rows run out, `fill` adds random directions."""
+    rng = np.random.default_rng(seed)
+    order, lengths = rng.permutation(X.shape[0]), np.maximum(row_lengths(X), 1e-300)
+    pool = order[lengths[order] > 1e-300][: max(_POOL, n_atoms)]
+    pool = pool if len(pool) else order[:1]
+    if len(pool) > n_atoms:
+        unit = sparse.diags_array(1 / lengths[pool]) @ X[pool]
+        pool = pool[_spread_out(dense(unit @ unit.T), n_atoms, rng)]
+    atoms = dense(X[pool])
+    if fill:
+        atoms = np.vstack([atoms, rng.standard_normal((n_atoms - len(atoms), X.shape[1]))])
+    return atoms / np.maximum(row_lengths(atoms), 1e-300)[:, None]
+
+
+def _spread_out(cosines: Array, n_atoms: int, rng: np.random.Generator) -> list[int]:
+    """Greedy k-means++ seeding (Arthur and Vassilvitskii 2007); it skips duplicates.
+
+    From a ready Gram matrix it is several times faster than scikit-learn's.
+    """
+    chosen, nearest = [0], cosines[0]
+    for draws in rng.random((n_atoms - 1, 6)):
+        mass = np.cumsum(np.maximum(1 - 1e-12 - nearest, 0))
+        if mass[-1] == 0:
+            break
+        candidates = np.searchsorted(mass, draws * mass[-1], side="right")
+        outcomes = np.maximum(cosines[candidates], nearest)
+        # Two neighbours often tie exactly, and rounding must not be what separates them.
+        best = np.argmax(outcomes.sum(axis=1) - 1e-9 * np.arange(len(draws)))
+        chosen.append(int(candidates[best]))
+        nearest = outcomes[best]
+    return chosen
+
+
+def new_codebook(atoms: Array, coder: Coder, n_signals: int) -> Codebook:
+    """A codebook that has seen no signal, with all rates equal."""
+    ones = np.ones(len(atoms))
+    rate = coder.typical_rate(n_signals, len(atoms))
+    return Codebook(atoms, ones, ones / rate, ones > 0, np.empty(0), False)
+
+
+def encode(
+    X: Matrix, book: Codebook, coder: Coder, start: Array | None = None, n_jobs: int | None = None
+) -> Coding:
+    """The most probable codes (equations 7, 18 and 29)."""
+    # An atom that may not be used is zeroed, which keeps the others' numbers.
+    lasso = Lasso(book.atoms * book.usable[:, None], coder.backend)
+    rates = book.rates if coder.kind == "bayes" else np.full(len(book.atoms), 1 / coder.beta_0)
+    first_weights = 2 * coder.noise * rates
+    explained, penalty = np.empty((2, X.shape[0]))
+
+    def solve_block(rows: slice, correlations: Array, codes: Array) -> int:
+        guess = None if start is None else start[rows]
+        failures = lasso.solve(correlations, first_weights, codes, guess)
+        if coder.kind == "reweighted":
+            for _ in range(_REWEIGHTINGS - 1):
+                weights = first_weights * _LOG_SUM_SCALE / (_LOG_SUM_SCALE + np.abs(codes))
+                failures = lasso.solve(correlations, weights, codes, start=codes)
+            weighted_size = np.einsum("ij,ij->i", np.abs(codes), weights)
+            log_sum = np.log1p(np.abs(codes) / _LOG_SUM_SCALE)
+            penalty[rows] = log_sum @ first_weights * _LOG_SUM_SCALE
+        else:
+            penalty[rows] = weighted_size = np.abs(codes) @ first_weights
+        correlations = correlations[:, : lasso.n_atoms]
+        # This follows from the optimality conditions, and saves forming sD.
+        explained[rows] = np.einsum("ij,ij->i", codes, correlations) + weighted_size / 2
+        return failures
+
+    return Coding(lasso.by_blocks(solve_block, X, n_jobs), explained, penalty)
+
+
+def learn_codebook(
+    X: Matrix,
+    book: Codebook,
+    coder: Coder,
+    *,
+    max_iter: int,
+    tol: float,
+    n_jobs: int | None = None,
+    progress: Callable[[int, Info], None] | None = None,
+) -> Codebook:
+    """Alternate codes, rates and atoms, until the objective changes by a share `tol` at most."""
+    energy = np.mean(row_lengths(X) ** 2)
+    State = tuple[Codebook, Array | None]
+
+    def step(state: State) -> tuple[State, Info]:
+        book, start = state
+        coding = encode(X, book, coder, start, n_jobs)
+        objective = energy + np.mean(coding.penalty - coding.explained)
+        last = book.objective[-1] if len(book.objective) else np.inf
+        total_size, usage, overlap = _moments(X, coding.codes)
+        shape, rate = coder.rate_posterior(total_size, X.shape[0])
+        atoms = _updated_atoms(book.atoms, usage, overlap, used=total_size > 0)
+        history = np.append(book.objective, objective)
+        book = Codebook(atoms, shape, rate, book.usable, history, False)
+        change = abs(objective - last) / max(objective, 1e-300)
+        return (book, coding.codes), {"objective": objective, "change": change}
+
+    book = replace(book, usable=np.ones(len(book.atoms), bool), objective=np.empty(0))
+    first: State = (book, None)
+    run = iterate(step, first, tol=tol, max_iter=max_iter, progress=progress)
+    book, codes = run.state
+    # Without rates to price them out, atoms that these signals never use would fit other signals.
+    usable = book.usable if coder.kind == "bayes" or codes is None else codes.any(axis=0)
+    return replace(book, usable=np.asarray(usable), converged=run.converged)
+
+
+def _moments(X: Matrix, codes: Array) -> tuple[Array, Array, Array]:
+    """Σ|s| for each atom, SᵀS and SᵀX."""
+    if sparse.issparse(X):
+        return np.abs(codes).sum(axis=0), codes.T @ codes, codes.T @ X
+    n_atoms = codes.shape[1]
+    sums = np.zeros(n_atoms), np.zeros((n_atoms, n_atoms)), np.zeros((n_atoms, X.shape[1]))
+    for rows in row_blocks(len(codes), max(1, 2**27 // (n_atoms * (n_atoms + X.shape[1])))):
+        stop_if_cancelled()
+        _add_moments(np.require(X[rows], requirements=["C", "W", "A"]), codes[rows], *sums)
+    return sums
+
+
+@kernel
+def _add_moments(X: Array, codes: Array, total_size: Array, usage: Array, overlap: Array) -> None:
+    # Codes are mostly zero: dense products would take as long as finding them did.
+    support = np.empty(codes.shape[1] + 1, np.uintp)
+    for i in range(len(codes)):
+        k = 0
+        for atom in range(codes.shape[1]):
+            support[k] = atom
+            k += codes[i, atom] != 0
+        for first in range(k):
+            atom = support[first]
+            code = codes[i, atom]
+            total_size[atom] += abs(code)
+            for second in range(k):
+                usage[atom, support[second]] += code * codes[i, support[second]]
+            for feature in range(X.shape[1]):
+                overlap[atom, feature] += code * X[i, feature]
+
+
+def _updated_atoms(atoms: Array, usage: Array, overlap: Array, used: Array) -> Array:
+    """Equation 31, then unit length: otherwise atoms grow to evade the penalty."""
+    usage = usage[np.ix_(used, used)]
+    # Far-out signals can make ρ vanish in rounding.
+    usage[np.diag_indices_from(usage)] += max(_RIDGE, 1e-12 * usage.max(initial=0.0))
+    fitted = np.linalg.solve(usage, overlap[used])
+    lengths = row_lengths(fitted)
+    atoms = atoms.copy()
+    atoms[np.flatnonzero(used)[lengths > 0]] = fitted[lengths > 0] / lengths[lengths > 0, None]
+    return atoms

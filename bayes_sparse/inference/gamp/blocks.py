@@ -1,0 +1,93 @@
+"""Rows in blocks for parallel GAMP: what each block computes, and blocks worked by threads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.threads import thread_map
+from bayes_sparse.inference.engine import Rows
+from bayes_sparse.inference.gamp.parallel import RowSummary
+from bayes_sparse.inference.gamp.rows import bethe_row_term, held_out_score, solve_rows
+from bayes_sparse.structure.problem import Model, Problem
+
+FEWEST_CURVATURE_BLOCKS = 2
+
+
+@dataclass(frozen=True)
+class BlockedProblem:
+    """Blocks in this process. Their sizes do not depend on `n_jobs`, so neither does the answer."""
+
+    blocks: list[Any]
+    n_jobs: int | None = None
+
+    @cached_property
+    def column_energy(self) -> Array:
+        totals = self._sum(block_energy)
+        return totals[:-1] / totals[-1]
+
+    def messages(self, model: Model, mean: Array, variance: Array) -> tuple[Array, Any]:
+        sums, curvatures = zip(*self._each(block_messages, model, mean, variance), strict=True)
+        return np.sum(sums, axis=0), curvatures
+
+    def curvature(self, handle: Any, directions: Array) -> Array:
+        # It only sets a step's length, so with many blocks a few of them are enough.
+        stride = max(1, len(self.blocks) // FEWEST_CURVATURE_BLOCKS)
+        pairs = list(zip(self.blocks, handle, strict=True))[::stride]
+        parts = thread_map(lambda pair: block_curvature(*pair, directions), pairs, self.n_jobs)
+        share = sum(c.sum() for _, c in pairs) / sum(c.sum() for c in handle)
+        return np.sum(parts, axis=0) / share
+
+    def summary(self, model: Model, mean: Array, variance: Array, stride: int = 1) -> RowSummary:
+        parts = self._each(_block_summary, model, mean, variance, stride)
+        *rows, held_out_p = np.concatenate([sample for sample, _ in parts], axis=1)
+        return RowSummary(Rows(*rows), held_out_p, sum(term for _, term in parts))
+
+    def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return thread_map(lambda block: function(block, *arguments), self.blocks, self.n_jobs)
+
+    def _sum(self, function: Callable[..., Array], *arguments: Any) -> Array:
+        return np.sum(self._each(function, *arguments), axis=0)
+
+
+def block_energy(block: Problem) -> Array:
+    return np.append(block.design.squares(block.weight), block.weight.sum())
+
+
+@np.errstate(all="ignore")
+def solve_block(block: Problem, model: Model, mean: Array, variance: Array) -> tuple[Array, ...]:
+    """Each row's z and τp; then its s, τs and c, as rows of one array."""
+    z, tau_p = block.design.project(mean, variance)
+    z += block.offset
+    solved = solve_rows(model, block.y, z, tau_p, np.zeros_like(z), 0.01)
+    solved[2] = np.maximum(solved[2], 1e-100)
+    return z, tau_p, solved
+
+
+@np.errstate(all="ignore")
+def block_messages(
+    block: Problem, model: Model, mean: Array, variance: Array
+) -> tuple[Array, Array]:
+    weighted = block.weight * solve_block(block, model, mean, variance)[2]
+    return block.design.gather(weighted), weighted[2]
+
+
+@np.errstate(all="ignore")
+def block_curvature(block: Problem, c: Array, directions: Array) -> Array:
+    moves = block.design.times(directions)
+    return (moves * c) @ moves.T
+
+
+@np.errstate(all="ignore")
+def _block_summary(
+    block: Problem, model: Model, mean: Array, variance: Array, stride: int
+) -> tuple[Array, float]:
+    z, tau_p, (s, _, _) = solve_block(block, model, mean, variance)
+    rows = Rows(block.y, block.weight, z - tau_p * s, tau_p)
+    sample = np.stack([block.y, stride * block.weight, rows.p, tau_p, held_out_score(rows, s)])
+    if stride > 1:
+        sample = sample[:, np.random.default_rng(0).permutation(len(z))[::stride]]
+    return sample, bethe_row_term(model, *rows)

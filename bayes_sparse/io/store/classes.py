@@ -1,0 +1,64 @@
+"""Looking up and checking the classes of a model file, by the tables in schema.py."""
+
+from importlib import import_module
+from typing import Any
+
+from bayes_sparse.io import limits
+from bayes_sparse.io.dataset import Layout, quoted
+from bayes_sparse.io.store import sklearn_steps
+from bayes_sparse.io.store.field_types import check_fields
+from bayes_sparse.io.store.schema import ESTIMATORS, FILE_LAYOUT, RECORDS, Stored
+
+
+def stored_name(kind: type) -> str | None:
+    """The name under which exactly this class is stored. A subclass has none."""
+    name = kind.__name__
+    known = name in ESTIMATORS or name in RECORDS or name in sklearn_steps.STEPS
+    return name if known and _class_named(name) is kind else None
+
+
+def estimator_class(name: str) -> type:
+    if name not in ESTIMATORS and name not in sklearn_steps.STEPS:
+        raise _unknown(name)
+    return _class_named(name)
+
+
+def check_estimator(name: str, estimator: Any, fitted: dict[str, Any]) -> None:
+    limits.check_features(fitted.get("n_features_in_", 0))
+    if name in sklearn_steps.STEPS:
+        sklearn_steps.check_step(name, estimator)
+    elif fitted:  # An estimator may be saved before it is fitted.
+        check_fields(name, fitted, ESTIMATORS[name].fields)
+        _check_consistent(name, estimator, ESTIMATORS[name])
+
+
+def build_record(name: str, fields: dict[str, Any]) -> Any:
+    if name not in RECORDS:
+        raise _unknown(name)
+    check_fields(name, fields, RECORDS[name].fields)
+    record = _class_named(name)(**fields)
+    _check_consistent(name, record, RECORDS[name])
+    return record
+
+
+def check_layout(layout: Layout) -> None:
+    check_fields("layout", vars(layout), FILE_LAYOUT)
+    limits.check_features(layout.n_features or 0)
+    in_range = all(0 <= j < len(layout.columns or ()) for j in layout.feature_columns or ())
+    if not in_range or layout.index_base not in (None, 0, 1):
+        raise ValueError("the layout of its training file is damaged.")
+
+
+def _class_named(name: str) -> type:
+    stored = ESTIMATORS.get(name) or RECORDS.get(name)
+    module = f"bayes_sparse.{stored.module}" if stored else sklearn_steps.STEPS[name]
+    return getattr(import_module(module), name)
+
+
+def _check_consistent(name: str, value: Any, stored: Stored) -> None:
+    if not stored.is_consistent(value):
+        raise ValueError(f"the fields of its {name} contradict each other.")
+
+
+def _unknown(name: str) -> ValueError:
+    return ValueError(f"it names the class {quoted(name)}, which model files cannot hold.")

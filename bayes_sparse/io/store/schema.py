@@ -1,0 +1,263 @@
+"""Which classes a model file may hold, and what each one stores.
+
+The names and fields here are the file format. To change one, raise FORMAT_VERSION in
+model_file.py and add a migration there.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayes_sparse.io.store.field_types import (
+    ABSENT,
+    NONE,
+    NUMBER,
+    Arrays,
+    Length,
+    ListOf,
+    floats,
+)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Where a class lives, its fields, and a check of what the fields cannot express."""
+
+    module: str
+    fields: dict[str, Any] = field(default_factory=dict)
+    is_consistent: Callable[[Any], bool] = lambda _: True
+
+
+def _codebook_is_sound(book: Any) -> bool:
+    positive = (book.gamma_shape > 0) & (book.gamma_rate > 0)
+    return book.atoms.size > 0 and bool(positive.all())
+
+
+def _classes_fit_codebooks(model: Any) -> bool:
+    widths = {book.atoms.shape[1] for book in model.codebooks_}
+    widths.add(len(model.embedding_.mean) + 1)
+    if model.shared_atoms_ is not None:
+        widths.add(model.shared_atoms_.shape[1])
+    return widths == {model.n_features_in_ + 1} and len(model.rule_.bias) == len(model.classes_)
+
+
+def _posteriors_fit_layout(model: Any) -> bool:
+    layout, calibrations = model.layout_, getattr(model, "calibrations_", [])
+    members = [member for each in calibrations if each for member in each.others]
+    sizes = {len(part.mean) for part in (*model.posteriors_, *members)}
+    positions = np.concatenate([layout.columns, *model.feature_groups_])
+    n_classes = len(model.classes_) if hasattr(model, "classes_") else 2  # Either has one target.
+    return (
+        sizes == {len(layout.columns) + layout.intercept}
+        and len(model.posteriors_) == (1 if n_classes == 2 else n_classes)
+        and n_classes >= 2
+        and isinstance(model.likelihood_, list) == (n_classes > 2)
+        and len(np.unique(layout.columns)) == len(layout.columns)
+        and bool(np.all((positions >= 0) & (positions < model.n_features_in_)))
+    )
+
+
+def _covariance_fits(owner: Any) -> bool:
+    return owner.covariance is None or len(owner.covariance.diagonal) == len(owner.mean)
+
+
+def _one_or_each(kind: Any) -> tuple[Any, ...]:
+    return kind, ListOf(kind, "targets")
+
+
+_INPUT = {
+    "n_features_in_": Length("features"),
+    "feature_names_in_": (ABSENT, Arrays("O", ("features",))),
+}
+_CLASSES = Arrays("biufUSOMm", ("classes",))
+_GAMP = {
+    **_INPUT,
+    "layout_": "Layout",
+    "posteriors_": ListOf("Posterior", "targets"),
+    "prior_": _one_or_each("Prior"),
+    "likelihood_": _one_or_each("Likelihood"),
+    "engine_": _one_or_each(str),
+    "history_": _one_or_each(dict),
+    "converged_": bool,
+    "n_iter_": int,
+    "doubts_": ListOf(str, "doubts"),
+    "feature_groups_": ListOf(Arrays("i", (None,)), "groups"),
+}
+_PER_FEATURE = ("coef_", "coef_std_", "inclusion_probability_")
+
+ESTIMATORS = {
+    "GAMPClassifier": Stored(
+        "estimators.glm.classifier",
+        {
+            **_GAMP,
+            **dict.fromkeys(_PER_FEATURE, floats("targets", "features")),
+            "intercept_": floats("targets"),
+            "classes_": _CLASSES,
+            "calibrations_": ListOf((NONE, "Calibration"), "targets"),
+        },
+        _posteriors_fit_layout,
+    ),
+    "GAMPRegressor": Stored(
+        "estimators.glm.regressor",
+        {
+            **_GAMP,
+            **dict.fromkeys(_PER_FEATURE, floats("features")),
+            "intercept_": float,
+            "target_offset_": float,
+            "target_scale_": float,
+        },
+        _posteriors_fit_layout,
+    ),
+    "SIFTFeatures": Stored(
+        "estimators.sbsc.sift", {**_INPUT, "n_features_in_": (ABSENT, Length("features"))}
+    ),
+    "SBSCClassifier": Stored(
+        "estimators.sbsc.classifier",
+        {
+            **_INPUT,
+            "classes_": _CLASSES,
+            "codebooks_": ListOf("Codebook", "classes"),
+            "coder_": "Coder",
+            "rule_": "DecisionRule",
+            "embedding_": "Embedding",
+            "shared_atoms_": (NONE, floats("atoms", "features and offset")),
+            "novelty_threshold_": (NONE, float),
+            "tuning_": dict,
+        },
+        _classes_fit_codebooks,
+    ),
+    "SparseDictionary": Stored(
+        "estimators.sbsc.dictionary",
+        {**_INPUT, "codebook_": "Codebook", "coder_": "Coder", "scale_": float},
+        lambda model: model.codebook_.atoms.shape[1] == model.n_features_in_ and model.scale_ > 0,
+    ),
+    "MedianImputer": Stored("estimators.preprocessing", {**_INPUT, "median_": floats("features")}),
+    "LogTransform": Stored("estimators.preprocessing", _INPUT),
+    "TfIdf": Stored("estimators.preprocessing", {**_INPUT, "idf_": floats("features")}),
+    "WithinGroupScaler": Stored("estimators.preprocessing", _INPUT),
+    "ColumnMajorImages": Stored("estimators.preprocessing", _INPUT),
+}
+
+
+def _component(*parameters: str, **other_fields: Any) -> Stored:
+    """A prior or a likelihood. Its own constructor checks the values."""
+    fields = {name: (NONE, float, floats(name)) for name in parameters}
+    return Stored("models", fields | other_fields)
+
+
+_GAUSSIAN = {
+    "mean": floats("weights"),
+    "variance": floats("weights"),
+    "covariance": (NONE, "Covariance"),
+}
+
+RECORDS = {
+    "BernoulliGaussian": _component("sparsity", "slab_scale"),
+    "BernoulliGaussianMixture": _component(
+        "sparsity", "slab_scales", "slab_weights", n_components=(NONE, int)
+    ),
+    "BernoulliLaplace": _component("sparsity", "rate"),
+    "ElasticNet": _component("rate", "precision"),
+    "GammaLaplace": _component("alpha", "beta"),
+    "Gaussian": _component("scale"),
+    "Laplace": _component("rate"),
+    "GaussianNoise": _component("scale"),
+    "Hinge": _component("label_noise"),
+    "Logistic": _component("label_noise", bound=bool),
+    "Probit": _component("label_noise"),
+    "Layout": Stored(
+        "structure.design",
+        {
+            "columns": Arrays("i", ("columns",)),
+            "centre": floats("columns"),
+            "scale": floats("columns"),
+            "intercept": int,
+        },
+    ),
+    "Posterior": Stored(
+        "posterior.posterior",
+        {
+            **_GAUSSIAN,
+            "inclusion": floats("weights"),
+            "h": floats("weights", finite=False),
+            "A": floats("weights", finite=False),
+            "log_evidence": float,
+            "converged": bool,
+            "n_iter": int,
+            "history": dict,
+            "engine": str,
+            "doubts": ListOf(str, "doubts"),
+            "scale_variance": float,
+        },
+        _covariance_fits,
+    ),
+    "Covariance": Stored(
+        "posterior.posterior",
+        {
+            "diagonal": floats("weights"),
+            "factor": floats("rank", "weights"),
+            "signs": floats("rank"),
+        },
+    ),
+    "Member": Stored("posterior.prediction", _GAUSSIAN, _covariance_fits),
+    "Calibration": Stored(
+        "posterior.prediction",
+        {
+            "others": ListOf("Member", "others"),
+            "slopes": floats("members"),
+            "bias": float,
+            "uncertainty": floats("terms", "terms"),
+        },
+        lambda calibration: (
+            len(calibration.slopes)
+            == 1 + len(calibration.others)
+            == len(calibration.uncertainty) - 1
+        ),
+    ),
+    "Coder": Stored(
+        "inference.coding.dictionary_learning",
+        dict.fromkeys(("kind", "e_step", "backend"), str)
+        | dict.fromkeys(("noise", "alpha", "beta", "beta_0"), NUMBER),
+        lambda coder: 0 < coder.noise < 1e300 and 0 < coder.beta_0 < 1e300,
+    ),
+    "Codebook": Stored(
+        "inference.coding.dictionary_learning",
+        {
+            "atoms": floats("atoms", "features"),
+            "gamma_shape": floats("atoms"),
+            "gamma_rate": floats("atoms"),
+            "usable": Arrays("b", ("atoms",)),
+            "objective": floats("rounds", finite=False),
+            "converged": bool,
+        },
+        _codebook_is_sound,
+    ),
+    "Embedding": Stored(
+        "estimators.sbsc.embedding",
+        {
+            "mean": floats("features"),
+            "directions": floats("directions", "features"),
+            "gains": floats("directions"),
+            "offset": NUMBER,
+        },
+    ),
+    "DecisionRule": Stored(
+        "estimators.sbsc.decision",
+        {"coefficients": (floats(8), floats(2)), "bias": floats("classes")},
+    ),
+}
+
+_TEXT = (NONE, str)
+FILE_LAYOUT = {
+    "n_features": (NONE, Length("features")),
+    "feature_names": (NONE, ListOf(str, "features")),
+    "columns": (NONE, ListOf(str, "columns")),
+    "feature_columns": (NONE, ListOf(int, "features")),
+    "label": _TEXT,
+    "id": _TEXT,
+    "groups": _TEXT,
+    "samples_in_columns": bool,
+    "index_base": (NONE, int),
+}

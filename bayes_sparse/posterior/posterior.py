@@ -1,0 +1,76 @@
+"""What a GLM engine returns."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+
+
+class Rows(NamedTuple):
+    """Each row's label and weight, and Normal(p, τp): its score as the other rows predict it."""
+
+    y: Array
+    weight: Array
+    p: Array
+    tau_p: Array
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Σ = diag(diagonal) + factorᵀ diag(signs) factor.
+
+    With more rows than columns the diagonal is 0 and every sign is 1. Otherwise the diagonal is
+    positive and the factor has about M rows, so nothing of size N² is ever formed.
+    """
+
+    diagonal: Array  # (N,)
+    factor: Array  # (rank, N)
+    signs: Array  # (rank,)
+
+    def variances(self) -> Array:
+        return self.diagonal + np.einsum("k,kj,kj->j", self.signs, self.factor, self.factor)
+
+    def variance_along(self, X: Matrix) -> Array:
+        """xᵀΣx for each row of X."""
+        squares = X.multiply(X) if sparse.issparse(X) else X * X
+        return np.maximum(squares @ self.diagonal + (X @ self.factor.T) ** 2 @ self.signs, 0)
+
+    def sample(self, rng: np.random.Generator, n: int) -> Array:
+        """Draws from Normal(0, Σ), shape (n, N)."""
+        if not self.diagonal.any():
+            return rng.standard_normal((n, len(self.factor))) @ self.factor
+        spread = np.sqrt(self.diagonal)
+        basis, triangle = np.linalg.qr((self.factor / spread).T)
+        values, vectors = np.linalg.eigh((triangle * self.signs) @ triangle.T)
+        basis = basis @ vectors
+        noise = rng.standard_normal((n, len(spread)))
+        stretch = np.sqrt(np.maximum(1 + values, 0)) - 1
+        return (noise + (noise @ basis * stretch) @ basis.T) * spread
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Each weight's marginal is its prior × exp(hw − Aw²/2), with the moments given here."""
+
+    mean: Array
+    variance: Array
+    inclusion: Array
+    h: Array
+    A: Array
+    covariance: Covariance | None
+    log_evidence: float
+    converged: bool
+    n_iter: int
+    history: dict[str, Array]
+    engine: str
+    doubts: tuple[str, ...] = ()
+    # Labels say little of the weights' overall size. Independent marginals miss that, and so does
+    # a prior scale fixed at its estimate.
+    # So each included weight also varies by mean × t, for one shared t of this variance.
+    scale_variance: float = 0.0
+
+    def deviation(self) -> Array:
+        return np.sqrt(self.variance + self.scale_variance * self.inclusion * self.mean**2)

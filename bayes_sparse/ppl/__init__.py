@@ -1,0 +1,1 @@
+"""Reading a NumPyro function, and NumPyro's own MCMC."""

@@ -1,0 +1,1 @@
+"""What an engine is given: plain data, with no JAX."""
