@@ -9,12 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.diagnostics.report import Check
 from bayes_sparse.posterior.mixing import r_hat_and_ess
-from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.glm import RecognisedGLM
 from bayes_sparse.ppl.recognition.terms import term_weights
 from bayes_sparse.ppl.tracing import Point
@@ -102,7 +100,7 @@ def compare_glm(
             f"{term.indicator}*{term.site}" if term.indicator else f"scaled {term.site}"
         )
         weights.append(gap(_site(site) if site else product))
-        table = weights[-1].table(_labels(name, labeller(term.site)))
+        table = weights[-1].table(row_labels(name, labeller(term.site)))
         seen = np.minimum(*(np.count_nonzero(product(draws), axis=0) for draws in (fast, mcmc)))
         ratios.append(table["sd_ratio"].to_numpy()[seen >= _FEWEST_NON_ZERO])
         if term.indicator:
@@ -151,43 +149,9 @@ def _check_predictions(glm: RecognisedGLM, fast: Point, mcmc: Point, chains: int
     return Check("median error of a prediction", np.median(gap.typical / gap.unit), 0.10, 0.25)
 
 
-def compare_coding(
-    coding: RecognisedCoding, fast: Point, mcmc: Point, chains: int, labeller: Labeller
-) -> tuple[pd.DataFrame, list[Check]]:
-    """Variational EM is judged on its means alone. Its spreads are in the table."""
-
-    def gap(ours: Array, theirs: Array) -> Gap:
-        return Gap.between(ours.reshape(len(ours), -1), theirs.reshape(chains, -1, theirs[0].size))
-
-    names = (str(coding.term.rate), coding.term.site, *coding.roles.hyperparameters)
-    tables = [gap(fast[name], mcmc[name]).table(_labels(name, labeller(name))) for name in names]
-    their_rates = coding.rates(mcmc)
-    ours, theirs = coding.rates(fast).mean(axis=0), their_rates.mean(axis=0)
-    # Atoms in use have low rates and the others high ones. An engine may err on either half alone.
-    halves = np.array_split(np.log(ours / theirs)[theirs.argsort()], min(2, len(ours)))
-    checks = [Check("median log ratio of rates", max(abs(np.median(h)) for h in halves), 0.4, 0.8)]
-    if len(ours) > 2:
-        noise = _disorder(*(half.mean(axis=0) for half in np.array_split(their_rates, 2))) / 2
-        disorder = max(_disorder(ours, theirs) - noise, 0.0)
-        checks.append(Check("1 − rank correlation of rates", disorder, 0.1, 0.2))
-    codes = coding.codes(fast), coding.codes(mcmc)
-    for name, part, limit in (
-        ("codes", gap(*codes), 0.08),
-        ("reconstruction", gap(*(each @ coding.dictionary for each in codes)), 0.03),
-    ):
-        excess = max(np.sum(part.size**2 - part.noise**2), 0.0)
-        error = np.sqrt(excess / max(np.sum(part.mcmc_mean**2), 1e-300))
-        checks.append(Check(f"relative error of {name}", error, limit, 2 * limit))
-    return pd.concat(tables), checks
-
-
-def _disorder(a: Array, b: Array) -> float:
-    return float(1 - np.corrcoef(rankdata(a, "ordinal"), rankdata(b, "ordinal"))[0, 1])
-
-
 def _site(name: str) -> Callable[[Point], Array]:
     return lambda draws: draws[name]
 
 
-def _labels(name: str, entries: list[str]) -> list[str]:
+def row_labels(name: str, entries: list[str]) -> list[str]:
     return [f"{name}[{entry}]" if entry else name for entry in entries]

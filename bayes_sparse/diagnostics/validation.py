@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse.diagnostics.arviz_data import entry_labels
-from bayes_sparse.diagnostics.comparison import compare_coding, compare_glm
+from bayes_sparse.diagnostics.coding_comparison import compare_coding
+from bayes_sparse.diagnostics.comparison import compare_glm
 from bayes_sparse.diagnostics.export import Labels, to_arviz
 from bayes_sparse.diagnostics.report import Check, Report, Verdict
 from bayes_sparse.ppl.answer import Answer, from_chains

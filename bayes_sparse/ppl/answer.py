@@ -6,18 +6,18 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse.fitting.integration import find_mode, integrate
+from bayes_sparse.fitting.integration import integrate
 from bayes_sparse.fitting.solve import ep_is_affordable, solve_glm
-from bayes_sparse.inference.coding.vem import CodingPosterior, fit_coding_vem
 from bayes_sparse.inference.driver import History
 from bayes_sparse.posterior.draws import draw_weights
 from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.ppl.coding_answer import solve_coding
 from bayes_sparse.ppl.mcmc import Chains
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.glm import Conditional, RecognisedGLM
 from bayes_sparse.ppl.recognition.recognise import recognise
 from bayes_sparse.ppl.recognition.roles import bounds, hyperparameters_at, log_hyperprior
-from bayes_sparse.ppl.recognition.verification import some_points, verify_at_draws
+from bayes_sparse.ppl.recognition.verification import verify_at_draws
 from bayes_sparse.ppl.tracing import Point, TracedModel
 from bayes_sparse.structure.problem import PriorBlock
 
@@ -56,7 +56,10 @@ def approximate(model: TracedModel, method: str, n: int, seed: int) -> Answer:
     """`n` independent draws from a fast engine. Raises `UnsupportedModel` if none fits."""
     recognition, rng = recognise(model, method), np.random.default_rng(seed)
     if isinstance(recognition, RecognisedCoding):
-        answer = _solve_coding(recognition, n, rng)
+        drawn, engine, converged, fixed, history = solve_coding(recognition, n, rng)
+        answer = Answer(
+            drawn, engine, converged, describe(engine, n), recognition, fixed, (), history
+        )
     else:
         answer = _solve_glm(recognition, method, n, seed, rng)
     for name, values in answer.draws.items():
@@ -153,35 +156,3 @@ def _keep_weights(glm: RecognisedGLM, draws: Point, ratios: Array) -> None:
         scaled = values * ratio.reshape(-1, *[1] * (values.ndim - 1))
         low, high = bounds(glm.model.latent[term.site])
         draws[term.site] = np.where((low < scaled) & (scaled < high), scaled, values)
-
-
-def _solve_coding(coding: RecognisedCoding, n: int, rng: np.random.Generator) -> Answer:
-    model, roles = coding.model, coding.roles
-
-    def at(position: Array) -> RecognisedCoding:
-        return replace(coding, origin=roles.origin | hyperparameters_at(model, roles, position))
-
-    def fit(given: RecognisedCoding) -> CodingPosterior:
-        alpha, beta = given.prior.gamma
-        return fit_coding_vem(
-            given.signals, given.dictionary, alpha=alpha, beta=beta, noise_scale=given.noise_scale
-        )
-
-    def log_density(position: Array) -> float:
-        given = at(position)
-        return fit(given).bound + log_hyperprior(model, roles, given.prior.evaluation, position)
-
-    fixed = ""
-    if count := len(roles.hyperparameters):
-        coding = at(find_mode(log_density, np.zeros(count), np.eye(count)))
-        coding.verify_at_random()
-        values = (f"{name} = {coding.origin[name].item():.4g}" for name in roles.hyperparameters)
-        fixed = f"fixed at an estimate, with their uncertainty left out: {', '.join(values)}"
-    posterior = fit(coding)
-    drawn = posterior.sample(rng, n)
-    draws = coding.site_values(drawn["codes"], drawn["rate"])
-    for point in some_points(draws):
-        coding.verify(point)
-    return Answer(
-        draws, "vem", posterior.converged, describe("vem", n), coding, fixed, (), posterior.history
-    )
