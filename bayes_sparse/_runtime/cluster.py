@@ -48,7 +48,7 @@ class LocalRows:
 
     def transformed(self, function: Callable[[Matrix], Matrix]) -> "LocalRows":
         """The rows after a function that treats each on its own."""
-        return LocalRows(function(self.X), self.n_jobs)
+        return LocalRows(self.collect(function), self.n_jobs)
 
     def persisted(self) -> "LocalRows":
         return self

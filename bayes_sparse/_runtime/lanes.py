@@ -8,16 +8,24 @@ file, clear numba's cache: it does not notice.
 
 import math
 import operator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder as Builder
+from llvmlite.ir import Value
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext as Context
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
 from bayes_sparse._runtime.arrays import Array
 
+Values: TypeAlias = Sequence[Value]
+Lowering: TypeAlias = tuple[Signature, Callable[..., Value | None]]
 _intrinsic: Any = intrinsic  # Its type hints do not know that callers omit the first argument.
 
 
@@ -32,87 +40,92 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
 class Lanes(types.Type):
     """`width` floats of one type. `+`, `-` and `*` act on each lane, with a vector or a scalar."""
 
-    def __init__(self, dtype: Any, width: int) -> None:
-        self.dtype, self.width = dtype, width
+    def __init__(self, dtype: types.Type, width: int) -> None:
+        assert isinstance(dtype, types.Float)
+        self.dtype, self.width, self.bits = dtype, width, dtype.bitwidth
         super().__init__(f"Lanes({dtype}, {width})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
+    def __init__(self, manager: DataModelManager, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: Lanes) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+def _address(
+    context: Context, builder: Builder, signature: Signature, args: Values, lanes: Lanes
+) -> Value:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
     vector = context.get_value_type(lanes)
-    return builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
+    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
 
 
-def _broadcast(builder: Any, value: Any, width: int) -> Any:
+def _broadcast(builder: Builder, value: Value, width: int) -> Value:
     empty = ir.VectorType(value.type, width)(ir.Undefined)
     first = builder.insert_element(empty, value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), width)(None))
 
 
-def _call(builder: Any, name: str, lanes: Lanes, returns: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(returns, [argument.type for argument in arguments])
-    name = f"llvm.{name}.v{lanes.width}f{lanes.dtype.bitwidth}"
+def _call(builder: Builder, name: str, lanes: Lanes, returns: ir.Type, *args: Value) -> Value:
+    kind = ir.FunctionType(returns, [argument.type for argument in args])
+    name = f"llvm.{name}.v{lanes.width}f{lanes.bits}"
     function = cgutils.get_or_insert_function(builder.module, kind, name)
-    return builder.call(function, arguments, fastmath=("reassoc", "nnan", "nsz"))
+    return builder.call(function, args, fastmath=("reassoc", "nnan", "nsz"))
 
 
 @_intrinsic(prefer_literal=True)
-def load(_: Any, array: Any, start: Any, width: Any) -> Any:
+def load(
+    _: object, array: types.Array, start: types.Integer, width: types.IntegerLiteral
+) -> Lowering:
     """`array.flat[start : start + width]`, for a constant width."""
     lanes = Lanes(array.dtype, width.literal_value)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments, lanes), align=4)
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        return builder.load(_address(context, builder, signature, args, lanes), align=4)
 
-    return lanes(array, types.intp, width), generate
+    return lanes(array, types.intp, width), emit
 
 
 @_intrinsic
-def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
+def store(_: object, array: types.Array, start: types.Integer, lanes: Lanes) -> Lowering:
     """Write a vector at `array.flat[start]`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, lanes)
-        builder.store(arguments[2], address, align=4)
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> None:
+        address = _address(context, builder, signature, args, lanes)
+        builder.store(args[2], address, align=4)
 
-    return types.void(array, types.intp, Lanes(array.dtype, lanes.width)), generate
+    return types.void(array, types.intp, Lanes(array.dtype, lanes.width)), emit
 
 
 @_intrinsic
-def magnitude(_: Any, lanes: Any) -> Any:
+def magnitude(_: object, lanes: Lanes) -> Lowering:
     """The absolute value of each lane."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, "fabs", lanes, arguments[0].type, arguments[0])
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        return _call(builder, "fabs", lanes, args[0].type, args[0])
 
-    return lanes(lanes), generate
+    return lanes(lanes), emit
 
 
 @_intrinsic
-def total(_: Any, lanes: Any) -> Any:
+def total(_: object, lanes: Lanes) -> Lowering:
     """The sum of the lanes."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        element = arguments[0].type.element
-        return _call(builder, "vector.reduce.fadd", lanes, element, element(0), arguments[0])
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        element = args[0].type.element
+        return _call(builder, "vector.reduce.fadd", lanes, element, element(0), args[0])
 
-    return lanes.dtype(lanes), generate
+    return lanes.dtype(lanes), emit
 
 
 @_intrinsic
-def largest(_: Any, lanes: Any) -> Any:
+def largest(_: object, lanes: Lanes) -> Lowering:
     """The largest lane's value and position. The position is in range even if a lane is NaN."""
     result = types.Tuple((lanes.dtype, types.intp))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (vector,) = arguments
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        (vector,) = args
         value = _call(builder, "vector.reduce.fmax", lanes, vector.type.element, vector)
         equal = builder.fcmp_ordered("==", vector, _broadcast(builder, value, lanes.width))
         bits = ir.IntType(lanes.width)
@@ -121,25 +134,25 @@ def largest(_: Any, lanes: Any) -> Any:
         position = builder.zext(first, context.get_value_type(types.intp))
         return context.make_tuple(builder, result, (value, position))
 
-    return result(lanes), generate
+    return result(lanes), emit
 
 
-def _define(operation: Any, instruction: str) -> None:
+def _define(operation: Callable[..., object], instruction: str) -> None:
     @_intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            first, second = arguments
+    def apply(_: object, left: Lanes, right: types.Type) -> Lowering:
+        def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+            first, second = args
             if right != left:
                 second = _broadcast(builder, second, left.width)
             return getattr(builder, instruction)(first, second, flags=("contract",))
 
-        return left(left, left if right == left else left.dtype), generate
+        return left(left, left if right == left else left.dtype), emit
 
-    def implementation(left: Any, right: Any) -> Any:
+    def implementation(left: Lanes, right: types.Type) -> object:
         return apply(left, right)
 
     @overload(operation)
-    def _(left: Any, right: Any) -> Any:
+    def _(left: Lanes, right: types.Type) -> object:
         return implementation if isinstance(left, Lanes) else None
 
 

@@ -1,21 +1,25 @@
 """NumPyro models of sparse coding (Xu, Ding and Sun 2014, equations 8 to 11)."""
 
-from typing import Any
+from typing import TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax.core import Tracer
+from jax.typing import ArrayLike
+
+Setting: TypeAlias = ArrayLike | dist.Distribution
 
 
 def gamma_laplace_coding(
-    dictionary: Any,
-    x: Any = None,
+    dictionary: ArrayLike,
+    x: ArrayLike | None = None,
     *,
-    alpha: Any,
-    beta: Any,
-    noise_scale: Any,
+    alpha: Setting,
+    beta: Setting,
+    noise_scale: Setting,
     n_signals: int | None = None,
 ) -> None:
     """Signals that share a dictionary, and a Laplace rate for each of its atoms.
@@ -31,7 +35,7 @@ def gamma_laplace_coding(
     _check_array("dictionary", dictionary, ("n_atoms", "n_features"))
     n_atoms, n_features = np.shape(dictionary)
     if n_signals is None:
-        n_signals = 1 if x is None or np.ndim(x) == 0 else len(x)
+        n_signals = 1 if x is None or np.ndim(x) == 0 else np.shape(x)[0]
     _check_signals(x, n_signals, n_features)
     alpha, beta, noise_scale = _hyperparameters(alpha=alpha, beta=beta, noise_scale=noise_scale)
     rate = numpyro.sample("rate", dist.Gamma(alpha, beta).expand([n_atoms]).to_event(1))
@@ -41,7 +45,13 @@ def gamma_laplace_coding(
 
 
 def supervised_sparse_coding(
-    dictionaries: Any, labels: Any, x: Any = None, *, alpha: Any, beta: Any, noise_scale: Any
+    dictionaries: ArrayLike,
+    labels: ArrayLike,
+    x: ArrayLike | None = None,
+    *,
+    alpha: Setting,
+    beta: Setting,
+    noise_scale: Setting,
 ) -> None:
     """Gamma–Laplace coding in which each class has its own dictionary and its own rates.
 
@@ -65,24 +75,26 @@ def supervised_sparse_coding(
     _observe(jnp.einsum("ij,ijf->if", codes, jnp.asarray(dictionaries)[labels]), noise_scale, x)
 
 
-def _observe(mean: Any, noise_scale: Any, x: Any) -> None:
+def _observe(mean: jax.Array, noise_scale: ArrayLike, x: ArrayLike | None) -> None:
     observed = None if x is None else jnp.asarray(x)
     with numpyro.plate("signal", len(mean)):
         numpyro.sample("x", dist.Normal(mean, noise_scale).to_event(1), obs=observed)
 
 
-def _hyperparameters(**given: Any) -> list[Any]:
+def _hyperparameters(**given: Setting) -> list[ArrayLike]:
     values = []
     for name, value in given.items():
         if isinstance(value, dist.Distribution):
             value = numpyro.sample(name, value)
-        elif not isinstance(value, Tracer) and not np.all(np.isfinite(value) & (value > 0)):
+        elif not isinstance(value, Tracer) and not np.all(
+            np.isfinite(value) & np.greater(value, 0)
+        ):
             raise ValueError(f"{name} must be positive and finite, not {value!r}.")
         values.append(value)
     return values
 
 
-def _check_signals(x: Any, n_signals: int, n_features: int) -> None:
+def _check_signals(x: ArrayLike | None, n_signals: int, n_features: int) -> None:
     if x is None:
         return
     _check_array("x", x, ("n_signals", "n_features"))
@@ -93,7 +105,7 @@ def _check_signals(x: Any, n_signals: int, n_features: int) -> None:
         )
 
 
-def _check_array(name: str, values: Any, axes: tuple[str, ...]) -> None:
+def _check_array(name: str, values: ArrayLike, axes: tuple[str, ...]) -> None:
     if np.ndim(values) != len(axes):
         raise ValueError(f"{name} must have shape ({', '.join(axes)}), not {np.shape(values)}.")
     if not isinstance(values, Tracer) and not np.isfinite(values := np.asarray(values)).all():

@@ -15,6 +15,7 @@ from scipy import sparse
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_limits
 
 import bayes_sparse as bs
 
@@ -225,6 +226,19 @@ def test_threads_and_a_forked_child_give_the_same_bits():
         warnings.filterwarnings("ignore", ".*fork")  # Python and JAX both advise against it.
         with multiprocessing.get_context("fork").Pool(1) as children:
             np.testing.assert_array_equal(children.apply_async(quick_fit, [2]).get(60), expected)
+
+
+def test_the_number_of_blas_threads_changes_no_bit():
+    wide = np.tile(X, 5) + np.random.default_rng(0).normal(size=(len(X), 5 * X.shape[1]))
+
+    def results(threads):
+        with threadpool_limits(threads):
+            for fit in (bs.SBSCClassifier(noise=0.01), bs.SparseDictionary(max_iter=2)):
+                codes = fit.fit_transform(wide, y % 2)
+                yield from (fit.components_, codes, fit.inverse_transform(codes))
+
+    for one, two in zip(list(results(1)), list(results(2)), strict=True):
+        np.testing.assert_array_equal(one, two)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

@@ -3,24 +3,32 @@
 A model is a fitted `SBSCClassifier` or `SparseDictionary`, or a pipeline that ends in one.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.arrays import Array, Matrix
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from numpy.typing import ArrayLike
+    from sklearn.base import BaseEstimator
 
 _MOST_TICKS = 40
 
 
 def atoms(
-    model: Any,
+    model: BaseEstimator,
     image_shape: Sequence[int] | None = None,
     *,
-    label: Any = None,
+    label: Hashable = None,
     n_atoms: int | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """The most used atoms as tiles: a row for each class, or a square for one dictionary.
 
     `model` may also be an array of atoms, and `label` picks one class. Atoms of pixels need
@@ -59,7 +67,7 @@ def atoms(
     return ax
 
 
-def class_rates(model: Any, *, ax: Any = None) -> Any:
+def class_rates(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """The posterior mean rate of each atom in each class. A low rate marks an atom in demand."""
     _, names, rates = _rates(model)
     table = np.full((len(rates), max(map(len, rates))), np.nan)
@@ -75,8 +83,13 @@ def class_rates(model: Any, *, ax: Any = None) -> Any:
 
 
 def class_mean_codes(
-    model: Any, X: Any, y: Any, *, classes: Sequence[Any] | None = None, ax: Any = None
-) -> Any:
+    model: BaseEstimator,
+    X: Matrix,
+    y: ArrayLike,
+    *,
+    classes: Sequence[Hashable] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The paper's Figure 5: the mean code of each of `classes`, by default the first two.
 
     A classifier codes each class in its own dictionary. Atoms of different classes correspond
@@ -94,7 +107,9 @@ def class_mean_codes(
     return ax
 
 
-def similar_codes(model: Any, X: Any, *, pair: Sequence[int] | None = None, ax: Any = None) -> Any:
+def similar_codes(
+    model: BaseEstimator, X: Matrix, *, pair: Sequence[int] | None = None, ax: Axes | None = None
+) -> Axes:
     """The paper's Figure 6: the codes of two samples, by default the two most alike.
 
     Only the first 2000 rows are searched. A classifier codes both in the class of the first.
@@ -121,7 +136,7 @@ def similar_codes(model: Any, X: Any, *, pair: Sequence[int] | None = None, ax: 
     return ax
 
 
-def confusion(y_true: Any, y_pred: Any, *, ax: Any = None) -> Any:
+def confusion(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """How often each class is taken for each other, on a log scale so that rare errors show."""
     from matplotlib.colors import LogNorm
     from sklearn.metrics import confusion_matrix
@@ -146,26 +161,26 @@ def confusion(y_true: Any, y_pred: Any, *, ax: Any = None) -> Any:
     return ax
 
 
-def _axes(ax: Any, size: tuple[float, float]) -> Any:
+def _axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
     import matplotlib.pyplot as plt
 
     return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
 
 
-def _last_step(model: Any) -> Any:
+def _last_step(model: BaseEstimator) -> BaseEstimator:
     estimator = model[-1] if hasattr(model, "steps") else model
     if not hasattr(estimator, "rates_"):
         raise ValueError("This plot needs a fitted SBSCClassifier or SparseDictionary.")
     return estimator
 
 
-def _features(model: Any, X: Any) -> Any:
+def _features(model: BaseEstimator, X: Matrix) -> Matrix:
     for _, step in getattr(model, "steps", [])[:-1]:
         X = X if step in (None, "passthrough") else step.transform(X)
     return X if hasattr(X, "shape") else np.asarray(X)
 
 
-def _rates(model: Any) -> tuple[Any, list[Any] | None, list[Array]]:
+def _rates(model: BaseEstimator) -> tuple[BaseEstimator, list[Hashable] | None, list[Array]]:
     """The estimator, its classes if it has any, and the rates of each dictionary."""
     estimator = _last_step(model)
     if hasattr(estimator, "classes_"):
@@ -173,17 +188,17 @@ def _rates(model: Any) -> tuple[Any, list[Any] | None, list[Array]]:
     return estimator, None, [estimator.rates_]
 
 
-def _position(names: list[Any] | None, label: Any) -> int:
+def _position(names: list[Hashable] | None, label: Hashable) -> int:
     if not names or label not in names:
         raise ValueError(f"The model has no class {label!r}; its classes are {names}.")
     return names.index(label)
 
 
-def _codes(estimator: Any, X: Any, label: Any) -> Array:
+def _codes(estimator: BaseEstimator, X: Matrix, label: Hashable) -> Array:
     return estimator.encode(X, label) if hasattr(estimator, "encode") else estimator.transform(X)
 
 
-def _stems(ax: Any, values: Array, number: int, name: str) -> None:
+def _stems(ax: Axes, values: Array, number: int, name: str) -> None:
     used = np.flatnonzero(values)
     ax.axhline(0, color="0.7", linewidth=0.5)
     ax.vlines(used, 0, values[used], color=f"C{number}", linewidth=1, alpha=0.7)
@@ -192,12 +207,12 @@ def _stems(ax: Any, values: Array, number: int, name: str) -> None:
     ax.legend(fontsize="small")
 
 
-def _plain(names: Sequence[Any]) -> list[str]:
+def _plain(names: Sequence[Hashable]) -> list[str]:
     """Labels as text that matplotlib will not read as mathematics."""
     return [str(name).replace("$", r"\$") for name in names]
 
 
-def _name_ticks(axis: Any, names: list[Any]) -> None:
+def _name_ticks(axis: Axis, names: list[Hashable]) -> None:
     step = -(-len(names) // _MOST_TICKS)
     axis.set_ticks(range(0, len(names), step), _plain(names[::step]))
 

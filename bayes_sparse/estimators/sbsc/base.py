@@ -3,11 +3,11 @@
 import sys
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_sparse._runtime.arrays import Array, Matrix
@@ -19,7 +19,7 @@ from bayes_sparse._runtime.cluster import (
     is_dask_array,
 )
 from bayes_sparse._runtime.memory import require_memory
-from bayes_sparse._runtime.threads import thread_count
+from bayes_sparse._runtime.threads import single_threaded_blas, thread_count
 from bayes_sparse.inference.coding.dictionary_learning import Coder
 from bayes_sparse.inference.coding.lasso import BACKENDS, MAX_ATOMS, finite_matrix
 from bayes_sparse.inference.coding.lasso_kernel import ATOM_BLOCK
@@ -28,7 +28,7 @@ from bayes_sparse.inference.coding.lasso_kernel import ATOM_BLOCK
 class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A transformer to sparse codes. Subclasses provide `components_`."""
 
-    _choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+    _choices: ClassVar[dict[str, tuple[str | bool, ...]]] = {
         "coder": ("bayes", "l1", "reweighted"),
         "e_step": ("paper", "full"),
         "backend": BACKENDS,
@@ -43,9 +43,10 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             raise ValueError(
                 f"The codes have {codes.shape[-1]} columns, but there are {len(components)} atoms."
             )
-        return codes @ components
+        with single_threaded_blas():
+            return codes @ components
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
@@ -94,10 +95,10 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         if self.verbose:
             print(f"[{type(self).__name__}] {message}", file=sys.stderr, flush=True)
 
-    def _checked(self, X: Any, *, reset: bool) -> Matrix:
+    def _checked(self, X: Matrix, *, reset: bool) -> Matrix:
         return finite_matrix("X", validate_data(self, X, accept_sparse="csr", reset=reset))
 
-    def _rows(self, X: Any, *, reset: bool) -> Rows:
+    def _rows(self, X: Matrix, *, reset: bool) -> Rows:
         """Checked rows. A Dask array's values are checked on the workers, as they are read."""
         if not is_dask_array(X):
             return LocalRows(self._checked(X, reset=reset), self.n_jobs)

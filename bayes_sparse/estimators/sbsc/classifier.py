@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import numpy as np
 from scipy.special import softmax
@@ -22,6 +22,10 @@ from bayes_sparse.estimators.sbsc.embedding import Embedding, fit_embedding
 from bayes_sparse.estimators.sbsc.prediction import Predictor, novelty
 from bayes_sparse.inference.coding.dictionary_learning import Codebook, Coder
 
+if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
+
+Label: TypeAlias = str | float | np.generic
 _FIRST_WEIGHT = 0.2  # The search for the noise starts where a typical atom has this weight.
 
 
@@ -73,7 +77,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
     novelty_threshold_ : the `novelty_score` that 5% of held-out rows exceed; None without any
     """
 
-    _choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+    _choices: ClassVar[dict[str, tuple[str | bool, ...]]] = {
         **CodingEstimator._choices,
         "whiten": ("auto", True, False),
         "init": ("class", "shared"),
@@ -98,7 +102,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         backend: str = "numba",
         verbose: bool = False,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.coder = coder
         self.n_atoms = n_atoms
@@ -117,7 +121,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Matrix, y: Any) -> "SBSCClassifier":
+    def fit(self, X: Matrix, y: Matrix) -> "SBSCClassifier":
         """Tune on held-out rows, then learn each class from all of its rows."""
         self._check_options()
         resume = self.warm_start and hasattr(self, "codebooks_")
@@ -160,7 +164,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         }
         return self
 
-    def add_class(self, X: Matrix, label: Any) -> "SBSCClassifier":
+    def add_class(self, X: Matrix, label: Label) -> "SBSCClassifier":
         """Learn one more class from its samples. The other classes and the tuning are kept."""
         check_is_fitted(self)
         if np.ndim(label) != 0:
@@ -205,7 +209,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         """Samples rebuilt from the codes that `transform` gives: `mean_ + X @ components_`."""
         return super().inverse_transform(X) + self.mean_
 
-    def encode(self, X: Matrix, label: Any) -> Array:
+    def encode(self, X: Matrix, label: Label) -> Array:
         """The codes of all rows in the dictionary of one class, (n_samples, its atoms)."""
         check_is_fitted(self)
         if label not in (known := self.classes_.tolist()):
@@ -234,7 +238,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         return [book.rates for book in self.codebooks_]
 
     @property
-    def rate_posteriors_(self) -> list[Any]:
+    def rate_posteriors_(self) -> list["rv_frozen"]:
         return [book.rate_distribution() for book in self.codebooks_]
 
     @property
@@ -247,7 +251,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
 
     def _tune(
         self, rows: Rows, labels: Array, recipe: training.TrainingPlan, search: bool
-    ) -> list[Any]:
+    ) -> list[training.Trial]:
         if not search and self.decision != "calibrated":
             return []
         if not (folds := training.held_out_folds(labels, recipe.seed)):
@@ -298,7 +302,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         return rows.collect(function)
 
 
-def _encoded_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
+def _encoded_labels(y: Matrix, n_rows: int) -> tuple[Array, Array]:
     if y is None:
         raise ValueError("SBSCClassifier requires y to be passed, but the target y is None.")
     y = column_or_1d(y, warn=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -13,12 +13,16 @@ from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.estimators.sbsc.base import CodingEstimator
 from bayes_sparse.inference.coding.dictionary_learning import (
     PAPER_L1_WEIGHT,
+    Codebook,
     encode,
     learn_codebook,
     new_codebook,
     sampled_atoms,
 )
 from bayes_sparse.inference.coding.lasso import row_lengths, typical_length
+
+if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
 
 
 class SparseDictionary(CodingEstimator):
@@ -68,7 +72,7 @@ class SparseDictionary(CodingEstimator):
         backend: str = "numba",
         verbose: bool = False,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.coder = coder
         self.n_atoms = n_atoms
@@ -85,7 +89,7 @@ class SparseDictionary(CodingEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Matrix, y: Any = None) -> "SparseDictionary":
+    def fit(self, X: Matrix, y: object = None) -> "SparseDictionary":
         """Learn the atoms and their rates. `y` is ignored."""
         self._check_options()
         if not isinstance(self.tol, int | float | np.floating) or not self.tol >= 0:
@@ -117,7 +121,7 @@ class SparseDictionary(CodingEstimator):
                 n_jobs=self.n_jobs,
                 progress=lambda n, info: self._report(f"round {n}: {info['objective']:.5g}"),
             )
-        self.codebook_: Any = replace(book, usable=np.ones(self.n_atoms, bool))
+        self.codebook_: Codebook = replace(book, usable=np.ones(self.n_atoms, bool))
         self.scale_: float = scale
         self.coder_ = coder
         return self
@@ -145,7 +149,7 @@ class SparseDictionary(CodingEstimator):
         return self.codebook_.rates
 
     @property
-    def rate_posterior_(self) -> Any:
+    def rate_posterior_(self) -> "rv_frozen":
         return self.codebook_.rate_distribution()
 
     @property

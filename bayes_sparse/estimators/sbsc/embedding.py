@@ -8,6 +8,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import Rows
+from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.inference.coding.lasso import dense, row_lengths, typical_length
 
 _POWER = 0.4  # 0.5 would whiten fully.
@@ -55,7 +56,8 @@ class Embedding:
         return self._scaled(atoms[:, :-1].copy(), 1 / self.gains)
 
     def _scaled(self, X: Array, gains: Array) -> Array:
-        X += X @ self.directions.T * (gains - 1) @ self.directions
+        with single_threaded_blas():
+            X += X @ self.directions.T * (gains - 1) @ self.directions
         return X
 
 

@@ -6,17 +6,20 @@ classification". Signals should have a length near 1, which the paper's constant
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
-from bayes_sparse._runtime.threads import stop_if_cancelled
+from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled
 from bayes_sparse.inference.coding.lasso import Lasso, dense, row_blocks, row_lengths
 from bayes_sparse.inference.coding.vem import rate_posterior
 from bayes_sparse.inference.driver import Info, iterate
+
+if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
 
 PAPER_L1_WEIGHT = 0.15  # μ of equation 7.
 _LOG_SUM_SCALE = 0.05  # β of equation 18.
@@ -72,7 +75,7 @@ class Codebook:
     def rates(self) -> Array:
         return self.gamma_shape / self.gamma_rate
 
-    def rate_distribution(self) -> Any:
+    def rate_distribution(self) -> "rv_frozen":
         from scipy.stats import gamma
 
         return gamma(self.gamma_shape, scale=1 / self.gamma_rate)
@@ -95,7 +98,8 @@ def sampled_atoms(X: Matrix, n_atoms: int, seed: int, *, fill: bool) -> Array:
     pool = pool if len(pool) else order[:1]
     if len(pool) > n_atoms:
         unit = sparse.diags_array(1 / lengths[pool]) @ X[pool]
-        pool = pool[_spread_out(dense(unit @ unit.T), n_atoms, rng)]
+        with single_threaded_blas():
+            pool = pool[_spread_out(dense(unit @ unit.T), n_atoms, rng)]
     atoms = dense(X[pool])
     if fill:
         atoms = np.vstack([atoms, rng.standard_normal((n_atoms - len(atoms), X.shape[1]))])

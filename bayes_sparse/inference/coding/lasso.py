@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -99,7 +98,7 @@ def finite_matrix(name: str, X: Matrix) -> Matrix:
     return sparse.csr_array((_finite(name, X.data), X.indices, X.indptr), X.shape)
 
 
-def _finite(name: str, values: Any) -> Array:
+def _finite(name: str, values: Matrix) -> Array:
     values = dense(values)
     if np.iscomplexobj(values):
         raise ValueError(f"{name} is complex; only real values are supported.")

@@ -20,7 +20,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import REORDER_SUMS, cached
-from bayes_sparse._runtime.lanes import aligned_zeros, largest, load, magnitude, store, total
+from bayes_sparse._runtime.lanes import Lanes, aligned_zeros, largest, load, magnitude, store, total
 
 ATOM_BLOCK = 64  # Atoms are padded to a multiple of this,
 SLOT_BLOCK = 8  # and the active set to a multiple of this.
@@ -92,7 +92,7 @@ def _worst_violator(G: Array, b: Array, bar: Array, ws: Workspace, k: int) -> tu
 
 
 @_kernel
-def _weighted_rows(M: Array, z: Array, first: int, stop: int, column: int) -> Any:
+def _weighted_rows(M: Array, z: Array, first: int, stop: int, column: int) -> Lanes:
     """A block of columns of Σ z[row]·M[row], over the rows from `first` to before `stop`."""
     block = load(M, first * len(M) + column, SLOT_BLOCK) * z[np.uintp(first)]
     for row in range(first + 1, stop):

@@ -50,12 +50,14 @@ class CodingPosterior:
         return float(self.history["bound"][-1])
 
     @property
+    @single_threaded_blas()
     def code_covariance(self) -> Array:
         """(n_signals, n_atoms, n_atoms), built on request because it is large."""
         if self.site_precision is None:
             return np.zeros((len(self.code_mean), *self.gram.shape))
         return np.linalg.inv(_precision(self.gram, self.site_precision))
 
+    @single_threaded_blas()
     def sample(self, rng: np.random.Generator, n: int) -> dict[str, Array]:
         """Draws of "rate", (n, n_atoms), and of "codes", (n, n_signals, n_atoms)."""
         codes = np.repeat(self.code_mean[None], n, axis=0)
