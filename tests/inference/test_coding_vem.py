@@ -22,12 +22,15 @@ def signals(n=30, n_atoms=12, n_features=8, noise=0.3, seed=0):
     return codes @ D + noise * rng.normal(size=(n, n_features)), D
 
 
-@pytest.mark.parametrize("codes", ["gaussian", "point"])
+def covariances(fit):
+    return [np.linalg.inv(fit.gram + np.diag(sites)) for sites in fit.site_precision]
+
+
 @pytest.mark.parametrize("noise", [0.01, 0.3, 3.0])
 @pytest.mark.parametrize("prior", [PRIOR, {"alpha": 0.001, "beta": 0.001}])
-def test_the_bound_rises_at_every_step(codes, noise, prior):
+def test_the_bound_rises_at_every_step(noise, prior):
     X, D = signals(noise=noise)
-    fit = fit_coding_vem(X, D, **prior, noise_scale=noise, codes=codes)
+    fit = fit_coding_vem(X, D, **prior, noise_scale=noise)
     assert fit.converged
     assert np.all(np.diff(fit.history["bound"]) >= -1e-12 * abs(fit.bound))
     assert not fit.code_mean.any() or fit.bound > fit.history["bound"][0]
@@ -41,7 +44,7 @@ def test_the_bound_is_the_numpyro_models_expected_log_density_plus_entropy():
     fit = fit_coding_vem(X, D, **PRIOR, noise_scale=0.3)
     draws = fit.sample(np.random.default_rng(0), 100_000)
     log_q = stats.gamma(fit.gamma_shape, scale=1 / fit.gamma_rate).logpdf(draws["rate"]).sum(1)
-    for i, (mean, covariance) in enumerate(zip(fit.code_mean, fit.code_covariance, strict=True)):
+    for i, (mean, covariance) in enumerate(zip(fit.code_mean, covariances(fit), strict=True)):
         log_q += stats.multivariate_normal(mean, covariance).logpdf(draws["codes"][:, i])
     model = (bs.models.gamma_laplace_coding, (D, X), {**PRIOR, "noise_scale": 0.3})
     with double_precision():
@@ -70,31 +73,16 @@ def test_no_gaussian_nearby_has_a_higher_bound():
         misfit = np.sum((X[0] - mean @ D) ** 2) + np.sum((root.T @ D) ** 2)
         return -misfit / (2 * 0.3**2) - fit.rate_mean @ size + np.linalg.slogdet(root)[1]
 
-    mean, root = fit.code_mean[0], np.linalg.cholesky(fit.code_covariance[0])
+    mean, root = fit.code_mean[0], np.linalg.cholesky(covariances(fit)[0])
     for step in 1e-4 * np.random.default_rng(0).normal(size=(30, 5, 4)):
         assert bound(mean + step[0], root + np.tril(step[1:])) < bound(mean, root)
-
-
-def test_point_codes_order_the_atoms_and_reconstruct_but_are_no_posterior():
-    X, D = signals(n=40, n_atoms=24, n_features=16)
-    gaussian, point = (
-        fit_coding_vem(X, D, alpha=1, beta=1, noise_scale=0.3, codes=codes)
-        for codes in ("gaussian", "point")
-    )
-    for fit in (gaussian, point):
-        assert fit.rate_mean[:8].max() < fit.rate_mean[8:].min()
-    assert np.sqrt(np.mean(((point.code_mean - gaussian.code_mean) @ D) ** 2)) < 0.6 * 0.3
-    assert np.median(point.rate_mean[8:]) == pytest.approx(41)
-    assert np.median(gaussian.rate_mean[8:]) < 15
 
 
 def test_running_out_of_steps_is_reported():
     assert not fit_coding_vem(*signals(), **PRIOR, noise_scale=0.3, max_iter=2).converged
 
 
-@pytest.mark.parametrize(
-    "bad", [{"alpha": 0}, {"beta": np.nan}, {"noise_scale": -1}, {"codes": "exact"}]
-)
+@pytest.mark.parametrize("bad", [{"alpha": 0}, {"beta": np.nan}, {"noise_scale": -1}])
 def test_bad_options_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         fit_coding_vem(*signals(), **{**PRIOR, "noise_scale": 0.3, **bad})

@@ -2,10 +2,8 @@
 
     λ rates     s codes     m, v the mean and standard deviation of a code     G = DDᵀ/σ²
 
-Both forms use q(λ_j) = Gamma(α + n, β + Σ_i E|s_ij|). With `codes="gaussian"`, q(s_i) is a Gaussian
-of precision G + diag(p_i), the form that the best one has, and E|s| under it is exact. With
-`codes="point"` it is the paper's point estimate, which is fast but is no posterior: the rate of an
-atom that no signal uses collapses to (α + n)/β.
+q(λ_j) = Gamma(α + n, β + Σ_i E|s_ij|). q(s_i) is a Gaussian of precision G + diag(p_i), the form
+that the best one has, and E|s| under it is exact.
 """
 
 from collections.abc import Callable
@@ -17,7 +15,7 @@ from scipy.special import erf, gammaln
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled
-from bayes_sparse.inference.coding.lasso import Lasso, checked_signals, dense, row_blocks
+from bayes_sparse.inference.coding.lasso import checked_signals, dense, row_blocks
 from bayes_sparse.inference.driver import History, Info, iterate
 
 _HALVINGS = 20
@@ -28,7 +26,7 @@ _ROUNDING = 1e-13  # Relative error of a bound.
 class CodingPosterior:
     """Independent Gamma distributions for the rates, and a Gaussian for each signal's codes.
 
-    `history["bound"]` is a lower bound on log p(X), or on log p(X, codes) for point codes.
+    `history["bound"]` is a lower bound on log p(X).
     """
 
     code_mean: Array  # (n_signals, n_atoms)
@@ -36,7 +34,7 @@ class CodingPosterior:
     gamma_shape: Array  # (n_atoms,)
     gamma_rate: Array  # (n_atoms,)
     gram: Array  # G, (n_atoms, n_atoms)
-    site_precision: Array | None  # p, (n_signals, n_atoms); None for point codes
+    site_precision: Array  # p, (n_signals, n_atoms)
     converged: bool
     n_iter: int
     history: History
@@ -49,19 +47,11 @@ class CodingPosterior:
     def bound(self) -> float:
         return float(self.history["bound"][-1])
 
-    @property
-    @single_threaded_blas()
-    def code_covariance(self) -> Array:
-        """(n_signals, n_atoms, n_atoms), built on request because it is large."""
-        if self.site_precision is None:
-            return np.zeros((len(self.code_mean), *self.gram.shape))
-        return np.linalg.inv(_precision(self.gram, self.site_precision))
-
     @single_threaded_blas()
     def sample(self, rng: np.random.Generator, n: int) -> dict[str, Array]:
         """Draws of "rate", (n, n_atoms), and of "codes", (n, n_signals, n_atoms)."""
         codes = np.repeat(self.code_mean[None], n, axis=0)
-        for i, sites in enumerate(() if self.site_precision is None else self.site_precision):
+        for i, sites in enumerate(self.site_precision):
             root = np.linalg.inv(np.linalg.cholesky(self.gram + np.diag(sites)))
             codes[:, i] += rng.standard_normal((n, len(sites))) @ root
         rate = rng.gamma(self.gamma_shape, 1 / self.gamma_rate, (n, len(self.gram)))
@@ -95,7 +85,6 @@ def fit_coding_vem(
     alpha: float | Array,
     beta: float | Array,
     noise_scale: float,
-    codes: str = "gaussian",
     tol: float = 1e-5,
     max_iter: int = 3000,
     progress: Callable[[int, Info], None] | None = None,
@@ -105,8 +94,6 @@ def fit_coding_vem(
     `alpha` and `beta` are numbers, or one for each atom. The caller must look at `converged`.
     """
     X, dictionary = checked_signals(X, dictionary)
-    if codes not in ("gaussian", "point"):
-        raise ValueError(f"codes must be 'gaussian' or 'point', not {codes!r}.")
     for name, value in (("alpha", alpha), ("beta", beta), ("noise_scale", noise_scale)):
         if not np.all(np.isfinite(value) & (np.asarray(value) > 0)):
             raise ValueError(f"{name} must be positive and finite, not {value!r}.")
@@ -119,7 +106,7 @@ def fit_coding_vem(
         normaliser = -X.size * (np.log(noise_scale) + np.log(2 * np.pi) / 2)
         problem = _Problem(X, dictionary, dictionary @ dictionary.T, alpha, beta, normaliser)
         try:
-            start, step = (_gaussian_em if codes == "gaussian" else _point_em)(problem)
+            start, step = _gaussian_em(problem)
             run = iterate(step, start, tol=tol, max_iter=max_iter, progress=progress)
             is_finite = np.isfinite(run.history["bound"][-1])
         except np.linalg.LinAlgError:
@@ -135,7 +122,7 @@ def fit_coding_vem(
         q.variance,
         *rate_posterior(q.size.sum(axis=0), len(X), alpha, beta),
         problem.gram,
-        q.sites if codes == "gaussian" else None,
+        q.sites,
         run.converged,
         run.n_iter,
         run.history,
@@ -173,23 +160,6 @@ def _log_likelihood(problem: _Problem, X: Array, codes: Array) -> Array:
 
 
 _Step = Callable[[_Codes], tuple[_Codes, Info]]
-
-
-def _point_em(problem: _Problem) -> tuple[_Codes, _Step]:
-    lasso = Lasso(problem.dictionary)
-
-    def best_codes(rates: Array, start: Array | None) -> _Codes:
-        mean = lasso.codes(problem.X, 2 * rates, start)
-        fit, zeros = _log_likelihood(problem, problem.X, mean), np.zeros_like(mean)
-        return _Codes(mean, zeros, zeros, np.abs(mean), fit)
-
-    def step(q: _Codes) -> tuple[_Codes, Info]:
-        rates = _expected_rates(problem, q)
-        q = best_codes(rates, q.mean)
-        change = np.abs(np.log(_expected_rates(problem, q) / rates)).max()
-        return q, {"bound": _bound(problem, q), "change": change}
-
-    return best_codes(problem.alpha / problem.beta, None), step
 
 
 def _gaussian_em(problem: _Problem) -> tuple[_Codes, _Step]:
