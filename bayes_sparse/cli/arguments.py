@@ -7,7 +7,6 @@ starting Python, and `--help` should not.
 import argparse
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from bayes_sparse import __version__
 
@@ -233,7 +232,7 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _setting(text: str) -> tuple[str, object]:
     from ast import literal_eval
 
     name, equals, value = text.partition("=")

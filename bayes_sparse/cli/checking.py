@@ -2,16 +2,16 @@
 
 import warnings
 from copy import copy
-from typing import Any
 
 import numpy as np
 
 from bayes_sparse.cli.model import Model
+from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.io.dataset import Dataset, quoted, some
 from bayes_sparse.io.labels import class_indices, label_text
 
 
-def class_to_check(model: Model, name: str | None) -> Any:
+def class_to_check(model: Model, name: str | None) -> object:
     """Three or more classes have a posterior each: the named one's, or else the first's."""
     classes = getattr(model.gamp("Checking against MCMC"), "classes_", ())
     names = list(map(label_text, classes))
@@ -20,7 +20,7 @@ def class_to_check(model: Model, name: str | None) -> Any:
     return classes[0 if name is None else names.index(name)] if len(classes) > 2 else None
 
 
-def against_mcmc(model: Model, data: Dataset, seed: int, **options: Any) -> Any:
+def against_mcmc(model: Model, data: Dataset, seed: int, **options: object) -> Report:
     """The estimator's own `validate`, with the options that are not None."""
     estimator, labels = copy(model.final), data.y
     if hasattr(estimator, "classes_") and labels is not None:
@@ -36,7 +36,7 @@ def against_mcmc(model: Model, data: Dataset, seed: int, **options: Any) -> Any:
         return estimator.validate(model.features(data), labels, seed=seed, **given)
 
 
-def as_plain(report: Any) -> dict[str, Any]:
+def as_plain(report: Report) -> dict[str, object]:
     """A report as dictionaries and lists."""
     return {
         "verdict": report.verdict,

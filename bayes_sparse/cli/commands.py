@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -203,7 +204,7 @@ def _count(console: Console, fold: int, folds: int) -> None:
 
 
 def _report(
-    arguments: Namespace, console: Console, model: Model, facts: dict[str, Any], **parts: Any
+    arguments: Namespace, console: Console, model: Model, facts: Mapping[str, object], **parts: Any
 ) -> None:
     if arguments.report:
         from bayes_sparse.cli.report import write_report
@@ -214,8 +215,8 @@ def _report(
             write_report(arguments.report, title, model, facts, console.warnings, **parts)
 
 
-def _print_summary(arguments: Namespace, console: Console, facts: dict[str, Any]) -> None:
+def _print_summary(arguments: Namespace, console: Console, facts: Mapping[str, object]) -> None:
     if arguments.json:
-        print(to_json(facts | {"warnings": console.warnings}))
+        print(to_json({**facts, "warnings": console.warnings}))
     else:
         print_summary(facts)

@@ -5,9 +5,8 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -62,7 +61,7 @@ def _spinner(task: str) -> Iterator[None]:
         yield
 
 
-def print_summary(values: Mapping[str, Any], indent: str = "") -> None:
+def print_summary(values: Mapping[str, object], indent: str = "") -> None:
     """Named values, aligned for reading."""
     from bayes_sparse.cli.summary import readable
 
@@ -72,13 +71,15 @@ def print_summary(values: Mapping[str, Any], indent: str = "") -> None:
         print(f"{indent}{name:<{width}}  {printable(text)}")
 
 
-def to_json(values: Any) -> str:
+def to_json(values: object) -> str:
     """Strict JSON, in which NaN and infinity are null."""
     loose = json.dumps(values, default=lambda value: value.tolist())
     return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2)
 
 
-def print_table(columns: Mapping[str, list[Any]], *, as_json: bool, path: str | None) -> None:
+def print_table(
+    columns: Mapping[str, Sequence[object]], *, as_json: bool, path: str | None
+) -> None:
     """Named columns as CSV, or as JSON with one object for each row."""
     from bayes_sparse.cli.csv_output import write_csv
     from bayes_sparse.io.atomic import atomic_write

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TextIO
+from typing import TextIO
 
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 # Negative numbers, and labels such as "+" and "--", start like formulas but are not.
@@ -15,7 +15,7 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA_START.match(cell) and not _HARMLESS.fullmatch(cell) else cell
 
 
-def write_csv(stream: TextIO, columns: Mapping[str, Iterable[Any]]) -> None:
+def write_csv(stream: TextIO, columns: Mapping[str, Iterable[object]]) -> None:
     """Write named columns of equal length. Floats keep every digit."""
     plain = csv.writer(stream, lineterminator="\n")
     # A spreadsheet that splits on semicolons or tabs must not find a formula after one.

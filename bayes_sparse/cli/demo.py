@@ -4,15 +4,16 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 from sklearn import datasets
+from sklearn.base import ClassifierMixin
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 import bayes_sparse as bs
+from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.cli.figures import png
 from bayes_sparse.cli.selection import with_standardised_weights
 from bayes_sparse.io.atomic import atomic_write
@@ -25,7 +26,7 @@ class Part:
     """One part of the demo: what it found, and its pictures by file name."""
 
     title: str
-    facts: dict[str, Any]
+    facts: dict[str, object]
     pictures: dict[str, bytes]
 
 
@@ -45,11 +46,13 @@ def run_demo(folder: Path, seed: int, n_jobs: int, working: Working) -> dict[str
     return parts
 
 
-def _split(X: Any, y: Any, seed: int) -> Any:
+def _split(X: Matrix, y: Array, seed: int) -> list[Matrix]:
     return train_test_split(X, y, test_size=0.3, stratify=y, random_state=seed)
 
 
-def _scores(model: Any, X_train: Any, X_test: Any, y_test: Any) -> dict[str, Any]:
+def _scores(
+    model: ClassifierMixin, X_train: Matrix, X_test: Matrix, y_test: Array
+) -> dict[str, object]:
     return {
         "training_samples": len(X_train),
         "test_samples": len(X_test),

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from sklearn import metrics, model_selection
 from sklearn.base import is_classifier
 
 from bayes_sparse._runtime.arrays import Array
@@ -14,7 +14,6 @@ from bayes_sparse.io.dataset import Dataset, DataWarning, quoted, some
 from bayes_sparse.io.labels import class_indices, label_text
 
 DEFAULT_FOLDS = 5
-_SMALLEST_PROBABILITY = np.finfo(float).eps  # As in scikit-learn's log_loss.
 
 
 @dataclass(frozen=True)
@@ -31,21 +30,25 @@ class Evaluation:
         values, classes = self.predictions.values, self.predictions.classes
         return values if classes is None else class_indices(values, classes)
 
-    def scores(self) -> dict[str, Any]:
+    def scores(self) -> dict[str, float | None]:
         """The scores, with None for any that these samples or this model cannot give."""
         truth, probabilities = self.truth, self.predictions.probabilities
-        counts = {"n_samples": len(truth), **({"folds": self.folds} if self.folds else {})}
+        counts = {"n_samples": len(truth)} | ({"folds": self.folds} if self.folds else {})
         if self.predictions.classes is None:
-            error = self.predicted - truth
-            r2 = 1 - np.mean(error**2) / np.var(truth) if np.ptp(truth) else None
-            rmse, mae = float(np.sqrt(np.mean(error**2))), float(np.mean(np.abs(error)))
-            return {"rmse": rmse, "mae": mae, "r2": r2 and float(r2), **counts}
-        accuracy, log_loss, auc = float(np.mean(self.predicted == truth)), None, None
+            return {
+                "rmse": metrics.root_mean_squared_error(truth, self.predicted),
+                "mae": metrics.mean_absolute_error(truth, self.predicted),
+                "r2": metrics.r2_score(truth, self.predicted) if np.ptp(truth) else None,
+            } | counts
+        log_loss = auc = None
         if probabilities is not None:
-            of_truth = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0.0)
-            log_loss = float(-np.mean(np.log(np.maximum(of_truth, _SMALLEST_PROBABILITY))))
+            with_unknown = np.pad(probabilities, ((0, 0), (1, 0)))  # The class −1 has none.
+            log_loss = metrics.log_loss(
+                truth, with_unknown, labels=np.r_[-1 : probabilities.shape[1]]
+            )
             auc = _auc(truth, probabilities)
-        return {"accuracy": accuracy, "log_loss": log_loss, "auc": auc, **counts}
+        accuracy = metrics.accuracy_score(truth, self.predicted)
+        return {"accuracy": accuracy, "log_loss": log_loss, "auc": auc} | counts
 
 
 def evaluate(model: Model, data: Dataset) -> Evaluation:
@@ -92,8 +95,6 @@ def cross_validate(
 def _folds(
     truth: Array | None, data: Dataset, n_folds: int | None, seed: int
 ) -> list[tuple[Array, Array]]:
-    from sklearn import model_selection
-
     units = "samples" if data.groups is None else "groups"
     available = len(data) if data.groups is None else len(np.unique(data.groups))
     n_folds = min(DEFAULT_FOLDS, max(2, available)) if n_folds is None else n_folds
@@ -114,9 +115,7 @@ def _folds(
 
 def _auc(truth: Array, probabilities: Array) -> float | None:
     """With more than two classes, the mean over those present of each against the rest."""
-    from sklearn.metrics import roc_auc_score
-
     classes = [1] if probabilities.shape[1] == 2 else range(probabilities.shape[1])
     scored = [k for k in classes if 0 < np.sum(truth == k) < len(truth)]
-    areas = [roc_auc_score(truth == k, probabilities[:, k]) for k in scored]
+    areas = [metrics.roc_auc_score(truth == k, probabilities[:, k]) for k in scored]
     return float(np.mean(areas)) if areas else None

@@ -3,14 +3,14 @@
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any
+
+from matplotlib.figure import Figure
 
 
-def png(draw: Callable[..., Any], *data: Any, size: tuple[float, float], panels: int = 1) -> bytes:
+def png(
+    draw: Callable[..., object], *data: object, size: tuple[float, float], panels: int = 1
+) -> bytes:
     """The picture that `draw(*data, ax=...)` makes."""
-
-    from matplotlib.figure import Figure
-
     with warnings.catch_warnings():
         # A name in another script is drawn as boxes; the tables beside the figure spell it out.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

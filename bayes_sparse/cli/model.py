@@ -1,11 +1,12 @@
 """An estimator together with the layout of its training file: what the command line works on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 from bayes_sparse._runtime.arrays import Array, Matrix
@@ -24,12 +25,12 @@ class Predictions:
     probabilities: Array | None = None
     spread: Array | None = None
 
-    def columns(self) -> dict[str, list[Any]]:
+    def columns(self) -> dict[str, Sequence[object]]:
         """Named columns for printing."""
         if self.classes is None:
             spread = {} if self.spread is None else {"std": self.spread.tolist()}
             return {"prediction": self.values.tolist(), **spread}
-        columns: dict[str, list[Any]] = {"prediction": list(map(label_text, self.values))}
+        columns: dict[str, Sequence[object]] = {"prediction": list(map(label_text, self.values))}
         if self.probabilities is not None:
             names = (f"probability_{label_text(label)}" for label in self.classes)
             columns.update(zip(names, self.probabilities.T.tolist(), strict=True))
@@ -38,11 +39,11 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Model:
-    estimator: Any
+    estimator: BaseEstimator
     layout: Layout
 
     @property
-    def final(self) -> Any:
+    def final(self) -> BaseEstimator:
         return steps_of(self.estimator)[-1]
 
     @property
@@ -53,13 +54,13 @@ class Model:
     def imputes(self) -> bool:
         return any(type(step).__name__.endswith("Imputer") for step in steps_of(self.estimator))
 
-    def gamp(self, purpose: str) -> Any:
+    def gamp(self, purpose: str) -> BaseEstimator:
         """The final estimator, if it is one of GAMP's."""
         if not (name := type(self.final).__name__).startswith("GAMP"):
             raise ValueError(f"{purpose} needs a GAMP model, not {name}. Fit with --method gamp.")
         return self.final
 
-    def configure(self, **settings: Any) -> None:
+    def configure(self, **settings: object) -> None:
         """Set options such as n_jobs on every step that has them."""
         for step in steps_of(self.estimator):
             known = settings.keys() & step.get_params(deep=False).keys()
@@ -97,11 +98,11 @@ class Model:
         first = 1 if layout.index_base is None else layout.index_base
         result = list(names or map(str, range(first, first + (layout.n_features or 0))))
         for step in steps_of(self.estimator)[:-1]:
-            if hasattr(step, "get_support"):
-                result = [result[j] for j in step.get_support(indices=True)]
-            elif type(step).__name__ not in _KEEP_FEATURES:
-                makes_names = hasattr(step, "get_feature_names_out")
-                result = step.get_feature_names_out().tolist() if makes_names else []
+            if hasattr(step, "get_feature_names_out"):
+                is_named = hasattr(step, "feature_names_in_") or not result
+                result = list(step.get_feature_names_out(None if is_named else result))
+            elif type(step).__name__ != "FunctionTransformer":
+                result = []
         count = self.final.n_features_in_
         return result if len(result) == count else [str(j + 1) for j in range(count)]
 
@@ -122,24 +123,17 @@ class Model:
         return Predictions(winners, final.classes_, probabilities)
 
 
-_KEEP_FEATURES = {
-    *("MedianImputer", "LogTransform", "TfIdf", "WithinGroupScaler", "TfidfTransformer"),
-    *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"),
-    *("Binarizer", "FunctionTransformer"),
-}
-
-
 def subset(data: Dataset, rows: Array) -> Dataset:
     X = [data.X[i] for i in rows] if isinstance(data.X, list) else data.X[rows]
     y, ids, groups = (None if v is None else v[rows] for v in (data.y, data.ids, data.groups))
     return replace(data, X=X, y=y, ids=ids, groups=groups)
 
 
-def _groups_for(step: Any, data: Dataset) -> dict[str, Any]:
+def _groups_for(step: BaseEstimator, data: Dataset) -> dict[str, Array | None]:
     return {"groups": data.groups} if has_fit_parameter(step, "groups") else {}
 
 
-def _first_input(data: Dataset, step: Any, *, named: bool) -> Any:
+def _first_input(data: Dataset, step: BaseEstimator, *, named: bool) -> Matrix:
     X, takes_images = data.X, type(step).__name__ in ("SIFTFeatures", "ColumnMajorImages")
     if type(step).__name__.endswith("Vectorizer"):
         raise ValueError("The model takes raw text, which only Python can give it: use bs.load.")
@@ -152,12 +146,10 @@ def _first_input(data: Dataset, step: Any, *, named: bool) -> Any:
         X = X.toarray()
     if not (named and data.feature_names) or sparse.issparse(X):
         return X
-    import pandas
-
-    return pandas.DataFrame(X, columns=list(data.feature_names), copy=False)
+    return pd.DataFrame(X, columns=list(data.feature_names), copy=False)
 
 
-def _flattened(images: Any) -> Array:
+def _flattened(images: Array | list[Array]) -> Array:
     if isinstance(images, list) and len({image.shape for image in images}) > 1:
         raise ValueError(
             "The images differ in size or colour, so their pixels are not a common set of "

@@ -1,9 +1,10 @@
 """Pieces of a self-contained HTML page. Every piece escapes the text that it is given."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from html import escape
-from typing import Any
+
+import pandas as pd
 
 # Even if escaping failed somewhere, the browser would run and fetch nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -17,9 +18,9 @@ dl { display: grid; grid-template-columns: max-content 1fr; gap: .1rem 1.5rem }
 dd { margin: 0; font-weight: 600 }
 .scroll { overflow: auto; max-height: 32rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
-th, td { padding: .2rem .8rem; text-align: left; border-bottom: 1px solid #d1d9e0 }
+th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #d1d9e0 }
 th { position: sticky; top: 0; background: #f6f8fa }
-.number { text-align: right }
+tr > :first-child { text-align: left }
 .figures { display: flex; flex-wrap: wrap; gap: 1rem; margin-top: 1rem }
 figure { flex: 1 1 24rem; max-width: 32rem; margin: 0 }
 figure.wide { flex-basis: 100%; max-width: none }
@@ -61,19 +62,10 @@ def warnings(messages: Iterable[str]) -> str:
     return f'<ul class="warnings">{"".join(f"<li>{escape(m)}</li>" for m in messages)}</ul>'
 
 
-def table(columns: Mapping[str, Sequence[Any]]) -> str:
-    def cell(tag: str, value: Any, column: Sequence[Any]) -> str:
-        style = ' class="number"' if column and isinstance(column[0], int | float) else ""
-        text = f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
-        return f"<{tag}{style}>{escape(text)}</{tag}>"
-
-    head = "".join(cell("th", name.replace("_", " "), column) for name, column in columns.items())
-    rows = (
-        "".join(cell("td", *pair) for pair in zip(row, columns.values(), strict=True))
-        for row in zip(*columns.values(), strict=True)
-    )
-    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<div class="scroll"><table><tr>{head}</tr>\n{body}</table></div>'
+def table(columns: Mapping[str, object]) -> str:
+    frame = pd.DataFrame(columns).rename(columns=lambda name: name.replace("_", " "))
+    html = frame.to_html(index=False, border=0, na_rep="", float_format="{:.4g}".format)
+    return f'<div class="scroll">{html}</div>'
 
 
 def figure(png: bytes, caption: str, *, wide: bool = False) -> str:

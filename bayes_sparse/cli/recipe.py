@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from bayes_sparse.estimators import preprocessing
@@ -28,10 +28,10 @@ class PipelinePlan:
     image_shape: tuple[int, ...] | None = None
     column_major: bool = False
     grid: int | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)
 
 
-def build_estimator(recipe: PipelinePlan, data: Dataset) -> Any:
+def build_estimator(recipe: PipelinePlan, data: Dataset) -> BaseEstimator:
     """An unfitted estimator; a Pipeline only if steps come before it."""
     is_flat = getattr(data.X, "ndim", None) == 2
     shape = recipe.image_shape or data.image_shape
@@ -44,7 +44,7 @@ def build_estimator(recipe: PipelinePlan, data: Dataset) -> Any:
         (recipe.tfidf, preprocessing.TfIdf),
         (recipe.standardize_within_groups, preprocessing.WithinGroupScaler),
     )
-    steps: list[Any] = [step() for wanted, step in asked if wanted]
+    steps: list[BaseEstimator] = [step() for wanted, step in asked if wanted]
     if data.feature_names and not (recipe.tfidf or sparse.issparse(data.X)):
         for step in steps:  # So that the estimator's own messages can name features.
             step.set_output(transform="pandas")
@@ -63,7 +63,7 @@ def build_estimator(recipe: PipelinePlan, data: Dataset) -> Any:
     return make_pipeline(*steps, final) if steps else final
 
 
-def steps_of(estimator: Any) -> list[Any]:
+def steps_of(estimator: BaseEstimator) -> list[BaseEstimator]:
     """The steps of a Pipeline, however nested, or the estimator alone."""
     if not isinstance(estimator, Pipeline):
         return [] if estimator in (None, "passthrough") else [estimator]
@@ -110,7 +110,9 @@ def _check_classes(data: Dataset) -> None:
         )
 
 
-def _final_estimator(method: str, is_regression: bool, settings: Mapping[str, Any]) -> Any:
+def _final_estimator(
+    method: str, is_regression: bool, settings: Mapping[str, object]
+) -> BaseEstimator:
     import bayes_sparse
 
     name = "GAMPRegressor" if is_regression else f"{method.upper()}Classifier"

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 
 from bayes_sparse import __version__, plot
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli import page, summary
 from bayes_sparse.cli.evaluation import Evaluation
 from bayes_sparse.cli.figures import png
@@ -15,6 +18,9 @@ from bayes_sparse.cli.selection import Table, interchangeable_groups, selected_f
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.labels import label_text
+
+if TYPE_CHECKING:
+    from bayes_sparse.diagnostics.report import Report
 
 _MOST_ROWS = 500
 _PLOTTED_FEATURES = 20
@@ -25,12 +31,12 @@ def write_report(
     path: str,
     title: str,
     model: Model,
-    facts: Mapping[str, Any],
+    facts: Mapping[str, object],
     warnings: Sequence[str],
     *,
     table: Table | None = None,
     evaluation: Evaluation | None = None,
-    check: Any = None,
+    check: "Report | None" = None,
 ) -> None:
     """Describe `model`, with its selected features, its scores or its check against MCMC."""
     body = [page.facts(summary.readable(facts))]
@@ -98,14 +104,14 @@ def _feature_plots(top: Table) -> str:
     )
 
 
-def _diagnostics(estimator: Any) -> Iterator[str]:
+def _diagnostics(estimator: BaseEstimator) -> Iterator[str]:
     yield page.heading("Diagnostics")
     yield page.facts(summary.readable(summary.of_fit(estimator)))
     picture = png(plot.convergence, estimator, size=(5, 3))
     yield page.side_by_side([page.figure(picture, "How far each iteration moved the answer.")])
 
 
-def _dictionaries(estimator: Any) -> Iterator[str]:
+def _dictionaries(estimator: BaseEstimator) -> Iterator[str]:
     yield page.heading("Dictionaries")
     yield page.table(
         {
@@ -146,13 +152,13 @@ def _predictions(evaluation: Evaluation) -> Iterator[str]:
     yield page.side_by_side(figures)
 
 
-def _against_truth(truth: Any, predicted: Any, ax: Any) -> None:
+def _against_truth(truth: Array, predicted: Array, ax: Axes) -> None:
     ax.axline((truth[0], truth[0]), slope=1, color="0.7", linewidth=1, zorder=0)
     ax.scatter(truth, predicted, s=12, alpha=0.6, linewidths=0)
     ax.set(xlabel="True value", ylabel="Prediction")
 
 
-def _check(report: Any) -> Iterator[str]:
+def _check(report: "Report") -> Iterator[str]:
     yield page.heading("Check against MCMC")
     yield f'<div class="scroll" style="max-height: none">{report._repr_html_()}</div>'
     if not report.table.empty:

@@ -4,6 +4,7 @@ from copy import copy
 from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from bayes_sparse.cli.model import Model
 from bayes_sparse.io.labels import label_text
@@ -53,7 +54,7 @@ def interchangeable_groups(model: Model) -> list[list[str]]:
     return [[names[j] for j in group] for group in model.final.feature_groups_]
 
 
-def with_standardised_weights(estimator: Any) -> Any:
+def with_standardised_weights(estimator: BaseEstimator) -> BaseEstimator:
     """A copy for plotting, whose weights are on the prior's scale and so can be compared."""
     scaled, scale = copy(estimator), np.ones(estimator.n_features_in_)
     scale[estimator.layout_.columns] = estimator.layout_.scale

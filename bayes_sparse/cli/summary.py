@@ -1,14 +1,17 @@
 """The main facts about a data set or a model, for the terminal and the report alike."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from bayes_sparse.cli.model import Model
 from bayes_sparse.io.dataset import Dataset, first_few
 from bayes_sparse.io.labels import label_text
+from bayes_sparse.models.component import Component
 
+T = TypeVar("T")
 _TITLES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R squared"}
 
 
@@ -19,7 +22,7 @@ def of_data(data: Dataset) -> str:
     return f"{len(data):,} image{plural}"
 
 
-def of_model(model: Model, data: Dataset | None = None) -> dict[str, Any]:
+def of_model(model: Model, data: Dataset | None = None) -> dict[str, object]:
     final = model.final
     facts = {
         "estimator": model.description,
@@ -36,10 +39,10 @@ def of_model(model: Model, data: Dataset | None = None) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if value is not None}
 
 
-def of_fit(estimator: Any) -> dict[str, Any]:
+def of_fit(estimator: BaseEstimator) -> dict[str, object]:
     """What a GAMP estimator learned, and how. With many classes, there is a fit for each."""
 
-    def each(value: Any) -> list[Any]:
+    def each(value: T | list[T]) -> list[T]:
         return value if isinstance(value, list) else [value]
 
     return {
@@ -51,7 +54,7 @@ def of_fit(estimator: Any) -> dict[str, Any]:
     }
 
 
-def _component(component: Any) -> str:
+def _component(component: Component) -> str:
     values = {name: np.ravel(getattr(component, name)) for name in component.domains}
     parts = (
         f"{name} {first_few([f'{x:.3g}' for x in v[:3]], 3, len(v))}" for name, v in values.items()
@@ -59,7 +62,7 @@ def _component(component: Any) -> str:
     return f"{type(component).__name__} ({', '.join(parts).replace('_', ' ')})"
 
 
-def readable(facts: Mapping[str, Any]) -> dict[str, str]:
+def readable(facts: Mapping[str, object]) -> dict[str, str]:
     """Titles and short texts."""
     return {
         _TITLES.get(name, name.removeprefix("n_").replace("_", " ")): _text(value)
@@ -67,7 +70,7 @@ def readable(facts: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, list):
         return first_few(list(map(label_text, value)), 12) or "none"
     if isinstance(value, bool):

@@ -1,12 +1,13 @@
 """Steps that prepare a feature matrix. They keep sparse input sparse wherever they can."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.preprocessing import normalize
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
 from bayes_sparse._runtime.arrays import Array, Matrix
@@ -18,7 +19,7 @@ class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     _allows_nan: ClassVar = False
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Matrix, y: object = None) -> Self:
         """Learn what the step needs from the training rows."""
         self._learn(self._copy_of(X, reset=True))
         return self
@@ -26,7 +27,7 @@ class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _learn(self, X: Matrix) -> None:
         pass
 
-    def _copy_of(self, X: Any, *, reset: bool = False) -> Matrix:
+    def _copy_of(self, X: Matrix, *, reset: bool = False) -> Matrix:
         if not reset:
             check_is_fitted(self)
         finite = "allow-nan" if self._allows_nan else True
@@ -36,7 +37,7 @@ class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             X.sum_duplicates()
         return X
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self._allows_nan
@@ -58,7 +59,7 @@ class MedianImputer(_Step):
         if observed.any():
             self.median_[columns[observed]] = np.nanmedian(X[:, observed], axis=0)
 
-    def transform(self, X: Any) -> Matrix:
+    def transform(self, X: Matrix) -> Matrix:
         """A copy of X with no NaN."""
         X = self._copy_of(X)
         if sparse.issparse(X):
@@ -70,7 +71,7 @@ class MedianImputer(_Step):
 class LogTransform(_Step):
     """log(1 + x), and −log(1 − x) for negative x, so that every value has an image."""
 
-    def transform(self, X: Any) -> Matrix:
+    def transform(self, X: Matrix) -> Matrix:
         """The transformed copy of X."""
         X = self._copy_of(X)
         values = X.data if sparse.issparse(X) else X
@@ -90,7 +91,7 @@ class TfIdf(_Step):
         document_frequency = np.bincount(counts.indices, minlength=counts.shape[1])
         self.idf_ = np.log((1 + counts.shape[0]) / (1 + document_frequency)) + 1
 
-    def transform(self, X: Any) -> Matrix:
+    def transform(self, X: Matrix) -> Matrix:
         """The weights, as a CSR matrix."""
         X = self._counts(self._copy_of(X))
         X.data = np.minimum(X.data, 1 + np.log(np.maximum(X.data, 1))) * self.idf_[X.indices]
@@ -102,7 +103,7 @@ class TfIdf(_Step):
         counts.eliminate_zeros()
         return counts
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags
@@ -118,15 +119,15 @@ class WithinGroupScaler(_Step):
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__transform: ClassVar = {"groups": True}
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Matrix, y: object = None, groups: Array | None = None) -> Self:
         """Record the number and the names of the features."""
         return super().fit(X)
 
-    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Array:
+    def fit_transform(self, X: Matrix, y: object = None, groups: Array | None = None) -> Array:
         """`fit`, then `transform`."""
         return self.fit(X).transform(X, groups=groups)
 
-    def transform(self, X: Any, groups: Any = None) -> Array:
+    def transform(self, X: Matrix, groups: Array | None = None) -> Array:
         """A dense, standardised copy of X. A feature that is constant in a group becomes 0."""
         X = self._copy_of(X)
         if groups is None or np.shape(groups) != X.shape[:1]:
@@ -163,18 +164,18 @@ class ColumnMajorImages(TransformerMixin, BaseEstimator):
     def __init__(self, image_shape: Sequence[int]) -> None:
         self.image_shape = image_shape
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Matrix, y: object = None) -> Self:
         """Check that the rows have the right length."""
         self._rows(X, reset=True)
         return self
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Matrix) -> Array:
         """Flat rows of the same images."""
         check_is_fitted(self)
         rows = self._rows(X, reset=False)
         return rows[:, np.arange(rows.shape[1]).reshape(self.image_shape, order="F").ravel()]
 
-    def _rows(self, X: Any, *, reset: bool) -> Array:
+    def _rows(self, X: Matrix, *, reset: bool) -> Array:
         rows = validate_data(self, X, reset=reset)
         if np.prod(self.image_shape) != rows.shape[1]:
             raise ValueError(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def read(
     groups: str | int | None = None,
     ignore: Iterable[str | int] = (),
     labelled: bool = True,
-    like: Dataset | FilePath | None = None,
+    like: Dataset | Layout | FilePath | None = None,
     samples_in_columns: bool = False,
     allow_missing: bool = False,
     label_file: FilePath | None = None,
@@ -128,7 +128,7 @@ def _naming(path: FilePath) -> Iterator[None]:
         raise ValueError(f"{os.fspath(path)}: {error}") from error.__cause__
 
 
-def _layout_of(like: Any) -> Layout | None:
+def _layout_of(like: Dataset | Layout | FilePath | None) -> Layout | None:
     if like is None or isinstance(like, Layout):
         return like
     if isinstance(like, Dataset):

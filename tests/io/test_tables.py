@@ -125,8 +125,22 @@ def test_options_settle_what_is_ambiguous(read_text):
     assert np.argwhere(np.isnan(missing)).tolist() == [[1, 0]]
     russian = CLEAN.replace("bénin", "здоров").replace("è", "e").encode("cp1251")
     assert read_text(russian, encoding="cp1251").y[0] == "здоров"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [("cp1251", ["возраст", "болен", "здоров"]), ("shift-jis", ["年齢", "陽性", "陰性"])],
+)
+def test_other_scripts_are_recognised_with_a_warning(read_text, encoding, words):
+    content = "{},class\n34,{}\n51,{}\n".format(*words).encode(encoding)
     with pytest.warns(DataWarning, match="--encoding"):
-        read_text(russian)
+        data = read_text(content)
+    assert [*data.feature_names, *data.y] == words
+
+
+@pytest.mark.parametrize("name", ["coração", "gène", "año", "t °C", "Größe", "ÉTÉ", "µg/m³"])
+def test_a_few_accents_among_numbers_are_western(read_text, name):
+    assert read_text(f"{name},class\n1,não\n2,é\n".encode("cp1252")).feature_names == (name,)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 import datetime
 import warnings
-from collections.abc import Iterator
-from typing import IO, Any
+from itertools import islice
+from typing import IO
 
 from bayes_sparse.io.dataset import Request, quoted, some
 from bayes_sparse.io.readers.grid import Grid, build_grid
@@ -32,34 +32,23 @@ def read_workbook(stream: IO[bytes], request: Request) -> Grid:
 def _sheets(stream: IO[bytes], request: Request) -> dict[str, Grid]:
     from openpyxl import load_workbook
 
+    # Not pandas.read_excel, which pads a sheet out to its farthest stray cell, whatever that takes.
+    grids = {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # About styles, which we never use.
         try:
             workbook = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+            for sheet in workbook.worksheets:
+                if request.sheet in (None, sheet.title):
+                    sheet.reset_dimensions()  # The declared size is often wrong.
+                    rows = (list(map(_text, row)) for row in islice(sheet.values, _MAX_ROWS))
+                    grids[sheet.title] = build_grid(enumerate(rows, 1))
         except Exception as error:  # A damaged workbook raises nearly anything.
-            raise _damaged(error) from error
-        sheets = {sheet.title: sheet for sheet in workbook.worksheets}
-        if request.sheet is not None:
-            if request.sheet not in sheets:
-                raise ValueError(f"it has no sheet {quoted(request.sheet)}, only {some(sheets)}.")
-            sheets = {request.sheet: sheets[request.sheet]}
-        grids = {name: build_grid(_rows(sheet)) for name, sheet in sheets.items()}
+            raise ValueError(f"the workbook is damaged or too large ({error}).") from error
+    if not grids:
+        names = some(workbook.sheetnames)
+        raise ValueError(f"it has no sheet {quoted(request.sheet)}, only {names}.")
     return {name: grid for name, grid in grids.items() if grid is not None}
-
-
-def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
-    sheet.reset_dimensions()  # The declared size is often wrong, in either direction.
-    try:
-        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-            if number > _MAX_ROWS:
-                raise ValueError(f"a sheet declares more than {_MAX_ROWS:,} rows")
-            yield number, [_text(value) for value in row]
-    except Exception as error:
-        raise _damaged(error) from error
-
-
-def _damaged(error: Exception) -> ValueError:
-    return ValueError(f"the workbook is damaged ({error}). Save it again as .xlsx or CSV.")
 
 
 def _text(value: object) -> str:

@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io import limits
@@ -72,9 +72,7 @@ def _labels(names: list[Path]) -> Array:
 
 
 @contextmanager
-def _opened(root: Path, name: Path) -> Iterator[Any]:
-    from PIL import Image
-
+def _opened(root: Path, name: Path) -> Iterator[Image.Image]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # Our own limit on size is lower.
@@ -96,10 +94,8 @@ def _opened(root: Path, name: Path) -> Iterator[Any]:
         ) from error
 
 
-def _pixels(image: Any) -> Array:
+def _pixels(image: Image.Image) -> Array:
     """Grey or RGB pixels, as a viewer shows them: upright, and on white where transparent."""
-    from PIL import Image, ImageOps
-
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         return np.array(image)

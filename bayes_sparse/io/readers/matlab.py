@@ -3,7 +3,8 @@
 import io
 import math
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +13,8 @@ from scipy.io import matlab
 from bayes_sparse._runtime.arrays import Matrix
 from bayes_sparse.io import limits
 from bayes_sparse.io.npz import checked_sparse
+
+T = TypeVar("T")
 
 
 def is_matlab(content: bytes) -> bool:
@@ -34,7 +37,7 @@ def read_variables(content: bytes) -> dict[str, Matrix]:
     return {name: value for name, value in plain.items() if value is not None}
 
 
-def _call(function: Any, content: bytes, **options: Any) -> Any:
+def _call(function: Callable[..., T], content: bytes, **options: object) -> T:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Repeated names, and coming changes of sparse class.
@@ -43,7 +46,7 @@ def _call(function: Any, content: bytes, **options: Any) -> Any:
         raise ValueError(f"it is truncated or damaged ({error}). Copy or save it again.") from error
 
 
-def _plain(value: Any) -> Matrix | None:
+def _plain(value: Matrix) -> Matrix | None:
     """Numbers, text or a sparse matrix. A cell array counts if each cell holds one value."""
     if sparse.issparse(value):
         value = value.tocsc()

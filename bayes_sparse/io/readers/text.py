@@ -1,30 +1,24 @@
 """From bytes to clean lines: compression, encodings, line ends and invisible characters."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
 import re
 import unicodedata
 import zlib
-from typing import Any
 
 from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Request, quoted
 
-_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ": lzma}
+_DECOMPRESSORS = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ": lzma}
 _DECOMPRESSORS |= {b"BZh%d1AY" % level: bz2 for level in range(1, 9)}
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
+# Among numbers, charset-normalizer takes a few accents ("ação") for Cyrillic. So it is asked only
+# about bytes that Windows-1252 lacks, or runs that Western words do not have.
+_NOT_WESTERN = re.compile(rb"[\0\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{3}")
 _INVISIBLE = re.compile("[\0\x1a\ufeff\u200b]")
 _UNUSUAL_SPACE = re.compile("[\u00a0\u2007\u2009\u202f]")
-_CONTROL = re.compile(b"[\x00-\x08\x0e-\x19]")
 _CHUNK = 16 * 2**20
 WORKING_COPIES = 3
 
@@ -66,39 +60,23 @@ def text_lines(content: bytes, request: Request) -> list[str]:
 
 
 def _decode(content: bytes, request: Request) -> str:
-    encoding = request.encoding or _declared_encoding(content)
-    start = content[:4096]
-    if not encoding and len(_CONTROL.findall(start)) > 4 + len(start) // 50:
-        raise ValueError(
-            "it is not in a format that can be read. The formats are CSV and other delimited "
-            "text, Excel (.xlsx), LIBSVM, NPZ, MATLAB and folders of images."
-        )
     try:
-        return content.decode(encoding or "utf-8")
-    except LookupError as error:
-        raise ValueError(f"there is no text encoding named {quoted(encoding)}.") from error
-    except UnicodeError as error:
-        if encoding:
-            raise ValueError(
-                f"it is not valid {encoding} ({error}). Name its encoding with --encoding."
-            ) from error
-    text = content.decode("cp1252", errors="replace")
-    example = re.search(r"\w{0,12}[^\x00-\x7f][^\s,;]{0,12}", text)
-    message = f"Read as Windows-1252, since it is not UTF-8: {quoted(example and example[0])}."
-    # Western words have scattered accents; a run of them is another script, misread.
-    if re.search(r"[^\x00-\x7f]{3}|\ufffd", text):
-        request.warn(f"{message} If that is garbled, name the encoding with --encoding.")
-    else:
-        request.note(message)
-    return text
+        if request.encoding or b"\0" not in content[:8]:  # UTF-16 can pass for UTF-8.
+            return content.decode(request.encoding or "utf-8")
+    except (LookupError, UnicodeError) as error:
+        if request.encoding:
+            raise ValueError(f"{error}. Name its encoding with --encoding.") from error
+    if not _NOT_WESTERN.search(content):
+        request.note("Read as Windows-1252, since it is not UTF-8.")
+        return content.decode("cp1252")
+    from charset_normalizer import from_bytes
 
-
-def _declared_encoding(content: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if content.startswith(mark):
-            return encoding
-    even, odd = content[0:4096:2], content[1:4096:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if high.count(0) > len(high) / 2 and low.count(0) < len(low) / 20:
-            return encoding
-    return None
+    if (guess := from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
+        raise ValueError(
+            "it is not in a format that can be read: delimited text, Excel (.xlsx), LIBSVM, NPZ, "
+            "MATLAB or a folder of images. If it is text, name its encoding with --encoding."
+        )
+    if not guess.encoding.startswith("utf"):
+        example = quoted("".join(re.findall(r"[^\x00-\x7f]", str(guess))[:12]))
+        request.warn(f"Read as {guess.encoding}: {example}. If that is garbled, pass --encoding.")
+    return str(guess)

@@ -23,7 +23,7 @@ def estimator_class(name: str) -> type:
     return _class_named(name)
 
 
-def check_estimator(name: str, estimator: Any, fitted: dict[str, Any]) -> None:
+def check_estimator(name: str, estimator: object, fitted: dict[str, Any]) -> None:
     limits.check_features(fitted.get("n_features_in_", 0))
     if name in sklearn_steps.STEPS:
         sklearn_steps.check_step(name, estimator)
@@ -32,7 +32,7 @@ def check_estimator(name: str, estimator: Any, fitted: dict[str, Any]) -> None:
         _check_consistent(name, estimator, ESTIMATORS[name])
 
 
-def build_record(name: str, fields: dict[str, Any]) -> Any:
+def build_record(name: str, fields: dict[str, Any]) -> object:
     if name not in RECORDS:
         raise _unknown(name)
     check_fields(name, fields, RECORDS[name].fields)
@@ -55,7 +55,7 @@ def _class_named(name: str) -> type:
     return getattr(import_module(module), name)
 
 
-def _check_consistent(name: str, value: Any, stored: Stored) -> None:
+def _check_consistent(name: str, value: object, stored: Stored) -> None:
     if not stored.is_consistent(value):
         raise ValueError(f"the fields of its {name} contradict each other.")
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io.dataset import quoted
@@ -25,7 +26,7 @@ class Encoder:
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
 
-    def encode_estimator(self, estimator: Any, where: str = "") -> dict[str, Any]:
+    def encode_estimator(self, estimator: BaseEstimator, where: str = "") -> dict[str, Any]:
         name = classes.stored_name(type(estimator))
         if name is None or not hasattr(estimator, "get_params"):
             raise _cannot_save(estimator, where)
@@ -82,7 +83,7 @@ class Encoder:
         self.arrays[name] = array
         return {"type": "array", "name": name}
 
-    def _setting(self, value: Any, where: str) -> dict[str, Any]:
+    def _setting(self, value: object, where: str) -> dict[str, Any]:
         """The few other things that options and scikit-learn's steps hold."""
         if isinstance(value, np.random.RandomState):
             state = value.get_state(legacy=False)
@@ -97,7 +98,7 @@ class Encoder:
         raise _cannot_save(value, where)
 
 
-def _cannot_save(value: Any, where: str) -> TypeError:
+def _cannot_save(value: object, where: str) -> TypeError:
     what = getattr(value, "__name__", type(value).__name__)
     return TypeError(
         f"Cannot save {what}{f' (at {where})' if where else ''}: a model file holds arrays and "
@@ -112,7 +113,7 @@ class Decoder:
     def __init__(self, array_named: Callable[[str], Array]) -> None:
         self.array_named = array_named
 
-    def decode_estimator(self, node: dict[str, Any]) -> Any:
+    def decode_estimator(self, node: dict[str, Any]) -> BaseEstimator:
         name = node["class"]
         kind = classes.estimator_class(name)
         params, fitted = self._named(node["params"]), self._named(node["fitted"])

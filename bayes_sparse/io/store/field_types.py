@@ -5,7 +5,6 @@ A field is described by a Python type, an `Arrays`, a `ListOf`, or a tuple of al
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class Arrays:
 
 @dataclass(frozen=True)
 class ListOf:
-    item: Any
+    item: object
     axis: str
 
 
@@ -42,7 +41,7 @@ def floats(*axes: str | int, finite: bool = True) -> Arrays:
     return Arrays("f", axes, finite)
 
 
-def check_fields(owner: str, values: Mapping[str, Any], fields: Mapping[str, Any]) -> None:
+def check_fields(owner: str, values: Mapping[str, object], fields: Mapping[str, object]) -> None:
     """Raise a ValueError unless `values` has exactly these fields, with consistent shapes."""
     if unknown := values.keys() - fields.keys():
         raise ValueError(f"its {owner} has the unknown field {quoted(min(unknown))}.")
@@ -54,7 +53,7 @@ def check_fields(owner: str, values: Mapping[str, Any], fields: Mapping[str, Any
             raise ValueError(f"the {name} of its {owner} is {problem}.")
 
 
-def _matches(value: Any, expected: Any, lengths: dict[str | int, int]) -> bool:
+def _matches(value: object, expected: object, lengths: dict[str | int, int]) -> bool:
     def has_length(axis: str | int | None, length: int) -> bool:
         if axis is None:
             return True
@@ -81,4 +80,4 @@ def _matches(value: Any, expected: Any, lengths: dict[str | int, int]) -> bool:
             return type(value) is int and value > 0 and has_length(axis, value)
         case str():  # A class by name, so that checking imports nothing.
             return any(parent.__name__ == expected for parent in type(value).__mro__)
-    return value is ABSENT if expected is ABSENT else isinstance(value, expected)
+    return isinstance(value, expected) if isinstance(expected, type) else value is ABSENT

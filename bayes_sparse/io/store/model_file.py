@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 import sklearn
+from sklearn.base import BaseEstimator
 
 from bayes_sparse import __version__
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io import npz
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.dataset import Layout
@@ -25,7 +27,7 @@ MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
 _MAX_MANIFEST_BYTES = 2**30
 
 
-def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+def save(estimator: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Write an estimator or a Pipeline to exactly `path`. An old file survives any failure.
 
     A Pipeline may also hold the common scikit-learn steps listed in docs/files.md. Anything else
@@ -36,7 +38,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     write_model(estimator, path, None)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str]) -> BaseEstimator:
     """The estimator or Pipeline in a model file. Nothing in the file is ever run.
 
     A file that is damaged, is not a model, or comes from a newer release raises a ValueError.
@@ -44,7 +46,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     return read_model(path)[0]
 
 
-def write_model(estimator: Any, path: str | os.PathLike[str], layout: Layout | None) -> None:
+def write_model(
+    estimator: BaseEstimator, path: str | os.PathLike[str], layout: Layout | None
+) -> None:
     encoder = Encoder()
     manifest = {
         "format": FORMAT,
@@ -67,7 +71,7 @@ def write_model(estimator: Any, path: str | os.PathLike[str], layout: Layout | N
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[Any, Layout]:
+def read_model(path: str | os.PathLike[str]) -> tuple[BaseEstimator, Layout]:
     """The estimator, and what is known of the data that it was trained on."""
     with open(path, "rb") as stream:
         try:
@@ -129,7 +133,9 @@ def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
     return manifest
 
 
-def _decode(manifest: dict[str, Any], array_named: Callable[[str], Any]) -> tuple[Any, Layout]:
+def _decode(
+    manifest: dict[str, Any], array_named: Callable[[str], Array]
+) -> tuple[BaseEstimator, Layout]:
     try:
         estimator = Decoder(array_named).decode_estimator(manifest["model"])
         return estimator, _layout(manifest["layout"], estimator)
@@ -137,7 +143,7 @@ def _decode(manifest: dict[str, Any], array_named: Callable[[str], Any]) -> tupl
         raise ValueError(f"its content is damaged ({type(error).__name__}: {error}).") from error
 
 
-def _layout(fields: dict[str, Any] | None, estimator: Any) -> Layout:
+def _layout(fields: dict[str, Any] | None, estimator: BaseEstimator) -> Layout:
     if fields is None:  # Saved from Python, where only the estimator knows its input.
         names = getattr(estimator, "feature_names_in_", None)
         count = getattr(estimator, "n_features_in_", None)

@@ -6,7 +6,8 @@ out because their compiled code trusts the stored indices.
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+
+from sklearn.base import BaseEstimator
 
 from bayes_sparse.io.dataset import quoted
 
@@ -39,18 +40,18 @@ _FUNCTIONS = {
 NOT_SAVED = {"_stop_words_id"}  # An address in memory.
 
 
-def function_name(function: Callable[..., Any]) -> str | None:
+def function_name(function: Callable[..., object]) -> str | None:
     name = getattr(function, "__name__", "")
     return name if name in _FUNCTIONS and function_named(name) is function else None
 
 
-def function_named(name: str) -> Callable[..., Any]:
+def function_named(name: str) -> Callable[..., object]:
     if name not in _FUNCTIONS:
         raise ValueError(f"it names the function {quoted(name)}, which model files cannot hold.")
     return getattr(import_module(_FUNCTIONS[name]), name)
 
 
-def check_step(name: str, step: Any) -> None:
+def check_step(name: str, step: BaseEstimator) -> None:
     """Refuse settings under which using the step would touch files or unchecked memory."""
     if name == "Pipeline":
         step.memory = None  # A cache folder is read by unpickling, and is no part of the model.
