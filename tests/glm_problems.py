@@ -2,6 +2,11 @@
 
 import numpy as np
 
+from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.solve import solve
+from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.structure import Structure
+
 
 def design(rng, rows, columns, correlation=0.0):
     X = rng.normal(size=(rows, columns))
@@ -23,3 +28,8 @@ def planted(rows=200, columns=30, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(rows, columns))
     return X, (X[:, :3] @ [1.5, -1.5, 1.0] + rng.normal(size=rows) > 0).astype(int)
+
+
+def solve_glm(X, y, blocks, likelihood, engine, offset=0.0, seed=0, **options):
+    structure = Structure.of(X, y, Model(tuple(blocks), likelihood), offset)
+    return solve(structure, Options(engine, tol=3e-3, max_iter=1000, seed=seed, **options))

@@ -11,6 +11,7 @@ from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, posterior_o
 from bayes_sparse.diagnostics.export import find_labels, to_arviz
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import FAST_DRAWS, judge, judge_nothing
+from bayes_sparse.fitting.doubts import announce
 from bayes_sparse.posterior.mixing import check_mixing
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.answer import Answer, approximate, from_chains
@@ -161,12 +162,11 @@ def _answer_from(data: ArviZData, model: TracedModel) -> Answer:
 
 
 def _warn_of_trouble(answer: Answer) -> None:
-    for doubt in answer.doubts:
-        warn(doubt)
-    if answer.converged:
-        return
-    if answer.method == "mcmc":
-        warn(f"The chains have not mixed ({answer.description}). Raise draws= and warmup=.")
-    else:
-        others = "method='ep' or method='mcmc'" if answer.method == "gamp" else "method='mcmc'"
-        warn(f"{answer.method.upper()} did not converge, so its draws may be wrong. Try {others}.")
+    doubts = list(answer.doubts)
+    if answer.method == "mcmc" and not answer.converged:
+        doubts.append(
+            f"The chains have not mixed ({answer.description}). Raise draws= and warmup=."
+        )
+    elif not (answer.converged or doubts):
+        doubts.append(f"{answer.method.upper()} did not converge. Try method='mcmc'.")
+    announce(doubts, answer.converged)

@@ -19,12 +19,10 @@ from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.answer import approximate, describe
 from bayes_sparse.ppl.binding import bind
 from bayes_sparse.structure.design import Layout
-from bayes_sparse.structure.problem import PriorBlock
 
 
 def posterior_to_arviz(
     posterior: Posterior,
-    blocks: Sequence[PriorBlock],
     layout: Layout,
     feature_names: Array,
     offset: float,
@@ -32,7 +30,7 @@ def posterior_to_arviz(
     seed: int,
 ) -> arviz_data.ArviZData:
     """Draws in the user's units and column order. Columns that the layout left out are 0."""
-    drawn = draw_weights(posterior, blocks, draws, np.random.default_rng(seed))
+    drawn = draw_weights(posterior, draws, np.random.default_rng(seed))
     size, shape = len(layout.columns), (draws, len(feature_names))
     sites = {"w": np.zeros(shape)}
     sites["w"][:, layout.columns] = drawn.weights[:, :size] / layout.scale
@@ -43,7 +41,7 @@ def posterior_to_arviz(
         "weights_site": "w",
         "change_per_iteration": posterior.history.get("change", np.zeros(0)),
     }
-    if hasattr(blocks[0].prior, "sparsity"):
+    if posterior.model and posterior.model.prior.has_spike:
         sites["included"], attrs["indicator_site"] = np.zeros(shape, int), "included"
         sites["included"][:, layout.columns] = drawn.included[:, :size]
     if layout.intercept:

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from bayes_sparse.diagnostics.arviz_data import entry_labels
@@ -13,11 +12,9 @@ from bayes_sparse.diagnostics.report import Check, Report, Verdict
 from bayes_sparse.ppl.answer import Answer, from_chains
 from bayes_sparse.ppl.mcmc import Chains
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
-from bayes_sparse.ppl.recognition.glm import RecognisedGLM
 from bayes_sparse.ppl.tracing import TracedModel
 
 FAST_DRAWS = 4000
-_LOPSIDED = 0.15
 _USE_MCMC = "Use method='mcmc' for these parameters. Its draws are already in report.mcmc."
 _HELP_MIXING = (
     "Run longer, with larger draws= and warmup=.",
@@ -33,16 +30,14 @@ def judge(model: TracedModel, fast: Answer, sampled: Chains, labels: Labels) -> 
     notes = [f"Reference: {reference.description}.", *fast.doubts]
     if fast.hyperparameters:
         notes.append(f"Hyperparameters: {fast.hyperparameters}.")
-    lopsided: list[str] = []
     if isinstance(recognition, RecognisedCoding):
         table, checks = compare_coding(recognition, *compared)
         notes.append("Variational EM is judged on its means. Its rates' spreads are too narrow.")
     else:
         assert recognition is not None
         table, checks = compare_glm(recognition, *compared)
-        lopsided = _lopsided_duplicates(recognition, table)
 
-    verdicts = {check.verdict for check in checks} | ({"warn"} if lopsided else set())
+    verdicts = {check.verdict for check in checks} | ({"warn"} if fast.doubts else set())
     verdict: Verdict = "fail" if "fail" in verdicts else "warn" if "warn" in verdicts else "pass"
     advice = [] if verdict == "pass" else _advice(fast.method, checks)
     if not reference.converged:
@@ -51,10 +46,7 @@ def judge(model: TracedModel, fast: Answer, sampled: Chains, labels: Labels) -> 
     if not fast.converged:
         verdict, advice = "fail", _advice(fast.method, checks)
         notes.append(f"{fast.method.upper()} did not converge.")
-    if lopsided:
-        advice.append("Keep one column of each duplicated group, or add up their probabilities.")
     frame = pd.DataFrame(checks).set_index("name").assign(verdict=[c.verdict for c in checks])
-    notes += lopsided
     return Report(
         verdict, fast.method, table, frame, tuple(notes), tuple(advice), fast_data, mcmc_data
     )
@@ -86,26 +78,3 @@ def _advice(method: str, checks: list[Check]) -> list[str]:
     if "predict" in checks[-1].name and checks[-1].verdict == "pass":
         advice.append("If you need only predictions, they agree with MCMC's as they are.")
     return [*advice, _USE_MCMC]
-
-
-def _lopsided_duplicates(glm: RecognisedGLM, table: pd.DataFrame) -> list[str]:
-    """Equal columns under equal priors have equal inclusion probabilities. This needs no MCMC."""
-    notes = []
-    positions = glm.by_term(np.arange(glm.X.shape[1]))
-    for prior, columns in zip(glm.given({}).priors, positions, strict=True):
-        if not prior.term.indicator or np.ndim(prior.prior.theta()) > 1:
-            continue
-        X = glm.X[:, columns]
-        signs = np.sign(X[np.abs(X).argmax(axis=0), np.arange(len(columns))])
-        groups: dict[bytes, list[int]] = {}
-        for j, column in zip(columns, (X * signs + 0.0).T.astype(np.float32), strict=True):
-            groups.setdefault(column.tobytes(), []).append(j)
-        for group in groups.values():
-            shares = table["fast_inclusion"].iloc[group]
-            if shares.max() - shares.min() > _LOPSIDED:
-                split = ", ".join(f"{name} {share:.2f}" for name, share in shares.items())
-                notes.append(
-                    "Duplicated columns should have equal inclusion probabilities, but the split "
-                    f"is lopsided: {split}."
-                )
-    return notes

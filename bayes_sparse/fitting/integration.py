@@ -6,31 +6,18 @@ long as the density matters, so that it follows a skewed or curved posterior.
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
 from bayes_sparse._runtime.arrays import Array
-
-Solution = TypeVar("Solution")
+from bayes_sparse.posterior.posterior import Lattice, Solution
 
 _LIMIT = 30.0  # Positions are logs or logits, so nothing of interest lies beyond this.
 _DROP = 6.0  # In nats below the mode.
 _SPACING = {1: 0.5, 2: 0.8, 3: 1.25}  # In standard deviations, by dimension.
 _MAX_POINTS = {1: 80, 2: 300, 3: 600}
-
-
-@dataclass(frozen=True)
-class Lattice(Generic[Solution]):
-    """Each position stands for the cell around it, whose edges are the rows of `steps`."""
-
-    positions: Array  # (points, dimension)
-    probabilities: Array
-    solutions: list[Solution]
-    steps: Array
 
 
 def find_mode(log_density: Callable[[Array], float], start: Array, axes: Array) -> Array:
@@ -49,8 +36,6 @@ def integrate(
     solve: Callable[[Array], tuple[float, Solution]], dimension: int
 ) -> Lattice[Solution]:
     """`solve` gives the log posterior density of a position on the real line, and a solution."""
-    if dimension == 0:
-        return Lattice(np.zeros((1, 0)), np.ones(1), [solve(np.zeros(0))[1]], np.zeros((0, 0)))
 
     def log_density(position: Array) -> float:
         return solve(position)[0]

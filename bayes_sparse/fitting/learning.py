@@ -1,89 +1,19 @@
 """Learning hyperparameters between an engine's steps: by EM, or by the evidence."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, softmax
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.engine import State
 from bayes_sparse.models.compiled import evaluate
-from bayes_sparse.models.component import Component, Domain
+from bayes_sparse.models.component import Domain
+from bayes_sparse.structure.hyperprior import Hyperprior, Part, Unknowns
 from bayes_sparse.structure.problem import Model
-
-Part = TypeVar("Part", bound=Component)
 
 # A step of 1 in a log hyperparameter counts as this much change, beside the weights' own.
 HYPERPARAMETER_CHANGE = 0.1
-SPARSITY_SPREAD = 1.5
-PRIOR_REACH, LIKELIHOOD_REACH = 14.0, 7.0
-
-
-@dataclass(frozen=True)
-class Hyperprior:
-    """Normal priors on the logit of sparsity, and on the log of the scores' prior variance."""
-
-    energy: float  # Σ_j mean x_j², so that the scores' variance is energy × E w².
-    sparsity: float
-    score_variance: float
-    variance_spread: float
-
-    def variance_of(self, model: Model) -> float:
-        return self.energy * float(np.mean(model.prior.second_moment()))
-
-    def residuals(self, model: Model) -> Array:
-        """Deviations from the centre: minus half their squares add up to the log density."""
-        sparsity = np.clip(np.mean(getattr(model.prior, "sparsity", 0.5)), 1e-15, 1 - 1e-15)
-        of_sparsity = logit(sparsity) - logit(self.sparsity)
-        of_variance = np.log(self.variance_of(model) / self.score_variance)
-        return np.array([of_sparsity / SPARSITY_SPREAD, of_variance / self.variance_spread])
-
-
-@dataclass(frozen=True)
-class Unknowns:
-    """The names of the free parameters, and their values as one unconstrained vector."""
-
-    of_prior: tuple[str, ...]
-    of_likelihood: tuple[str, ...]
-
-    def __bool__(self) -> bool:
-        return bool(self.of_prior or self.of_likelihood)
-
-    def read(self, model: Model) -> Array:
-        prior, likelihood = (model.prior, self.of_prior), (model.likelihood, self.of_likelihood)
-        return np.array([*_read(*prior), *_read(*likelihood)])
-
-    def near(self, start: Array, vector: Array) -> Array:
-        """Bound a vector, so that data with no noise, say, cannot drive a parameter to 0."""
-        reach = np.full(len(vector), PRIOR_REACH)
-        reach[len(vector) - len(self.of_likelihood) :] = LIKELIHOOD_REACH
-        return np.clip(vector, start - reach, start + reach)
-
-    def write(self, model: Model, vector: Array) -> Model:
-        prior, used = _write(model.prior, self.of_prior, vector)
-        return model.using(prior, _write(model.likelihood, self.of_likelihood, vector[used:])[0])
-
-
-def _read(part: Component, names: tuple[str, ...]) -> list[float]:
-    values: list[float] = []
-    for name in names:
-        value, domain = np.atleast_1d(getattr(part, name)), part.domains[name]
-        top = {Domain.PROBABILITY: 1.0, Domain.BELOW_HALF: 0.5}.get(domain)
-        values.extend(logit(np.minimum(value / top, 1 - 1e-12)) if top else np.log(value))
-    return values
-
-
-def _write(part: Part, names: tuple[str, ...], vector: Array) -> tuple[Part, int]:
-    values: dict[str, Any] = {}
-    used = 0
-    for name in names:
-        shape, domain = np.shape(getattr(part, name)), part.domains[name]
-        size = shape[0] if shape else 1
-        forward = {Domain.POSITIVE: np.exp, Domain.SIMPLEX: softmax}.get(domain, expit)
-        value = forward(vector[used : used + size]) * (0.5 if domain is Domain.BELOW_HALF else 1)
-        values[name], used = value.reshape(shape), used + size
-    return (replace(part, **values) if names else part), used
 
 
 @dataclass
@@ -113,7 +43,7 @@ class EvidenceLearner:
         slopes = np.array([self.hyperprior.residuals(m) - residuals for m in nudged]) / self.NUDGE
         gradient = -slopes @ residuals - (here - self.centre) / self.LOOSE_SPREAD**2
         curvature = slopes @ slopes.T + np.eye(len(here)) / self.LOOSE_SPREAD**2
-        split = len(_read(model.prior, self.unknowns.of_prior))
+        split = len(here) - len(self.unknowns.of_likelihood)
         for span, log_z, weight in (
             (slice(split), _weight_log_z, 1.0),
             (slice(split, None), _row_log_z, state.rows.weight),
@@ -170,7 +100,7 @@ class EMLearner:
         following = model.using(prior, likelihood)
         if self.hyperprior.variance_of(following) > self.ceiling:
             scales = [name for name in names.of_prior if prior.domains[name] is Domain.POSITIVE]
-            sparsity = float(np.mean(getattr(prior, "sparsity", 1.0)))
+            sparsity = float(np.mean(prior.inclusion))
             capped = replace(prior, **dict.fromkeys(scales))
             following = following.using(
                 capped.matching(sparsity, self.ceiling / self.hyperprior.energy)

@@ -1,19 +1,25 @@
 """Choosing hyperparameters, and the settings that join the posterior in predicting."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import thread_map
-from bayes_sparse.fitting.learning import EMLearner, EvidenceLearner, Hyperprior, Unknowns
-from bayes_sparse.inference.engine import Engine, Fit, Learner, Rows, State, run
+from bayes_sparse.fitting.learning import EMLearner, EvidenceLearner
+from bayes_sparse.fitting.options import Options
+from bayes_sparse.inference.engine import Engine, Fit, Learner, State, run
 from bayes_sparse.inference.ep.engine import EP
-from bayes_sparse.inference.gamp.swept import SweptGAMP
+from bayes_sparse.inference.gamp.forms import gamp_forms
+from bayes_sparse.inference.gamp.parallel import ParallelGAMP
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood
+from bayes_sparse.posterior.posterior import Rows
+from bayes_sparse.structure.hyperprior import Hyperprior, Unknowns
 from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.structure import Structure
 
 # Fits that only rank settings or feed the calibration need less precision than the posterior.
 ROUGH_TOLERANCE = 0.02
@@ -25,24 +31,50 @@ EM_CEILING = 25.0  # Times the hyperprior's central variance.
 
 
 @dataclass(frozen=True)
-class Companion:
-    """A fit at another setting, and its held-out scores."""
-
-    fit: Fit
-    held_out: Rows
-
-
-@dataclass(frozen=True)
 class Tuner:
-    """Fits one target. `template` still has its free parameters."""
+    """Runs GAMP or EP on a structure, and chooses the parameters that it leaves free."""
 
-    data: Any
-    template: Model
-    hyperprior: Hyperprior
-    tuning: str
-    tol: float
-    max_iter: int
-    n_jobs: int | None
+    structure: Structure
+    options: Options
+
+    def engines(self, weight: Array | None = None) -> Iterator[Engine]:
+        """The engine's forms, best first. A row of weight 0 is still predicted."""
+        structure, options = self.structure, self.options
+        if options.engine == "ep":
+            problem = structure.problem
+            return iter([EP(problem if weight is None else replace(problem, weight=weight))])
+        return gamp_forms(structure, weight, options.backend, options.seed, options.n_jobs)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return next(self.engines())
+
+    @property
+    def n_jobs(self) -> int | None:
+        return None if isinstance(self.engine, ParallelGAMP) else self.options.n_jobs
+
+    @property
+    def template(self) -> Model:
+        return self.structure.model
+
+    @property
+    def hyperprior(self) -> Hyperprior:
+        assert self.structure.hyperprior
+        return self.structure.hyperprior
+
+    @property
+    def tuning(self) -> str:
+        if not self.template.blocks[0].n_columns:
+            return "auto"
+        by_loss = self.template.max_sum and self.options.tuning == "auto"
+        return "loo" if by_loss else self.options.tuning
+
+    @property
+    def limits(self) -> tuple[float, int]:
+        tol, max_iter = 5e-3, 500
+        if self.template.max_sum:  # At a corner of the loss, each extra digit costs far more.
+            tol, max_iter = 1e-6 if self.template.likelihood.smooth else 1e-4, 20_000
+        return self.options.tol or tol, self.options.max_iter or max_iter
 
     @property
     def unknowns(self) -> Unknowns:
@@ -53,20 +85,19 @@ class Tuner:
         likelihood = self.template.likelihood.starting(self.hyperprior.score_variance)
         return self.template.using(prior, likelihood)
 
-    def posterior(self, engines: Iterable[Engine]) -> Fit:
-        """The fit of the first engine that converges, or else of the last."""
-        for engine in engines:
+    def fit(self) -> Fit:
+        """The fit of the first form that converges, or else of the last."""
+        fit = self._tuned(self.engine)
+        for engine in () if fit.converged else islice(self.engines(), 1, None):
             fit = self._tuned(engine)
-            if fit.converged:
-                break
         return fit
 
-    def companion(self, engine: Engine) -> Companion | None:
+    def companion(self) -> tuple[Fit, Rows] | None:
         """The same prior with no spike. It often predicts better than the sparse posterior."""
-        if "sparsity" not in self.template.prior.free:
+        if self.template.prior.inclusion is not None:
             return None
-        fit = self._rough(engine, self.model_at(1.0, 2 * self.hyperprior.score_variance))
-        return Companion(fit, self.held_out(fit)) if fit.converged else None
+        fit = self._rough(self.engine, self.model_at(1.0, 2 * self.hyperprior.score_variance))
+        return (fit, self.held_out(fit)) if fit.converged else None
 
     def held_out(self, fit: Fit, starts: dict[int, State] | None = None) -> Rows:
         """Each row's score from a model that has not seen it, nor its group.
@@ -74,32 +105,41 @@ class Tuner:
         `starts` carries each fold's state from one setting to the next.
         """
         starts = {} if starts is None else starts
-        if not (self.data.needs_folds or self.tuning == "cv") or self.data.n_units < 2:
-            return fit.engine.held_out(fit.state, fit.model)
-        folds = self.data.folds(CV_FOLDS if self.tuning == "cv" else GROUP_FOLDS)
+        data, model = self.structure.data, fit.model
+        at_corner = model.max_sum and not model.likelihood.smooth
+        if not (data.needs_folds or at_corner or self.tuning == "cv") or not np.ptp(data.units):
+            return fit.engine.held_out(fit.state, model)
+        count = CV_FOLDS if self.tuning == "cv" else GROUP_FOLDS
+        folds = data.folds(count, self.structure.y, self.options.seed)
 
         def predict(fold: int) -> Rows:
-            engine = self.data.without(fit.engine, folds == fold)
-            starts[fold] = self._rough(engine, fit.model, start=starts.get(fold)).state
-            return engine.held_out(starts[fold], fit.model)
+            engine = next(self.engines(data.weight * (folds != fold)))
+            starts[fold] = self._rough(engine, model, starts.get(fold)).state
+            return engine.held_out(starts[fold], model)
 
         each = thread_map(predict, range(folds.max() + 1), self.n_jobs)
-        p, tau_p = np.array([rows[2:] for rows in each])[folds, :, np.arange(len(folds))].T
-        return Rows(each[0].y, self.data.weight, p, tau_p)
+        # A cluster returns a sample of the rows, so each one's fold is read from its weights.
+        y, weight, p, tau_p = np.stack(each, axis=1)
+        held = weight.argmin(axis=0), np.arange(y.shape[1])
+        return Rows(y[0], weight.max(axis=0), p[held], tau_p[held])
 
-    def _rough(self, engine: Engine, model: Model, **options: Any) -> Fit:
+    def _rough(
+        self, engine: Engine, model: Model, start: State | None = None, learn: Learner | None = None
+    ) -> Fit:
         # Max-sum's held-out scores are wrong until its support has settled.
         tol, limit = (
-            (max(1e-3, self.tol), 300) if model.max_sum else (ROUGH_TOLERANCE, ROUGH_ITERATIONS)
+            (max(1e-3, self.limits[0]), 300)
+            if model.max_sum
+            else (ROUGH_TOLERANCE, ROUGH_ITERATIONS)
         )
-        return run(engine, model, tol=tol, max_iter=limit, **options)
+        return run(engine, model, tol=tol, max_iter=limit, start=start, learn=learn)
 
     def _tuned(self, engine: Engine) -> Fit:
+        finish = partial(run, engine, tol=self.limits[0], max_iter=self.limits[1])
+        if not self.unknowns:
+            return finish(self.template)
         # Start dense: on the sparse side the evidence has poor local peaks.
         model = self.model_at(self.hyperprior.sparsity**0.4, self.hyperprior.score_variance)
-        finish = partial(run, engine, tol=self.tol, max_iter=self.max_iter)
-        if not self.unknowns:
-            return finish(model)
         if self.tuning in ("loo", "cv"):
             chosen = self._search(engine)
             return finish(chosen.model, start=chosen.state)
@@ -110,10 +150,10 @@ class Tuner:
             learn = EMLearner(self.unknowns, self.hyperprior, start, ceiling)
         tol, limit = LEARNING[self.tuning]
         # GAMP's evidence peaks near EP's, and its steps are cheaper and far steadier.
-        pilot = (
-            SweptGAMP(engine.problem, self.data.options.seed) if isinstance(engine, EP) else engine
-        )
-        learned = run(pilot, model, tol=tol, max_iter=min(limit, self.max_iter), learn=learn)
+        pilot = engine
+        if isinstance(engine, EP):
+            pilot = Tuner(self.structure, replace(self.options, engine="gamp")).engine
+        learned = run(pilot, model, tol=tol, max_iter=min(limit, self.limits[1]), learn=learn)
         return _joined(
             learned, finish(learned.model, start=learned.state if pilot is engine else None)
         )
@@ -121,7 +161,7 @@ class Tuner:
     def _search(self, engine: Engine) -> Fit:
         """The setting whose held-out loss is least."""
         sparsities = [1.0]
-        if "sparsity" in self.template.prior.free:
+        if self.template.prior.inclusion is None:
             sparsities = list(np.geomspace(self.hyperprior.sparsity / 2, 1, 4))
         paths = thread_map(partial(self._path, engine), sparsities, self.n_jobs)
         return min(paths, key=lambda found: found[0])[1]
@@ -129,7 +169,7 @@ class Tuner:
     def _path(self, engine: Engine, sparsity: float) -> tuple[float, Fit]:
         """Widen the prior, each fit starting from the last, until the loss turns up."""
         widths = 4.0 ** (np.arange(-4, 14) if self.template.max_sum else np.arange(-3, 4))
-        if not set(self.template.prior.free) - {"sparsity"}:
+        if not self.template.prior.slab.free:
             widths = np.ones(1)
         tried: list[tuple[float, Fit]] = []
         starts: dict[int, State] = {}

@@ -75,7 +75,8 @@ class Fit:
             shared = 0.0 if self.model.max_sum else self._scale_variance(scale_spread)
         moments = (state.mean, state.variance, state.inclusion, state.h, state.A)
         run = (self.converged, self.n_iter, self.history, self.engine.name)
-        return Posterior(*moments, state.covariance(), self.log_evidence(), *run, doubts, shared)
+        covariance, evidence = state.covariance(), self.log_evidence()
+        return Posterior(*moments, covariance, evidence, *run, doubts, shared, model=self.model)
 
     def _scale_variance(self, scale_spread: float) -> float:
         """The variance of t in w = ŵ (1 + t), beyond what the engine's own answer holds."""
@@ -91,7 +92,7 @@ class Fit:
             extra += 1 / actual - 1 / assumed if 0 < actual < assumed else 0
         if scale_spread:
             # Linear response: dt / d log scale, squared, over the evidence's curvature there.
-            slab = np.mean(prior.second_moment() / getattr(prior, "sparsity", 1.0))
+            slab = np.mean(prior.second_moment() / prior.inclusion)
             of_prior = np.sum(state.mean[self.model.tuned] ** 2) / slab
             share = of_prior / (of_prior + of_rows + 1e-300)
             extra += 4 * share**2 / (of_prior * max(2 - 4 * share, 0.5) + scale_spread**-2)

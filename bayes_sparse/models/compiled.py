@@ -110,7 +110,9 @@ def _compile(formula: Formula) -> Any:
 
     routine: Any = prior if formula.__code__.co_argcount == 3 else likelihood
     # Numba names the cache file after the function, and would not notice an edit to a formula.
-    sources = _shared_sources() + Path(inspect.getfile(formula)).read_bytes()
+    if not (file := Path(inspect.getfile(formula))).is_file():  # A notebook's cell has none.
+        return numba.cfunc(_SIGNATURE, **_OPTIONS)(routine)
+    sources = _shared_sources() + file.read_bytes()
     routine.__qualname__ = f"{formula.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
     return cached(lambda **options: numba.cfunc(_SIGNATURE, **options), routine, **_OPTIONS)
 

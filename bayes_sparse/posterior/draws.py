@@ -42,9 +42,8 @@ class WeightDraws(NamedTuple):
         return np.where(self.included, self.slab, 0.0)
 
 
-def draw_weights(
-    posterior: Posterior, blocks: Sequence[PriorBlock], n: int, rng: np.random.Generator
-) -> WeightDraws:
+def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> WeightDraws:
+    assert posterior.model
     size, covariance = len(posterior.mean), posterior.covariance
     root = _cholesky_factor(posterior) if size <= MAX_SEQUENTIAL else None
     if covariance is not None and root is None:
@@ -55,7 +54,7 @@ def draw_weights(
     slab, included = np.empty((size, n)), np.empty((size, n), dtype=bool)
     surprises = np.empty((0 if root is None else size, n))
     with single_threaded_blas():
-        for j, marginal in enumerate(_marginals(blocks)):
+        for j, marginal in enumerate(_marginals(posterior.model.blocks)):
             stop_if_cancelled()
             h, A = np.full(n, posterior.h[j]), posterior.A[j]
             if root is not None:
@@ -183,5 +182,5 @@ def _marginal(prior: Prior, theta: Array, j: int) -> _Marginal:
         return _GaussianSlab(formula, theta)
     if isinstance(prior, TabulatedPrior):
         return _AnySlab(formula, theta, prior.tables[j % len(prior.tables)], 0.0)
-    squares = np.ravel(prior.second_moment() / getattr(prior, "sparsity", 1.0))
+    squares = np.ravel(prior.second_moment() / prior.inclusion)
     return _AnySlab(formula, theta, None, float(np.sqrt(squares[j % len(squares)])))

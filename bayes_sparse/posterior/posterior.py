@@ -1,12 +1,18 @@
 """What a GLM engine returns."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse.structure.problem import Model
+
+if TYPE_CHECKING:
+    from bayes_sparse.posterior.prediction import Calibration
+
+Solution = TypeVar("Solution")
 
 
 class Rows(NamedTuple):
@@ -52,6 +58,16 @@ class Covariance:
 
 
 @dataclass(frozen=True)
+class Lattice(Generic[Solution]):
+    """Each position stands for the cell around it, whose edges are the rows of `steps`."""
+
+    positions: Array  # (points, dimension)
+    probabilities: Array
+    solutions: list[Solution]
+    steps: Array
+
+
+@dataclass(frozen=True)
 class Posterior:
     """Each weight's marginal is its prior × exp(hw − Aw²/2), with the moments given here."""
 
@@ -71,6 +87,11 @@ class Posterior:
     # a prior scale fixed at its estimate.
     # So each included weight also varies by mean × t, for one shared t of this variance.
     scale_variance: float = 0.0
+    # The rest is for whoever called `solve`, and is not saved.
+    model: Model | None = None  # At the learned or most probable hyperparameters.
+    calibration: "Calibration | None" = None
+    lattice: "Lattice[Posterior] | None" = None  # Over stated hyperparameters.
+    groups: tuple[Array, ...] = ()  # Positions in X of nearly interchangeable features.
 
     def deviation(self) -> Array:
         return np.sqrt(self.variance + self.scale_variance * self.inclusion * self.mean**2)

@@ -11,9 +11,7 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.posterior.posterior import Covariance, Rows
 from bayes_sparse.structure.design import Layout
 
-# The calibration's prior. The probit slope is above the 1.7 that matches the two links, because
-# predictive variances are mostly too wide.
-PROBIT_SLOPE = 2.2
+# The prior deviation of the calibration's bias.
 BIAS_SPREAD = 0.5
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse.fitting.integration import integrate
-from bayes_sparse.fitting.solve import ep_is_affordable, solve_glm
+from bayes_sparse.fitting.options import ENGINES, Options
+from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.driver import History
 from bayes_sparse.posterior.draws import draw_weights
-from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.posterior.posterior import Lattice
 from bayes_sparse.ppl.coding_answer import solve_coding
 from bayes_sparse.ppl.mcmc import Chains
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
@@ -19,10 +19,11 @@ from bayes_sparse.ppl.recognition.recognise import recognise
 from bayes_sparse.ppl.recognition.roles import bounds, hyperparameters_at, log_hyperprior
 from bayes_sparse.ppl.recognition.verification import verify_at_draws
 from bayes_sparse.ppl.tracing import Point, TracedModel
-from bayes_sparse.structure.problem import PriorBlock
+from bayes_sparse.structure.problem import Model, PriorBlock
+from bayes_sparse.structure.structure import Structure
 
-METHODS = ("auto", "gamp", "ep", "vem", "mcmc")
-_UNCONVERGED_MASS = 0.05
+METHODS = (*ENGINES, "vem", "mcmc")
+TOLERANCE, MAX_ITER = 3e-3, 1000  # Tighter than an estimator's, whose tuning is the larger error.
 
 
 @dataclass(frozen=True)
@@ -74,49 +75,57 @@ def describe(method: str, n: int) -> str:
     return f"{n} independent draws from the {method.upper()} approximation, not a Markov chain"
 
 
-def _blocks(glm: RecognisedGLM, conditional: Conditional) -> list[PriorBlock]:
-    return [PriorBlock(p.prior, n) for p, n in zip(conditional.priors, glm.sizes, strict=True)]
-
-
-def _solve_given(
-    glm: RecognisedGLM, conditional: Conditional, engine: str, seed: int
-) -> tuple[Posterior, float]:
-    """The posterior at fixed hyperparameters, and the log evidence in the user's units."""
+def _structure(glm: RecognisedGLM, conditional: Conditional) -> tuple[Structure, float]:
+    """The model at fixed hyperparameters, and what takes its evidence to the user's units."""
     likelihood, y, unit = conditional.observation.rows
     unit = np.broadcast_to(unit, len(y))
     X = glm.X * np.repeat(conditional.factors, glm.sizes)
-    shifts = [
-        np.broadcast_to(p.shift, n) for p, n in zip(conditional.priors, glm.sizes, strict=True)
-    ]
-    offset = (conditional.observation.offset + X @ np.concatenate(shifts)) / unit
-    X /= unit[:, None]
-    blocks = _blocks(glm, conditional)
-    posterior = solve_glm(X, y, blocks, likelihood, offset=offset, engine=engine, seed=seed)
-    return posterior, posterior.log_evidence - np.log(unit).sum()
+    terms = list(zip(conditional.priors, glm.sizes, strict=True))
+    shifts = np.concatenate([np.broadcast_to(term.shift, n) for term, n in terms])
+    offset = (conditional.observation.offset + X @ shifts) / unit
+    model = Model(tuple(PriorBlock(term.prior, n) for term, n in terms), likelihood)
+    return Structure.of(X / unit[:, None], y, model, offset), -np.log(unit).sum()
+
+
+@dataclass(frozen=True)
+class _Stated:
+    """The model's scalar sites that are not weights."""
+
+    glm: RecognisedGLM
+    size: int
+
+    def given(self, position: Array) -> Conditional:
+        return self.glm.given(hyperparameters_at(self.glm.model, self.glm.roles, position))
+
+    def fix(self, structure: Structure, position: Array) -> tuple[Structure, float]:
+        given = self.given(position)
+        fixed, log_unit = _structure(self.glm, given)
+        log_prior = log_hyperprior(self.glm.model, self.glm.roles, given.evaluation, position)
+        return fixed, log_unit + log_prior
 
 
 def _solve_glm(
     glm: RecognisedGLM, engine: str, n: int, seed: int, rng: np.random.Generator
 ) -> Answer:
     model, roles = glm.model, glm.roles
-    if engine == "auto" and roles.hyperparameters:  # Evidence is comparable within one engine only.
-        engine = "ep" if ep_is_affordable(*glm.X.shape) else "gamp"
-
-    def solve(position: Array) -> tuple[float, tuple[Conditional, Posterior, float]]:
-        conditional = glm.given(hyperparameters_at(model, roles, position))
-        posterior, evidence = _solve_given(glm, conditional, engine, seed)
-        density = evidence + log_hyperprior(model, roles, conditional.evaluation, position)
-        return density, (replace(conditional, observation=glm.observation), posterior, density)
-
-    lattice = integrate(solve, len(roles.hyperparameters))
+    stated = _Stated(glm, len(roles.hyperparameters))
+    structure, log_unit = _structure(glm, stated.given(np.zeros(stated.size)))
+    if stated.size:
+        structure, log_unit = replace(structure, hyperparameters=stated), 0.0
+    posterior = solve(structure, Options(engine, tol=TOLERANCE, max_iter=MAX_ITER, seed=seed))
+    lattice = posterior.lattice or Lattice(
+        np.zeros((1, 0)), np.ones(1), [posterior], np.zeros((0, 0))
+    )
+    factors = []
     parts = []
     counts = rng.multinomial(n, lattice.probabilities)
     for k in np.flatnonzero(counts):
-        conditional, posterior, _ = lattice.solutions[k]
+        conditional, cell = stated.given(lattice.positions[k]), lattice.solutions[k]
+        factors += [conditional.factors] * counts[k]
         # Spread the hyperparameters over their cell, so that their histograms are not combs.
         jitter = rng.uniform(-0.5, 0.5, (counts[k], len(lattice.steps))) @ lattice.steps
         positions = lattice.positions[k] + jitter
-        slab, included = draw_weights(posterior, _blocks(glm, conditional), counts[k], rng)
+        slab, included = draw_weights(cell, counts[k], rng)
         part = hyperparameters_at(model, roles, positions)
         for prior, values, gates in zip(
             conditional.priors, glm.by_term(slab), glm.by_term(included), strict=True
@@ -126,26 +135,22 @@ def _solve_glm(
     draws = parts[0]
     if roles.hyperparameters:
         draws = {name: np.concatenate([part[name] for part in parts]) for name in draws}
-        factors = np.repeat([solution[0].factors for solution in lattice.solutions], counts, axis=0)
-        _keep_weights(glm, draws, factors / glm.factors(draws))
+        _keep_weights(glm, draws, np.array(factors) / glm.factors(draws))
         order = rng.permutation(n)
         draws = {name: values[order] for name, values in draws.items()}
     verify_at_draws(glm, draws)
 
-    _, best, density = lattice.solutions[lattice.probabilities.argmax()]
-    unconverged = lattice.probabilities @ [not s[1].converged for s in lattice.solutions]
-    cell = abs(np.linalg.det(lattice.steps))
     names = ", ".join(roles.hyperparameters)
     return Answer(
         draws,
-        best.engine,
-        bool(unconverged < _UNCONVERGED_MASS),
-        describe(best.engine, n),
+        posterior.engine,
+        posterior.converged,
+        describe(posterior.engine, n),
         glm,
         names and f"integrated over {names}, on a lattice of {len(counts)} points",
-        best.doubts if best.converged else (),
-        best.history,
-        log_evidence=float(density - np.log(lattice.probabilities.max()) + np.log(cell)),
+        posterior.doubts,
+        posterior.history,
+        log_evidence=posterior.log_evidence + log_unit,
     )
 
 

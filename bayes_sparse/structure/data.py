@@ -65,34 +65,51 @@ class ColumnMoments:
         variance = sum(p.total / total * (p.variance + (p.mean - mean) ** 2) for p in parts)
         return cls(total, np.asarray(mean), np.asarray(variance))
 
+    def energy(self, layout: Layout) -> Array:
+        """The mean square of each column of a design with this layout."""
+        square = self.variance[layout.columns] + (self.mean[layout.columns] - layout.centre) ** 2
+        return np.append(square / layout.scale**2, [1.0] * layout.intercept)
 
-def choose_layout(moments: ColumnMoments, scale: bool, intercept: bool, forced: Array) -> Layout:
-    """Drop the columns that say nothing, and put the always-included ones last.
 
-    With an intercept the columns are always centred. That only moves the intercept, and GAMP
-    converges in half the sweeps.
-    """
-    centre = moments.mean * intercept
-    with np.errstate(all="ignore"):
-        size = np.sqrt(moments.variance + (moments.mean - centre) ** 2)
-    informative = np.flatnonzero(~(size <= 1e-13 * np.abs(moments.mean)))
-    largest = size[informative].max(initial=0)
-    if not np.isfinite(largest):
-        column = np.flatnonzero(~np.isfinite(size))[0]
-        raise ValueError(f"Column {column} of X has values too large to square. Rescale it.")
-    if not scale and largest and not 1 / LARGEST_UNSCALED < largest < LARGEST_UNSCALED:
-        raise ValueError(
-            f"Column {size.argmax()} of X has values of about {largest:.0e}, too extreme to use "
-            "unscaled. Rescale X, or pass standardize=True."
+@dataclass(frozen=True)
+class Columns:
+    """What the user asks of the columns."""
+
+    standardize: bool | str
+    intercept: bool
+    forced: Array
+
+    def layout(self, moments: ColumnMoments, is_sparse: bool) -> Layout:
+        """Drop the columns that say nothing, and put the always-included ones last.
+
+        With an intercept the columns are always centred. That only moves the intercept, and
+        GAMP converges in half the sweeps.
+        """
+        scale = not is_sparse if self.standardize == "auto" else bool(self.standardize)
+        intercept = self.intercept
+        centre = moments.mean * intercept
+        with np.errstate(all="ignore"):
+            size = np.sqrt(moments.variance + (moments.mean - centre) ** 2)
+        informative = np.flatnonzero(~(size <= 1e-13 * np.abs(moments.mean)))
+        largest = size[informative].max(initial=0)
+        if not np.isfinite(largest):
+            column = np.flatnonzero(~np.isfinite(size))[0]
+            raise ValueError(f"Column {column} of X has values too large to square. Rescale it.")
+        if not scale and largest and not 1 / LARGEST_UNSCALED < largest < LARGEST_UNSCALED:
+            raise ValueError(
+                f"Column {size.argmax()} of X has values of about {largest:.0e}, too extreme to "
+                "use unscaled. Rescale X, or pass standardize=True."
+            )
+        if not scale:
+            informative = informative[size[informative] > 1e-12 * largest]
+        if not (intercept or len(informative)):
+            raise ValueError(
+                "X is all zeros, or too small to square. Rescale it, or fit an intercept."
+            )
+        columns = informative[np.argsort(np.isin(informative, self.forced), kind="stable")]
+        return Layout(
+            columns, centre[columns], size[columns] if scale else np.ones(len(columns)), intercept
         )
-    if not scale:
-        informative = informative[size[informative] > 1e-12 * largest]
-    if not (intercept or len(informative)):
-        raise ValueError("X is all zeros, or too small to square. Rescale it, or fit an intercept.")
-    columns = informative[np.argsort(np.isin(informative, forced), kind="stable")]
-    return Layout(
-        columns, centre[columns], size[columns] if scale else np.ones(len(columns)), intercept
-    )
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> Array:
@@ -116,9 +133,10 @@ def group_codes(groups: Any, n_rows: int) -> Array:
         raise ValueError(f"groups has shape {groups.shape}, but X has {n_rows} rows.")
     if np.any(groups != groups):
         raise ValueError("groups contains NaN. Give every row a group.")
-    return np.unique(groups.astype(str) if groups.dtype == object else groups, return_inverse=True)[
-        1
-    ]
+    names, codes = np.unique(groups.astype(str) if groups.dtype == object else groups, False, True)
+    if len(names) < 2:
+        raise ValueError("groups has one value, so no group can be held out. Leave it out.")
+    return codes
 
 
 def canonical(X: Matrix) -> Matrix:

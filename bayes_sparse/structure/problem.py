@@ -87,6 +87,11 @@ class Model:
         """Rows of log_z, s and τs."""
         return evaluate(self.formula(self.likelihood), self.likelihood.theta(), y, p, tau_p)
 
+    def prior_inclusion(self) -> Array:
+        return np.concatenate(
+            [np.broadcast_to(b.prior.inclusion, b.n_columns) for b in self.blocks]
+        )
+
     def starting_variance(self) -> Array:
         """Each weight's spread before any data: engines start from it, with a mean of 0."""
         if self.max_sum:
@@ -111,7 +116,7 @@ class Model:
 
     def __post_init__(self) -> None:
         for block in self.blocks:
-            per_feature = np.shape(getattr(block.prior, "sparsity", 1.0))
+            per_feature = np.shape(block.prior.inclusion)
             if per_feature not in ((), (block.n_columns,)):
                 raise ValueError(
                     f"The prior gives {per_feature[0]} values of sparsity for {block.n_columns} "

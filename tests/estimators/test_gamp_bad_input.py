@@ -43,7 +43,7 @@ def with_value(value):
     ],
 )
 def test_bad_data_is_named_before_any_kernel_runs(monkeypatch, data, cause):
-    monkeypatch.setattr(gamp_base, "LocalTrainingSet", None)
+    monkeypatch.setattr(gamp_base, "TrainingSet", None)
     with pytest.raises(ValueError, match=cause):
         bs.GAMPClassifier().fit(**({"X": X, "y": y} | data))
 

@@ -86,8 +86,8 @@ def test_regression_on_sparse_blocks():
 
 def test_bad_input_is_named():
     X, y = planted()
-    with pytest.raises(ValueError, match="cannot be used with groups"):
-        bs.GAMPClassifier().fit(da.from_array(X), y, groups=y)
+    with pytest.raises(ValueError, match="run GAMP only"):
+        bs.GAMPClassifier(engine="ep").fit(da.from_array(X), y)
     X[7, 7] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         bs.GAMPClassifier().fit(da.from_array(X, chunks=(50, 10)), y)

@@ -14,8 +14,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
-from bayes_sparse.estimators.glm.settings import PRIORS
-from bayes_sparse.fitting import training_set as gamp_training_set
+from bayes_sparse.models.registry import PRIORS
+from bayes_sparse.structure import training_set
 from tests.glm_problems import planted, probit_problem
 
 
@@ -202,7 +202,7 @@ def test_a_matrix_cut_into_blocks_gives_the_swept_answer(monkeypatch, form, grou
     X = form(np.maximum(X, 0))
     groups = np.arange(600) % 7 if grouped else None
     swept = bs.GAMPClassifier(engine="gamp").fit(X, y, groups=groups)
-    monkeypatch.setattr(gamp_training_set, "BLOCK_ENTRIES", 1)
+    monkeypatch.setattr(training_set, "BLOCK_ENTRIES", 1)
     one, two = (bs.GAMPClassifier(engine="gamp", n_jobs=n).fit(X, y, groups=groups) for n in (1, 2))
     np.testing.assert_array_equal(one.predict_proba(X), two.predict_proba(X))
     assert 0 < np.abs(one.predict_proba(X) - swept.predict_proba(X)).mean() < 0.01

@@ -7,7 +7,6 @@ import pytest
 from scipy import sparse, special, stats
 
 from bayes_sparse import models as m
-from bayes_sparse.fitting.solve import solve_glm
 from bayes_sparse.inference.engine import run
 from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.inference.ep.gaussian import multiply_sites
@@ -18,7 +17,7 @@ from bayes_sparse.inference.gamp.swept import SweptGAMP
 from bayes_sparse.structure.design import Layout, build_design
 from bayes_sparse.structure.problem import Model, PriorBlock, Problem
 from bayes_sparse.structure.sparse_rows import SparseRows
-from tests.glm_problems import design, probit_problem
+from tests.glm_problems import design, probit_problem, solve_glm
 
 
 def solve(X, y, prior, likelihood, engine, **options):

@@ -8,6 +8,7 @@ import pytest
 import bayes_sparse as bs
 from bayes_sparse.io.store import schema as model_schema
 from bayes_sparse.io.store.model_file import FORMAT_VERSION, MIGRATIONS
+from bayes_sparse.models import registry
 from tests.io import make_fixtures
 from tests.io.make_fixtures import FIXTURES
 
@@ -19,7 +20,7 @@ def stored_fields(path):
     found = set()
 
     def note(node):
-        if node.get("class") in model_schema.ESTIMATORS | model_schema.RECORDS:
+        if node.get("class") in model_schema.ESTIMATORS | model_schema.RECORDS | registry.classes():
             for section in ("params", "fitted", "fields"):
                 found.update((node["class"], section, name) for name in node.get(section, ()))
         return node

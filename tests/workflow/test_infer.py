@@ -138,7 +138,7 @@ def subsampled(X, y):
     ],
 )
 def test_bad_data_is_named_before_any_engine_runs(model, args, cause, monkeypatch):
-    monkeypatch.setattr(answer, "solve_glm", None)
+    monkeypatch.setattr(answer, "solve", None)
     with pytest.raises(ValueError, match=cause):
         bs.infer(model, *args)
 

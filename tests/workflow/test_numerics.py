@@ -8,13 +8,13 @@ from scipy import integrate, stats
 
 from bayes_sparse import UnsupportedModel, models
 from bayes_sparse.fitting import integration as hyperparameters
-from bayes_sparse.fitting.solve import solve_glm
 from bayes_sparse.models.likelihoods.tabulated import TabulatedLikelihood
 from bayes_sparse.models.priors.table import tabulate
 from bayes_sparse.models.priors.tabulated import TabulatedPrior
 from bayes_sparse.posterior import draws
 from bayes_sparse.posterior.mixing import check_mixing
 from bayes_sparse.structure.problem import PriorBlock
+from tests.glm_problems import solve_glm
 from tests.workflow.problems import probit_problem
 
 PRIORS = {
@@ -88,7 +88,7 @@ def test_draws_have_the_engines_marginals(prior):
     X, y = probit_problem(40, 8, sparsity=0.3)
     blocks = [PriorBlock(prior, 8)]
     posterior = solve_glm(X, 2 * y - 1, blocks, models.Probit(), engine="gamp")
-    drawn = draws.draw_weights(posterior, blocks, 100_000, np.random.default_rng(0))
+    drawn = draws.draw_weights(posterior, 100_000, np.random.default_rng(0))
     deviation = np.sqrt(posterior.variance)
     assert np.all(np.abs(drawn.weights.mean(axis=0) - posterior.mean) < 0.015 * deviation)
     np.testing.assert_allclose(drawn.weights.std(axis=0), deviation, rtol=0.04)
@@ -100,7 +100,7 @@ def test_the_copula_for_many_weights_keeps_correlations(monkeypatch):
     X, y = probit_problem(8, 12, correlation=0.9)
     blocks = [PriorBlock(models.Gaussian(1.0), 12)]
     posterior = solve_glm(X, y, blocks, models.GaussianNoise(0.3), engine="ep")
-    drawn = draws.draw_weights(posterior, blocks, 50_000, np.random.default_rng(0))
+    drawn = draws.draw_weights(posterior, 50_000, np.random.default_rng(0))
     exact = np.linalg.inv(X.T @ X / 0.09 + np.eye(12))
     np.testing.assert_allclose(np.cov(drawn.weights.T), exact, atol=0.015)
 

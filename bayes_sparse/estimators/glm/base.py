@@ -1,9 +1,12 @@
 """What GAMPClassifier and GAMPRegressor share."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
@@ -12,22 +15,20 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, is_dask_array
-from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
-from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
-from bayes_sparse.estimators.glm import settings as gamp_settings
-from bayes_sparse.fitting import doubts as gamp_doubts
-from bayes_sparse.fitting.target import Outcome, Recipe
-from bayes_sparse.fitting.training_set import (
-    DaskTrainingSet,
-    LocalTrainingSet,
-    Options,
-    Target,
-)
+from bayes_sparse._runtime.threads import thread_map
+from bayes_sparse.estimators.glm.building import build_model
+from bayes_sparse.estimators.glm.settings import check_selection, forced_columns, read_model
+from bayes_sparse.fitting.doubts import announce
+from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.solve import solve
+from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.prediction import Member, NewRows
-from bayes_sparse.posterior.selection import Neighbours, select
-from bayes_sparse.structure.data import group_codes
+from bayes_sparse.posterior.selection import select
+from bayes_sparse.structure.data import Columns, group_codes
+from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet
 
 PREDICTED_ENTRIES = 4_000_000  # Rows are predicted in batches of about this many numbers.
 
@@ -57,69 +58,59 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         return validate_data(self, X, y, accept_sparse="csr", dtype=dtype, y_numeric=numeric)
 
     def _fit(
-        self, X: Any, labels: Array, weight: Array, groups: Any, targets: list[Target], unit: float
-    ) -> list[Outcome]:
-        """Fit each target, and set the attributes that have a row for each."""
+        self,
+        X: Matrix,
+        labels: Array,
+        weight: Array,
+        groups: ArrayLike | None,
+        positives: list[int] | None = None,
+        offset: float = 0.0,
+        unit: float = 1.0,
+    ) -> None:
+        """Fit numbers about an offset, or each class in `positives` against the rest."""
         settings = self.get_params(deep=False)
-        binary = targets[0].positive is not None
-        prior, likelihood = gamp_settings.read_model(settings, binary)
-        if np.shape(getattr(prior, "sparsity", 1.0)) not in ((), (X.shape[1],)):
+        prior, likelihood = read_model(settings, positives is not None)
+        if np.shape(prior.inclusion) not in ((), (X.shape[1],)):
             raise ValueError(
                 f"The prior's sparsity must be one number, or one for each of the {X.shape[1]} "
                 "features of X."
             )
-        max_sum = self.mode == "max-sum"
-        calibrates = settings.get("calibrate", False)
-        if calibrates == "auto":
-            calibrates = bool(prior.free)
-        recipe = Recipe(
-            prior, likelihood, max_sum, self.tuning, calibrates, unit, self.tol, self.max_iter
+        count, names = len(positives or [0]), getattr(self, "feature_names_in_", None)
+        require_memory(
+            100.0 * count * X.shape[1], f"Keeping {count} sets of weights", "Use fewer classes."
         )
-        names = getattr(self, "feature_names_in_", None)
+        forced = forced_columns(self.always_include, X.shape[1], names)
+        codes = None if groups is None else group_codes(groups, len(labels))
+        kind = ClusterTrainingSet if is_dask_array(X) else TrainingSet
+        data = kind.of(
+            X, [labels], weight, codes, Columns(self.standardize, self.fit_intercept, forced)
+        )
+        if settings.get("class_weight") is not None:
+            data = replace(data, needs_folds=True)
+        model, hyperprior = build_model(
+            data, prior, likelihood, self.mode == "max-sum", forced, unit
+        )
+        calibrate = settings.get("calibrate", False)
         options = Options(
-            self.standardize,
-            self.fit_intercept,
-            gamp_settings.forced_columns(self.always_include, X.shape[1], names),
-            "gamp" if max_sum else self.engine,
+            self.engine,
             self.backend,
+            self.tuning,
+            bool(prior.free) if calibrate == "auto" else calibrate,
+            self.tol,
+            self.max_iter,
             int(check_random_state(self.random_state).randint(2**31 - 1)),
-            likelihood.smooth or not max_sum,
-            settings.get("class_weight") is not None,
-            bool(likelihood.free),
+            self.n_jobs if count == 1 else None,
         )
-        size = 100.0 * len(targets) * X.shape[1]
-        require_memory(size, f"Keeping {len(targets)} sets of weights", "Use fewer classes.")
-        with single_threaded_blas():
-            data = self._training_set(X, labels, weight, groups, options)
-            inner = self.n_jobs if len(targets) == 1 else None
-            outcomes = thread_map(lambda t: recipe.fit(data, t, inner), targets, self.n_jobs)
-            self._describe(outcomes, data, targets)
-        return outcomes
+        y, offsets = labels[data.rows], np.full(len(data.rows), offset)
+        targets = [y] if positives is None else [np.where(y == k, 1.0, -1.0) for k in positives]
+        structures = [Structure(data, t, offsets, model, hyperprior, names=names) for t in targets]
+        self.layout_ = data.layout
+        self._describe(
+            thread_map(partial(solve, options=options), structures, self.n_jobs), prior, offset
+        )
 
-    def _training_set(
-        self, X: Any, labels: Array, weight: Array, groups: Any, options: Options
-    ) -> Any:
-        if not is_dask_array(X):
-            codes = None if groups is None else group_codes(groups, len(labels))
-            return LocalTrainingSet(X, labels, weight, codes, options)
-        if (
-            groups is not None
-            or self.tuning == "cv"
-            or (self.engine, self.backend)
-            not in (
-                ("auto", "numba"),
-                ("gamp", "numba"),
-            )
-        ):
-            raise UnsupportedModel(
-                "A Dask array cannot be used with groups, tuning='cv', engine='ep' or "
-                "backend='jax'. Leave those out, or pass X.compute()."
-            )
-        return DaskTrainingSet(X, labels, weight, options)
-
-    def _describe(self, outcomes: list[Outcome], data: Any, targets: list[Target]) -> None:
-        layout = self.layout_ = data.layout
-        posteriors = [outcome.posterior for outcome in outcomes]
+    def _describe(self, posteriors: list[Posterior], prior: Prior, offset: float) -> None:
+        layout = self.layout_
         kept = len(layout.columns)
         coef, spread, inclusion = np.zeros((3, len(posteriors), self.n_features_in_))
         for k, posterior in enumerate(posteriors):
@@ -127,28 +118,20 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
             spread[k, layout.columns] = posterior.deviation()[:kept] / layout.scale
             inclusion[k, layout.columns] = posterior.inclusion[:kept]
         self.coef_, self.coef_std_, self.inclusion_probability_ = coef, spread, inclusion
-        self.intercept_ = np.array(
-            [
-                target.offset + posterior.mean[kept:].sum() - row[layout.columns] @ layout.centre
-                for target, posterior, row in zip(targets, posteriors, coef, strict=True)
-            ]
-        )
-        neighbours = Neighbours.of(data.sample, *self._ranking())
-        self.feature_groups_ = neighbours.groups(inclusion.max(axis=0))
-        doubts = [doubt for posterior in posteriors for doubt in posterior.doubts]
-        if self.mode == "sum-product":
-            names = getattr(self, "feature_names_in_", None)
-            doubts += gamp_doubts.of_correlation(neighbours, posteriors, self.engine, data.sample)
-            doubts += gamp_doubts.of_duplicates(neighbours, inclusion.max(axis=0), names)
-        self.doubts_ = list(dict.fromkeys(doubts))
+        centred = [offset + posterior.mean[kept:].sum() for posterior in posteriors]
+        self.intercept_ = centred - coef[:, layout.columns] @ layout.centre
+        groups = {tuple(group): group for posterior in posteriors for group in posterior.groups}
+        self.feature_groups_ = list(groups.values())
+        self.doubts_ = list(dict.fromkeys(doubt for each in posteriors for doubt in each.doubts))
         self.posteriors_ = posteriors
         self.converged_ = all(posterior.converged for posterior in posteriors)
         self.n_iter_ = max(posterior.n_iter for posterior in posteriors)
-        self.prior_ = _one_or_each([outcome.prior for outcome in outcomes])
-        self.likelihood_ = _one_or_each([outcome.likelihood for outcome in outcomes])
+        models = [posterior.model for posterior in posteriors if posterior.model]
+        self.prior_ = _one_or_each([prior.fill(**vars(model.prior)) for model in models])
+        self.likelihood_ = _one_or_each([model.likelihood for model in models])
         self.engine_ = _one_or_each([posterior.engine for posterior in posteriors])
         self.history_ = _one_or_each([posterior.history for posterior in posteriors])
-        gamp_doubts.announce(self.doubts_, self.converged_)
+        announce(self.doubts_, self.converged_)
 
     def _by_batches(self, X: Any, predict: Callable[[NewRows], Array]) -> Array:
         check_is_fitted(self)
@@ -190,7 +173,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
 
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)
-        gamp_settings.check_selection(self.get_params(deep=False))
+        check_selection(self.get_params(deep=False))
         return select(*self._ranking(), self.feature_groups_, self.threshold, self.top_k, self.fdr)
 
 

@@ -9,12 +9,12 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.diagnostics.fitted import posterior_to_arviz, validate_fitted
 from bayes_sparse.diagnostics.report import Report
+from bayes_sparse.estimators.glm.building import WIDE_SCALE
 from bayes_sparse.estimators.glm.settings import forced_columns
-from bayes_sparse.fitting.target import WIDE_SCALE, restricted
-from bayes_sparse.models import Gaussian
+from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.posterior.prediction import NewRows
 from bayes_sparse.structure.design import Layout
-from bayes_sparse.structure.problem import PriorBlock
+from bayes_sparse.structure.problem import Model, PriorBlock
 
 
 class FittedTarget:
@@ -36,13 +36,12 @@ class FittedTarget:
 
     def to_arviz(self, draws: int, seed: int) -> Any:
         posterior, n = self.posterior, len(self.tuned)
-        blocks = [PriorBlock(restricted(self.prior, self.tuned), n)]
+        blocks = [PriorBlock(self.prior.for_columns(self.tuned), n)]
         for variance, A in zip(posterior.variance[n:], posterior.A[n:], strict=True):
             # The rest have Gaussian priors, whose precision is what the data did not supply.
             blocks.append(PriorBlock(Gaussian(max(1 / variance - A, 1e-12 * A) ** -0.5), 1))
-        return posterior_to_arviz(
-            posterior, blocks, self.layout, self.names, self.offset, draws, seed
-        )
+        posterior = replace(posterior, model=Model(tuple(blocks), self.likelihood))
+        return posterior_to_arviz(posterior, self.layout, self.names, self.offset, draws, seed)
 
     def validate(
         self, X: Matrix, y: Array, max_features: int, max_rows: int, seed: int, draws: int | None
@@ -58,9 +57,9 @@ class FittedTarget:
         rows = np.sort(np.random.default_rng(seed).permutation(len(y))[:max_rows])
         piece = Layout(layout.columns[chosen], layout.centre[chosen], layout.scale[chosen], False)
         design = NewRows(X[rows], piece).times(np.eye(len(chosen)))
-        prior = restricted(self.prior, piece.columns)
-        if hasattr(prior, "sparsity") and n < len(layout.columns):  # Always-included features.
-            prior = replace(prior, **{"sparsity": np.where(chosen < n, prior.sparsity, 1.0)})
+        prior = self.prior.for_columns(piece.columns)
+        if n < len(layout.columns):  # Always-included features.
+            prior = prior.including(np.where(chosen < n, prior.inclusion, 1.0))
         return validate_fitted(
             design,
             y[rows] - self.offset,

@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.glm.base import GAMPEstimator
-from bayes_sparse.fitting.training_set import Target
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.posterior.prediction import NewRows, standard_score
@@ -138,9 +137,8 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
                 "weight. A classifier needs at least two classes."
             )
         self.classes_ = classes
-        targets = [Target(k) for k in ([1] if len(classes) == 2 else range(len(classes)))]
-        outcomes = self._fit(X, labels, weight, groups, targets, unit=1.0)
-        self.calibrations_ = [outcome.calibration for outcome in outcomes]
+        self._fit(X, labels, weight, groups, [1] if len(classes) == 2 else [*range(len(classes))])
+        self.calibrations_ = [posterior.calibration for posterior in self.posteriors_]
         return self
 
     def decision_function(self, X: Any) -> Array:

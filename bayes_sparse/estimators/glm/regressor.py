@@ -8,7 +8,6 @@ from sklearn.utils.validation import validate_data
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.glm.base import GAMPEstimator
-from bayes_sparse.fitting.training_set import Target
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.posterior.prediction import NewRows
@@ -77,7 +76,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         offset = float(np.average(values, weights=mass)) if self.fit_intercept else 0.0
         unit = float(np.sqrt(np.average((values - offset) ** 2, weights=mass)))
         unit = max(unit, 1e-10 * abs(offset)) or 1.0
-        self._fit(X, y, weight, groups, [Target(offset=offset)], unit)
+        self._fit(X, y, weight, groups, None, offset, unit)
         self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
         self.inclusion_probability_ = self.inclusion_probability_[0]
         self.intercept_ = self.intercept_[0]

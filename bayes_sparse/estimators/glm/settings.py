@@ -1,33 +1,18 @@
 """Reading the GAMP estimators' parameters, and refusing those that make no sense together."""
 
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from bayes_sparse import models
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.threads import thread_count
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.models.registry import LIKELIHOODS, PRIORS
 
-PRIORS: dict[str, Prior] = {
-    "bernoulli-gaussian": models.BernoulliGaussian(),
-    "bernoulli-gaussian-mixture": models.BernoulliGaussianMixture(),
-    "bernoulli-laplace": models.BernoulliLaplace(),
-    "laplace": models.Laplace(),
-    "gaussian": models.Gaussian(),
-    "elastic-net": models.ElasticNet(),
-    "gamma-laplace": models.GammaLaplace(),
-}
-LIKELIHOODS: dict[str, Likelihood] = {
-    "probit": models.Probit(),
-    "logistic": models.Logistic(),
-    "logistic-bound": models.Logistic(bound=True),
-    "hinge": models.Hinge(),
-    "gaussian": models.GaussianNoise(),
-}
 CHOICES = {
     "mode": ("sum-product", "max-sum"),
     "tuning": ("auto", "em", "loo", "cv"),
@@ -57,13 +42,6 @@ def read_model(settings: dict[str, Any], binary: bool) -> tuple[Prior, Likelihoo
     if settings["mode"] == "max-sum":
         prior.max_sum()
         likelihood.max_sum()
-        if settings["engine"] == "ep":
-            raise UnsupportedModel(
-                "EP matches posterior moments, and max-sum has no posterior. Use engine='gamp', "
-                "or mode='sum-product'."
-            )
-    if settings["engine"] == "ep" and settings["backend"] == "jax":
-        raise UnsupportedModel("backend='jax' runs GAMP only. Use engine='gamp' with it.")
     return prior, likelihood
 
 
@@ -101,7 +79,12 @@ def _named(role: str, value: Any, known: dict[str, Any], kind: type) -> Any:
 
 
 def _require(
-    settings: dict[str, Any], name: str, kind: type, holds: Any, words: str, optional: bool = True
+    settings: dict[str, Any],
+    name: str,
+    kind: type,
+    holds: Callable[[Any], bool],
+    words: str,
+    optional: bool = True,
 ) -> None:
     value = settings[name]
     if not ((optional and value is None) or (isinstance(value, kind) and holds(value))):

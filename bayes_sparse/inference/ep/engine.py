@@ -17,6 +17,7 @@ from bayes_sparse.inference.engine import Rows, State, relative_change, turn
 from bayes_sparse.inference.ep.gaussian import Joint, multiply_sites
 from bayes_sparse.posterior.posterior import Covariance
 from bayes_sparse.structure.problem import Model, Problem
+from bayes_sparse.structure.structure import Structure
 
 
 class Stage(NamedTuple):
@@ -67,6 +68,18 @@ class EPState(State):
 class EP:
     problem: Problem
     name = "ep"
+
+    @staticmethod
+    def refusal(structure: Structure, backend: str) -> str | None:
+        """Why EP cannot solve this, if it cannot."""
+        if structure.model.max_sum:
+            return (
+                "EP matches posterior moments, and max-sum has no posterior. Use engine='gamp', "
+                "or mode='sum-product'."
+            )
+        if backend == "jax" or structure.data.on_cluster:
+            return "backend='jax' and a Dask array run GAMP only. Use engine='gamp' with them."
+        return None
 
     @cached_property
     def X(self) -> Array:

@@ -108,7 +108,7 @@ class _Truth:
         if prior.theta().ndim > 1:
             raise UnsupportedModel("State evolution needs one prior for all features.")
         self.prior, self.likelihood = prior, likelihood
-        scale = np.sqrt(np.mean(prior.second_moment() / getattr(prior, "sparsity", 1.0)))
+        scale = np.sqrt(np.mean(prior.second_moment() / prior.inclusion))
         self.reach = 1e5 * scale
         h, w, variance, mass = self.weights(1.0, scale**2)
         beyond = np.cumsum(((w**2 + variance) * mass)[::-1])[::-1]

@@ -7,13 +7,19 @@ from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Layout, quoted
 from bayes_sparse.io.store import sklearn_steps
 from bayes_sparse.io.store.field_types import check_fields
-from bayes_sparse.io.store.schema import ESTIMATORS, FILE_LAYOUT, RECORDS, Stored
+from bayes_sparse.io.store.schema import ESTIMATORS, FILE_LAYOUT, RECORDS, Stored, component_entry
+from bayes_sparse.models import registry
+
+
+def record_entry(name: str) -> Stored | None:
+    kind = registry.classes().get(name)
+    return component_entry(kind) if kind else RECORDS.get(name)
 
 
 def stored_name(kind: type) -> str | None:
     """The name under which exactly this class is stored. A subclass has none."""
     name = kind.__name__
-    known = name in ESTIMATORS or name in RECORDS or name in sklearn_steps.STEPS
+    known = name in ESTIMATORS or record_entry(name) or name in sklearn_steps.STEPS
     return name if known and _class_named(name) is kind else None
 
 
@@ -33,11 +39,11 @@ def check_estimator(name: str, estimator: object, fitted: dict[str, Any]) -> Non
 
 
 def build_record(name: str, fields: dict[str, Any]) -> object:
-    if name not in RECORDS:
+    if (stored := record_entry(name)) is None:
         raise _unknown(name)
-    check_fields(name, fields, RECORDS[name].fields)
+    check_fields(name, fields, stored.fields)
     record = _class_named(name)(**fields)
-    _check_consistent(name, record, RECORDS[name])
+    _check_consistent(name, record, stored)
     return record
 
 
@@ -50,7 +56,7 @@ def check_layout(layout: Layout) -> None:
 
 
 def _class_named(name: str) -> type:
-    stored = ESTIMATORS.get(name) or RECORDS.get(name)
+    stored = ESTIMATORS.get(name) or record_entry(name)
     module = f"bayes_sparse.{stored.module}" if stored else sklearn_steps.STEPS[name]
     return getattr(import_module(module), name)
 

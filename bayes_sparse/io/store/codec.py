@@ -1,6 +1,5 @@
 """Estimators to JSON and arrays, and back. Only classes named in the schema are ever built."""
 
-import dataclasses
 import inspect
 import math
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io.dataset import quoted
 from bayes_sparse.io.npz import checked_sparse
 from bayes_sparse.io.store import classes, sklearn_steps
-from bayes_sparse.io.store.schema import ESTIMATORS, RECORDS
+from bayes_sparse.io.store.schema import ESTIMATORS
 
 _ARRAY_KINDS = "biufUSMm"
 _OUTPUT_SETTING = "_sklearn_output_config"  # Written by set_output.
@@ -68,8 +67,8 @@ class Encoder:
             return self._array(np.asarray(value), where)
         if hasattr(value, "get_params") and not isinstance(value, type):
             return self.encode_estimator(value, where)
-        if (name := classes.stored_name(type(value))) in RECORDS:
-            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if (name := classes.stored_name(type(value))) and (stored := classes.record_entry(name)):
+            fields = {field: getattr(value, field) for field in stored.fields}
             return {"type": "record", "class": name, "fields": self._named(fields, where)}
         return self._setting(value, where)
 

@@ -5,7 +5,7 @@ model_file.py and add a migration there.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from bayes_sparse.io.store.field_types import (
     ListOf,
     floats,
 )
+from bayes_sparse.models.component import Component
 
 
 @dataclass(frozen=True)
@@ -141,10 +142,13 @@ ESTIMATORS = {
 }
 
 
-def _component(*parameters: str, **other_fields: Any) -> Stored:
-    """A prior or a likelihood. Its own constructor checks the values."""
-    fields = {name: (NONE, float, floats(name)) for name in parameters}
-    return Stored("models", fields | other_fields)
+def component_entry(kind: type[Component]) -> Stored:
+    """A prior or a likelihood of the registry. Its own constructor checks the values."""
+    names = [each.name for each in fields(kind)]
+    option = (NONE, bool, *NUMBER, str)
+    return Stored(
+        "models", {n: (NONE, float, floats(n)) if n in kind.domains else option for n in names}
+    )
 
 
 _GAUSSIAN = {
@@ -154,19 +158,6 @@ _GAUSSIAN = {
 }
 
 RECORDS = {
-    "BernoulliGaussian": _component("sparsity", "slab_scale"),
-    "BernoulliGaussianMixture": _component(
-        "sparsity", "slab_scales", "slab_weights", n_components=(NONE, int)
-    ),
-    "BernoulliLaplace": _component("sparsity", "rate"),
-    "ElasticNet": _component("rate", "precision"),
-    "GammaLaplace": _component("alpha", "beta"),
-    "Gaussian": _component("scale"),
-    "Laplace": _component("rate"),
-    "GaussianNoise": _component("scale"),
-    "Hinge": _component("label_noise"),
-    "Logistic": _component("label_noise", bound=bool),
-    "Probit": _component("label_noise"),
     "Layout": Stored(
         "structure.design",
         {

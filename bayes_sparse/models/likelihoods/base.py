@@ -27,6 +27,7 @@ class Likelihood(Component):
     """The distribution of an observation given its score z = xᵀw."""
 
     smooth: ClassVar[bool] = True  # Whether the log likelihood has a second derivative everywhere.
+    logit_slope: ClassVar[float] = 1.0  # Where calibration starts: log odds for each unit of score.
 
     def observe(self, z: Any, y: Any = None) -> Any:
         """Declare the NumPyro site "y", simulating it if `y` is None."""

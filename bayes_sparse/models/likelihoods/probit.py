@@ -1,7 +1,7 @@
 """The probit likelihood."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from bayes_sparse.models.formula import Formula, Real, formula, somewhere, sqrt
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, add_label_noise
@@ -39,6 +39,9 @@ def probit_prox(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
 @dataclass(frozen=True, eq=False)
 class Probit(BinaryLikelihood):
     """P(y = 1) = Φ(z), the standard normal distribution function."""
+
+    # Above the 1.7 that matches the two links, because predictive variances are mostly too wide.
+    logit_slope: ClassVar[float] = 2.2
 
     def log_weight(self, margin: Any) -> Any:
         from jax.scipy.special import log_ndtr

@@ -8,19 +8,40 @@ Engines see the data's pull on one weight as exp(hw − Aw²/2). A prior's formu
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse.models.component import Component
+from bayes_sparse.models.component import Component, Parameter
 from bayes_sparse.models.formula import Formula, Real
 
 
 @dataclass(frozen=True, eq=False)
 class Prior(Component):
     """An independent prior on each weight."""
+
+    has_spike: ClassVar[bool] = False
+
+    @property
+    def inclusion(self) -> Parameter:
+        """P(w ≠ 0) before any data: one number, one for each weight, or None if it is learned."""
+        return 1.0
+
+    def including(self, probability: Parameter) -> Self:
+        """The same slab with another `inclusion`. A prior with no spike stays as it is."""
+        return self
+
+    def for_columns(self, columns: Array) -> Self:
+        """The prior of these columns alone."""
+        if not np.ndim(self.inclusion):
+            return self
+        return self.including(self.inclusion[columns] if len(columns) else 0.5)
+
+    @property
+    def slab(self) -> Self:
+        return self.including(1.0)
 
     def sample_weights(self, n: int) -> Any:
         """Declare the NumPyro sites of `n` weights, and return the weights."""

@@ -8,8 +8,13 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, sqrt
-from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.models.priors.spike import add_spike, em_sparsity, slab_second_moment, spike_sites
+from bayes_sparse.models.priors.spike import (
+    SpikeAndSlab,
+    add_spike,
+    em_sparsity,
+    slab_second_moment,
+    spike_sites,
+)
 
 
 @formula
@@ -22,7 +27,7 @@ def bernoulli_gaussian_moments(h: Real, A: Real, theta: Real) -> tuple[Real, ...
 
 
 @dataclass(frozen=True, eq=False)
-class BernoulliGaussian(Prior):
+class BernoulliGaussian(SpikeAndSlab):
     """p(w) = (1 − sparsity) δ(w) + sparsity Normal(w; 0, slab_scale²).
 
     `sparsity` is the prior probability that a weight is not 0: one number, or one per feature.

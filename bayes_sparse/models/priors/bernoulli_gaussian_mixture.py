@@ -9,9 +9,14 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log
-from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.gaussian import gaussian_moments
-from bayes_sparse.models.priors.spike import add_spike, em_sparsity, slab_second_moment, spike_sites
+from bayes_sparse.models.priors.spike import (
+    SpikeAndSlab,
+    add_spike,
+    em_sparsity,
+    slab_second_moment,
+    spike_sites,
+)
 from bayes_sparse.models.special import merge
 
 DEFAULT_PARTS = 3
@@ -38,7 +43,7 @@ def mixture_moments(h: Real, A: Real, theta: Real) -> tuple[Real, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class BernoulliGaussianMixture(Prior):
+class BernoulliGaussianMixture(SpikeAndSlab):
     """p(w) = (1 − sparsity) δ(w) + sparsity Σ_k slab_weights[k] Normal(w; 0, slab_scales[k]²).
 
     `n_components` is needed only when both lists are learned, and is then 3 unless given.

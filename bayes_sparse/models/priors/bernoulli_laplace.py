@@ -6,8 +6,13 @@ from typing import Any, ClassVar, Self
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula
-from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.models.priors.spike import add_spike, em_sparsity, slab_second_moment, spike_sites
+from bayes_sparse.models.priors.spike import (
+    SpikeAndSlab,
+    add_spike,
+    em_sparsity,
+    slab_second_moment,
+    spike_sites,
+)
 from bayes_sparse.models.special import folded_normal
 
 
@@ -18,7 +23,7 @@ def bernoulli_laplace_moments(h: Real, A: Real, theta: Real) -> tuple[Real, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class BernoulliLaplace(Prior):
+class BernoulliLaplace(SpikeAndSlab):
     """p(w) = (1 − sparsity) δ(w) + sparsity (rate / 2) exp(−rate |w|)."""
 
     sparsity: Parameter = None

@@ -1,11 +1,28 @@
 """What the spike-and-slab priors share."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.models.component import Parameter
 from bayes_sparse.models.formula import Real, exp, formula, log, maximum, where
+from bayes_sparse.models.priors.base import Prior
+
+
+class SpikeAndSlab(Prior):
+    """A prior whose first parameter, `sparsity`, is the probability that a weight is not 0."""
+
+    has_spike: ClassVar[bool] = True
+    sparsity: Parameter
+
+    @property
+    def inclusion(self) -> Parameter:
+        return self.sparsity
+
+    def including(self, probability: Parameter) -> Self:
+        return replace(self, **{"sparsity": probability})
 
 
 @formula

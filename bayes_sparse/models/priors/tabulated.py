@@ -9,8 +9,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula
-from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.models.priors.spike import add_spike
+from bayes_sparse.models.priors.spike import SpikeAndSlab, add_spike
 from bayes_sparse.models.priors.table import pulled_moments
 
 
@@ -25,7 +24,7 @@ def tabulated_prior_moments(h: Real, A: Real, theta: Real) -> tuple[Real, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class TabulatedPrior(Prior):
+class TabulatedPrior(SpikeAndSlab):
     """p(w) = (1 − sparsity) δ(w) + sparsity slab(w).
 
     `tables` holds the slab's log density: one row for all the weights, or one row for each.

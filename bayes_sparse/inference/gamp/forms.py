@@ -1,0 +1,39 @@
+"""The forms of GAMP that suit a structure."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from scipy import sparse
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.inference.engine import Engine
+from bayes_sparse.inference.gamp.blocks import BlockedProblem
+from bayes_sparse.inference.gamp.parallel import ParallelGAMP
+from bayes_sparse.inference.gamp.swept import SweptGAMP
+from bayes_sparse.structure.structure import Structure
+
+
+def gamp_forms(
+    structure: Structure, weight: Array | None, backend: str, seed: int, n_jobs: int | None
+) -> Iterator[Engine]:
+    """Best first, each built only when it is asked for. `weight` replaces the rows' own."""
+    data, model = structure.data, structure.model
+    vectors = (structure.y, data.weight if weight is None else weight, structure.offset)
+    reports_rows = bool(model.likelihood.free)
+    if data.on_cluster:
+        from bayes_sparse.inference.gamp.on_dask import DaskProblem
+
+        yield ParallelGAMP(DaskProblem(data.blocks(*vectors), n_rows=len(data.rows)), reports_rows)
+        return
+    if backend == "jax":
+        from bayes_sparse.inference.gamp.on_jax import JaxProblem
+
+        if sparse.issparse(data.X):
+            raise ValueError("backend='jax' takes dense X. Use backend='numba' for sparse X.")
+        yield ParallelGAMP(JaxProblem(data.design, *vectors), reports_rows)
+        return
+    # Only sweeps can handle max-sum at a corner.
+    if len(data.bounds) > 2 and (model.likelihood.smooth or not model.max_sum):
+        yield ParallelGAMP(BlockedProblem(data.blocks(*vectors), n_jobs), reports_rows)
+    problem = structure.problem
+    yield SweptGAMP(problem if weight is None else replace(problem, weight=weight), seed)

@@ -1,0 +1,175 @@
+"""The rows and columns that a model is fitted to, held here or on a cluster."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, stack_rows
+from bayes_sparse.structure.data import ColumnMoments, Columns, canonical, distinct_rows
+from bayes_sparse.structure.design import Design, Layout, build_design
+from bayes_sparse.structure.problem import Problem
+from bayes_sparse.structure.sparse_rows import SparseRows
+
+SAMPLED_ENTRIES = 2_000_000  # Enough rows to tell which columns are correlated.
+# A block is large enough that its work on vectors of length N is a small part of the whole.
+BLOCK_ENTRIES, ENTRIES_PER_COLUMN = 4_000_000, 100
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The given `rows` of X, seen through a layout."""
+
+    X: Matrix
+    layout: Layout
+    rows: Array
+    weight: Array
+    units: Array  # Rows of one unit are held out together.
+    sample: Matrix  # Some rows of X.
+    energy: Array  # Each column's weighted mean square, after the layout.
+    needs_folds: bool = False  # Leaving one row out says little of a group, or of copies of a row.
+    on_cluster = False
+
+    @classmethod
+    def unchanged(cls, X: Matrix) -> "TrainingSet":
+        rows = np.arange(X.shape[0])
+        layout = Layout.unchanged(X.shape[1])
+        weight = np.ones(len(rows))
+        energy = ColumnMoments.of(X, rows, weight).energy(layout)
+        return cls(X, layout, rows, weight, rows, X[: _sample_size(X)], energy)
+
+    @classmethod
+    def of(
+        cls, X: Matrix, outcomes: list[Array], weight: Array, groups: Array | None, columns: Columns
+    ) -> "TrainingSet":
+        """Rows that agree in X, `outcomes` and `groups` become one, and their weights add."""
+        X = canonical(X)
+        found = distinct_rows(X, weight, *outcomes, *([] if groups is None else [groups]))
+        # Blocks read the matrix in place, which is fastest in its own order.
+        order = np.argsort(found.index) if _block_count(X, len(found.index)) > 1 else slice(None)
+        rows, weight = found.index[order], found.weight[order]
+        units = found.point[order] if groups is None else groups[rows]
+        moments = ColumnMoments.of(X, rows, weight)
+        layout = columns.layout(moments, sparse.issparse(X))
+        sample = X[found.index[: _sample_size(X)]]
+        return cls(
+            X, layout, rows, weight, units, sample, moments.energy(layout), groups is not None
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.layout.columns) + self.layout.intercept
+
+    @cached_property
+    def design(self) -> Design:
+        return build_design(self.X, self.layout, self.rows)
+
+    @cached_property
+    def bounds(self) -> Array:
+        """Where the rows are cut into blocks. A small matrix is one block."""
+        count = _block_count(self.X, len(self.rows))
+        return np.linspace(0, len(self.rows), count + 1).astype(int)
+
+    @cached_property
+    def block_designs(self) -> list[Any]:
+        parts = np.split(self.rows, self.bounds[1:-1])
+        return [_block_design(self.X, self.layout, rows) for rows in parts]
+
+    def blocks(self, *vectors: Array) -> list[Any]:
+        """A `Problem` for each block, from y, the weights and the offsets of all the rows."""
+        parts = (np.split(vector, self.bounds[1:-1]) for vector in vectors)
+        return [self._problem(*each) for each in zip(self.block_designs, *parts, strict=True)]
+
+    def _problem(self, *parts: Any) -> Any:
+        return Problem(*parts)
+
+    def folds(self, count: int, y: Array, seed: int) -> Array:
+        """Each row's fold. Whole units stay together, and are dealt out by their mean outcome."""
+        _, first, unit = np.unique(self.units, return_index=True, return_inverse=True)
+        shuffled = np.random.default_rng(seed).permutation(len(first))
+        typical = np.bincount(unit, y) / np.bincount(unit)
+        fold = np.empty(len(first), int)
+        fold[np.lexsort([shuffled, typical])] = np.arange(len(first)) % count
+        return fold[unit]
+
+
+class ClusterTrainingSet(TrainingSet):
+    """X is a `DaskRows` and stays on the workers. Only moments and a few rows come here."""
+
+    on_cluster = True
+
+    @classmethod
+    def of(
+        cls, X: Matrix, outcomes: list[Array], weight: Array, groups: Array | None, columns: Columns
+    ) -> "TrainingSet":
+        import dask
+
+        X = DaskRows(*delayed_row_blocks(X)).transformed(_checked).persisted()
+        share, weights = min(1 / len(X.blocks), 1 / 4), np.split(weight, X.bounds[1:-1])
+        moments, samples = dask.compute(
+            [dask.delayed(_moments)(*pair) for pair in zip(X.blocks, weights, strict=True)],
+            [dask.delayed(_some_rows)(block, share) for block in X.blocks],
+        )
+        sample, rows = stack_rows(samples), np.arange(len(weight))
+        moments = ColumnMoments.merged(moments)
+        layout = columns.layout(moments, sparse.issparse(sample))
+        units = rows if groups is None else groups
+        return cls(
+            X, layout, rows, weight, units, sample, moments.energy(layout), groups is not None
+        )
+
+    @cached_property
+    def bounds(self) -> Array:
+        return np.asarray(self.X.bounds)
+
+    @cached_property
+    def block_designs(self) -> list[Any]:
+        import dask
+
+        layout = dask.delayed(self.layout, traverse=False)
+        designs = [dask.delayed(_block_design)(block, layout) for block in self.X.blocks]
+        return DaskRows(designs, self.X.bounds).persisted().blocks
+
+    def blocks(self, *vectors: Array) -> list[Any]:
+        return DaskRows(super().blocks(*vectors), self.X.bounds).persisted().blocks
+
+    def _problem(self, *parts: Any) -> Any:
+        import dask
+
+        return dask.delayed(Problem)(*parts)
+
+
+def stored_entries(X: Matrix) -> int:
+    return X.nnz if sparse.issparse(X) else X.size
+
+
+def _block_count(X: Matrix, n_rows: int) -> int:
+    """A sweep jumps among all the rows, which is slow once they outgrow the cache."""
+    stored = stored_entries(X) * n_rows / X.shape[0]
+    return max(1, 2 * int(stored / max(BLOCK_ENTRIES, ENTRIES_PER_COLUMN * X.shape[1]) / 2 + 0.5))
+
+
+def _block_design(X: Matrix, layout: Layout, rows: Array | None = None) -> Design | SparseRows:
+    rows = np.arange(X.shape[0]) if rows is None else rows
+    return SparseRows(X, rows, layout) if sparse.issparse(X) else build_design(X, layout, rows)
+
+
+def _sample_size(X: Matrix, share: float = 1.0) -> int:
+    return int(share * max(200, SAMPLED_ENTRIES * X.shape[0] / max(stored_entries(X), 1))) + 1
+
+
+def _checked(block: Matrix) -> Matrix:
+    from sklearn.utils import check_array
+
+    return canonical(check_array(block, accept_sparse="csr", dtype=np.float64, input_name="X"))
+
+
+def _moments(block: Matrix, weight: Array) -> ColumnMoments:
+    return ColumnMoments.of(block, np.arange(len(weight)), weight)
+
+
+def _some_rows(block: Matrix, share: float) -> Matrix:
+    return block[: min(_sample_size(block, share), block.shape[0] // 8 + 1)]
