@@ -1,11 +1,51 @@
-"""Double precision in JAX, for one block and one thread at a time."""
+"""Double precision in JAX, for one block and one thread at a time.
 
-from contextlib import AbstractContextManager
-from typing import Any
+JAX 0.10 remembers what it converted a NumPy array to, by the array's identity alone. So data that
+a live float32 function has seen would reach us rounded, and data that we saw first would break the
+user's next function. Inside the block JAX is therefore handed views, which are new to it.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+_thread = threading.local()
+_lock = threading.Lock()
+_open_blocks = 0
 
 
-def double_precision() -> AbstractContextManager[Any]:
+@contextmanager
+def double_precision() -> Iterator[None]:
     """Compute in float64 inside the block, and leave the user's own setting as it was."""
     import jax
 
-    return jax.enable_x64(True)
+    outer, _thread.is_inside = getattr(_thread, "is_inside", False), True
+    _count_block(+1)
+    try:
+        with jax.enable_x64(True):
+            yield
+    finally:
+        _count_block(-1)
+        _thread.is_inside = outer
+
+
+def _count_block(change: int) -> None:
+    """JAX's conversion is wrapped while any thread is in a block, and only then."""
+    from jax._src import dtypes
+
+    global _open_blocks
+    with _lock:
+        if not _open_blocks:
+            dtypes.canonicalize_value = partial(_convert_a_view, dtypes.canonicalize_value)
+        _open_blocks += change
+        if not _open_blocks:
+            dtypes.canonicalize_value = dtypes.canonicalize_value.args[0]  # type: ignore[attr-defined]
+
+
+def _convert_a_view(convert: Callable[[object], object], value: object) -> object:
+    if type(value) is np.ndarray and getattr(_thread, "is_inside", False):
+        value = value.view()
+    return convert(value)

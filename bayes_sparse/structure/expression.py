@@ -24,6 +24,7 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "le": np.less_equal,
     "eq": np.equal,
     "where": np.where,
+    "stop": np.positive,  # Its operand, but with no derivative.
     "neg": np.negative,
     "abs": np.abs,
     "floor": np.floor,
@@ -238,7 +239,7 @@ def _pull_back(y: Expression, k: int, slope: Scalar) -> Scalar:
             return where(is_above, slope * takes_above, slope * (not takes_above))
         case "abs":
             return where(a >= 0, slope, -slope)
-        case "lt" | "le" | "eq" | "floor":
+        case "lt" | "le" | "eq" | "floor" | "stop":
             return 0.0
         case "log":
             return slope / a

@@ -112,6 +112,8 @@ def record(function: Callable[..., Sequence[Scalar]], n_inputs: int) -> Program:
 def _lowered(operation: str, *operands: Scalar) -> Scalar:
     """The operation in the interpreter's terms. Related ones then share their costly parts."""
     x = operands[0]
+    if operation == "stop":
+        return x
     if operation in ("sigmoid", "softplus"):
         is_negated = isinstance(x, Expression) and x.operation == "neg"
         small = symbolic.exp(-abs(-x if is_negated else x))

@@ -41,7 +41,7 @@ def test_each_operation_matches_scipy_over_the_whole_range(name):
         np.testing.assert_allclose(found[0], expected, rtol=1e-12, atol=floor)
 
 
-@pytest.mark.parametrize("name", sorted(OPERATIONS.keys() - {"trigamma"}))
+@pytest.mark.parametrize("name", sorted(OPERATIONS.keys() - {"trigamma", "stop"}))
 def test_each_derivative_matches_a_difference(name):
     arity = ARITY.get(name, 1)
     inputs = np.random.default_rng(0).uniform(0.1, 2.9, (arity, 50))
