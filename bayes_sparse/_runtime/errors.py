@@ -15,6 +15,10 @@ class ApproximationWarning(UserWarning):
     """An answer was returned, but some part of it should not be trusted."""
 
 
+class DataWarning(UserWarning):
+    """Part of the data was left out or filled in, or was read in a way that should be checked."""
+
+
 def warn(message: str, category: type[Warning] = ApproximationWarning) -> None:
     """Warn, pointing at the user's own line however deep the call is."""
     frame: FrameType | None = _getframe()

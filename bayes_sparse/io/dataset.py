@@ -4,11 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse._runtime.errors import warn
-
-
-class DataWarning(UserWarning):
-    """Part of a file was left out, or was read in a way that should be checked."""
+from bayes_sparse._runtime.errors import DataWarning, warn
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Arrays:
 @dataclass(frozen=True)
 class ListOf:
     item: object
-    axis: str
+    axis: str | None
 
 
 @dataclass(frozen=True)
