@@ -166,12 +166,23 @@ def _add_reading(parser: argparse.ArgumentParser, *, training: bool) -> None:
         "taken from the model, or worked out from the file.",
     ).add_argument
     add("--label", metavar="COLUMN", help="the labels" + ("" if training else ", to be ignored"))
-    add("--id", metavar="COLUMN", help="sample names, carried through to predictions")
+    add("--id", metavar="COLUMN", help="sample names, carried through to predictions; 0 for none")
     add("--groups", "--group", metavar="COLUMN", help="the run, batch or patient of each sample")
     add("--ignore", action="append", default=[], metavar="COLUMN", help="not a feature; repeatable")
     add("--samples-in-columns", "--transpose", action="store_true", help="as in expression data")
     add("--label-file", metavar="FILE", help="a table joined on ids, or one label per line")
+    add("--offset", metavar="COLUMN", help="added to the linear predictor, such as log exposure")
     if training:
+        codes = "numbers that are codes, not amounts; repeatable"
+        add(
+            "--category",
+            dest="categories",
+            action="append",
+            default=[],
+            metavar="COLUMN",
+            help=codes,
+        )
+        add("--drop-unlabelled", action="store_true", help="leave out samples with no label")
         add("--feature-names", metavar="FILE", help="line k names feature k")
     add("--header", type=_integer(0), metavar="ROW", help="the row of names; 0 for none")
     add("--sheet", metavar="NAME", help="Excel sheet")
@@ -186,7 +197,11 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "preprocessing, in this order; saved with the model"
     ).add_argument
-    add("--impute", action="store_true", help="fill missing cells with the training median")
+    add(
+        "--impute",
+        action="store_true",
+        help="fill gaps by a step of their own, even if none is seen",
+    )
     add("--log", action="store_true", help="log(1 + x), mirrored for negative x")
     add("--tfidf", action="store_true", help="sublinear TF-IDF of counts")
     add("--standardize-within-groups", action="store_true", help="mean 0, variance 1 in each")

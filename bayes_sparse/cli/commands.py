@@ -10,15 +10,16 @@ from bayes_sparse.cli import summary
 from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
 from bayes_sparse.cli.model import Model
-from bayes_sparse.cli.recipe import PipelinePlan, build_estimator
+from bayes_sparse.cli.recipe import PipelinePlan, build_estimator, without_text
 from bayes_sparse.io.atomic import check_writable
 from bayes_sparse.io.dataset import Dataset, some
-from bayes_sparse.io.reading import read
+from bayes_sparse.io.reading import naming, read
 from bayes_sparse.io.store.model_file import is_model_file, read_model, write_model
 
 _READING = (
     *("label", "id", "groups", "ignore", "samples_in_columns", "label_file", "feature_names"),
     *("header", "sheet", "delimiter", "decimal", "encoding", "index_base", "matrix"),
+    *("categories", "offset", "drop_unlabelled"),
 )
 _RECIPE = (
     *("method", "task", "impute", "log", "tfidf", "standardize_within_groups"),
@@ -46,7 +47,7 @@ def predict(arguments: Namespace, console: Console) -> None:
     _check_outputs(arguments)
     model = _load(arguments, arguments.model)
     data = _read(arguments, console, arguments.data, model, labelled=False)
-    with console.working("Predicting"):
+    with console.working("Predicting"), naming(arguments.data):
         columns = model.predict(data).columns()
     ids = {} if data.ids is None else {"id": data.ids.tolist()}
     print_table(ids | columns, as_json=arguments.json, path=arguments.output)
@@ -59,11 +60,11 @@ def evaluate(arguments: Namespace, console: Console) -> None:
     model = None if arguments.model is None else _load(arguments, arguments.model)
     data = _read(arguments, console, arguments.data, model)
     if model is not None and arguments.cv is None:
-        with console.working("Predicting"):
+        with console.working("Predicting"), naming(arguments.data):
             result = evaluation.evaluate(model, data)
     else:
         plan = model or _plan(arguments, data)
-        with console.working(f"Cross-validating {plan.description}"):
+        with console.working(f"Cross-validating {plan.description}"), naming(arguments.data):
             result = evaluation.cross_validate(
                 plan, data, arguments.cv, arguments.seed, lambda *fold: _count(console, *fold)
             )
@@ -133,6 +134,10 @@ def demo(arguments: Namespace, console: Console) -> None:
     print("\nFigures", *figures, sep="\n  ")
 
 
+def _source(arguments: Namespace) -> str:
+    return getattr(arguments, "data", None) or arguments.source
+
+
 def _check_outputs(arguments: Namespace) -> None:
     given = vars(arguments)
     inputs = [
@@ -167,13 +172,19 @@ def _read(
 ) -> Dataset:
     options = {name: value for name, value in vars(arguments).items() if name in _READING}
     options["like"] = model and model.layout
-    options["allow_missing"] = model.imputes if model else arguments.impute
+    options["allow_missing"] = model is None or model.takes_gaps
     with console.working(f"Reading {path}", transient=True):
         data = read(path, labelled=labelled, **options)
+    if model is None and data._layout.text_features and _needs_numbers(arguments):
+        data = without_text(data, path)
     console.note(f"Read {summary.of_data(data)} from {path}.")
     for note in data.notes:
         console.note(f"  {note}")
     return data
+
+
+def _needs_numbers(arguments: Namespace) -> bool:
+    return bool(arguments.method == "sbsc" or arguments.tfidf or arguments.image_shape)
 
 
 def _plan(arguments: Namespace, data: Dataset) -> Model:
@@ -192,7 +203,7 @@ def _plan(arguments: Namespace, data: Dataset) -> Model:
 def _fit(arguments: Namespace, console: Console, data: Dataset) -> Model:
     plan = _plan(arguments, data)
     plan.configure(verbose=not arguments.quiet)
-    with console.working(f"Fitting {plan.description}"):
+    with console.working(f"Fitting {plan.description}"), naming(_source(arguments)):
         model = plan.fitted(data)
     # How this process ran is no part of the model.
     model.configure(n_jobs=None, verbose=False)
@@ -209,7 +220,7 @@ def _report(
     if arguments.report:
         from bayes_sparse.cli.report import write_report
 
-        source = Path(getattr(arguments, "data", None) or arguments.source).name
+        source = Path(_source(arguments)).name
         title = f"{_REPORT_TITLES[arguments.command]} {source}"
         with console.working(f"Writing {arguments.report}"):
             write_report(arguments.report, title, model, facts, console.warnings, **parts)

@@ -9,8 +9,8 @@ from sklearn.base import is_classifier
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import DataWarning, warn
-from bayes_sparse.cli.model import Model, Predictions, subset
-from bayes_sparse.io.dataset import Dataset, quoted, some
+from bayes_sparse.cli.model import Model, Predictions
+from bayes_sparse.io.dataset import Dataset, quoted, some, subset
 from bayes_sparse.io.labels import class_indices, label_text
 
 DEFAULT_FOLDS = 5

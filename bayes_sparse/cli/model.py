@@ -1,7 +1,7 @@
 """An estimator together with the layout of its training file: what the command line works on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -51,8 +51,10 @@ class Model:
         return " > ".join(type(step).__name__ for step in steps_of(self.estimator))
 
     @property
-    def imputes(self) -> bool:
-        return any(type(step).__name__.endswith("Imputer") for step in steps_of(self.estimator))
+    def takes_gaps(self) -> bool:
+        steps = steps_of(self.estimator)
+        encodes = getattr(steps[0], "encoding_", None) or self.layout.text_features is None
+        return bool(encodes) or any(type(step).__name__.endswith("Imputer") for step in steps)
 
     def gamp(self, purpose: str) -> BaseEstimator:
         """The final estimator, if it is one of GAMP's."""
@@ -78,8 +80,14 @@ class Model:
         for step in steps:
             X = step.fit_transform(X, labels, **_groups_for(step, data))
         can_hold_out = data.groups is not None and len(np.unique(data.groups)) > 1
-        final.fit(X, labels, **(_groups_for(final, data) if can_hold_out else {}))
+        groups = _groups_for(final, data) if can_hold_out else {}
+        final.fit(X, labels, **groups, **self._offset(data))
         return Model(estimator, data._layout)
+
+    def _offset(self, data: Dataset) -> dict[str, Array]:
+        if data.offset is not None and not has_fit_parameter(self.final, "offset"):
+            raise ValueError("--offset is for regression. Pass --likelihood poisson, or the like.")
+        return {} if data.offset is None else {"offset": data.offset}
 
     def features(self, data: Dataset) -> Matrix:
         """What the final estimator sees."""
@@ -113,7 +121,7 @@ class Model:
         X = self.features(data)
         if not is_classifier(final):
             if type(final).__name__ == "GAMPRegressor":
-                mean, spread = final.predict(X, return_std=True)
+                mean, spread = final.predict(X, return_std=True, **self._offset(data))
                 return Predictions(mean, spread=spread)
             return Predictions(final.predict(X))
         if not hasattr(final, "predict_proba"):
@@ -121,12 +129,6 @@ class Model:
         probabilities = final.predict_proba(X)
         winners = final.classes_[probabilities.argmax(axis=1)]
         return Predictions(winners, final.classes_, probabilities)
-
-
-def subset(data: Dataset, rows: Array) -> Dataset:
-    X = [data.X[i] for i in rows] if isinstance(data.X, list) else data.X[rows]
-    y, ids, groups = (None if v is None else v[rows] for v in (data.y, data.ids, data.groups))
-    return replace(data, X=X, y=y, ids=ids, groups=groups)
 
 
 def _groups_for(step: BaseEstimator, data: Dataset) -> dict[str, Array | None]:
@@ -144,9 +146,15 @@ def _first_input(data: Dataset, step: BaseEstimator, *, named: bool) -> Matrix:
         size = 8.0 * X.shape[0] * X.shape[1]
         require_memory(size, "Making the samples dense", "Split the file into parts.")
         X = X.toarray()
-    if not (named and data.feature_names) or sparse.issparse(X):
+    layout = data._layout
+    if sparse.issparse(X):
         return X
-    return pd.DataFrame(X, columns=list(data.feature_names), copy=False)
+    if named and data.feature_names:
+        return pd.DataFrame(X, copy=False).set_axis(list(data.feature_names), axis=1)
+    if layout.columns and layout.feature_columns and not takes_images:
+        # A table's gaps are filled, and numbers in place of names are no names to scikit-learn.
+        return pd.DataFrame(X, copy=False).set_axis(np.add(layout.feature_columns, 1), axis=1)
+    return X
 
 
 def _flattened(images: Array | list[Array]) -> Array:

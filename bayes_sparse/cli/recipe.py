@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
+from bayes_sparse._runtime.errors import DataWarning, warn
 from bayes_sparse.estimators import preprocessing
-from bayes_sparse.io.dataset import Dataset, quoted
+from bayes_sparse.io.dataset import Dataset, quoted, some
+from bayes_sparse.io.labels import label_text
 
 _MOST_CLASSES_GUESSED = 20
+_MOST_UNEVEN_CLASSES = 8  # More whole numbers than this, some of them rare, are probably counts.
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,12 @@ def build_estimator(recipe: PipelinePlan, data: Dataset) -> BaseEstimator:
     has_images = shape is not None or not is_flat
     _check_image_options(recipe, data, is_flat, has_images)
     method = recipe.method if recipe.method != "auto" else "sbsc" if has_images else "gamp"
+    has_steps = recipe.log or recipe.tfidf or recipe.standardize_within_groups or has_images
+    fills_its_own = method == "gamp" and not has_steps and data._layout.columns is not None
+    if (gaps := _count_gaps(data)) and not (fills_its_own or recipe.impute):
+        warn(f"Filled {gaps:,} gaps with the training median of their feature.", DataWarning)
     asked = (
-        (recipe.impute, preprocessing.MedianImputer),
+        (recipe.impute or (gaps and not fills_its_own), preprocessing.MedianImputer),
         (recipe.log, preprocessing.LogTransform),
         (recipe.tfidf, preprocessing.TfIdf),
         (recipe.standardize_within_groups, preprocessing.WithinGroupScaler),
@@ -57,10 +64,31 @@ def build_estimator(recipe: PipelinePlan, data: Dataset) -> BaseEstimator:
             shape = data.X.shape[1:]  # The earlier steps flatten the images, channels and all.
         steps.append(SIFTFeatures(shape, **({} if recipe.grid is None else {"grid": recipe.grid})))
     is_regression = _is_regression(recipe, method, data)
-    if not is_regression and method == "gamp":
-        _check_classes(data)
+    if not is_regression:
+        _check_classes(data, method, is_asked_for=recipe.task != "auto")
     final = _final_estimator(method, is_regression, recipe.settings)
     return make_pipeline(*steps, final) if steps else final
+
+
+def without_text(data: Dataset, source: str) -> Dataset:
+    """The numeric features alone, for the steps and estimators that take nothing else."""
+    layout, texts = data._layout, list(data._layout.text_features or ())
+    kept = np.delete(np.arange(data.X.shape[1]), texts).tolist()
+    if not kept:
+        raise ValueError(f"{source}: these options need numeric features, and it has none.")
+    columns = tuple((layout.feature_columns or ())[k] for k in kept)
+    left_out = some((layout.columns or ())[(layout.feature_columns or ())[k]] for k in texts)
+    warn(f"{source}: Left out {left_out}, since these options take numbers only.", DataWarning)
+    names = data.feature_names and tuple(data.feature_names[k] for k in kept)
+    layout = replace(
+        layout, n_features=len(kept), feature_names=names, feature_columns=columns, text_features=()
+    )
+    return replace(data, X=data.X.iloc[:, kept].to_numpy(), feature_names=names, _layout=layout)
+
+
+def _count_gaps(data: Dataset) -> int:
+    X = data.X.select_dtypes(float).to_numpy() if data._layout.text_features else data.X
+    return 0 if isinstance(X, list) else int(np.isnan(X.data if sparse.issparse(X) else X).sum())
 
 
 def steps_of(estimator: BaseEstimator) -> list[BaseEstimator]:
@@ -101,12 +129,26 @@ def _is_regression(recipe: PipelinePlan, method: str, data: Dataset) -> bool:
     return distinct > max(_MOST_CLASSES_GUESSED, len(labels) / 4)
 
 
-def _check_classes(data: Dataset) -> None:
-    count = len(np.unique(np.asarray(data.y)))
-    if count > max(_MOST_CLASSES_GUESSED, 0.9 * len(data)):
+def _check_classes(data: Dataset, method: str, *, is_asked_for: bool) -> None:
+    classes, sizes = np.unique(np.asarray(data.y), return_counts=True)
+    if method == "gamp" and len(classes) > max(_MOST_CLASSES_GUESSED, 0.9 * len(data)):
         raise ValueError(
-            f"There are {count:,} labels among {len(data):,} samples, so nearly every sample is a "
-            "class of its own. Check --label."
+            f"There are {len(classes):,} labels among {len(data):,} samples, so nearly every "
+            "sample is a class of its own. Check --label."
+        )
+    most = _MOST_UNEVEN_CLASSES if sizes.min() < sizes.mean() / 4 else _MOST_CLASSES_GUESSED
+    if method == "gamp" and not is_asked_for and classes.dtype.kind in "iu" and len(classes) > most:
+        warn(
+            f"The labels are taken for {len(classes)} classes. If they are counts, pass "
+            "--likelihood poisson or --likelihood negative-binomial; if other quantities, --task "
+            "regression. If they are classes, --task classification says so.",
+            DataWarning,
+        )
+    if len(single := classes[sizes == 1]):
+        warn(
+            f"These classes have one sample each, which is too few to learn or to test: "
+            f"{some(map(label_text, single))}. Check their spelling.",
+            DataWarning,
         )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.preprocessing import normalize
@@ -14,8 +15,29 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
 
 
+def _not_numbers(X: Matrix) -> list[int]:
+    dtypes = X.infer_objects().dtypes if isinstance(X, pd.DataFrame) else ()
+    return [j for j, dtype in enumerate(dtypes) if dtype.kind not in "biuf"]
+
+
+def _replaced(frame: pd.DataFrame, columns: dict[int, object]) -> pd.DataFrame:
+    frame = frame.copy(deep=False)
+    for j, values in columns.items():
+        frame.isetitem(j, values)
+    return frame
+
+
+def _with_others_of(X: Matrix, result: Matrix) -> Matrix:
+    if not (others := _not_numbers(X)):
+        return result
+    return _replaced(pd.DataFrame(result, X.index, X.columns), {j: X.iloc[:, j] for j in others})
+
+
 class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """A step that changes values, and never the number of features."""
+    """A step that changes values, and never the number of features.
+
+    Categories, text and dates in a DataFrame pass through it unchanged.
+    """
 
     _allows_nan: ClassVar = False
 
@@ -30,6 +52,8 @@ class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _copy_of(self, X: Matrix, *, reset: bool = False) -> Matrix:
         if not reset:
             check_is_fitted(self)
+        if others := _not_numbers(X):
+            X = _replaced(X, dict.fromkeys(others, 0.0))
         finite = "allow-nan" if self._allows_nan else True
         options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": finite}
         X = validate_data(self, X, reset=reset, copy=True, **options)
@@ -61,11 +85,11 @@ class MedianImputer(_Step):
 
     def transform(self, X: Matrix) -> Matrix:
         """A copy of X with no NaN."""
-        X = self._copy_of(X)
-        if sparse.issparse(X):
-            X.data = np.where(np.isnan(X.data), self.median_[X.indices], X.data)
-            return X
-        return np.where(np.isnan(X), self.median_, X)
+        result = self._copy_of(X)
+        if sparse.issparse(result):
+            result.data = np.where(np.isnan(result.data), self.median_[result.indices], result.data)
+            return result
+        return _with_others_of(X, np.where(np.isnan(result), self.median_, result))
 
 
 class LogTransform(_Step):
@@ -73,18 +97,24 @@ class LogTransform(_Step):
 
     def transform(self, X: Matrix) -> Matrix:
         """The transformed copy of X."""
-        X = self._copy_of(X)
-        values = X.data if sparse.issparse(X) else X
+        result = self._copy_of(X)
+        values = result.data if sparse.issparse(result) else result
         np.copysign(np.log1p(np.abs(values)), values, out=values)
-        return X
+        return _with_others_of(X, result)
 
 
-class TfIdf(_Step):
+class TfIdf(_Step, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Sublinear TF-IDF of counts: (1 + log x)(1 + log((1 + n)/(1 + df))), in rows of unit length.
 
     On counts this is scikit-learn's `TfidfTransformer(sublinear_tf=True)`. A value below 1 is kept
     as it is, where 1 + log x would turn negative. The result is sparse.
     """
+
+    def fit(self, X: Matrix, y: object = None) -> Self:
+        """Count the rows in which each feature occurs."""
+        if others := _not_numbers(X):
+            raise ValueError(f"TF-IDF needs counts, and {X.columns[others[0]]!r} holds none.")
+        return super().fit(X)
 
     def _learn(self, X: Matrix) -> None:
         counts = self._counts(X)
@@ -129,7 +159,7 @@ class WithinGroupScaler(_Step):
 
     def transform(self, X: Matrix, groups: Array | None = None) -> Array:
         """A dense, standardised copy of X. A feature that is constant in a group becomes 0."""
-        X = self._copy_of(X)
+        given, X = X, self._copy_of(X)
         if groups is None or np.shape(groups) != X.shape[:1]:
             raise ValueError(
                 "Standardising within groups needs the group of each sample. Pass --groups; or in "
@@ -150,10 +180,10 @@ class WithinGroupScaler(_Step):
             rows /= np.maximum(np.abs(rows).max(axis=0), 1e-300)  # Squares must not overflow.
             spread = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), np.inf)
             X[member_of == group] = (rows - rows.mean(axis=0)) / spread
-        return X
+        return _with_others_of(given, X)
 
 
-class ColumnMajorImages(TransformerMixin, BaseEstimator):
+class ColumnMajorImages(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Reorder rows of pixels stored column by column, as MATLAB does, to run row by row.
 
     Parameters
@@ -172,8 +202,14 @@ class ColumnMajorImages(TransformerMixin, BaseEstimator):
     def transform(self, X: Matrix) -> Array:
         """Flat rows of the same images."""
         check_is_fitted(self)
-        rows = self._rows(X, reset=False)
-        return rows[:, np.arange(rows.shape[1]).reshape(self.image_shape, order="F").ravel()]
+        return self._rows(X, reset=False)[:, self._order()]
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Array:
+        """The names of the pixels, in their new order."""
+        return super().get_feature_names_out(input_features)[self._order()]
+
+    def _order(self) -> Array:
+        return np.arange(self.n_features_in_).reshape(self.image_shape, order="F").ravel()
 
     def _rows(self, X: Matrix, *, reset: bool) -> Array:
         rows = validate_data(self, X, reset=reset)

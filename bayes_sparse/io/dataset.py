@@ -1,10 +1,14 @@
 """What a reader is asked for, and what it returns."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
+
+if TYPE_CHECKING:
+    from bayes_sparse.io.readers.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Layout:
     groups: str | None = None
     samples_in_columns: bool = False
     index_base: int | None = None
+    offset: str | None = None
+    text_features: tuple[int, ...] | None = ()  # Positions among the features; None if unknown.
 
 
 @dataclass(frozen=True)
@@ -27,14 +33,15 @@ class Dataset:
     """The content of a data file, one sample to a row.
 
     Attributes:
-        X: A float matrix (n, p), dense or CSR. Images are an array (n, height, width[, 3]), or a
-            list of arrays where their sizes differ.
+        X: A float matrix (n, p), dense or CSR; a DataFrame if some features are categories or
+            dates. Images are an array (n, height, width[, 3]), or a list if their sizes differ.
         y: Labels (n,), or None. Numbers if every label is one, otherwise text.
         ids: Sample names (n,) as written in the file, or None.
         groups: The group of each sample (n,), or None.
         feature_names: Names of the columns of X, or None.
         image_shape: (height, width) where each row of X is known to be an image, or None.
         notes: Each choice that the reader made, in words.
+        offset: The known part of each sample's linear predictor (n,), or None.
     """
 
     X: Matrix
@@ -44,10 +51,20 @@ class Dataset:
     feature_names: tuple[str, ...] | None = None
     image_shape: tuple[int, int] | None = None
     notes: tuple[str, ...] = ()
+    offset: Array | None = None
     _layout: Layout = field(default=Layout(), repr=False)
 
     def __len__(self) -> int:
         return len(self.X) if isinstance(self.X, list) else int(self.X.shape[0])
+
+
+def subset(data: Dataset, rows: Array) -> Dataset:
+    """The samples at these positions."""
+    X: Matrix = getattr(data.X, "iloc", data.X)
+    X = [X[i] for i in rows] if isinstance(X, list) else X[rows]
+    vectors = (data.y, data.ids, data.groups, data.offset)
+    y, ids, groups, offset = (None if vector is None else vector[rows] for vector in vectors)
+    return replace(data, X=X, y=y, ids=ids, groups=groups, offset=offset)
 
 
 @dataclass(frozen=True)
@@ -58,7 +75,10 @@ class Request:
     label: str | None = None
     id: str | None = None
     groups: str | None = None
+    offset: str | None = None
     ignore: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    drop_unlabelled: bool = False
     wants_labels: bool = True
     samples_in_columns: bool = False
     allow_missing: bool = False
@@ -70,6 +90,7 @@ class Request:
     index_base: int | None = None
     matrix: str | None = None
     like: Layout | None = None
+    label_table: "Grid | None" = None
     notes: list[str] = field(default_factory=list)
 
     def note(self, message: str) -> None:
@@ -78,9 +99,17 @@ class Request:
     def warn(self, message: str) -> None:
         warn(f"{self.source}: {message}", DataWarning)
 
+    def labelled_rows(self, has_label: Array) -> Array:
+        """The positions of the samples to keep under `drop_unlabelled`, counting the others."""
+        if not has_label.any():
+            raise ValueError("no sample has a label.")
+        if dropped := int((~has_label).sum()):
+            self.warn(f"Left out {dropped:,} of {len(has_label):,} samples, which have no label.")
+        return has_label.nonzero()[0]
+
     def known_names(self) -> set[str]:
         """Case-folded names that the file's header is expected to hold."""
-        names = [self.label, self.id, self.groups, *self.ignore]
+        names = [self.label, self.id, self.groups, self.offset, *self.ignore, *self.categories]
         if self.like:
             names += [self.like.label, self.like.id, *(self.like.feature_names or ())]
         # A number may be a position, and would match a cell of data.

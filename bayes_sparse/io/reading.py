@@ -14,7 +14,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Matrix
 from bayes_sparse.io import limits, npz
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
-from bayes_sparse.io.readers import arrays, companions, images, libsvm, matlab, text
+from bayes_sparse.io.readers import arrays, companions, geo, images, libsvm, matlab, text
 from bayes_sparse.io.readers.delimited import read_delimited
 from bayes_sparse.io.readers.excel import read_workbook
 from bayes_sparse.io.readers.grid import Grid
@@ -52,6 +52,9 @@ def read(
     encoding: str | None = None,
     index_base: int | None = None,
     matrix: str | None = None,
+    categories: Iterable[str | int] = (),
+    offset: str | int | None = None,
+    drop_unlabelled: bool = False,
 ) -> Dataset:
     """Read CSV, TSV, Excel, LIBSVM, NPZ, MATLAB, any of them compressed, or a folder of images.
 
@@ -60,13 +63,13 @@ def read(
 
     Args:
         path: A file, a folder of images, or "-" for standard input.
-        label, id, groups: The column or array with that role: a name, or a position from 1.
+        label, id, groups, offset: The column or array with that role: a name, or a position from 1.
         ignore: Columns that are not features.
         labelled: False for new samples, whose labels are neither needed nor returned.
         like: The training data, or the path of a model file. Features are matched to it by name,
             and LIBSVM files take its width and index base.
         samples_in_columns: Each column is a sample, as in an expression matrix.
-        allow_missing: Read a missing value as NaN, rather than refuse it.
+        allow_missing: Read a missing number as NaN, rather than refuse it.
         label_file: A table of labels joined on the ids, or a list of one label per sample.
         feature_names: A text file whose line k names feature k.
         header: The number of the row of names, from 1, or 0 for none.
@@ -74,18 +77,23 @@ def read(
         delimiter, decimal, encoding: How the text is written.
         index_base: The index of a LIBSVM file's first feature, 0 or 1.
         matrix: The array of features in an NPZ or MATLAB file.
+        categories: Columns of numbers that are codes. Columns of text need not be named.
+        drop_unlabelled: Leave out the samples with no label, rather than refuse them.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"The decimal mark must be '.' or ',', not {quoted(decimal)}.")
     if index_base not in (None, 0, 1):
         raise ValueError(f"The index base must be 0 or 1, not {index_base!r}.")
-    label, id, groups = (None if name is None else str(name) for name in (label, id, groups))
+    label, id, groups, offset = (None if x is None else str(x) for x in (label, id, groups, offset))
     request = Request(
         os.fspath(path),
         label=label,
         id=id,
         groups=groups,
-        ignore=tuple(map(str, [ignore] if isinstance(ignore, str | int) else ignore)),
+        offset=offset,
+        ignore=_names(ignore),
+        categories=_names(categories),
+        drop_unlabelled=drop_unlabelled,
         wants_labels=labelled,
         samples_in_columns=samples_in_columns,
         allow_missing=allow_missing,
@@ -98,29 +106,40 @@ def read(
         matrix=matrix,
         like=_layout_of(like),
     )
-    with _naming(path):
-        apart = replace(request, label=None, groups=None, wants_labels=False)
-        data = _read_samples(Path(path), request if label_file is None else apart)
-    if label_file is not None:
-        with _naming(label_file):
-            sheet_request = Request(
-                os.fspath(label_file), label, groups=groups, encoding=encoding, like=request.like
-            )
-            table = _content(Path(label_file), sheet_request)
-            if not isinstance(table, Grid):
-                raise ValueError("a file of labels must be a table or a list.")
-            data = companions.with_labels(data, table, sheet_request)
+    if label_file is None:
+        with naming(path):
+            data = _read_samples(Path(path), request)
+    else:
+        data = _read_with_labels(path, label_file, request)
     if feature_names is not None:
-        with _naming(feature_names):
+        with naming(feature_names):
             names_request = Request(os.fspath(feature_names), encoding=encoding)
             lines = text.text_lines(_bytes(Path(feature_names)), names_request)
             data = companions.with_feature_names(data, lines)
-    with _naming(path):
+    with naming(path):
         return _finished(data, request)
 
 
+def _names(columns: Iterable[str | int] | int) -> tuple[str, ...]:
+    return tuple(map(str, [columns] if isinstance(columns, str | int) else columns))
+
+
+def _read_with_labels(path: FilePath, label_file: FilePath, request: Request) -> Dataset:
+    of_labels = replace(
+        request, source=os.fspath(label_file), sheet=None, delimiter=None, decimal=None
+    )
+    with naming(label_file):
+        if not isinstance(table := _content(Path(label_file), of_labels), Grid):
+            raise ValueError("a file of labels must be a table or a list.")
+    with naming(path):
+        apart = replace(request, label=None, groups=None, wants_labels=False, label_table=table)
+        data = _read_samples(Path(path), apart)
+    with naming(label_file):
+        return companions.with_labels(data, table, of_labels)
+
+
 @contextmanager
-def _naming(path: FilePath) -> Iterator[None]:
+def naming(path: FilePath) -> Iterator[None]:
     """Start each error with the name of its file."""
     try:
         yield
@@ -172,7 +191,7 @@ def _content(path: Path, request: Request) -> _Content:
         with npz.open_archive(stream, working_copies=2) as archive:
             members = archive.namelist()
             if any(name.endswith(".npy") for name in members):
-                return arrays.npz_variables(archive, request)
+                return arrays.npz_variables(archive, stream, request)
         if any(name.startswith("xl/") and name.endswith(".xml") for name in members):
             return read_workbook(stream, request)
         raise ValueError(
@@ -182,12 +201,14 @@ def _content(path: Path, request: Request) -> _Content:
     if content.startswith(np.lib.format.MAGIC_PREFIX):
         return {"X": npz.read_array(stream, len(content), "X")}
     if matlab.is_matlab(content):
-        return matlab.read_variables(content)
+        return matlab.read_variables(content, request)
     for magic, advice in _OTHER_FORMATS.items():
         if content.startswith(magic) and not (magic.isalnum() and not content.endswith(magic)):
             raise ValueError(f"it is {advice}.")
     lines = text.text_lines(content, request)
     del content, stream
+    if geo.is_series_matrix(lines):
+        return geo.read_series_matrix(lines, request)
     if request.delimiter is None and libsvm.is_libsvm(lines):
         return lines
     return read_delimited(lines, request)
@@ -204,13 +225,18 @@ def _finished(data: Dataset, request: Request) -> Dataset:
     if names and like.feature_names and names != like.feature_names:
         order = list(map(NameIndex(names).find, like.feature_names))
         if None not in order:
-            X, names, width = X[:, order], like.feature_names, len(order)
+            X = X.iloc[:, order] if hasattr(X, "iloc") else X[:, order]
+            names, width = like.feature_names, len(order)
         elif data._layout.columns is None:
             absent = [name for name, j in zip(like.feature_names, order, strict=True) if j is None]
             raise ValueError(f"it lacks {len(absent):,} of the model's features: {some(absent)}.")
     if width and like.n_features and width != like.n_features:
         raise ValueError(f"it has {width:,} features, but the model has {like.n_features:,}.")
     names = like.feature_names if request.like and width else names
+    if hasattr(X, "columns"):
+        X = X.set_axis(names or range(X.shape[1]), axis=1)
+    if like.offset and data.offset is None:
+        raise ValueError(f"it lacks the model's offset, {quoted(like.offset)}. Pass --offset.")
     shape = data.image_shape
     if width is None and not isinstance(X, list):
         shape = X.shape[1:3]

@@ -72,8 +72,8 @@ def test_preprocessing_is_saved_with_the_model(run, samples):
         part.loc[3, "g0"] = np.nan
         part.to_csv(name, index=False)
     options = "--groups batch --log --standardize-within-groups"
-    assert "row 5, column 'g0'" in run(f"fit train.csv -o m {options}", status=1).err
-    run(f"fit train.csv -o m {options} --impute")
+    assert "warning: Filled 1 gaps" in run(f"fit train.csv -o m {options}").err
+    assert "warning: Filled" not in run(f"fit train.csv -o m {options} --impute").err
 
     def prepared(part):
         X = part[GENES].fillna(train[GENES].median())

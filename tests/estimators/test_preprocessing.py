@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -69,3 +70,17 @@ def test_column_major_rows_become_row_major(shape):
     image = np.arange(np.prod(shape)).reshape(shape)
     rows = steps.ColumnMajorImages(shape).fit_transform([image.ravel(order="F")])
     assert_array_equal(rows, [image.ravel()])
+
+
+def test_pandas_output_follows_scikit_learn():
+    frame = pd.DataFrame(np.arange(12.0).reshape(2, 6), columns=list("abcdef"))
+    with config_context(transform_output="pandas"):
+        assert sparse.issparse(steps.TfIdf().fit_transform(frame))  # As TfidfTransformer's is.
+        pixels = steps.ColumnMajorImages((2, 3)).fit_transform(frame)
+    pd.testing.assert_frame_equal(pixels, frame[list("acebdf")])
+
+
+def test_categories_pass_through_the_numeric_steps():
+    frame = pd.DataFrame({"kind": pd.Categorical(["a", None, "b"]), "x": [0, np.nan, 2]})
+    result = steps.LogTransform().fit_transform(steps.MedianImputer().fit_transform(frame))
+    pd.testing.assert_frame_equal(result, frame.assign(x=np.log1p([0, 1, 2])))

@@ -59,7 +59,8 @@ def test_any_sizes_give_unit_rows_of_one_width_and_blanks_give_zeros(grid):
     rng = np.random.default_rng(0)
     shapes = [(8, 8), (1, 9), (9, 1), (16, 8), (300, 200, 3), (2, 500)]
     blanks = [np.zeros((8, 8), np.uint8), np.full((40, 5, 3), 0.3), np.ones((1, 1))]
-    features = bs.SIFTFeatures(grid=grid).transform([*map(rng.random, shapes), *blanks])
+    with pytest.warns(bs.io.DataWarning, match="3 of 9 images are blank"):
+        features = bs.SIFTFeatures(grid=grid).transform([*map(rng.random, shapes), *blanks])
     assert features.shape == (9, 128 * grid**2)
     np.testing.assert_allclose(np.linalg.norm(features, axis=1), [1] * 6 + [0] * 3)
 
@@ -97,6 +98,7 @@ def test_bad_input_is_named(options, X, cause):
         bs.SIFTFeatures(**options).fit(X)
 
 
+@pytest.mark.filterwarnings("ignore:1 of 1 images are blank")
 @given(
     arrays(
         float,

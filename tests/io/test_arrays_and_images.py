@@ -79,6 +79,43 @@ def test_sparse_matrices_stay_sparse(tmp_path):
         bs.io.read(tmp_path / "a.npz", labelled=False)
 
 
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "dia", "bsr"])
+def test_every_sparse_format_is_read(tmp_path, form):
+    matrix = np.eye(6) + 2 * np.eye(6, k=1)
+    stored = sparse.csr_array(matrix)
+    sparse.save_npz(
+        tmp_path / "a", stored.tobsr((2, 2)) if form == "bsr" else stored.asformat(form)
+    )
+    assert_array_equal(bs.io.read(tmp_path / "a.npz", labelled=False).X.toarray(), matrix)
+
+
+def test_a_matlab_string_does_not_hide_the_other_variables(tmp_path):
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    stream = io.BytesIO()
+    savemat(stream, {"a": np.zeros((1, 1), np.uint32)})
+    names = b"".join(element(1, name) for name in (b"note", b"MCOS", b"string"))
+    opaque = element(14, element(6, struct.pack("<II", 17, 0)) + names + stream.getvalue()[128:])
+    savemat(tmp_path / "a.mat", {"X": X, "Y": Y})
+    plain = (tmp_path / "a.mat").read_bytes()
+    (tmp_path / "a.mat").write_bytes(plain[:128] + opaque + plain[128:])
+    with pytest.warns(DataWarning, match="only MATLAB reads its strings"):
+        assert_array_equal(bs.io.read(tmp_path / "a.mat").X, X)
+
+
+def test_a_large_logical_sparse_matrix_is_read(tmp_path):
+    matrix = sparse.eye(8000, 40000, dtype=bool, format="csc")
+    savemat(tmp_path / "a.mat", {"X": matrix, "Y": np.arange(8000) % 2}, do_compression=True)
+    assert (matrix != bs.io.read(tmp_path / "a.mat").X).nnz == 0
+
+
+def test_unlabelled_samples_can_be_left_out(saved):
+    with pytest.warns(DataWarning, match="1 of 4 samples"):
+        data = bs.io.read(saved(X=X, y=[1, np.nan, 0, 1]), drop_unlabelled=True)
+    assert (data.X.tolist(), data.y.tolist()) == (X[[0, 2, 3]].tolist(), [1, 0, 1])
+
+
 def test_pickled_labels_are_never_loaded(tmp_path):
     np.savez(tmp_path / "a.npz", X=X, y=Y.astype(object))
     with pytest.raises(ValueError, match=r"pickled.*astype\(str\)"):
@@ -151,3 +188,39 @@ def test_a_damaged_image_is_named(folder):
     (folder / "dog/d.jpg").write_text("not an image")
     with pytest.raises(ValueError, match=r"'dog/d\.jpg' cannot be read"):
         bs.io.read(folder)
+
+
+STROKE = np.pad(np.eye(8), 2)
+
+
+@pytest.mark.parametrize("shade", [0, 255])
+def test_strokes_in_the_alpha_channel_are_kept(tmp_path, shade):
+    pixels = np.dstack([np.full((12, 12, 3), shade), 255 * STROKE]).astype(np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    image = bs.io.read(tmp_path / "a.png", labelled=False).X[0]
+    assert_array_equal(image[..., 0], np.where(STROKE, shade, 255 - shade))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "ppm"])
+def test_sixteen_bit_colour_is_read_whole(tmp_path, suffix):
+    import cv2
+
+    pixels = np.arange(192, dtype=np.uint16).reshape(8, 8, 3) * 5
+    cv2.imwrite(str(tmp_path / f"a.{suffix}"), pixels[..., ::-1])
+    assert_array_equal(bs.io.read(tmp_path / f"a.{suffix}", labelled=False).X[0], pixels)
+
+
+def test_a_stack_of_pages_is_refused(folder):
+    first, *others = (Image.fromarray(X + k) for k in range(3))
+    first.save(folder / "dog/stack.tif", save_all=True, append_images=others)
+    with pytest.raises(ValueError, match=r"stack\.tif.*3 pages"):
+        bs.io.read(folder)
+
+
+def test_sift_sees_any_colour_mode_and_counts_blank_images():
+    image = Image.fromarray(np.uint8(255 * STROKE))
+    black_ink = Image.merge("CMYK", [Image.new("L", image.size)] * 3 + [image])
+    sift = bs.SIFTFeatures()
+    assert_array_equal(sift.transform([black_ink]), sift.transform([1 - STROKE]))
+    with pytest.warns(DataWarning, match="2 of 3 images are blank"):
+        sift.transform([STROKE, 0 * STROKE, 0 * STROKE + 1])

@@ -144,6 +144,7 @@ def test_any_content_gives_finite_data_or_an_error_about_the_file(path, content,
             # Our own messages are sentences; one that escaped from NumPy is not.
             assert str(error).startswith(f"{path}: ") and str(error).endswith((".", "?"))
             return
-    assert np.isfinite(data.X.data if sparse.issparse(data.X) else data.X).all()
+    X = data.X.select_dtypes(float).to_numpy(float) if hasattr(data.X, "iloc") else data.X
+    assert np.isfinite(X.data if sparse.issparse(X) else X).all()
     assert len(data) > 0
     assert data.y is None or len(data.y) == len(data)

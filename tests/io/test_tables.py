@@ -74,7 +74,7 @@ def test_every_way_of_saving_gives_the_same_table(read_text, content, options):
         (CLEAN + "Total,,194,1238.1,16587\n", "row 6, which looks like a summary"),
         (CLEAN + "\nSource: the clinic\n", "row 7, which looks like a footnote"),
         ("\n".join([HEADER, ",,years,mg,n", *ROWS]), "row 2, which has no numbers"),
-        (CLEAN.replace("\n", ",seen\n"), "hold text rather than numbers: 'seen'"),
+        (CLEAN.replace("\n", ",seen\n"), "hold one text throughout: 'seen'"),
         (EUROPEAN.replace("1200", "1.200"), "Read '1.200' at row 2, column 'count' as 1200"),
     ],
 )

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import validate_data
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.errors import DataWarning, warn
 from bayes_sparse._runtime.threads import thread_map
 
 _SIDE = 32  # Pixels across each cell of the grid, after resizing.
@@ -17,6 +18,10 @@ _KEYPOINT_SIZE = _SIDE / 5.6  # A descriptor spans six times this.
 _BLUR = 1.0  # OpenCV's 1.6 wipes out detail that so small an image needs.
 _DESCRIPTOR_LENGTH = 128
 _MAX_GRID = 32
+# Pillow's modes whose channels are not grey or RGB, and the mode that shows each.
+_OTHER_COLOUR_MODES = dict.fromkeys(("P", "PA", "RGBa"), "RGBA") | dict.fromkeys(
+    ("CMYK", "YCbCr", "HSV", "LAB", "RGBX"), "RGB"
+)
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
 
 
@@ -26,7 +31,7 @@ class SIFTFeatures(TransformerMixin, BaseEstimator):
     Images may be an array (n, height, width) or (n, height, width, channels), a list of images of
     any sizes, or flat rows. The smallest is 1×1. Colour (RGB or RGBA) becomes grey. Each image is
     stretched from its own darkest to its own brightest value, so the pixel range does not matter,
-    and a blank image gives zeros.
+    and a blank image gives zeros and a warning.
 
     Parameters
     ----------
@@ -69,6 +74,12 @@ class SIFTFeatures(TransformerMixin, BaseEstimator):
             features[rows] = _describe(images[rows], self.grid, self.power)
 
         thread_map(describe_block, range(0, len(images), 64), self.n_jobs)
+        if len(blank := np.flatnonzero(~features.any(axis=1))):
+            warn(
+                f"{len(blank):,} of {len(images):,} images are blank, so their features are all "
+                f"zero. The first is image {blank[0]}, counting from 0.",
+                DataWarning,
+            )
         return features
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -127,7 +138,9 @@ def _is_image(shape: tuple[int, ...]) -> bool:
 
 
 def _checked_image(image: Any, number: int) -> Array:
-    pixels = np.asarray(image.convert("RGBA") if getattr(image, "mode", "") == "P" else image)
+    if getattr(image, "mode", "") in _OTHER_COLOUR_MODES:
+        image = image.convert(_OTHER_COLOUR_MODES[image.mode])
+    pixels = np.asarray(image)
     if not _is_image(pixels.shape) or pixels.size == 0:
         raise ValueError(
             f"Image {number} has shape {pixels.shape}. An image is (height, width) or (height, "

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping
+from typing import IO
 
 import numpy as np
 from scipy import sparse
@@ -12,14 +13,27 @@ from bayes_sparse.io.dataset import Dataset, Layout, Request, first_few, quoted,
 from bayes_sparse.io.labels import whole_if_possible
 from bayes_sparse.io.npz import PickledArray, checked_sparse, read_member
 from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.table import impute_hint
+from bayes_sparse.io.readers.table import IMPUTE_HINT
 
 _MATRIX_NAMES = ("x", "data", "features", "fea", "images")
 _FEATURE_NAMES = ("feature_names", "featurenames", "genes", "vocabulary", "columns")
-_SPARSE_PARTS = ("data", "indices", "indptr")
+_SPARSE_PARTS = (
+    "format",
+    "shape",
+    "data",
+    "indices",
+    "indptr",
+    "offsets",
+    "row",
+    "col",
+    "coords",
+    "_is_array",
+)
 
 
-def npz_variables(archive: zipfile.ZipFile, request: Request) -> dict[str, Matrix]:
+def npz_variables(
+    archive: zipfile.ZipFile, stream: IO[bytes], request: Request
+) -> dict[str, Matrix]:
     """Every array, with the parts written by `scipy.sparse.save_npz` joined into one "X"."""
     variables = {}
     for member in archive.namelist():
@@ -32,21 +46,37 @@ def npz_variables(archive: zipfile.ZipFile, request: Request) -> dict[str, Matri
                 if needed or name.casefold() in _MATRIX_NAMES or words.label_by_name([name]):
                     raise
                 request.warn(f"Left out one array: {error}")
-    if {*_SPARSE_PARTS, "shape"} <= variables.keys():
-        data, indices, starts = (variables.pop(name) for name in _SPARSE_PARTS)
-        shape = variables.pop("shape")
-        if shape.shape != (2,) or shape.dtype.kind not in "iu" or shape.min() < 0:
-            raise ValueError("its sparse matrix has no valid shape.")
-        kind = "csc" if "csc" in str(variables.pop("format", "csr")) else "csr"
-        variables["X"] = checked_sparse(kind, (data, indices, starts), tuple(shape.tolist()))
-    elif {"data", "row", "col", "shape"} <= variables.keys():
-        raise ValueError("its sparse matrix is in COO form. Save it again after .tocsr().")
+    if {"data", "shape"} <= variables.keys() and variables.keys() & {"indptr", "format"}:
+        parts = {name: variables.pop(name) for name in _SPARSE_PARTS if name in variables}
+        variables["X"] = _sparse_matrix(parts, stream)
     return variables
 
 
+def _sparse_matrix(parts: dict[str, Array], stream: IO[bytes]) -> Matrix:
+    """SciPy's own reading, after the checks of sizes and indices that it leaves out."""
+    shape, data = parts["shape"], parts["data"]
+    if shape.shape != (2,) or shape.dtype.kind not in "iu" or shape.min() < 0:
+        raise ValueError("its sparse matrix has no valid shape.")
+    limits.check_features(int(shape.max()))
+    kind = "".join(_text(parts.get("format", np.array("csr"))).ravel())
+    try:
+        if kind in ("csr", "csc"):
+            return checked_sparse(
+                kind, (data, parts["indices"], parts["indptr"]), (*shape.tolist(),)
+            )
+        if kind == "bsr":
+            rows, columns = (shape // np.maximum(data.shape[1:], 1)).tolist()
+            blocks = (np.ones(len(data)), parts["indices"], parts["indptr"])
+            checked_sparse("csr", blocks, (rows, columns))
+        stream.seek(0)
+        return sparse.load_npz(stream)
+    except (KeyError, TypeError, NotImplementedError, ZeroDivisionError) as error:
+        raise ValueError(f"its sparse matrix is damaged ({error}).") from error
+
+
 def read_arrays(variables: Mapping[str, Matrix], request: Request) -> Dataset:
-    if request.ignore:
-        raise ValueError("--ignore applies to tables only.")
+    if request.ignore or request.categories:
+        raise ValueError("--ignore and --category apply to tables only.")
     like = request.like or Layout()
     matrix_name = _matrix_name(variables, request)
     X = variables[matrix_name]
@@ -62,10 +92,13 @@ def read_arrays(variables: Mapping[str, Matrix], request: Request) -> Dataset:
         return None if j is None else index.names[j]
 
     groups = chosen(request.groups, like.groups, "--groups")
+    offset = chosen(request.offset, like.offset, "--offset")
     id = chosen(request.id, like.id, "--id") or next(filter(words.is_id_name, vectors), None)
     label = chosen(request.label, like.label, "--label")
     if label is None and request.wants_labels:
-        label = _guessed_label({k: v for k, v in vectors.items() if k not in (groups, id)}, X)
+        label = _guessed_label(
+            {k: v for k, v in vectors.items() if k not in (groups, id, offset)}, X
+        )
         request.note(f"Features are in {quoted(matrix_name)} and labels in {quoted(label)}.")
 
     transposed = request.samples_in_columns or _has_samples_last(X, vectors.get(label or ""), like)
@@ -74,12 +107,16 @@ def read_arrays(variables: Mapping[str, Matrix], request: Request) -> Dataset:
         X = X.T if X.ndim == 2 else np.moveaxis(X, -1, 0)
     if id is not None and request.id is None and len(vectors[id]) != X.shape[0]:
         id = None
-    for name in filter(None, (label, groups, id)):
+    for name in filter(None, (label, groups, id, offset)):
         if len(vectors[name]) != X.shape[0]:
             raise ValueError(
                 f"{quoted(name)} has {len(vectors[name]):,} values, but {quoted(matrix_name)} "
                 f"has {X.shape[0]:,} samples."
             )
+    if request.drop_unlabelled and label and request.wants_labels:
+        rows = request.labelled_rows(~_absent(vectors[label]))
+        X = X.tocsr()[rows] if sparse.issparse(X) else X[rows]
+        vectors |= {name: vectors[name][rows] for name in (label, groups, id, offset) if name}
     names = next((v for k, v in vectors.items() if k.casefold() in _FEATURE_NAMES), None)
     has_names = names is not None and X.shape[1:] == names.shape
     return Dataset(
@@ -88,7 +125,10 @@ def read_arrays(variables: Mapping[str, Matrix], request: Request) -> Dataset:
         ids=_labels(vectors[id], id).astype(str) if id else None,
         groups=_labels(vectors[groups], groups) if groups else None,
         feature_names=words.made_distinct(_text(names).tolist()) if has_names else None,
-        _layout=Layout(label=label, id=id, groups=groups, samples_in_columns=transposed),
+        offset=_labels(vectors[offset], offset).astype(float) if offset else None,
+        _layout=Layout(
+            label=label, id=id, groups=groups, offset=offset, samples_in_columns=transposed
+        ),
     )
 
 
@@ -155,17 +195,18 @@ def _checked_matrix(X: Matrix, name: str, request: Request) -> Matrix:
         place = f"row {row + 1}, column {column + 1} of {quoted(name)} ({bad.sum():,} in all)"
         if np.isinf(values.flat[k]):
             raise ValueError(f"infinite value at {place}.")
-        raise ValueError(f"missing value at {place}. {impute_hint(request)}")
+        raise ValueError(f"missing value at {place}. {IMPUTE_HINT}")
     return X
 
 
 def _labels(vector: Array, name: str) -> Array:
-    is_text = vector.dtype.kind in "US"
-    vector = _text(vector) if is_text else vector
-    absent = vector == "" if is_text else ~np.isfinite(vector)
-    if absent.any():
+    if (absent := _absent(vector)).any():
         raise ValueError(f"{quoted(name)} has no value for sample {np.argmax(absent) + 1}.")
-    return whole_if_possible(vector)
+    return _text(vector) if vector.dtype.kind in "US" else whole_if_possible(vector)
+
+
+def _absent(vector: Array) -> Array:
+    return _text(vector) == "" if vector.dtype.kind in "US" else ~np.isfinite(vector)
 
 
 def _text(vector: Array | None) -> Array:

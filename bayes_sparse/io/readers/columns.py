@@ -1,13 +1,19 @@
 """The columns of a table: what each holds, and the roles that they can have."""
 
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
 
 from bayes_sparse.io.dataset import Request, some
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.frame import Frame
-from bayes_sparse.io.readers.numbers import Kind, kind_of
+from bayes_sparse.io.readers.numbers import Kind, is_number, is_truth, kind_of
 
 SAMPLED_CELLS = 200
+_FEW_LEVELS = 20
 
 
 @dataclass(frozen=True)
@@ -29,14 +35,22 @@ class Columns:
         self.index = words.NameIndex(frame.names)
         self.word = frame.body.column_word
         self.label = self._named(request.label, "--label")
-        self.id = self._named(request.id, "--id")
+        self.has_no_id = request.id == "0" and self.index.find("0") is None
+        self.id = None if self.has_no_id else self._named(request.id, "--id")
         self.groups = self._named(request.groups, "--groups")
-        self.ignored = {
-            self._named(name, "--ignore")
-            for given in request.ignore
-            for name in (given.split(",") if self.index.find(given) is None else [given])
-        }
-        if self.label is not None and self.label in (self.id, self.groups, *self.ignored):
+        self.offset = self._named(request.offset, "--offset")
+        if self.offset is None and request.like:
+            self.offset = self.index.find(request.like.offset)
+        self.ignored = self._each_named(request.ignore, "--ignore")
+        self.categories = self._each_named(request.categories, "--category")
+        if request.id is None:
+            self.id = self._shared_with_labels()
+        if self.label is not None and self.label in (
+            self.id,
+            self.groups,
+            self.offset,
+            *self.ignored,
+        ):
             raise ValueError(f"the label, {self.names([self.label])}, has another role as well.")
 
     def _named(self, name: str | None, option: str) -> int | None:
@@ -52,23 +66,73 @@ class Columns:
             return int(name) - 1 if int(name) > 0 else count + int(name)
         return self.index.require(name, option, self.word)
 
+    def _each_named(self, lists: tuple[str, ...], option: str) -> set[int | None]:
+        return {
+            self._named(name, option)
+            for given in lists
+            for name in (given.split(",") if self.index.find(given) is None else [given])
+        }
+
+    def _shared_with_labels(self) -> int | None:
+        """The column that the file of labels has too, by its name or else by its values."""
+        table, count = self.request.label_table, len(self.frame.names)
+        if table is None or table.cells.shape[1] < 2:
+            return None
+        theirs = [column.tolist() for column in table.cells.T]
+        named = [
+            (j, listed[i + 1 :])
+            for listed in theirs
+            for i, name in enumerate(listed[:_FEW_LEVELS])
+            if any(map(str.isalpha, name)) and (j := self.index.find(name)) is not None
+        ]
+        if keys := [j for j, listed in named if len(set(listed)) == len(listed)]:
+            return keys[0]
+        if len(self.identifiers()) > self.frame.unnamed_first:
+            return None
+        others = [set(listed) for listed in theirs if len(set(listed)) == len(listed)]
+        for j in filter(self.is_distinct, sorted({*range(count)[:3], *range(count)[-3:]})):
+            # Away from the first column, ages might happen to be among a long list's ids.
+            spare = len(table.rows) if j == 0 else 1
+            cells = set(self.cells(j))
+            if any(cells <= listed and len(listed - cells) <= spare for listed in others):
+                return j
+        # One with repeats cannot join the files, but it can show that their orders differ.
+        return next((j for j, listed in named if listed != self.cells(j)), None)
+
     def free(self) -> list[int]:
-        taken = {self.label, self.id, self.groups, *self.ignored}
+        taken = {self.label, self.id, self.groups, self.offset, *self.ignored}
         return [j for j in range(len(self.frame.names)) if j not in taken]
 
     def cells(self, j: int) -> list[str]:
         return self.frame.body.cells[:, j].tolist()
 
     def kind(self, j: int) -> Kind:
-        """A column is numeric unless it is nearly all text, so that a stray word is an error."""
+        """What a column holds. A stray word among numbers is left to become an error."""
+        if j in self.categories:
+            return Kind.TEXT
         column = self.frame.body.cells[:, j]
-        if all(kind_of(cell) is Kind.NUMBER for cell in (column[0], column[-1])):
-            return Kind.NUMBER
-        filled = column[column != ""]
-        kinds = [kind_of(cell) for cell in filled[:: 1 + len(filled) // SAMPLED_CELLS].tolist()]
-        if not kinds:
+        sample = column[:: 1 + len(column) // SAMPLED_CELLS]
+        with suppress(ValueError):
+            if not np.isnan(sample.astype(float)).all():
+                return Kind.NUMBER
+        counts = Counter(column.tolist())
+        kinds = {cell: kind_of(cell) for cell in islice(counts, SAMPLED_CELLS)}
+        filled = [cell for cell, kind in kinds.items() if kind is not Kind.MISSING]
+        if not filled:
             return Kind.MISSING
-        is_text = kinds.count(Kind.TEXT) > 4 * kinds.count(Kind.NUMBER)
+        others = [cell for cell in filled if not is_number(cell)]
+        texts = [cell for cell in others if kinds[cell] is Kind.TEXT]
+        n_filled, n_others, n_texts = (
+            sum(map(counts.__getitem__, c)) for c in (filled, others, texts)
+        )
+        is_text = (
+            n_texts > 0.8 * n_filled
+            or (texts and all(is_truth(cell) or cell in texts for cell in filled))  # No, Av, Gd.
+            or (
+                len(filled) <= min(_FEW_LEVELS, n_filled / 4) and n_others >= n_filled / 20
+            )  # 2, 3+.
+            or len(texts) >= _FEW_LEVELS  # Codes, of which only some have letters.
+        )
         return Kind.TEXT if is_text else Kind.NUMBER
 
     def is_distinct(self, j: int) -> bool:
@@ -79,7 +143,9 @@ class Columns:
 
     def identifiers(self) -> list[int]:
         """Columns that name samples rather than measure them."""
-        free, names = self.free(), self.frame.names
+        if self.has_no_id:
+            return []
+        free, names = [j for j in self.free() if j not in self.categories], self.frame.names
         return [
             j
             for j in free

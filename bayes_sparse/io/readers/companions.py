@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from bayes_sparse.io.dataset import Dataset, Request, quoted, some
+from bayes_sparse.io.dataset import Dataset, Request, quoted, some, subset
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.frame import Frame
 from bayes_sparse.io.readers.grid import Grid, build_grid
-from bayes_sparse.io.readers.table import labels_in
+from bayes_sparse.io.readers.header import TOP_ROWS
+from bayes_sparse.io.readers.table import labels_in, without_unlabelled
 
 
 def with_feature_names(data: Dataset, lines: list[str]) -> Dataset:
@@ -28,7 +29,7 @@ def with_feature_names(data: Dataset, lines: list[str]) -> Dataset:
 
 def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
     """Labels from a sample sheet joined on ids, or from a list with one label for each sample."""
-    join = None if data.ids is None else _id_column(grid, set(data.ids.tolist()))
+    join = None if data.ids is None else _id_column(grid, set(data.ids.tolist()), data._layout.id)
     if join is None or data.ids is None:
         if grid.delimiter == " " and request.label is None:  # Labels with spaces in them.
             whole_lines = ((grid.rows[i], [grid.text_of_row(i)]) for i in range(len(grid.rows)))
@@ -47,6 +48,11 @@ def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
         if len(candidates := named or free) != 1:
             raise ValueError(f"name the column of labels with --label: {some(frame.names)}.")
         label = candidates[0]
+    if join is None and data.ids is None:
+        _warn_of_unused_ids(frame, {label, groups}, request)
+    if request.drop_unlabelled:
+        frame, rows = without_unlabelled(frame, label, request)
+        data = subset(data, rows)
     if groups is None and request.like:
         groups = index.find(request.like.groups)
     layout = replace(data._layout, label=frame.names[label] if frame.has_header else None)
@@ -56,10 +62,30 @@ def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
     return replace(data, y=labels_in(frame, label, request, "label"), _layout=layout)
 
 
-def _id_column(grid: Grid, ids: set[str]) -> int | None:
+def _warn_of_unused_ids(frame: Frame, used: set[int | None], request: Request) -> None:
+    for j, column in enumerate(frame.body.cells.T):
+        if j not in used and len(set(column.tolist())) == len(column):
+            request.warn(
+                f"Its rows are taken to be in the order of the samples, which have no ids to match "
+                f"with its column {quoted(frame.names[j])}."
+            )
+            return
+
+
+def _id_column(grid: Grid, ids: set[str], name: str | None) -> int | None:
     if grid.cells.shape[1] < 2:
         return None
+    if name and any(map(str.isalpha, name)):
+        for j, top in enumerate(grid.cells[:TOP_ROWS].T):
+            if words.NameIndex(top.tolist()).find(name) is not None:
+                return j
     shared = [len(ids.intersection(column.tolist())) for column in grid.cells.T]
+    best = [j for j, count in enumerate(shared) if count == len(ids)]
+    if len({tuple(grid.cells[1:, j].tolist()) for j in best}) > 1:
+        raise ValueError(
+            f"its columns {grid.columns[best[0]]} and {grid.columns[best[1]]} both hold the ids of "
+            "the samples. Give the right one the name that it has in the data."
+        )
     return int(np.argmax(shared)) if max(shared) else None
 
 

@@ -32,7 +32,7 @@ class Frame:
 
 def find_frame(grid: Grid, request: Request) -> Frame:
     grid = _without_footer(grid, request)
-    if request.samples_in_columns or _label_is_a_row(grid, request):
+    if request.samples_in_columns or grid.has_samples_in_columns or _label_is_a_row(grid, request):
         grid = _transposed(grid, request)
         request = replace(request, header=None)
     header, start = header_and_start(grid, request)

@@ -23,6 +23,7 @@ class Grid:
     last_columns: Array  # Where each row ended; a sheet's rows never end early.
     delimiter: str | None = None
     transposed: bool = False
+    has_samples_in_columns: bool = False  # Known from the format.
 
     @property
     def row_word(self) -> str:

@@ -121,11 +121,19 @@ def _is_numeric_header(grid: Grid, i: int, request: Request) -> bool:
         return False
     here, below = _plain_numbers(row), _plain_numbers(grid.cells[i + 1].tolist())
     first = int(here[0]) if here else 0
-    if len(here) >= 3 and first in (0, 1) and here == list(range(first, first + len(here))):
-        has_name = len(here) < len(row) and _kinds(row) != _kinds(grid.cells[i + 1].tolist())
-        if len(here) >= 6 or has_name:
+    if len(here) >= 2 and first in (0, 1) and here == list(range(first, first + len(here))):
+        has_name = len(here) >= 3 and _kinds(row) != _kinds(grid.cells[i + 1].tolist())
+        if len(here) >= (6 if first else 4) or has_name or _only_whole_row(grid, i):
             return True
     return len(here) >= max(12, len(row) - 3) and _is_ordered(here) and not _is_ordered(below)
+
+
+def _only_whole_row(grid: Grid, i: int) -> bool:
+    """Whether the row is all digits, above a column in which every number has decimals."""
+    below = grid.cells[i + 1 :][:_PROBED_ROWS]
+    has_decimals = (np.strings.find(below, ".") >= 0) | (np.strings.find(below, ",") >= 0)
+    is_whole = np.strings.isdecimal(grid.cells[i]).all()
+    return bool(len(below) >= 3 and is_whole and has_decimals.all(axis=0).any())
 
 
 def _kinds(cells: list[str]) -> list[Kind]:

@@ -20,6 +20,7 @@ _SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".pgm", ".ppm", ".pbm", ".pnm"),
 }
+_NEARLY_WHITE = 0.9
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}
 
 
@@ -46,7 +47,7 @@ def read_images(path: Path, request: Request) -> Dataset:
     images = []
     for name in names:
         with _opened(root, name) as image:
-            images.append(_pixels(image))
+            images.append(_deep_pixels(root / name) if _is_deep_colour(image) else _pixels(image))
     alike = len({(image.shape, image.dtype) for image in images}) == 1
     ids = np.array([clean(name.as_posix()) for name in names])
     return Dataset(np.stack(images) if alike else images, y=labels, ids=ids)
@@ -81,6 +82,9 @@ def _opened(root: Path, name: Path) -> Iterator[Image.Image]:
             with Image.open(root / name, formats=_FORMATS) as image:
                 if image.width * image.height > limits.MAX_IMAGE_PIXELS:
                     raise Image.DecompressionBombError(f"{image.width:,} x {image.height:,}")
+                # A camera's JPEG may carry previews as further frames.
+                if (pages := getattr(image, "n_frames", 1)) > 1 and image.format != "MPO":
+                    raise ValueError(f"it has {pages} pages or frames, and a file is one sample")
                 yield image
     except Image.DecompressionBombError as error:
         size = str(error).partition(" exceeds")[0]
@@ -95,11 +99,42 @@ def _opened(root: Path, name: Path) -> Iterator[Image.Image]:
 
 
 def _pixels(image: Image.Image) -> Array:
-    """Grey or RGB pixels, as a viewer shows them: upright, and on white where transparent."""
+    """Grey or RGB pixels, as a viewer shows them: upright, and on a plain background."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         return np.array(image)
     is_grey = image.mode in ("1", "L", "LA")
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        shade = 255 * _background(np.array(image) / 255)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, (shade,) * 3), image)
     return np.array(image.convert("L" if is_grey else "RGB"))
+
+
+def _background(rgba: Array) -> int:
+    """1 for white, unless white would hide what is drawn; then 0 for black."""
+    opacity = rgba[..., 3]
+    return int(
+        not opacity.any() or np.average(rgba[..., :3].mean(2), weights=opacity) < _NEARLY_WHITE
+    )
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Whether it has 16 bits to a channel, of which Pillow would keep 8."""
+    decoder, _, _, arguments = (getattr(image, "tile", None) or [("", 0, 0, "")])[0]
+    is_deep = ";16" in str(arguments) or (decoder == "ppm" and arguments[-1] > 255)
+    return is_deep and image.mode in ("RGB", "RGBA") and image.format != "BMP"
+
+
+def _deep_pixels(path: Path) -> Array:
+    import cv2
+
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise ValueError("its 16-bit colours are damaged or of an unknown kind")
+    rgb = pixels[..., 2::-1]
+    if pixels.shape[2] == 3:
+        return rgb
+    opacity = pixels[..., 3:] / 65535
+    shade = 65535 * _background(pixels / 65535)
+    return np.round(opacity * rgb + (1 - opacity) * shade).astype(np.uint16)

@@ -13,7 +13,7 @@ from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted
 from bayes_sparse.io.labels import typed_labels
 from bayes_sparse.io.readers.numbers import to_numbers
-from bayes_sparse.io.readers.table import impute_hint
+from bayes_sparse.io.readers.table import IMPUTE_HINT
 
 _LINE = re.compile(r"(?:([^\s:]++)(?:\s++|$))?(?:qid:(\S++)\s*+)?((?:[0-9]++:[^\s:_]++\s*+)*+)")
 _LOOKS_SPARSE = re.compile(r"([^\s:;]+\s+)?(qid:\S+\s+)?-?\d+:[-+.\dnNiI][^\s:;,]*(,\d+)?(\s|$)")
@@ -31,7 +31,7 @@ def is_libsvm(lines: list[str]) -> bool:
 
 
 def read_libsvm(lines: list[str], request: Request) -> Dataset:
-    for option in ("id", "ignore", "samples_in_columns"):
+    for option in ("id", "ignore", "categories", "offset", "samples_in_columns"):
         if getattr(request, option):
             raise ValueError(f"--{option.replace('_', '-')} does not apply to a LIBSVM file.")
     numbers, labels, queries, counts, blocks = [], [], [], [], []
@@ -128,7 +128,7 @@ def _fault(text: str, request: Request | None) -> str | None:
         if math.isinf(value):
             return f"the value in {quoted(token)} is not a finite number."
         if math.isnan(value) and request and not request.allow_missing:
-            return f"missing value at index {index}. {impute_hint(request)}"
+            return f"missing value at index {index}. {IMPUTE_HINT}"
     return None
 
 

@@ -12,36 +12,50 @@ from scipy.io import matlab
 
 from bayes_sparse._runtime.arrays import Matrix
 from bayes_sparse.io import limits
+from bayes_sparse.io.dataset import Request
 from bayes_sparse.io.npz import checked_sparse
 
 T = TypeVar("T")
+_MAYBE_SPARSE = ("sparse", "logical")
 
 
 def is_matlab(content: bytes) -> bool:
     return content.startswith(b"MATLAB ") and content[126:128] in (b"IM", b"MI")
 
 
-def read_variables(content: bytes) -> dict[str, Matrix]:
+def read_variables(content: bytes, request: Request) -> dict[str, Matrix]:
     if content.startswith(b"MATLAB 7.3"):
         raise ValueError("MATLAB's 7.3 format is not supported. Use save(file, ..., '-v7').")
-    declared = _call(matlab.whosmat, content)
-    cells = sum(math.prod(shape) for _, shape, kind in declared if kind != "sparse")
+    declared, opaque = [], 0
+    # One variable at a time, since whosmat fails on a string or a table, which has no shape.
+    for name, stream in _call(matlab.varmats_from_mat, io.BytesIO(content)):
+        if name == "None":
+            opaque += 1
+        elif name:
+            declared += _call(matlab.whosmat, stream)
+    if opaque:
+        request.warn(
+            f"Left out {opaque} of its variables: only MATLAB reads its strings, tables and other "
+            "objects. To use one, save it after cellstr or table2array."
+        )
+    # A logical matrix may be sparse. If it is dense, the format holds it to 4 GiB.
+    cells = sum(math.prod(shape) for _, shape, kind in declared if kind not in _MAYBE_SPARSE)
     # Whole numbers may be stored in one byte each, and become eight.
     limits.check_unpacked(cells, len(content), working_copies=10)
     for _, shape, kind in declared:
-        if kind == "sparse":
+        if kind in _MAYBE_SPARSE:
             limits.check_features(max(shape))
     names = [name for name, _, kind in declared if kind not in ("struct", "object", "function")]
-    variables = _call(matlab.loadmat, content, variable_names=names)
+    variables = _call(matlab.loadmat, io.BytesIO(content), variable_names=names)
     plain = {name: _plain(variables[name]) for name in names if name in variables}
     return {name: value for name, value in plain.items() if value is not None}
 
 
-def _call(function: Callable[..., T], content: bytes, **options: object) -> T:
+def _call(function: Callable[..., T], stream: io.BytesIO, **options: object) -> T:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Repeated names, and coming changes of sparse class.
-            return function(io.BytesIO(content), **options)
+            return function(stream, **options)
     except Exception as error:  # SciPy raises nearly anything on a damaged file.
         raise ValueError(f"it is truncated or damaged ({error}). Copy or save it again.") from error
 

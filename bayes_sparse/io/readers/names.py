@@ -13,7 +13,7 @@ LABEL_NAMES = (
     ("diagnosis", "outcome", "response", "phenotype", "gnd"),
     ("y",),
 )
-_ID = re.compile(r"ids?|.*[ _.-]ids?|id[ _.-].*|(sample|patient|subject|row)id|unnamed: 0")
+_ID = re.compile(r"ids?|.*[ _.-]ids?|id[ _.-].*|(sample|patient|subject|row)id|unnamed: 0|rownames")
 _MAYBE_ID = re.compile(
     r"(sample|patient|subject|specimen|row|file)s?([ _.-]?(name|no\.?|nr|number))?"
     r"|index|names?|#|no\.?|nr\.?"

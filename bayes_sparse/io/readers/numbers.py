@@ -34,9 +34,20 @@ def kind_of(cell: str) -> Kind:
     """What a cell is meant to be, under either decimal mark."""
     if is_missing(cell):
         return Kind.MISSING
-    if _parse(cell, ".") is not None or _parse(cell, ",") is not None:
-        return Kind.NUMBER
-    return Kind.NUMBER if _DECORATED.fullmatch(cell.casefold()) else Kind.TEXT
+    return Kind.NUMBER if is_number(cell) or _DECORATED.fullmatch(cell.casefold()) else Kind.TEXT
+
+
+def is_number(cell: str) -> bool:
+    return _parse(cell, ".") is not None or _parse(cell, ",") is not None
+
+
+def is_truth(cell: str) -> bool:
+    return cell.casefold() in _TRUTH
+
+
+def is_absent(cell: str) -> bool:
+    """Whether a label or a level is missing. "None", "-" and "?" are plausible ones."""
+    return cell.casefold() in ("", "na", "n/a", "#n/a", "nan", "<na>", "null")
 
 
 def is_missing(cell: str) -> bool:

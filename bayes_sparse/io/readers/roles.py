@@ -1,16 +1,24 @@
 """Working out which columns of a training table are the label, the id and the features."""
 
+import re
+
 import numpy as np
 
+from bayes_sparse.estimators.glm.table import ISO_DATE, nearly_all_distinct
 from bayes_sparse.io.dataset import some
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.columns import SAMPLED_CELLS, Columns, Roles
-from bayes_sparse.io.readers.numbers import Kind
+from bayes_sparse.io.readers.numbers import Kind, is_absent
+
+_FEWEST_SERIAL_NUMBERS = 10  # Fewer measurements are in order, or distinct, by chance.
+_LOCAL_DATE = re.compile(r"(\d\d?[./-]\d\d?[./-]\d\d(\d\d)?|\d{4}[./]\d\d?[./]\d\d?)( .*)?")
 
 
 def guessed_roles(columns: Columns) -> Roles:
     request, frame = columns.request, columns.frame
     identifiers = columns.identifiers()
+    if request.like is None and not columns.has_no_id:
+        identifiers += _serial_numbers(columns, identifiers)
     if columns.id is None and identifiers:
         # A pandas index gives way to a real id beside it.
         columns.id = identifiers.pop(1 if frame.unnamed_first and len(identifiers) > 1 else 0)
@@ -26,19 +34,72 @@ def guessed_roles(columns: Columns) -> Roles:
     if columns.label is None and request.wants_labels:
         columns.label = guessed_label(columns)
         request.note(f"Labels are in {columns.word} {columns.names([columns.label])}.")
-    kinds = {j: columns.kind(j) for j in columns.free()}
-    for kind, reason in ((Kind.TEXT, "hold text rather than numbers"), (Kind.MISSING, "are empty")):
-        if unusable := [j for j in kinds if kinds[j] is kind]:
-            request.warn(
-                f"Left out the {columns.word}s that {reason}: {columns.names(unusable)}. Give them "
-                "numbers to use them, or pass --ignore."
-            )
-    features = [j for j in kinds if kinds[j] is Kind.NUMBER]
+    flaws = {j: _flaw(columns, j) for j in columns.free()}
+    for flaw in filter(None, dict.fromkeys(flaws.values())):
+        unusable = columns.names([j for j in flaws if flaws[j] == flaw])
+        request.warn(f"Left out the {columns.word}s that {flaw}: {unusable}.")
+    features = [j for j in flaws if flaws[j] is None]
     if not features:
         raise ValueError(
-            f"it has no numeric {columns.word}s to use as features, among {some(frame.names)}."
+            f"it has no {columns.word}s to use as features, among {some(frame.names)}."
         )
     return Roles(features, columns.label, columns.id, columns.groups)
+
+
+def _flaw(columns: Columns, j: int) -> str | None:
+    """Why a column cannot be a feature, if it cannot."""
+    if (kind := columns.kind(j)) is not Kind.TEXT:
+        return "are empty" if kind is Kind.MISSING else None
+    if (like := columns.request.like) and like.text_features == ():
+        return "hold text rather than numbers"
+    cells = columns.cells(j)
+    filled = [cell for cell in cells if not is_absent(cell)]
+    levels = set(filled)
+    if len(set(cells)) == 1 and not like:
+        return "hold one text throughout"
+    if like or all(map(ISO_DATE.fullmatch, levels)):
+        return None
+    if j not in columns.categories and all(map(_LOCAL_DATE.fullmatch, levels)):
+        return "hold dates in a local form (write them as 2024-01-31, or pass --category)"
+    return (
+        "hold text that is nearly all distinct"
+        if nearly_all_distinct(len(levels), len(filled))
+        else None
+    )
+
+
+def _serial_numbers(columns: Columns, identifiers: list[int]) -> list[int]:
+    """The first column, if its values number the samples. It warns even where they only might."""
+    names, word = columns.frame.names, columns.word
+    free = [
+        j for j in columns.free() if j not in identifiers and not words.label_by_name([names[j]])
+    ]
+    if len(free) < 2 or not _are_distinct_integers(columns, free[0]):
+        return []
+    values, name = np.array(columns.cells(free[0]), float), columns.names(free[:1])
+    is_serial = abs(np.sign(np.diff(values)).sum()) == len(values) - 1 or np.ptp(values) < len(
+        values
+    )
+    has_ids = columns.id is not None or len(identifiers) > columns.frame.unnamed_first
+    if is_serial and not has_ids:
+        columns.request.warn(
+            f"The {word} {name} numbers the samples, so it is an id and no feature. Pass --id to "
+            "agree, or --id 0 if it is a measurement."
+        )
+        return free[:1]
+    like_the_others = np.mean([_are_distinct_integers(columns, j) for j in free[1:10]]) > 0.5
+    if is_serial or not like_the_others:
+        columns.request.warn(
+            f"The {word} {name} is used as a feature, but has a different whole number for each "
+            "sample, as an id does. If it is one, pass --ignore."
+        )
+    return []
+
+
+def _are_distinct_integers(columns: Columns, j: int) -> bool:
+    cells = columns.cells(j)
+    is_whole = all(re.fullmatch(r"[0-9]+(\.0)?", cell) for cell in cells)
+    return len(cells) >= _FEWEST_SERIAL_NUMBERS and is_whole and columns.is_distinct(j)
 
 
 def guessed_label(columns: Columns) -> int:
@@ -61,6 +122,11 @@ def guessed_label(columns: Columns) -> int:
         candidates = ends
     if len(candidates) != 1:
         raise _which_label(columns, candidates)
+    if not named and (others := [j for j in ends if j not in candidates]):
+        columns.request.warn(
+            f"Took {columns.names(candidates)} for the labels, but {columns.names(others)} could "
+            "be them too. Pass --label to settle it."
+        )
     return candidates[0]
 
 

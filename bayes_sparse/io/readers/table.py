@@ -1,8 +1,12 @@
 """From a grid of text to a data set."""
 
-import numpy as np
+from dataclasses import replace
 
-from bayes_sparse._runtime.arrays import Array
+import numpy as np
+import pandas as pd
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse.estimators.glm.table import ISO_DATE
 from bayes_sparse.io.dataset import Dataset, Layout, Request, first_few, quoted, some
 from bayes_sparse.io.labels import lookalikes, typed_labels
 from bayes_sparse.io.readers import numbers
@@ -13,8 +17,10 @@ from bayes_sparse.io.readers.matching import roles_as_in_training
 from bayes_sparse.io.readers.roles import guessed_roles, known_data_set
 
 _LISTED = 5
-# "None", "-" and "?" are plausible classes, though they are missing as measurements.
-_NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "<na>", "null"}
+IMPUTE_HINT = (
+    "Fill it in, or fit the model with --impute to use the feature's training median (in Python, "
+    "allow_missing=True reads it as NaN)."
+)
 
 
 def read_table(grid: Grid, request: Request) -> Dataset:
@@ -24,12 +30,16 @@ def read_table(grid: Grid, request: Request) -> Dataset:
         roles = known_data_set(columns) or guessed_roles(columns)
     else:
         roles = roles_as_in_training(columns, request.like)
-    X = _features(frame, roles.features, request)
-    names = tuple(frame.names[j] for j in roles.features) if frame.has_header else None
-    label, id, groups = (
-        None if j is None else frame.names[j] for j in (roles.label, roles.id, roles.groups)
-    )
     wanted_label = roles.label if request.wants_labels else None
+    text_features = _text_features(columns, roles.features)
+    if request.drop_unlabelled and wanted_label is not None:
+        frame, _ = without_unlabelled(frame, wanted_label, request)
+    X = _features(frame, roles.features, text_features, request)
+    names = tuple(frame.names[j] for j in roles.features) if frame.has_header else None
+    label, id, groups, offset = (
+        None if j is None else frame.names[j]
+        for j in (roles.label, roles.id, roles.groups, columns.offset)
+    )
     return Dataset(
         X,
         y=None if wanted_label is None else labels_in(frame, wanted_label, request, "label"),
@@ -37,6 +47,7 @@ def read_table(grid: Grid, request: Request) -> Dataset:
         groups=None if roles.groups is None else labels_in(frame, roles.groups, request, "group"),
         feature_names=names,
         image_shape=roles.image_shape,
+        offset=None if columns.offset is None else _offset(frame, columns.offset, request),
         _layout=Layout(
             columns=frame.names,
             feature_columns=tuple(roles.features),
@@ -44,6 +55,8 @@ def read_table(grid: Grid, request: Request) -> Dataset:
             id=id,
             groups=groups,
             samples_in_columns=frame.body.transposed,
+            offset=offset,
+            text_features=text_features,
         ),
     )
 
@@ -58,21 +71,83 @@ def labels_in(frame: Frame, j: int, request: Request, what: str) -> Array:
     if what == "label" and 0 < len(stray) <= len(texts) / 10 and len(set(texts)) > 20:
         absent = stray.tolist()
     else:
-        absent = [i for i, text in enumerate(texts) if text.casefold() in _NO_LABEL]
+        absent = [i for i, text in enumerate(texts) if numbers.is_absent(text)]
     if absent:
         raise ValueError(
             f"no {what} at {_places(frame, [(i, j) for i in absent[:_LISTED]], len(absent))}. "
-            f"Give each sample a {what}, or remove it."
+            f"Give each sample a {what}, or remove it"
+            + (": --drop-unlabelled leaves out the empty ones." if what == "label" else ".")
         )
     labels = typed_labels(texts, np.where(unreadable, np.nan, values))
     if labels.dtype.kind == "U" and (similar := lookalikes(labels)):
         request.warn(
             f"These {what}s differ only by letter case, and are kept apart: {some(similar)}."
         )
+    if labels.dtype.kind == "f":
+        spellings = pd.Series(labels, texts)[~pd.Index(texts).duplicated()]
+        if len(merged := spellings.index[spellings.duplicated(keep=False)]):
+            request.warn(
+                f"These {what}s are equal as numbers, and are merged: {some(merged)}. If they are "
+                "codes, put a letter before each."
+            )
     return labels
 
 
-def _features(frame: Frame, columns: list[int], request: Request) -> Array:
+def without_unlabelled(frame: Frame, j: int, request: Request) -> tuple[Frame, Array]:
+    """The rows that have a label in column `j`, and their positions."""
+    absent = np.array(list(map(numbers.is_absent, frame.body.cells[:, j].tolist())))
+    rows = request.labelled_rows(~absent)
+    return replace(frame, body=frame.body.take_rows(rows)), rows
+
+
+def _text_features(columns: Columns, features: list[int]) -> tuple[int, ...]:
+    """Which features are not numbers. A model's own record of that has the last word."""
+    like = columns.request.like
+    if like and like.text_features is not None:
+        return tuple(k for k in like.text_features if k < len(features))
+    found = tuple(
+        k
+        for k, j in enumerate(features)
+        # A pipeline from Python was trained on what pandas reads, in which "yes" is text.
+        if columns.kind(j) is numbers.Kind.TEXT
+        or (like and not {"yes", "no"}.isdisjoint(map(str.casefold, columns.cells(j))))
+    )
+    if found and not like:
+        columns.request.note(f"Categories or dates: {columns.names([features[k] for k in found])}.")
+    return found
+
+
+def _features(frame: Frame, columns: list[int], texts: tuple[int, ...], request: Request) -> Matrix:
+    if not texts:
+        return _numbers(frame, columns, request)
+    measured = np.delete(np.arange(len(columns)), texts).tolist()
+    table = pd.DataFrame(_numbers(frame, [columns[k] for k in measured], request), columns=measured)
+    levels = pd.DataFrame({k: _levels(frame, columns[k], request) for k in texts})
+    return pd.concat([table, levels], axis=1).sort_index(axis=1)
+
+
+def _levels(frame: Frame, j: int, request: Request) -> pd.Series:
+    column = pd.Series(frame.body.cells[:, j].tolist(), dtype="category")
+    column = column.cat.remove_categories(list(filter(numbers.is_absent, column.cat.categories)))
+    levels = column.cat.categories.tolist()
+    if similar := lookalikes(np.array(levels, str)):
+        request.warn(
+            f"These levels of {quoted(frame.names[j])} differ only by letter case, and are kept "
+            f"apart: {some(similar)}."
+        )
+    is_named = frame.names[j] in request.categories
+    are_dates = not is_named and all(map(ISO_DATE.fullmatch, levels))
+    return column.astype(object) if are_dates else column  # The estimator reads text as dates.
+
+
+def _offset(frame: Frame, j: int, request: Request) -> Array:
+    values = _numbers(frame, [j], replace(request, allow_missing=True))
+    if (missing := np.isnan(values)).any():
+        raise ValueError(f"no offset at {_marked(frame, [j], missing)}. Give each sample one.")
+    return values[:, 0]
+
+
+def _numbers(frame: Frame, columns: list[int], request: Request) -> Array:
     cells = frame.body.cells
     X = np.empty((len(cells), len(columns)))
     unreadable = np.zeros(X.shape, dtype=bool)
@@ -80,21 +155,12 @@ def _features(frame: Frame, columns: list[int], request: Request) -> Array:
         X[:, k], unreadable[:, k] = numbers.to_numbers(cells[:, j], mark)
     if unreadable.any():
         raise ValueError(
-            f"not a finite number at {_marked(frame, columns, unreadable)}. Correct the cell, "
-            "empty it and pass --impute, or leave the feature out with --ignore."
+            f"not a finite number at {_marked(frame, columns, unreadable)}. Correct the cell or "
+            "empty it, or name the feature in --category or --ignore."
         )
     if not request.allow_missing and (missing := np.isnan(X)).any():
-        raise ValueError(
-            f"missing value at {_marked(frame, columns, missing)}. {impute_hint(request)}"
-        )
+        raise ValueError(f"missing value at {_marked(frame, columns, missing)}. {IMPUTE_HINT}")
     return X
-
-
-def impute_hint(request: Request) -> str:
-    return (
-        f"Fill it in, or {'fit the model with' if request.like else 'pass'} --impute to use the "
-        "feature's training median (in Python, allow_missing=True reads it as NaN)."
-    )
 
 
 def _marked(frame: Frame, columns: list[int], mask: Array) -> str:
