@@ -2,8 +2,8 @@
 
     python -m tests.io.make_fixtures
 
-Run it once for each new format version. The files of a released version are never regenerated:
-they stand for the files that users hold.
+Run it after each change to a format that is not yet released. The files of a released
+version are never regenerated: they stand for the files that users hold.
 """
 
 import json
@@ -80,6 +80,8 @@ def output(name, model):
 
 def write_all(folder):
     folder.mkdir(parents=True, exist_ok=True)
+    for stale in folder.glob("*.npz"):
+        stale.unlink()
     outputs = {}
     for name, model in fitted_models().items():
         write_model(model, folder / f"{name}.npz", LAYOUT if name == "preprocessed" else None)

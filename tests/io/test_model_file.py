@@ -13,11 +13,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from sklearn import decomposition, feature_selection, impute, linear_model, preprocessing, svm
+from sklearn import (
+    compose,
+    decomposition,
+    feature_selection,
+    impute,
+    linear_model,
+    preprocessing,
+    svm,
+)
 from sklearn.feature_extraction import text
 from sklearn.pipeline import make_pipeline
 
 import bayes_sparse as bs
+from bayes_sparse.io.store import distributions
 from bayes_sparse.io.store.model_file import FORMAT_VERSION
 from tests.io.make_fixtures import FIXTURES, THREE_CLASSES, TWO_CLASSES, X, output
 
@@ -102,6 +111,76 @@ def test_common_scikit_learn_steps_are_stored(step, tmp_path):
     steps = [step] if hasattr(step, "predict") else [step, linear_model.Ridge()]
     model = make_pipeline("passthrough", *steps).fit(data, TWO_CLASSES)
     assert_array_equal(reloaded(model, tmp_path).predict(data), model.predict(data))
+
+
+TABLE = pd.DataFrame(
+    {"x": np.where(X[:, 0] > 2.5, np.nan, X[:, 0]), "kind": [*THREE_CLASSES[:-2], "rare", None]}
+)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [
+            (impute.SimpleImputer(add_indicator=True), ["x"]),
+            (preprocessing.OneHotEncoder(), ["kind"]),
+        ],
+        [
+            (impute.SimpleImputer(), compose.make_column_selector(dtype_include=np.number)),
+            (preprocessing.OneHotEncoder(drop="first", min_frequency=3), slice(1, 2)),
+        ],
+        [
+            ("drop", [0]),
+            (
+                make_pipeline(
+                    impute.SimpleImputer(strategy="constant", fill_value="?"),
+                    preprocessing.OrdinalEncoder(dtype=int),
+                ),
+                compose.make_column_selector("kind"),
+            ),
+        ],
+    ],
+)
+def test_a_pipeline_that_encodes_a_table_is_stored(parts, tmp_path):
+    table = TABLE.fillna({"kind": np.nan}).assign(other=X[:, 1])
+    encode = compose.make_column_transformer(*parts, remainder="passthrough")
+    model = make_pipeline(encode, linear_model.Ridge()).fit(table, TWO_CLASSES)
+    again = reloaded(model, tmp_path)
+    assert_array_equal(again.predict(table), model.predict(table))
+    assert_array_equal(again.fit(table, TWO_CLASSES).predict(table), model.predict(table))
+
+
+@pytest.mark.parametrize("change", [{"_n_features_outs": [1]}, {"_drop_idx_after_grouping": [-2]}])
+def test_an_encoder_that_would_write_outside_its_matrix_is_refused(change, tmp_path):
+    bs.save(preprocessing.OneHotEncoder(drop="first").fit(TABLE[["kind"]]), tmp_path / "model")
+    manifest, arrays = unpacked(tmp_path / "model")
+    manifest["model"]["fitted"] |= change
+    with pytest.raises(ValueError, match="do not fit its columns"):
+        bs.load(repack(tmp_path / "model", manifest, arrays))
+
+
+def test_hyperpriors_are_stored_by_name_and_parameters(tmp_path):
+    import numpyro.distributions as dist
+
+    inner = {"base_dist": dist.Normal(0.1, 2.0), "low": 0.2, "concentration": np.array([1.1, 2.0])}
+    for name, parameters in distributions.PARAMETERS.items():
+        given = getattr(dist, name)(**{key: inner.get(key, 1.3) for key in parameters})
+        model = bs.GAMPClassifier(bs.models.BernoulliGaussian(slab_scale=given))
+        stored = reloaded(model, tmp_path).prior.slab_scale
+        assert type(stored) is type(given)
+        for key in set(parameters) - {"base_dist"}:
+            assert_array_equal(getattr(stored, key), getattr(given, key))
+    manifest, arrays = unpacked(tmp_path / "model")
+    node = manifest["model"]["params"]["prior"]["fields"]["slab_scale"]["params"]["base_dist"]
+    assert node["params"] == {"loc": 0.1, "scale": 2.0}
+    node["params"]["scale"] = -1
+    with pytest.raises(ValueError, match="invalid scale"):
+        bs.load(repack(tmp_path / "model", manifest, arrays))
+    node["class"] = "constraints"
+    with pytest.raises(ValueError, match="cannot hold"):
+        bs.load(repack(tmp_path / "model", manifest, arrays))
+    with pytest.raises(TypeError, match="Cannot save Gumbel"):
+        bs.save(bs.GAMPClassifier(bs.models.Gaussian(dist.Gumbel())), tmp_path / "model")
 
 
 class Custom(bs.SIFTFeatures):

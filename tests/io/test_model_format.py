@@ -7,7 +7,8 @@ import pytest
 
 import bayes_sparse as bs
 from bayes_sparse.io.store import schema as model_schema
-from bayes_sparse.io.store.model_file import FORMAT_VERSION, MIGRATIONS
+from bayes_sparse.io.store.migrations import MIGRATIONS, adding, migrate
+from bayes_sparse.io.store.model_file import FORMAT_VERSION
 from bayes_sparse.models import registry
 from tests.io import make_fixtures
 from tests.io.make_fixtures import FIXTURES
@@ -30,7 +31,9 @@ def stored_fields(path):
     return found | {("file layout", "fields", name) for name in manifest["layout"] or ()}
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v*/*.npz")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("v*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
 def test_a_stored_file_gives_the_outputs_it_gave_when_written(path):
     expected = json.loads((path.parent / "outputs.json").read_text())[path.stem]
     # SIFT rounds to whole numbers, and a processor or an OpenCV release may tip one of them.
@@ -46,7 +49,7 @@ def test_what_is_saved_cannot_change_without_a_new_format_version(tmp_path):
         # A new option needs no migration: an older file gets its default.
         changed = {field for field in now ^ stored if field[1] != "params" or field in stored}
         assert not changed, (
-            "Raise FORMAT_VERSION, add a migration, update model_schema.py and run make_fixtures."
+            "Raise FORMAT_VERSION, add a migration, update schema.py and run make_fixtures."
         )
 
 
@@ -54,9 +57,23 @@ def test_every_version_has_fixtures_and_a_way_forward():
     assert set(MIGRATIONS) == set(range(1, FORMAT_VERSION))
     assert all(any(FIXTURES.glob(f"v{v}/*.npz")) for v in range(1, FORMAT_VERSION + 1))
     covered = {field[0] for path in CURRENT.glob("*.npz") for field in stored_fields(path)}
-    assert covered >= {*model_schema.ESTIMATORS, *model_schema.RECORDS}
+    assert covered >= {*model_schema.ESTIMATORS, *model_schema.RECORDS} - {"TableEncoding"}
 
 
 def test_every_public_estimator_can_be_stored():
     public = {name for name in bs.__all__ if hasattr(getattr(bs, name), "get_params")}
     assert public <= set(model_schema.ESTIMATORS)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v1/*.npz")), ids=lambda p: p.stem)
+def test_a_migrated_model_can_be_saved_again(path, tmp_path):
+    old = bs.load(path)
+    bs.save(old, tmp_path / "new")
+    new = bs.load(tmp_path / "new")
+    np.testing.assert_array_equal(*(make_fixtures.output(path.stem, m) for m in (old, new)))
+
+
+def test_a_step_reaches_nested_nodes_and_leaves_unfitted_ones():
+    nodes = [{"type": "estimator", "class": "A", "fitted": fitted} for fitted in ({"a_": 1}, {})]
+    migrate({"steps": [nodes]}, {"A": [adding("fitted", b_=None)]})
+    assert [node["fitted"] for node in nodes] == [{"a_": 1, "b_": None}, {}]

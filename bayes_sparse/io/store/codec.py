@@ -6,16 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io.dataset import quoted
 from bayes_sparse.io.npz import checked_sparse
-from bayes_sparse.io.store import classes, sklearn_steps
+from bayes_sparse.io.store import classes, distributions, sklearn_steps
 from bayes_sparse.io.store.schema import ESTIMATORS
 
 _ARRAY_KINDS = "biufUSMm"
+# Types that options name, as in make_column_selector(dtype_include=object).
+_TYPES = (bool, int, float, str, object, np.number, np.integer, np.floating, np.bool_, np.object_)
+_TYPES_BY_NAME = {f"{kind.__module__}.{kind.__name__}": kind for kind in _TYPES}
+_SELECTOR_OPTIONS = ("pattern", "dtype_include", "dtype_exclude")
 _OUTPUT_SETTING = "_sklearn_output_config"  # Written by set_output.
 
 
@@ -63,7 +68,11 @@ class Encoder:
             value = value if value.format == "csc" else value.tocsr()
             parts = self.encode([value.data, value.indices, value.indptr], where)
             return {"type": value.format, "shape": list(map(int, value.shape)), "parts": parts}
-        if isinstance(value, np.ndarray) or type(value).__name__ in ("Index", "Series"):
+        if isinstance(value, np.ndarray) or type(value).__name__ in (
+            "Index",
+            "Series",
+            "ArrayImpl",
+        ):
             return self._array(np.asarray(value), where)
         if hasattr(value, "get_params") and not isinstance(value, type):
             return self.encode_estimator(value, where)
@@ -90,6 +99,21 @@ class Encoder:
                 return {"type": "random_state", "state": self.encode(value.get_state(), where)}
         if isinstance(value, np.dtype):
             return {"type": "dtype", "name": value.str}
+        if value is pd.NA:
+            return {"type": "na"}
+        if isinstance(value, slice):
+            return {
+                "type": "slice",
+                "items": self.encode([value.start, value.stop, value.step], where),
+            }
+        if type(value).__name__ == "make_column_selector":
+            options = {name: getattr(value, name) for name in _SELECTOR_OPTIONS}
+            return {"type": "column_selector", "params": self._named(options, where)}
+        if parameters := distributions.parameters_of(value):
+            fields = self._named(parameters, where)
+            return {"type": "distribution", "class": type(value).__name__, "params": fields}
+        if isinstance(value, type) and value in _TYPES:
+            return {"type": "type", "name": f"{value.__module__}.{value.__name__}"}
         if isinstance(value, type) and issubclass(value, np.number):
             return {"type": "number_type", "name": np.dtype(value).str}
         if callable(value) and (name := sklearn_steps.function_name(value)):
@@ -101,8 +125,9 @@ def _cannot_save(value: object, where: str) -> TypeError:
     what = getattr(value, "__name__", type(value).__name__)
     return TypeError(
         f"Cannot save {what}{f' (at {where})' if where else ''}: a model file holds arrays and "
-        "JSON, never code. It takes the estimators, priors and likelihoods of bayes_sparse, and "
-        f"these from scikit-learn: {', '.join(sklearn_steps.STEPS)}."
+        "JSON, never code. It takes the estimators, priors and likelihoods of bayes_sparse; "
+        f"from NumPyro, {', '.join(distributions.PARAMETERS)}; and from scikit-learn, "
+        f"{', '.join(sklearn_steps.STEPS)}."
     )
 
 
@@ -169,6 +194,18 @@ class Decoder:
                 return _plain_dtype(node["name"])
             case "number_type":
                 return _plain_dtype(node["name"]).type
+            case "type":
+                return _TYPES_BY_NAME[node["name"]]
+            case "na":
+                return pd.NA
+            case "slice":
+                return slice(*self.decode(node["items"]))
+            case "column_selector":
+                from sklearn.compose import make_column_selector
+
+                return make_column_selector(**self._named(node["params"]))
+            case "distribution":
+                return distributions.build(node["class"], self._named(node["params"]))
             case "function":
                 return sklearn_steps.function_named(node["name"])
         raise ValueError(f"it holds a value of the unknown type {quoted(node['type'])}.")

@@ -3,7 +3,8 @@
 import json
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
@@ -14,16 +15,17 @@ from sklearn.base import BaseEstimator
 
 from bayes_sparse import __version__
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.estimators.glm.table import NUMBER
 from bayes_sparse.io import npz
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.dataset import Layout
 from bayes_sparse.io.store.classes import check_layout
 from bayes_sparse.io.store.codec import Decoder, Encoder
+from bayes_sparse.io.store.migrations import MIGRATIONS, migrate
+from bayes_sparse.io.store.sklearn_steps import TAKE_TEXT
 
 FORMAT = "bayes_sparse model"
-FORMAT_VERSION = 1
-# MIGRATIONS[v] rewrites a manifest of version v as one of version v + 1.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+FORMAT_VERSION = 2
 _MAX_MANIFEST_BYTES = 2**30
 
 
@@ -128,17 +130,24 @@ def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
             f"it has format version {version}, from a newer release, and bayes_sparse "
             f"{__version__} reads up to version {FORMAT_VERSION}. Upgrade bayes_sparse."
         )
-    for step in range(version, FORMAT_VERSION):
-        manifest = MIGRATIONS[step](manifest)
+    with _damage_named():
+        for step in range(version, FORMAT_VERSION):
+            migrate(manifest["model"], MIGRATIONS[step])
     return manifest
 
 
 def _decode(
     manifest: dict[str, Any], array_named: Callable[[str], Array]
 ) -> tuple[BaseEstimator, Layout]:
-    try:
+    with _damage_named():
         estimator = Decoder(array_named).decode_estimator(manifest["model"])
         return estimator, _layout(manifest["layout"], estimator)
+
+
+@contextmanager
+def _damage_named() -> Iterator[None]:
+    try:
+        yield
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"its content is damaged ({type(error).__name__}: {error}).") from error
 
@@ -147,9 +156,20 @@ def _layout(fields: dict[str, Any] | None, estimator: BaseEstimator) -> Layout:
     if fields is None:  # Saved from Python, where only the estimator knows its input.
         names = getattr(estimator, "feature_names_in_", None)
         count = getattr(estimator, "n_features_in_", None)
-        layout = Layout(count, None if names is None else tuple(names.tolist()))
+        names = None if names is None else tuple(names.tolist())
+        layout = Layout(count, names, text_features=_text_features(estimator))
     else:
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
         layout = Layout(**fields)
     check_layout(layout)
     return layout
+
+
+def _text_features(estimator: BaseEstimator) -> tuple[int, ...] | None:
+    """Which features it takes as text, or None if only the content of a file can tell."""
+    if encoding := getattr(estimator, "encoding_", None):
+        return tuple(j for j, kind in enumerate(encoding.kinds) if kind != NUMBER)
+    if hasattr(estimator, "steps"):
+        found = [_text_features(step) for _, step in estimator.steps]
+        return () if set(found) == {()} else None
+    return None if type(estimator).__name__ in TAKE_TEXT else ()

@@ -1,7 +1,7 @@
 """Which classes a model file may hold, and what each one stores.
 
 The names and fields here are the file format. To change one, raise FORMAT_VERSION in
-model_file.py and add a migration there.
+model_file.py and add a step to migrations.py.
 """
 
 from collections.abc import Callable
@@ -147,7 +147,11 @@ def component_entry(kind: type[Component]) -> Stored:
     names = [each.name for each in fields(kind)]
     option = (NONE, bool, *NUMBER, str)
     return Stored(
-        "models", {n: (NONE, float, floats(n)) if n in kind.domains else option for n in names}
+        "models",
+        {
+            n: (NONE, float, floats(n), "Distribution") if n in kind.domains else option
+            for n in names
+        },
     )
 
 
@@ -183,6 +187,21 @@ RECORDS = {
             "scale_variance": float,
         },
         _covariance_fits,
+    ),
+    "TableEncoding": Stored(
+        "estimators.glm.table",
+        {
+            "names": ListOf(str, "features"),
+            "kinds": ListOf(str, "features"),
+            "levels": ListOf(ListOf(str, None), "features"),
+            "gaps": Arrays("i", ("features",)),
+            "fill": floats("columns"),
+            "is_sparse": bool,
+        },
+        lambda encoding: (
+            len(encoding.feature) == len(encoding.fill)
+            and all(len(set(levels)) == len(levels) for levels in encoding.levels)
+        ),
     ),
     "Covariance": Stored(
         "posterior.posterior",
@@ -251,4 +270,6 @@ FILE_LAYOUT = {
     "groups": _TEXT,
     "samples_in_columns": bool,
     "index_base": (NONE, int),
+    "offset": _TEXT,
+    "text_features": (NONE, ListOf(int, None)),
 }

@@ -1,0 +1,37 @@
+"""Rewriting the manifest of an older model file as a current one.
+
+A step changes the JSON of each class that the next version stores differently. A new option of an
+estimator needs no step, unless older models behaved otherwise than its default.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+Node: TypeAlias = dict[str, Any]  # An estimator's has "params" and "fitted"; a record's, "fields".
+Step: TypeAlias = Callable[[Node], None]
+
+
+def adding(section: str, **values: object) -> Step:
+    """A step that gives a node new entries, written as JSON. An unfitted estimator stays so."""
+
+    def step(node: Node) -> None:
+        if node[section] or section != "fitted":
+            node[section] = values | node[section]
+
+    return step
+
+
+# MIGRATIONS[v][name] rewrites, in place, a node of that class from version v to version v + 1.
+MIGRATIONS: dict[int, dict[str, list[Step]]] = {
+    1: {},
+}
+
+
+def migrate(node: object, steps: Mapping[str, list[Step]]) -> None:
+    """Apply one version's steps, to inner nodes before those that hold them."""
+    if isinstance(node, list | dict):
+        for child in node.values() if isinstance(node, dict) else node:
+            migrate(child, steps)
+    if isinstance(node, dict) and node.get("type") in ("estimator", "record"):
+        for step in steps.get(node["class"], ()):
+            step(node)
