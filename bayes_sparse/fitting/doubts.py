@@ -29,6 +29,11 @@ def of_run(fit: Fit) -> tuple[str, ...]:
             f"{fit.engine.name.upper()} did not converge in {fit.n_iter} iterations: {cause}. "
             "Allow more iterations, or use a less sparse prior or another engine.",
         )
+    if not fit.tuned:
+        return (
+            "Tuning did not converge, so the prior may not be the best one. Allow more "
+            "iterations, or give the prior's parameters.",
+        )
     if isinstance(fit.state, EPState) and fit.state.pace.stage >= FIRST_UNRELIABLE_STAGE:
         return (
             "Several different sets of correlated features explain the data about equally well, "

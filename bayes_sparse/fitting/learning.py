@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.inference.engine import State
+from bayes_sparse.inference.engine import Lesson, State
 from bayes_sparse.models.compiled import evaluate
 from bayes_sparse.models.component import Domain
 from bayes_sparse.structure.hyperprior import Hyperprior, Part, Unknowns
 from bayes_sparse.structure.problem import Model
 
 # A step of 1 in a log hyperparameter counts as this much change, beside the weights' own.
-HYPERPARAMETER_CHANGE = 0.1
+HYPERPARAMETER_CHANGE = 0.4
 
 
 @dataclass
@@ -26,17 +26,19 @@ class EvidenceLearner:
     unknowns: Unknowns
     hyperprior: Hyperprior
     centre: Array  # Every parameter is also held loosely to this.
+    offset: Array
     gain: Array = field(init=False)
     last_step: Array = field(init=False)
 
     LOOSE_SPREAD = 4.0
     LONGEST_STEP = 0.5
     NUDGE = 1e-5
+    CAUTION = 0.3  # Below 0.1 the two steps in the scale fight on text; above 1 little is gained.
 
     def __post_init__(self) -> None:
         self.gain, self.last_step = np.ones_like(self.centre), np.zeros_like(self.centre)
 
-    def __call__(self, state: State, model: Model) -> tuple[Model, float]:
+    def __call__(self, state: State, model: Model) -> Lesson:
         here = self.unknowns.read(model)
         nudged = [self.unknowns.write(model, at) for at in here + self.NUDGE * np.eye(len(here))]
         residuals = self.hyperprior.residuals(model)
@@ -54,7 +56,7 @@ class EvidenceLearner:
                 gradient[span] += np.sum(scores * weight, axis=1)
                 curvature[span, span] += (scores * weight) @ scores.T
         if not np.isfinite(curvature).all():
-            return model, np.nan
+            return Lesson(model, np.nan)
         step = np.linalg.lstsq(curvature, gradient)[0]
         # Still cavities overstate the curvature, so a steady direction earns a longer step.
         swings = step * self.last_step < 0
@@ -62,9 +64,39 @@ class EvidenceLearner:
         step = self.gain * step
         step /= max(1, np.abs(step).max() / self.LONGEST_STEP)
         step = self.unknowns.near(self.centre, here + step) - here
-        return self.unknowns.write(model, here + step), HYPERPARAMETER_CHANGE * float(
-            np.abs(step).max()
-        )
+        following = self.unknowns.write(model, here + step)
+        stretch = self._log_stretch(state, model, following)
+        following = following.using(following.prior.stretched(np.exp(stretch)))
+        moved = np.abs(self.unknowns.read(following) - here).max()
+        return Lesson(following, HYPERPARAMETER_CHANGE * float(moved), np.exp(stretch))
+
+    def _log_stretch(self, state: State, model: Model, following: Model) -> float:
+        """A scoring step for the scale that the weights share with their prior.
+
+        Nearly separable classes say little of that scale, yet each weight holds the prior's where
+        it is. Moving them together is parameter expansion (Liu, Rubin and Wu 1998).
+        """
+        powers, (y, weight, p, tau_p) = model.prior.scale_powers, state.rows
+        if not (powers and len(y) and set(powers) <= set(self.unknowns.of_prior)) or np.ptp(
+            self.offset
+        ):
+            return 0.0
+        _, s, tau_s = model.observe(y, p, tau_p)
+        scores = s * (p - self.offset[0]) + tau_p * (s * s - tau_s)
+        rest = slice(model.tuned.stop, None)  # Their priors stay as they are.
+        squares = (state.mean**2 + state.variance)[rest] / model.starting_variance()[rest]
+        nudged = following.using(following.prior.stretched(np.exp(self.NUDGE)))
+        residuals = self._residuals(following)
+        slopes = (self._residuals(nudged) - residuals) / self.NUDGE
+        gradient = weight @ scores + np.sum(1 - squares) - slopes @ residuals
+        curvature = weight @ scores**2 + 2 * squares.sum() + slopes @ slopes
+        # The gradient lags behind the weights by an amount that grows with their number.
+        step = gradient / (curvature + self.CAUTION * state.A @ state.variance)
+        return float(np.clip(np.nan_to_num(step), -self.LONGEST_STEP / 2, self.LONGEST_STEP / 2))
+
+    def _residuals(self, model: Model) -> Array:
+        loose = (self.unknowns.read(model) - self.centre) / self.LOOSE_SPREAD
+        return np.append(self.hyperprior.residuals(model), loose)
 
 
 def _weight_log_z(state: State, model: Model) -> Array:
@@ -89,7 +121,7 @@ class EMLearner:
     start: Array
     ceiling: float
 
-    def __call__(self, state: State, model: Model) -> tuple[Model, float]:
+    def __call__(self, state: State, model: Model) -> Lesson:
         prior, likelihood, names = model.prior, model.likelihood, self.unknowns
         if names.of_prior:
             update = prior.em_update(state.h[model.tuned], state.A[model.tuned], names.of_prior)
@@ -107,7 +139,7 @@ class EMLearner:
             )
         bounded = names.near(self.start, names.read(following))
         moved = np.abs(bounded - names.read(model)).max()
-        return names.write(model, bounded), HYPERPARAMETER_CHANGE * float(moved)
+        return Lesson(names.write(model, bounded), HYPERPARAMETER_CHANGE * float(moved))
 
 
 def _updated(part: Part, values: dict[str, Any]) -> Part:

@@ -25,8 +25,8 @@ from bayes_sparse.structure.structure import Structure
 ROUGH_TOLERANCE = 0.02
 ROUGH_ITERATIONS = 60
 CV_FOLDS, GROUP_FOLDS = 5, 3
-# Learning by each method stops at this change, or after this many iterations.
-LEARNING = {"auto": (0.004, 40), "em": (1e-3, 500)}
+# Learning by each method stops at this change. 0.02 is a step of 5% in a hyperparameter.
+LEARNING_TOLERANCE = {"auto": 0.02, "em": 4e-3}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
 
 
@@ -144,16 +144,19 @@ class Tuner:
             chosen = self._search(engine)
             return finish(chosen.model, start=chosen.state)
         start = self.unknowns.read(model)
-        learn: Learner = EvidenceLearner(self.unknowns, self.hyperprior, start)
+        learn: Learner = EvidenceLearner(
+            self.unknowns, self.hyperprior, start, self.structure.offset
+        )
         if self.tuning == "em":
             ceiling = EM_CEILING * self.hyperprior.score_variance
             learn = EMLearner(self.unknowns, self.hyperprior, start, ceiling)
-        tol, limit = LEARNING[self.tuning]
         # GAMP's evidence peaks near EP's, and its steps are cheaper and far steadier.
         pilot = engine
         if isinstance(engine, EP):
             pilot = Tuner(self.structure, replace(self.options, engine="gamp")).engine
-        learned = run(pilot, model, tol=tol, max_iter=min(limit, self.limits[1]), learn=learn)
+        learned = run(
+            pilot, model, tol=LEARNING_TOLERANCE[self.tuning], max_iter=self.limits[1], learn=learn
+        )
         return _joined(
             learned, finish(learned.model, start=learned.state if pilot is engine else None)
         )
@@ -178,7 +181,9 @@ class Tuner:
             learn = None
             if names := self.template.likelihood.free:
                 unknowns = Unknowns((), names)
-                learn = EvidenceLearner(unknowns, self.hyperprior, unknowns.read(model))
+                learn = EvidenceLearner(
+                    unknowns, self.hyperprior, unknowns.read(model), self.structure.offset
+                )
             fit = self._rough(
                 engine, model, start=tried[-1][1].state if tried else None, learn=learn
             )
@@ -201,6 +206,7 @@ def _loss(fit: Fit, held_out: Rows) -> float:
     return float(np.nan_to_num(np.average(losses, weights=weight), nan=np.inf))
 
 
-def _joined(first: Fit, second: Fit) -> Fit:
-    history = {"change": np.append(first.history["change"], second.history["change"])}
-    return replace(second, n_iter=first.n_iter + second.n_iter, history=history)
+def _joined(learning: Fit, final: Fit) -> Fit:
+    history = {"change": np.append(learning.history["change"], final.history["change"])}
+    count = learning.n_iter + final.n_iter
+    return replace(final, n_iter=count, history=history, tuned=learning.converged)

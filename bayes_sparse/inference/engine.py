@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -40,6 +40,9 @@ class Engine(Protocol):
     def resume(self, state: Any, model: Model) -> Any:
         """A start from the end of another run, whose model or row weights may have differed."""
 
+    def stretch(self, state: Any, factor: float) -> Any:
+        """The state with every weight multiplied by `factor`. Only a learner asks for it."""
+
     def held_out(self, state: Any, model: Model) -> Rows:
         """Each row's score as predicted without that row."""
 
@@ -49,8 +52,13 @@ class Engine(Protocol):
     def log_evidence(self, state: Any, model: Model) -> float: ...
 
 
-# Given the state after a step, the next model and how far it moved.
-Learner = Callable[[State, Model], tuple[Model, float]]
+class Lesson(NamedTuple):
+    model: Model
+    moved: float  # How far the hyperparameters moved, on the scale of a step's change.
+    stretch: float = 1.0  # What the weights are to be multiplied by, along with their prior.
+
+
+Learner = Callable[[State, Model], Lesson]
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,7 @@ class Fit:
     converged: bool
     n_iter: int
     history: History
+    tuned: bool = True  # False if learning the hyperparameters stopped before they had settled.
 
     def log_evidence(self) -> float:
         with np.errstate(all="ignore"):
@@ -74,7 +83,7 @@ class Fit:
         with np.errstate(all="ignore"):
             shared = 0.0 if self.model.max_sum else self._scale_variance(scale_spread)
         moments = (state.mean, state.variance, state.inclusion, state.h, state.A)
-        run = (self.converged, self.n_iter, self.history, self.engine.name)
+        run = (self.converged and self.tuned, self.n_iter, self.history, self.engine.name)
         covariance, evidence = state.covariance(), self.log_evidence()
         return Posterior(*moments, covariance, evidence, *run, doubts, shared, model=self.model)
 
@@ -116,7 +125,8 @@ def run(
             state, info = engine.step(state, model)
             following = model
             if learn and info["change"] < SETTLED_ENOUGH_TO_LEARN:
-                following, moved = learn(state, model)
+                following, moved, factor = learn(state, model)
+                state = state if factor == 1 else engine.stretch(state, factor)
                 info["change"] = max(info["change"], moved)
         return (state, model, following), info
 

@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 import bayes_sparse as bs
 from bayes_sparse import models as m
 from bayes_sparse.estimators.glm import base as gamp_base
+from bayes_sparse.fitting import tuning
 from tests.glm_problems import design, planted
 
 X, y = planted()
@@ -169,6 +170,7 @@ def test_a_second_process_compiles_nothing_and_loads_no_jax():
     program = """
 import sys
 from numba.core import event
+from bayes_sparse.fitting import tuning
 from tests.glm_problems import planted
 import bayes_sparse as bs
 with event.install_recorder("numba:run_pass") as passes:
@@ -220,3 +222,9 @@ def test_any_finite_input_gives_a_finite_fit_or_says_why(data, options, model, c
     for values in (result, estimator.coef_, estimator.coef_std_, estimator.intercept_):
         assert np.isfinite(values).all()
     assert estimator.converged_ or any(issubclass(w.category, ConvergenceWarning) for w in caught)
+
+
+def test_tuning_that_has_not_settled_is_not_called_converged(monkeypatch):
+    monkeypatch.setitem(tuning.LEARNING_TOLERANCE, "auto", 0.0)
+    with pytest.warns(ConvergenceWarning, match="Tuning did not converge"):
+        assert not bs.GAMPClassifier(engine="gamp", max_iter=40).fit(X, y).converged_

@@ -176,6 +176,9 @@ class EP:
         except np.linalg.LinAlgError:
             return self.init(model)
 
+    def stretch(self, state: EPState, factor: float) -> EPState:
+        return state  # The sites follow the prior by themselves.
+
     def held_out(self, state: EPState, model: Model) -> Rows:
         return state.rows
 

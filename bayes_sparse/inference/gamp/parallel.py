@@ -112,6 +112,9 @@ class ParallelGAMP:
             state, last_step=0 * state.mean, pace=fresh_pace(len(state.mean)), iterations=0
         )
 
+    def stretch(self, state: ParallelState, factor: float) -> ParallelState:
+        return replace(state, mean=factor * state.mean, variance=factor**2 * state.variance)
+
     def held_out(self, state: ParallelState, model: Model) -> Rows:
         summary = self.problem.summary(model, state.mean, state.variance)
         return summary.rows._replace(p=summary.held_out_p)

@@ -80,6 +80,13 @@ class SweptGAMP:
     def resume(self, state: SweptState, model: Model) -> SweptState:
         return replace(state, pace=fresh_pace(len(state.mean)), sweeps=0)
 
+    def stretch(self, state: SweptState, factor: float) -> SweptState:
+        offset, rows = self.problem.offset, state.rows
+        z, s = offset + factor * (state.z - offset), state.s / factor
+        tau_p = factor**2 * rows.tau_p
+        moments = {"mean": factor * state.mean, "variance": factor**2 * state.variance}
+        return replace(state, **moments, z=z, s=s, rows=rows._replace(p=z - tau_p * s, tau_p=tau_p))
+
     def held_out(self, state: SweptState, model: Model) -> Rows:
         return state.rows._replace(p=held_out_score(state.rows, state.s))
 

@@ -7,7 +7,7 @@ Engines see the data's pull on one weight as exp(hw − Aw²/2). A prior's formu
 - max-sum: the maximum of log(prior × pull) up to a constant, where it lies, dw/dh, and w ≠ 0.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,6 +23,8 @@ class Prior(Component):
     """An independent prior on each weight."""
 
     has_spike: ClassVar[bool] = False
+    # Multiplying the weights by t multiplies each of these parameters by this power of t.
+    scale_powers: ClassVar[dict[str, int]] = {}
 
     @property
     def inclusion(self) -> Parameter:
@@ -42,6 +44,11 @@ class Prior(Component):
     @property
     def slab(self) -> Self:
         return self.including(1.0)
+
+    def stretched(self, factor: float) -> Self:
+        """The prior of factor × w."""
+        powers = self.scale_powers.items()
+        return replace(self, **{name: getattr(self, name) * factor**k for name, k in powers})
 
     def sample_weights(self, n: int) -> Any:
         """Declare the NumPyro sites of `n` weights, and return the weights."""

@@ -35,6 +35,7 @@ class BernoulliGaussian(SpikeAndSlab):
 
     sparsity: Parameter = None
     slab_scale: Parameter = None
+    scale_powers: ClassVar = {"slab_scale": 1}
     domains: ClassVar = {"sparsity": Domain.PROBABILITY, "slab_scale": Domain.POSITIVE}
 
     def sites(self) -> Any:

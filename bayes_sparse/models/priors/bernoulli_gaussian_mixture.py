@@ -53,6 +53,7 @@ class BernoulliGaussianMixture(SpikeAndSlab):
     slab_scales: Parameter = None
     slab_weights: Parameter = None
     n_components: int | None = None
+    scale_powers: ClassVar = {"slab_scales": 1}
     domains: ClassVar = {
         "sparsity": Domain.PROBABILITY,
         "slab_scales": Domain.POSITIVE,

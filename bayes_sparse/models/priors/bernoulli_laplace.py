@@ -28,6 +28,7 @@ class BernoulliLaplace(SpikeAndSlab):
 
     sparsity: Parameter = None
     rate: Parameter = None
+    scale_powers: ClassVar = {"rate": -1}
     domains: ClassVar = {"sparsity": Domain.PROBABILITY, "rate": Domain.POSITIVE}
 
     def sites(self) -> Any:

@@ -30,6 +30,7 @@ class ElasticNet(Prior):
 
     rate: Parameter = None
     precision: Parameter = None
+    scale_powers: ClassVar = {"rate": -1, "precision": -2}
     domains: ClassVar = {"rate": Domain.POSITIVE, "precision": Domain.POSITIVE}
 
     def theta(self) -> Array:

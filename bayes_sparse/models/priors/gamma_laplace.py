@@ -81,6 +81,7 @@ class GammaLaplace(Prior):
 
     alpha: Parameter = None
     beta: Parameter = None
+    scale_powers: ClassVar = {"beta": 1}
     domains: ClassVar = {"alpha": Domain.POSITIVE, "beta": Domain.POSITIVE}
 
     def theta(self) -> Array:

@@ -24,6 +24,7 @@ class Gaussian(Prior):
     """p(w) = Normal(w; 0, scale²). In max-sum, the penalty w² / (2 scale²)."""
 
     scale: Parameter = None
+    scale_powers: ClassVar = {"scale": 1}
     domains: ClassVar = {"scale": Domain.POSITIVE}
 
     def sites(self) -> Any:

@@ -26,6 +26,7 @@ class Laplace(Prior):
     """p(w) = (rate / 2) exp(−rate |w|). In max-sum, the penalty rate |w|."""
 
     rate: Parameter = None
+    scale_powers: ClassVar = {"rate": -1}
     domains: ClassVar = {"rate": Domain.POSITIVE}
 
     def sites(self) -> Any:
