@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.models.formula import Formula
+from bayes_sparse.models.formula import Formula, is_symbolic
 
-# A number, an array, or None to have it learned. Inside a NumPyro model, also a distribution.
+# A number, an array, None to have it learned, or a NumPyro distribution as its hyperprior. Inside a
+# Structure, a hyperprior's place is taken by a symbol, or for a list by a tuple of symbols.
 Parameter: TypeAlias = Any
 
 
@@ -41,6 +42,8 @@ class Component:
         for name, domain in self.domains.items():
             value = getattr(self, name)
             if value is None or type(value).__module__.startswith(("jax", "numpyro")):
+                continue
+            if is_symbolic(value) or (isinstance(value, tuple) and any(map(is_symbolic, value))):
                 continue
             numbers = np.asarray(value)
             if numbers.dtype.kind not in "iuf" or numbers.ndim > 1 or not domain.holds(numbers):

@@ -6,12 +6,14 @@ Loops have fixed lengths.
 """
 
 import math
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-Real: TypeAlias = Any  # A float under numba; otherwise a NumPy or JAX array.
+Real: TypeAlias = Any  # A float under numba; otherwise a NumPy or JAX array, or a symbol.
 Formula: TypeAlias = Callable[..., tuple[Real, ...]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,12 +26,19 @@ def formula(function: Function) -> Function:
     return function
 
 
+def is_symbolic(value: object) -> bool:
+    """Whether it is an `Expression`, from which the sampler's programs are recorded."""
+    return hasattr(value, "operands")
+
+
 def _library(*values: Real) -> Any:
     for value in values:
         if type(value).__module__.startswith("jax"):
             import jax.numpy
 
             return jax.numpy
+        if is_symbolic(value):
+            return sys.modules[type(value).__module__]
     return np
 
 
@@ -65,14 +74,27 @@ def where(condition: Real, a: Real, b: Real) -> Real:
     return _library(condition, a, b).where(condition, a, b)
 
 
+def _special(name: str, x: Real) -> Real:
+    return getattr(
+        import_module("scipy.special" if _library(x) is np else "jax.scipy.special"), name
+    )(x)
+
+
 def erfc(x: Real) -> Real:
-    if _library(x) is np:
-        from scipy.special import erfc as numpy_erfc
+    return _special("erfc", x)
 
-        return numpy_erfc(x)
-    from jax.scipy.special import erfc as jax_erfc
 
-    return jax_erfc(x)
+def lgamma(x: Real) -> Real:
+    return _library(x).lgamma(x) if is_symbolic(x) else _special("gammaln", x)
+
+
+def log_ndtr(x: Real) -> Real:
+    """log Φ, outside compiled formulas. Those have `special.positive_normal`."""
+    return _library(x).log_ndtr(x) if is_symbolic(x) else _special("log_ndtr", x)
+
+
+def log_add_exp(a: Real, b: Real) -> Real:
+    return maximum(a, b) + log1p(exp(-abs(a - b)))
 
 
 def somewhere(condition: Real) -> bool:
@@ -88,6 +110,7 @@ SCALAR_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
     sqrt: lambda x: math.sqrt(x),
     tanh: lambda x: math.tanh(x),
     erfc: lambda x: math.erfc(x),
+    lgamma: lambda x: math.lgamma(x),
     maximum: lambda a, b: max(a, b),
     minimum: lambda a, b: min(a, b),
     where: lambda condition, a, b: a if condition else b,

@@ -20,8 +20,14 @@ FAR_TAIL = 12.0
 
 
 @formula
+def log_normal(x: Real, scale: Real) -> Real:
+    return -0.5 * (x / scale) ** 2 - log(scale) - LOG_SQRT_2PI
+
+
+@formula
 def softplus(x: Real) -> Real:
-    return maximum(x, 0.0) + log1p(exp(-abs(x)))
+    size = where(x > 0, x, -x)  # Unlike abs and maximum, this differentiates rightly at 0.
+    return where(x > 0, x, 0.0) + log1p(exp(-size))
 
 
 @formula

@@ -84,8 +84,9 @@ class SweptGAMP:
         offset, rows = self.problem.offset, state.rows
         z, s = offset + factor * (state.z - offset), state.s / factor
         tau_p = factor**2 * rows.tau_p
-        moments = {"mean": factor * state.mean, "variance": factor**2 * state.variance}
-        return replace(state, **moments, z=z, s=s, rows=rows._replace(p=z - tau_p * s, tau_p=tau_p))
+        rows = rows._replace(p=z - tau_p * s, tau_p=tau_p)
+        mean, variance = factor * state.mean, factor**2 * state.variance
+        return replace(state, mean=mean, variance=variance, z=z, s=s, rows=rows)
 
     def held_out(self, state: SweptState, model: Model) -> Rows:
         return state.rows._replace(p=held_out_score(state.rows, state.s))

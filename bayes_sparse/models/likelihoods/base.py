@@ -9,6 +9,7 @@ formulas take (y, p, τp, theta) and return (log_z, s, τs):
 In both, s = d log_z / dp and τs = −ds/dp. Binary labels are ±1 here, and 0 or 1 in NumPyro.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Self
@@ -19,7 +20,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.models.component import Component, Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log, log1p, maximum
-from bayes_sparse.models.special import merge
+from bayes_sparse.models.special import merge, softplus
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,18 @@ class Likelihood(Component):
     def moments(self, y: Real, p: Real, tau_p: Real) -> tuple[Real, ...]:
         """The sum-product formula on NumPy arrays."""
         return self.sum_product()(y, p, tau_p, self.theta())
+
+    def row_data(self, y: Array) -> Array:
+        """What `log_density` reads of each row: shape (numbers, rows)."""
+        return y[None]
+
+    def log_density(self, row: Sequence[Real], z: Sequence[Real]) -> Real:
+        """One row's log likelihood at its scores, for the sampler. Parameters may be symbols."""
+        raise NotImplementedError
+
+    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+        """The curvature of the quadratic that the sampler proposes from. It must not be negative."""
+        return maximum(curvature, slope * slope / 16)  # So it promises no row more than 8 nats.
 
     def starting(self, noise_variance: float) -> Self:
         """Fill the free parameters with values to start learning from."""
@@ -74,21 +87,25 @@ class BinaryLikelihood(Likelihood):
     domains: ClassVar = {"label_noise": Domain.BELOW_HALF}
 
     def log_weight(self, margin: Any) -> Any:
-        """The log likelihood of the margin yz, before label noise, in JAX."""
+        """The log likelihood of the margin yz, before label noise."""
         raise NotImplementedError
 
     def proximal_map(self) -> Formula:
         raise NotImplementedError
 
     def noisy_log_weight(self, margin: Any) -> Any:
-        import jax.numpy as jnp
-
         if isinstance(self.label_noise, float) and self.label_noise == 0:
             return self.log_weight(margin)
-        return jnp.logaddexp(
-            jnp.log1p(-self.label_noise) + self.log_weight(margin),
-            jnp.log(self.label_noise) + self.log_weight(-margin),
-        )
+        kept = log1p(-self.label_noise) + self.log_weight(margin)
+        flipped = log(self.label_noise) + self.log_weight(-margin)
+        return kept + softplus(flipped - kept)
+
+    def log_density(self, row: Sequence[Real], z: Sequence[Real]) -> Real:
+        return self.noisy_log_weight(row[0] * z[0])
+
+    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+        # A row can gain −log_density at most, and the quadratic should not promise much more.
+        return maximum(curvature, slope * slope / (1 - 2 * log_density))
 
     def distribution(self, z: Any) -> Any:
         from numpyro.distributions import Bernoulli

@@ -1,5 +1,6 @@
 """The Gaussian likelihood of linear regression."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -9,7 +10,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log
 from bayes_sparse.models.likelihoods.base import Likelihood
-from bayes_sparse.models.special import LOG_SQRT_2PI
+from bayes_sparse.models.special import LOG_SQRT_2PI, log_normal
 
 
 @formula
@@ -36,6 +37,12 @@ class GaussianNoise(Likelihood):
 
     def max_sum(self) -> Formula:
         return gaussian_noise_moments
+
+    def log_density(self, row: Sequence[Real], z: Sequence[Real]) -> Real:
+        return log_normal(row[0] - z[0], self.scale)
+
+    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+        return curvature
 
     def starting(self, noise_variance: float) -> Self:
         return self.fill(scale=noise_variance**0.5)

@@ -55,9 +55,11 @@ class Hinge(BinaryLikelihood):
     smooth: ClassVar[bool] = False
 
     def log_weight(self, margin: Any) -> Any:
-        import jax.numpy as jnp
+        return -maximum(1 - margin, 0.0)
 
-        return -jnp.maximum(0.0, 1 - margin)
+    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+        # All the curvature is at the corner, so spread it about there.
+        return 0.15 + 0.5 * slope * slope / (1 - 2 * log_density)
 
     def observe(self, z: Any, y: Any = None) -> Any:
         import numpyro

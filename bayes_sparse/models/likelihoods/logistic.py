@@ -115,9 +115,7 @@ class Logistic(BinaryLikelihood):
     bound: bool = False
 
     def log_weight(self, margin: Any) -> Any:
-        from jax.nn import log_sigmoid
-
-        return log_sigmoid(margin)
+        return -softplus(-margin)
 
     def sum_product(self) -> Formula:
         return logistic_bound_moments if self.bound else logistic_moments

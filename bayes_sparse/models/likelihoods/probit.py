@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from bayes_sparse.models.formula import Formula, Real, formula, somewhere, sqrt
+from bayes_sparse.models.formula import Formula, Real, formula, log_ndtr, somewhere, sqrt
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, add_label_noise
 from bayes_sparse.models.special import positive_normal
 
@@ -44,8 +44,6 @@ class Probit(BinaryLikelihood):
     logit_slope: ClassVar[float] = 2.2
 
     def log_weight(self, margin: Any) -> Any:
-        from jax.scipy.special import log_ndtr
-
         return log_ndtr(margin)
 
     def sum_product(self) -> Formula:

@@ -77,6 +77,19 @@ class Prior(Component):
         _, mean, variance, _ = self.moments(np.zeros(1), np.zeros(1))
         return mean**2 + variance
 
+    def slab_variance(self) -> Real:
+        """About E w² of the weights that are not 0. Parameters may be symbols."""
+        return self.slab.second_moment()
+
+    def log_slab(self, w: Real) -> Real:
+        """The log density of a weight that is not 0, for the sampler. Parameters may be symbols."""
+        raise NotImplementedError
+
+    def by_column(self) -> dict[str, Array]:
+        """The parameters that have a value for each column."""
+        values = {name: getattr(self, name) for name in self.domains}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
     def matching(self, sparsity: float, second_moment: float) -> Self:
         """Fill the free parameters to give about this sparsity and `second_moment()`."""
         return self

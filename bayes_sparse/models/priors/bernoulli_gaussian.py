@@ -15,6 +15,7 @@ from bayes_sparse.models.priors.spike import (
     slab_second_moment,
     spike_sites,
 )
+from bayes_sparse.models.special import log_normal
 
 
 @formula
@@ -48,6 +49,9 @@ class BernoulliGaussian(SpikeAndSlab):
 
     def second_moment(self) -> Real:
         return self.sparsity * self.slab_scale**2
+
+    def log_slab(self, w: Real) -> Real:
+        return log_normal(w, self.slab_scale)
 
     def matching(self, sparsity: float, second_moment: float) -> Self:
         slab = slab_second_moment(self.sparsity, sparsity, second_moment)

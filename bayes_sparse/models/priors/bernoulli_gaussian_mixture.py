@@ -1,6 +1,7 @@
 """The spike-and-slab prior whose slab is a mixture of Gaussians."""
 
 from dataclasses import dataclass
+from functools import reduce
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
-from bayes_sparse.models.formula import Formula, Real, formula, log
+from bayes_sparse.models.formula import Formula, Real, formula, log, log_add_exp
 from bayes_sparse.models.priors.gaussian import gaussian_moments
 from bayes_sparse.models.priors.spike import (
     SpikeAndSlab,
@@ -17,7 +18,7 @@ from bayes_sparse.models.priors.spike import (
     slab_second_moment,
     spike_sites,
 )
-from bayes_sparse.models.special import merge
+from bayes_sparse.models.special import log_normal, merge
 
 DEFAULT_PARTS = 3
 
@@ -90,6 +91,16 @@ class BernoulliGaussianMixture(SpikeAndSlab):
 
     def sum_product(self) -> Formula:
         return mixture_moments
+
+    def slab_variance(self) -> Real:
+        return sum(p * s**2 for s, p in zip(self.slab_scales, self.slab_weights, strict=True))
+
+    def log_slab(self, w: Real) -> Real:
+        parts = zip(self.slab_scales, self.slab_weights, strict=True)
+        return reduce(log_add_exp, [log(share) + log_normal(w, scale) for scale, share in parts])
+
+    def by_column(self) -> dict[str, Array]:
+        return {"sparsity": self.sparsity} if isinstance(self.sparsity, np.ndarray) else {}
 
     def matching(self, sparsity: float, second_moment: float) -> Self:
         given = [len(v) for v in (self.slab_scales, self.slab_weights) if v is not None]

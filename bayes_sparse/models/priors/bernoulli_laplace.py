@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
-from bayes_sparse.models.formula import Formula, Real, formula
+from bayes_sparse.models.formula import Formula, Real, formula, log
 from bayes_sparse.models.priors.spike import (
     SpikeAndSlab,
     add_spike,
@@ -41,6 +41,9 @@ class BernoulliLaplace(SpikeAndSlab):
 
     def second_moment(self) -> Real:
         return 2 * self.sparsity / self.rate**2
+
+    def log_slab(self, w: Real) -> Real:
+        return log(self.rate / 2) - self.rate * abs(w)
 
     def matching(self, sparsity: float, second_moment: float) -> Self:
         slab = slab_second_moment(self.sparsity, sparsity, second_moment)

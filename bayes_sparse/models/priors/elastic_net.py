@@ -8,9 +8,9 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
-from bayes_sparse.models.formula import Formula, Real, formula
+from bayes_sparse.models.formula import Formula, Real, formula, log_ndtr, sqrt
 from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.models.special import folded_normal, positive_normal, soft_threshold
+from bayes_sparse.models.special import folded_normal, log_normal, positive_normal, soft_threshold
 
 
 @formula
@@ -48,6 +48,14 @@ class ElasticNet(Prior):
 
     def max_sum(self) -> Formula:
         return elastic_net_prox
+
+    def slab_variance(self) -> Real:
+        return 1 / (self.precision + self.rate**2 / 2)
+
+    def log_slab(self, w: Real) -> Real:
+        root = sqrt(self.precision)
+        cut = self.rate / root
+        return log_normal(abs(w) + cut / root, 1 / root) - log_ndtr(-cut) - np.log(2)
 
     def matching(self, sparsity: float, second_moment: float) -> Self:
         unit = float(ElasticNet(1.0, 1.0).second_moment()[0])

@@ -107,6 +107,9 @@ class GammaLaplace(Prior):
     def second_moment(self) -> Real:
         return 2 * (self.beta / self.alpha) ** 2
 
+    def log_slab(self, w: Real) -> Real:
+        return log(self.alpha / (2 * self.beta)) - (self.alpha + 1) * log1p(abs(w) / self.beta)
+
     def matching(self, sparsity: float, second_moment: float) -> Self:
         rate = (2 / second_moment) ** 0.5
         alpha = STARTING_ALPHA if self.beta is None else rate * self.beta

@@ -9,6 +9,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log1p
 from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.models.special import log_normal
 
 
 @formula
@@ -37,6 +38,12 @@ class Gaussian(Prior):
 
     def max_sum(self) -> Formula:
         return gaussian_moments
+
+    def second_moment(self) -> Real:
+        return self.scale**2
+
+    def log_slab(self, w: Real) -> Real:
+        return log_normal(w, self.scale)
 
     def matching(self, sparsity: float, second_moment: float) -> Self:
         return self.fill(scale=second_moment**0.5)

@@ -43,6 +43,9 @@ class Laplace(Prior):
     def second_moment(self) -> Real:
         return 2 / self.rate**2
 
+    def log_slab(self, w: Real) -> Real:
+        return log(self.rate / 2) - self.rate * abs(w)
+
     def matching(self, sparsity: float, second_moment: float) -> Self:
         return self.fill(rate=(2 / second_moment) ** 0.5)
 

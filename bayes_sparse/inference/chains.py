@@ -1,0 +1,97 @@
+"""The one loop that every compiled sampler runs in.
+
+Work is counted, never timed, so a seed gives the same draws on any machine and at any `n_jobs`.
+Its unit is a predicted second of one core.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Matrix
+from bayes_sparse._runtime.cluster import stack_rows
+from bayes_sparse._runtime.progress import Progress
+from bayes_sparse._runtime.threads import stop_if_cancelled, thread_map
+
+SLICE = 0.1  # The most work in one call of a kernel, during which Ctrl-C must wait.
+WINDOWS = (0.2, 0.3, 0.5)  # Shares of the warm-up, after each of which the chains adapt together.
+
+
+class Chain(Protocol):
+    def run(self, draws: int, thin: int, adapting: bool) -> tuple[Matrix, float]:
+        """Make draws × thin iterations. Returns a row for each draw, dense or CSR, and the work."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Counts are for each chain. A long run is thinned to between 1 and 2 times `most_draws`."""
+
+    warmup: int
+    least_draws: int
+    most_draws: int
+    budget: float  # For all chains together. The warm-up and the least draws are made regardless.
+
+
+@dataclass(frozen=True)
+class Sampled:
+    draws: list[Matrix]  # For each chain.
+    converged: bool
+    iterations: int  # Of each chain, after the warm-up.
+    work: float
+    shortfalls: list[float]  # At each check.
+
+
+def run_chains(
+    chains: Sequence[Chain],
+    plan: Plan,
+    shortfall: Callable[[list[Matrix]], float],
+    adapt: Callable[[list[Matrix]], None] | None = None,
+    n_jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Sampled:
+    """Warm up, then draw until the answer is precise enough or the budget is spent.
+
+    `shortfall` says how many times as long the chains need to be, so 1 or less ends the run.
+    `adapt` is given the draws of each window of the warm-up.
+    """
+    work, say, status = [0.0] * len(chains), progress or Progress(), "warming up"
+
+    def advance(count: int, thin: int, adapting: bool) -> list[Matrix]:
+        def one(k: int) -> Matrix:
+            parts, size, left = [], 1, count
+            while left:
+                stop_if_cancelled()
+                part, spent = chains[k].run(size, thin, adapting)
+                parts.append(part)
+                work[k], left = work[k] + spent, left - size
+                size = min(left, max(1, int(size * SLICE / max(spent, 1e-9))), 64 * size)
+                say(f"Sampling: {status}, {min(sum(work) / plan.budget, 1):.0%} of the budget used")
+            return stack_rows(parts)
+
+        return thread_map(one, range(len(chains)), n_jobs)
+
+    for share in WINDOWS if plan.warmup else ():
+        window = max(1, round(share * plan.warmup))
+        thin = -(-window // plan.most_draws)
+        draws = advance(window // thin, thin, True)
+        if adapt:
+            adapt(draws)
+    status, thin, before = "first draws", 1, sum(work)
+    draws, iterations = advance(plan.least_draws, 1, False), plan.least_draws
+    shortfalls = [shortfall(draws)]
+    while not shortfalls[-1] <= 1:
+        affordable = (plan.budget - sum(work)) / (sum(work) - before)
+        # An estimate from a short run is rough: overshoot a little, and never trust it far.
+        growth = min(np.clip(np.nan_to_num(1.15 * shortfalls[-1] - 1, nan=2), 0.3, 2), affordable)
+        if growth < 0.1:
+            break
+        status = f"about {min(1 / shortfalls[-1], 1):.0%} of the precision reached"
+        while draws[0].shape[0] * (1 + growth) > 2 * max(plan.most_draws, plan.least_draws):
+            draws, thin = [each[1::2] for each in draws], 2 * thin
+        count = max(1, int(growth * draws[0].shape[0]))
+        draws = [stack_rows(pair) for pair in zip(draws, advance(count, thin, False), strict=True)]
+        iterations += count * thin
+        shortfalls.append(shortfall(draws))
+    return Sampled(draws, bool(shortfalls[-1] <= 1), iterations, sum(work), shortfalls)
