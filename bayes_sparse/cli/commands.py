@@ -10,7 +10,6 @@ from bayes_sparse.cli import summary
 from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
 from bayes_sparse.cli.model import Model
-from bayes_sparse.cli.recipe import PipelinePlan, build_estimator, without_text
 from bayes_sparse.io.atomic import check_writable
 from bayes_sparse.io.dataset import Dataset, some
 from bayes_sparse.io.reading import naming, read
@@ -176,6 +175,8 @@ def _read(
     with console.working(f"Reading {path}", transient=True):
         data = read(path, labelled=labelled, **options)
     if model is None and data._layout.text_features and _needs_numbers(arguments):
+        from bayes_sparse.cli.recipe import without_text
+
         data = without_text(data, path)
     console.note(f"Read {summary.of_data(data)} from {path}.")
     for note in data.notes:
@@ -189,6 +190,8 @@ def _needs_numbers(arguments: Namespace) -> bool:
 
 def _plan(arguments: Namespace, data: Dataset) -> Model:
     """The model that the options describe, not yet fitted."""
+    from bayes_sparse.cli.recipe import PipelinePlan, build_estimator
+
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     settings = {name: given[name] for name in SETTINGS if name in given} | dict(arguments.set)
     recipe = PipelinePlan(

@@ -1,19 +1,23 @@
 """An estimator together with the layout of its training file: what the command line works on."""
 
+from __future__ import annotations
+
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.utils.validation import has_fit_parameter
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
-from bayes_sparse.cli.recipe import steps_of
 from bayes_sparse.io.dataset import Dataset, Layout
 from bayes_sparse.io.labels import label_text
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,10 @@ class Model:
             if type(step).__module__.startswith("bayes_sparse"):
                 step.set_params(**{name: settings[name] for name in known})
 
-    def fitted(self, data: Dataset) -> "Model":
+    def fitted(self, data: Dataset) -> Model:
         """A fitted copy."""
+        from sklearn.base import clone, is_classifier
+
         estimator = clone(self.estimator)
         *steps, final = steps_of(estimator)
         labels = np.asarray(data.y)
@@ -85,7 +91,7 @@ class Model:
         return Model(estimator, data._layout)
 
     def _offset(self, data: Dataset) -> dict[str, Array]:
-        if data.offset is not None and not has_fit_parameter(self.final, "offset"):
+        if data.offset is not None and not _fit_takes(self.final, "offset"):
             raise ValueError("--offset is for regression. Pass --likelihood poisson, or the like.")
         return {} if data.offset is None else {"offset": data.offset}
 
@@ -119,7 +125,7 @@ class Model:
         if not hasattr(final, "predict"):
             raise ValueError(f"The model ends in {type(final).__name__}, which does not predict.")
         X = self.features(data)
-        if not is_classifier(final):
+        if not hasattr(final, "classes_"):
             if type(final).__name__ == "GAMPRegressor":
                 mean, spread = final.predict(X, return_std=True, **self._offset(data))
                 return Predictions(mean, spread=spread)
@@ -131,8 +137,19 @@ class Model:
         return Predictions(winners, final.classes_, probabilities)
 
 
+def steps_of(estimator: BaseEstimator) -> list[BaseEstimator]:
+    """The steps of a Pipeline, however nested, or the estimator alone."""
+    if type(estimator).__name__ != "Pipeline":
+        return [] if estimator in (None, "passthrough") else [estimator]
+    return [inner for _, step in estimator.steps for inner in steps_of(step)]
+
+
+def _fit_takes(step: BaseEstimator, name: str) -> bool:
+    return name in inspect.signature(step.fit).parameters
+
+
 def _groups_for(step: BaseEstimator, data: Dataset) -> dict[str, Array | None]:
-    return {"groups": data.groups} if has_fit_parameter(step, "groups") else {}
+    return {"groups": data.groups} if _fit_takes(step, "groups") else {}
 
 
 def _first_input(data: Dataset, step: BaseEstimator, *, named: bool) -> Matrix:

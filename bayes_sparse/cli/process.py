@@ -1,6 +1,8 @@
 """The edges of the process: Ctrl-C, encodings, and errors as messages."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -13,6 +15,7 @@ from typing import NoReturn
 from bayes_sparse.cli.console import Console
 
 _BROKEN_PIPE = 141
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def take_over() -> None:
@@ -22,6 +25,9 @@ def take_over() -> None:
             # Results sent to a file are UTF-8 in every locale.
             is_result = stream is sys.stdout and not stream.isatty()
             stream.reconfigure(encoding="utf-8" if is_result else None, errors="backslashreplace")
+    # Imports make many objects that never die, and searching them takes a fifth of a short run.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     _stop_at_once_on_signals()
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 
 from bayes_sparse._runtime.errors import DataWarning, warn
 from bayes_sparse.estimators import preprocessing
@@ -89,13 +89,6 @@ def without_text(data: Dataset, source: str) -> Dataset:
 def _count_gaps(data: Dataset) -> int:
     X = data.X.select_dtypes(float).to_numpy() if data._layout.text_features else data.X
     return 0 if isinstance(X, list) else int(np.isnan(X.data if sparse.issparse(X) else X).sum())
-
-
-def steps_of(estimator: BaseEstimator) -> list[BaseEstimator]:
-    """The steps of a Pipeline, however nested, or the estimator alone."""
-    if not isinstance(estimator, Pipeline):
-        return [] if estimator in (None, "passthrough") else [estimator]
-    return [inner for _, step in estimator.steps for inner in steps_of(step)]
 
 
 def _check_image_options(

@@ -1,15 +1,20 @@
 """The main facts about a data set or a model, for the terminal and the report alike."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from bayes_sparse.cli.model import Model
 from bayes_sparse.io.dataset import Dataset, first_few
 from bayes_sparse.io.labels import label_text
-from bayes_sparse.models.component import Component
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+    from bayes_sparse.models.component import Component
 
 T = TypeVar("T")
 _TITLES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R squared"}

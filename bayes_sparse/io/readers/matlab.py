@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
-from scipy.io import matlab
 
 from bayes_sparse._runtime.arrays import Matrix
 from bayes_sparse.io import limits
@@ -24,6 +23,8 @@ def is_matlab(content: bytes) -> bool:
 
 
 def read_variables(content: bytes, request: Request) -> dict[str, Matrix]:
+    from scipy.io import matlab
+
     if content.startswith(b"MATLAB 7.3"):
         raise ValueError("MATLAB's 7.3 format is not supported. Use save(file, ..., '-v7').")
     declared, opaque = [], 0

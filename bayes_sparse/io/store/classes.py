@@ -8,12 +8,15 @@ from bayes_sparse.io.dataset import Layout, quoted
 from bayes_sparse.io.store import sklearn_steps
 from bayes_sparse.io.store.field_types import check_fields
 from bayes_sparse.io.store.schema import ESTIMATORS, FILE_LAYOUT, RECORDS, Stored, component_entry
-from bayes_sparse.models import registry
 
 
 def record_entry(name: str) -> Stored | None:
+    if name in RECORDS:
+        return RECORDS[name]
+    from bayes_sparse.models import registry  # Only now, since it imports numba.
+
     kind = registry.classes().get(name)
-    return component_entry(kind) if kind else RECORDS.get(name)
+    return component_entry(kind) if kind else None
 
 
 def stored_name(kind: type) -> str | None:

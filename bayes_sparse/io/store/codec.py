@@ -1,20 +1,24 @@
 """Estimators to JSON and arrays, and back. Only classes named in the schema are ever built."""
 
+from __future__ import annotations
+
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io.dataset import quoted
 from bayes_sparse.io.npz import checked_sparse
 from bayes_sparse.io.store import classes, distributions, sklearn_steps
 from bayes_sparse.io.store.schema import ESTIMATORS
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 _ARRAY_KINDS = "biufUSMm"
 # Types that options name, as in make_column_selector(dtype_include=object).

@@ -1,5 +1,7 @@
 """Model files: a ZIP of NumPy arrays and one JSON manifest. docs/files.md gives the format."""
 
+from __future__ import annotations
+
 import json
 import os
 import zipfile
@@ -7,11 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import sklearn
-from sklearn.base import BaseEstimator
 
 from bayes_sparse import __version__
 from bayes_sparse._runtime.arrays import Array
@@ -23,6 +23,9 @@ from bayes_sparse.io.store.classes import check_layout
 from bayes_sparse.io.store.codec import Decoder, Encoder
 from bayes_sparse.io.store.migrations import MIGRATIONS, migrate
 from bayes_sparse.io.store.sklearn_steps import TAKE_TEXT
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 FORMAT = "bayes_sparse model"
 FORMAT_VERSION = 2
@@ -51,11 +54,13 @@ def load(path: str | os.PathLike[str]) -> BaseEstimator:
 def write_model(
     estimator: BaseEstimator, path: str | os.PathLike[str], layout: Layout | None
 ) -> None:
+    from importlib.metadata import version
+
     encoder = Encoder()
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "written_by": {"bayes_sparse": __version__, "scikit-learn": sklearn.__version__},
+        "written_by": {"bayes_sparse": __version__, "scikit-learn": version("scikit-learn")},
         "model": encoder.encode_estimator(estimator),
         "layout": layout and asdict(layout),
     }

@@ -4,9 +4,11 @@ The names and fields here are the file format. To change one, raise FORMAT_VERSI
 model_file.py and add a step to migrations.py.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +21,9 @@ from bayes_sparse.io.store.field_types import (
     ListOf,
     floats,
 )
-from bayes_sparse.models.component import Component
+
+if TYPE_CHECKING:
+    from bayes_sparse.models.component import Component
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,16 @@ Each predicts by NumPy or SciPy operations that check shapes. Trees and kernel m
 out because their compiled code trusts the stored indices.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from importlib import import_module
-
-from sklearn.base import BaseEstimator
+from typing import TYPE_CHECKING
 
 from bayes_sparse.io.dataset import quoted
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 STEPS = {
     "Pipeline": "sklearn.pipeline",
