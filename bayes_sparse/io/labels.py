@@ -52,11 +52,12 @@ def class_indices(labels: Array, classes: Array) -> Array:
 
 
 def lookalikes(labels: Array) -> list[str]:
-    """Labels that differ from another only by letter case."""
+    """Labels that differ from another only by letter case, width or a full stop."""
     spellings: dict[str, list[str]] = {}
     for label in np.unique(labels).tolist():
         if len(label) > 1:  # "a" and "A" are honest classes of characters.
-            spellings.setdefault(label.casefold(), []).append(label)
+            plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+            spellings.setdefault(plain, []).append(label)
     return [label for group in spellings.values() if len(group) > 1 for label in group]
 
 

@@ -95,9 +95,12 @@ def test_a_table_of_nothing_but_text_is_read(read_text):
 
 def test_dates_are_kept_only_where_their_order_is_clear(read_text):
     days = pd.date_range("2024-01-01", periods=20).repeat(2)
-    assert read_text(csv(label=CLASSES, day=days)).X.day[2] == "2024-01-02"
-    with pytest.warns(DataWarning, match="dates in a local form"):
-        assert_array_equal(read_text(csv(label=CLASSES, day=days.strftime("%d/%m/%Y"))).X, TABLE)
+    for form in ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y"):
+        assert read_text(csv(label=CLASSES, day=days.strftime(form))).X.day[2] == "2024-01-02"
+    with pytest.warns(DataWarning, match="ambiguous dates"):
+        assert_array_equal(
+            read_text(csv(label=CLASSES, day=["01/02/2024", "03/02/2024"] * 20)).X, TABLE
+        )
 
 
 def test_a_guessed_label_names_its_rival(read_text):

@@ -266,9 +266,10 @@ def test_labels_may_be_a_plain_list(read_text, tmp_path):
         read_text("1,2\n3,4\n5,6", label_file=labels)
 
 
-def test_labels_that_differ_by_case_are_pointed_out(read_text):
-    with pytest.warns(DataWarning, match="'Malin', 'malin'"):
-        read_text(CLEAN.replace("010,malin", "010,Malin"))
+@pytest.mark.parametrize("slip", ["Malin", "malin.", "ｍａｌｉｎ"])
+def test_labels_that_nearly_match_are_pointed_out(read_text, slip):
+    with pytest.warns(DataWarning, match=f"kept apart: .*'{slip}'"):
+        read_text(CLEAN.replace("010,malin", f"010,{slip}"))
 
 
 def test_excel_finds_the_table_among_notes(tmp_path):

@@ -4,14 +4,14 @@ import re
 
 import numpy as np
 
-from bayes_sparse.estimators.glm.table import ISO_DATE, nearly_all_distinct
+from bayes_sparse.estimators.glm.table import nearly_all_distinct
 from bayes_sparse.io.dataset import some
+from bayes_sparse.io.readers import dates
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.columns import SAMPLED_CELLS, Columns, Roles
 from bayes_sparse.io.readers.numbers import Kind, is_absent
 
 _FEWEST_SERIAL_NUMBERS = 10  # Fewer measurements are in order, or distinct, by chance.
-_LOCAL_DATE = re.compile(r"(\d\d?[./-]\d\d?[./-]\d\d(\d\d)?|\d{4}[./]\d\d?[./]\d\d?)( .*)?")
 
 
 def guessed_roles(columns: Columns) -> Roles:
@@ -54,13 +54,13 @@ def _flaw(columns: Columns, j: int) -> str | None:
         return "hold text rather than numbers"
     cells = columns.cells(j)
     filled = [cell for cell in cells if not is_absent(cell)]
-    levels = set(filled)
+    levels = list(set(filled))
     if len(set(cells)) == 1 and not like:
         return "hold one text throughout"
-    if like or all(map(ISO_DATE.fullmatch, levels)):
+    if like or dates.in_iso_form(levels):
         return None
-    if j not in columns.categories and all(map(_LOCAL_DATE.fullmatch, levels)):
-        return "hold dates in a local form (write them as 2024-01-31, or pass --category)"
+    if j not in columns.categories and dates.are_dates(levels):
+        return "hold ambiguous dates (write them as 2024-01-31, or pass --category)"
     return (
         "hold text that is nearly all distinct"
         if nearly_all_distinct(len(levels), len(filled))

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.estimators.glm.table import ISO_DATE
 from bayes_sparse.io.dataset import Dataset, Layout, Request, first_few, quoted, some
 from bayes_sparse.io.labels import lookalikes, typed_labels
-from bayes_sparse.io.readers import numbers
+from bayes_sparse.io.readers import dates, numbers
 from bayes_sparse.io.readers.columns import Columns
 from bayes_sparse.io.readers.frame import Frame, find_frame
 from bayes_sparse.io.readers.grid import Grid
@@ -81,7 +80,7 @@ def labels_in(frame: Frame, j: int, request: Request, what: str) -> Array:
     labels = typed_labels(texts, np.where(unreadable, np.nan, values))
     if labels.dtype.kind == "U" and (similar := lookalikes(labels)):
         request.warn(
-            f"These {what}s differ only by letter case, and are kept apart: {some(similar)}."
+            f"These {what}s differ only by letter case, width or a full stop, and are kept apart: {some(similar)}."
         )
     if labels.dtype.kind == "f":
         spellings = pd.Series(labels, texts)[~pd.Index(texts).duplicated()]
@@ -132,12 +131,12 @@ def _levels(frame: Frame, j: int, request: Request) -> pd.Series:
     levels = column.cat.categories.tolist()
     if similar := lookalikes(np.array(levels, str)):
         request.warn(
-            f"These levels of {quoted(frame.names[j])} differ only by letter case, and are kept "
+            f"These levels of {quoted(frame.names[j])} differ only by letter case, width or a full stop, and are kept "
             f"apart: {some(similar)}."
         )
-    is_named = frame.names[j] in request.categories
-    are_dates = not is_named and all(map(ISO_DATE.fullmatch, levels))
-    return column.astype(object) if are_dates else column  # The estimator reads text as dates.
+    if frame.names[j] in request.categories or not (days := dates.in_iso_form(levels)):
+        return column
+    return column.map(dict(zip(levels, days, strict=True))).astype(object)  # Text, as a user's is.
 
 
 def _offset(frame: Frame, j: int, request: Request) -> Array:
