@@ -199,6 +199,17 @@ def substitute(
     return [new.get(x, x) for x in outputs]
 
 
+def evaluate(outputs: Sequence[Scalar], values: Mapping[Expression, Array | float]) -> list[Array]:
+    """The outputs in NumPy, at values of the variables that broadcast together."""
+    known: dict[Scalar, Array | float] = dict(values.items())
+    with np.errstate(all="ignore"):
+        for node in in_order(outputs):
+            if node.operands:
+                operands = (known[x] if isinstance(x, Expression) else x for x in node.operands)
+                known[node] = np.asarray(OPERATIONS[node.operation](*operands), dtype=float)
+    return [np.asarray(known[x] if isinstance(x, Expression) else x, float) for x in outputs]
+
+
 def gradient(output: Scalar, inputs: Sequence[Expression]) -> list[Scalar]:
     """The derivatives of `output`, by reverse accumulation."""
     moving: dict[Scalar, None] = dict.fromkeys(inputs)
