@@ -33,6 +33,7 @@ class Columns:
     def __init__(self, frame: Frame, request: Request) -> None:
         self.frame, self.request = frame, request
         self.index = words.NameIndex(frame.names)
+        self._kinds: dict[int, Kind] = {}
         self.word = frame.body.column_word
         self.label = self._named(request.label, "--label")
         self.has_no_id = request.id == "0" and self.index.find("0") is None
@@ -108,8 +109,11 @@ class Columns:
 
     def kind(self, j: int) -> Kind:
         """What a column holds. A stray word among numbers is left to become an error."""
-        if j in self.categories:
-            return Kind.TEXT
+        if j not in self._kinds:
+            self._kinds[j] = Kind.TEXT if j in self.categories else self._kind_of_cells(j)
+        return self._kinds[j]
+
+    def _kind_of_cells(self, j: int) -> Kind:
         column = self.frame.body.cells[:, j]
         sample = column[:: 1 + len(column) // SAMPLED_CELLS]
         with suppress(ValueError):

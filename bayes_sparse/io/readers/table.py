@@ -16,6 +16,7 @@ from bayes_sparse.io.readers.matching import roles_as_in_training
 from bayes_sparse.io.readers.roles import guessed_roles, known_data_set
 
 _LISTED = 5
+_NEARLY_MATCH = "differ only by letter case, width or a full stop, and are kept apart"
 IMPUTE_HINT = (
     "Fill it in, or fit the model with --impute to use the feature's training median (in Python, "
     "allow_missing=True reads it as NaN)."
@@ -79,9 +80,7 @@ def labels_in(frame: Frame, j: int, request: Request, what: str) -> Array:
         )
     labels = typed_labels(texts, np.where(unreadable, np.nan, values))
     if labels.dtype.kind == "U" and (similar := lookalikes(labels)):
-        request.warn(
-            f"These {what}s differ only by letter case, width or a full stop, and are kept apart: {some(similar)}."
-        )
+        request.warn(f"These {what}s {_NEARLY_MATCH}: {some(similar)}.")
     if labels.dtype.kind == "f":
         spellings = pd.Series(labels, texts)[~pd.Index(texts).duplicated()]
         if len(merged := spellings.index[spellings.duplicated(keep=False)]):
@@ -130,10 +129,7 @@ def _levels(frame: Frame, j: int, request: Request) -> pd.Series:
     column = column.cat.remove_categories(list(filter(numbers.is_absent, column.cat.categories)))
     levels = column.cat.categories.tolist()
     if similar := lookalikes(np.array(levels, str)):
-        request.warn(
-            f"These levels of {quoted(frame.names[j])} differ only by letter case, width or a full stop, and are kept "
-            f"apart: {some(similar)}."
-        )
+        request.warn(f"These levels of {quoted(frame.names[j])} {_NEARLY_MATCH}: {some(similar)}.")
     if frame.names[j] in request.categories or not (days := dates.in_iso_form(levels)):
         return column
     return column.map(dict(zip(levels, days, strict=True))).astype(object)  # Text, as a user's is.

@@ -1,0 +1,40 @@
+"""How long `bayes-sparse predict` takes on a small file, beside Python's usual imports."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.harness import table, timed
+
+COMMAND = ("-m", "bayes_sparse")
+MODELS = {"classes": "Attrition", "regression": "MonthlyIncome"}
+ROWS, ROUNDS = 100, 7
+
+
+def python(*arguments: object) -> None:
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+
+
+def run(data: Path) -> str:
+    training = data / "tables/attrition.csv.gz"
+    with tempfile.TemporaryDirectory() as folder:
+        new = Path(folder, "new.csv")
+        pd.read_csv(training, nrows=ROWS).to_csv(new, index=False)
+        commands = {"`import numpy, pandas`": ("-c", "import numpy, pandas")}
+        for task, label in MODELS.items():
+            model = Path(folder, task)
+            python(*COMMAND, "fit", training, "--label", label, "-o", model)
+            commands[f"`predict`, {ROWS} rows, {task}"] = (*COMMAND, "predict", model, new)
+        # In turns, so that a slow spell of the machine falls on all of them.
+        rounds = [
+            [timed(lambda c=command: python(*c))[0] for command in commands.values()]
+            for _ in range(ROUNDS)
+        ]
+    best = list(map(min, zip(*rounds, strict=True)))
+    rows = [
+        [name, f"{t:.2f}", f"{t / best[0]:.1f}"] for name, t in zip(commands, best, strict=True)
+    ]
+    return table(["Process", "Seconds", "Ratio"], rows)
