@@ -16,6 +16,8 @@ from bayes_sparse.posterior.mixing import check_mixing
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.answer import Answer, approximate, from_chains
 from bayes_sparse.ppl.binding import bind, require_observations
+from bayes_sparse.ppl.coding_answer import compiled_reference
+from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.recognise import recognise
 from bayes_sparse.ppl.tracing import Point, TracedModel
 
@@ -105,10 +107,11 @@ def validate(
             answer, reason = try_fast(traced, method, FAST_DRAWS, seed)
         else:
             answer, reason = _answer_from(fast, traced), ""
-        if reference is None:
+        sampled = None if reference is None else _chains_from(reference, traced)
+        if answer and answer.method != "gibbs" and isinstance(answer.recognition, RecognisedCoding):
+            sampled = sampled or compiled_reference(answer.recognition, chains, draws, seed)
+        if sampled is None:
             sampled = mcmc.sample(traced, chains=chains, draws=draws, warmup=warmup, seed=seed)
-        else:
-            sampled = _chains_from(reference, traced)
         if answer is None:
             report = judge_nothing(traced, reason, sampled, labels)
         else:

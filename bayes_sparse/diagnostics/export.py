@@ -121,6 +121,8 @@ def _attrs(answer: Answer) -> dict[str, Any]:
     attrs |= {name: value for name, value in optional.items() if value}
     if "change" in answer.history:
         attrs["change_per_iteration"] = answer.history["change"]
+    if "bound" in answer.history:
+        attrs["bound_per_iteration"] = answer.history["bound"]
     if isinstance(glm := answer.recognition, RecognisedGLM):
         term = glm.roles.terms[int(np.argmax(glm.sizes))]
         some = {name: values[:200] for name, values in answer.flat.items()}

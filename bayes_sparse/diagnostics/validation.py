@@ -32,7 +32,7 @@ def judge(model: TracedModel, fast: Answer, sampled: Chains, labels: Labels) -> 
         notes.append(f"Hyperparameters: {fast.hyperparameters}.")
     if isinstance(recognition, RecognisedCoding):
         table, checks = compare_coding(recognition, *compared)
-        notes.append("Variational EM is judged on its means. Its rates' spreads are too narrow.")
+        notes.append("The rates' spreads are not judged. Variational EM's are too narrow.")
     else:
         assert recognition is not None
         table, checks = compare_glm(recognition, *compared)

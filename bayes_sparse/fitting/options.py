@@ -1,8 +1,10 @@
 """How a structure is to be solved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-ENGINES = ("auto", "gamp", "ep")
+from bayes_sparse._runtime.progress import Progress
+
+ENGINES = ("auto", "gamp", "ep", "gibbs")
 
 
 @dataclass(frozen=True)
@@ -15,3 +17,6 @@ class Options:
     max_iter: int | None = None
     seed: int = 0
     n_jobs: int | None = None
+    chains: int = 4
+    draws: int | None = None  # The least that each chain must keep.
+    progress: Progress = field(default_factory=Progress)

@@ -57,12 +57,9 @@ def approximate(model: TracedModel, method: str, n: int, seed: int) -> Answer:
     """`n` independent draws from a fast engine. Raises `UnsupportedModel` if none fits."""
     recognition, rng = recognise(model, method), np.random.default_rng(seed)
     if isinstance(recognition, RecognisedCoding):
-        drawn, engine, converged, fixed, history = solve_coding(recognition, n, rng)
-        answer = Answer(
-            drawn, engine, converged, describe(engine, n), recognition, fixed, (), history
-        )
-    else:
-        answer = _solve_glm(recognition, method, n, seed, rng)
+        coded = solve_coding(recognition, Options(method, seed=seed, n_jobs=-1), n)
+        return Answer(**coded._asdict(), recognition=recognition)
+    answer = _solve_glm(recognition, method, n, seed, rng)
     for name, values in answer.draws.items():
         if not np.isfinite(values).all():
             raise UnsupportedModel(f"Site {name!r} overflowed in {answer.method.upper()}.")

@@ -1,53 +1,77 @@
 """Solving a recognised coding model, with draws under the user's own site names."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.fitting.integration import find_mode
-from bayes_sparse.inference.coding.vem import CodingPosterior, fit_coding_vem
+from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.solve import solve
+from bayes_sparse.inference.coding.gibbs import SampledCoding
 from bayes_sparse.inference.driver import History
+from bayes_sparse.ppl.mcmc import Chains
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
-from bayes_sparse.ppl.recognition.roles import hyperparameters_at, log_hyperprior
-from bayes_sparse.ppl.recognition.verification import some_points
 from bayes_sparse.ppl.tracing import Point
+
+_VERIFIED_DRAWS = 4
 
 
 class CodingAnswer(NamedTuple):
+    """Draws of the latent and deterministic sites, each of shape (chain, draw, ...)."""
+
     draws: Point
     method: str
     converged: bool
+    description: str
     hyperparameters: str
     history: History
 
 
-def solve_coding(coding: RecognisedCoding, n: int, rng: np.random.Generator) -> CodingAnswer:
-    model, roles = coding.model, coding.roles
+def solve_coding(coding: RecognisedCoding, options: Options, n: int) -> CodingAnswer:
+    """`n` is the number of independent draws to take, if the engine is variational EM."""
+    size = sum(site.value.size for site in coding.model.latent.values())
+    require_memory(24.0 * n * size, f"Drawing {size} numbers {n} times", "Ask for fewer draws.")
+    posterior = solve(coding.structure, options)
+    if isinstance(posterior, SampledCoding):
+        chains = _as_chains(coding, posterior)
+        return CodingAnswer(chains.draws, "gibbs", chains.converged, chains.summary, "", {})
+    drawn = posterior.sample(np.random.default_rng(options.seed), n)
+    draws = _user_draws(coding, {name: values[None] for name, values in drawn.items()})
+    values = ", ".join(
+        f"{name} = {draws[name].flat[0]:.4g}" for name in coding.sites.hyperparameters
+    )
+    return CodingAnswer(
+        draws,
+        "vem",
+        posterior.converged,
+        f"{n} independent draws from the VEM approximation, not a Markov chain",
+        values and f"fixed at an estimate, with their uncertainty left out: {values}",
+        posterior.history,
+    )
 
-    def at(position: Array) -> RecognisedCoding:
-        return replace(coding, origin=roles.origin | hyperparameters_at(model, roles, position))
 
-    def fit(given: RecognisedCoding) -> CodingPosterior:
-        alpha, beta = given.prior.gamma
-        return fit_coding_vem(
-            given.signals, given.dictionary, alpha=alpha, beta=beta, noise_scale=given.noise_scale
-        )
+def compiled_reference(
+    coding: RecognisedCoding, chains: int, draws: int | None, seed: int
+) -> Chains | None:
+    """Exact draws to judge variational EM by, or None if only NumPyro can make them."""
+    if coding.sites.dictionary:
+        return None
+    options = Options("gibbs", seed=seed, n_jobs=-1, chains=chains, draws=draws)
+    posterior = solve(coding.structure, options)
+    assert isinstance(posterior, SampledCoding)
+    return _as_chains(coding, posterior)
 
-    def log_density(position: Array) -> float:
-        given = at(position)
-        return fit(given).bound + log_hyperprior(model, roles, given.prior.evaluation, position)
 
-    fixed = ""
-    if count := len(roles.hyperparameters):
-        coding = at(find_mode(log_density, np.zeros(count), np.eye(count)))
-        coding.verify_at_random()
-        values = (f"{name} = {coding.origin[name].item():.4g}" for name in roles.hyperparameters)
-        fixed = f"fixed at an estimate, with their uncertainty left out: {', '.join(values)}"
-    posterior = fit(coding)
-    drawn = posterior.sample(rng, n)
-    draws = coding.site_values(drawn["codes"], drawn["rate"])
-    for point in some_points(draws):
-        coding.verify(point)
-    return CodingAnswer(draws, "vem", posterior.converged, fixed, posterior.history)
+def _as_chains(coding: RecognisedCoding, posterior: SampledCoding) -> Chains:
+    draws = _user_draws(coding, posterior.draws)
+    never = np.zeros(posterior.draws["codes"].shape[:2], bool)
+    return Chains(draws, {"diverging": never}, "Compiled Gibbs sampler", posterior.mixing)
+
+
+def _user_draws(coding: RecognisedCoding, drawn: Point) -> Point:
+    chains, n = drawn["codes"].shape[:2]
+    flat = coding.site_values({k: v.reshape(chains * n, *v.shape[2:]) for k, v in drawn.items()})
+    for k in range(_VERIFIED_DRAWS):
+        coding.verify({name: np.asarray(values[k]) for name, values in flat.items()})
+    flat = coding.model.with_deterministic(flat)
+    return {name: v.reshape(chains, n, *v.shape[1:]) for name, v in flat.items()}

@@ -234,6 +234,8 @@ def _parameters(message: dict[str, Any]) -> dict[str, Any]:
     if message["is_observed"] and (declaration := message["infer"].get(DECLARED)):
         return {"score": declaration.score, "label_noise": declaration.likelihood.label_noise}
     family = unwrap(message["fn"])
+    if isinstance(family, dist.MaskedDistribution):
+        family = unwrap(family.base_dist)
     if family.event_shape:
         return {}
     values = {name: getattr(family, name, None) for name in family.arg_constraints}

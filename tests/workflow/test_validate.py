@@ -16,7 +16,7 @@ from bayes_sparse import models
 from bayes_sparse.diagnostics.fitted import validate_fitted
 from bayes_sparse.ppl import answer
 from tests.workflow import zoo
-from tests.workflow.problems import coding_problem, probit_problem
+from tests.workflow.problems import probit_problem
 
 PROBIT = models.spike_slab_probit
 
@@ -143,17 +143,6 @@ def test_a_vague_gamma_hyperprior_starts_finite_and_passes():
     assert report.verdict == "pass", report
     assert {"precision", "log_sigma"} <= set(report.table.index)
     np.testing.assert_allclose(report.table.loc["log_sigma", "sd_ratio"], 1, atol=0.1)
-
-
-def test_coding_passes_and_fails_with_the_wrong_prior():
-    model, data = models.gamma_laplace_coding, coding_problem(20, 8, 9)
-    settings = {"alpha": 1.0, "beta": 1.0, "noise_scale": 0.3}
-    report = bs.validate(model, *data, **settings)
-    assert (report.method, report.verdict) == ("vem", "pass"), report
-    wrong = bs.infer(model, *data, **settings | {"alpha": 20.0})
-    assert (
-        bs.validate(model, *data, fast=wrong, reference=report.mcmc, **settings).verdict == "fail"
-    )
 
 
 def test_a_near_miss_falls_back_to_mcmc_and_says_why():

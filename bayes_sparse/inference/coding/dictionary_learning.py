@@ -14,8 +14,13 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
 from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled
-from bayes_sparse.inference.coding.lasso import Lasso, dense, row_blocks, row_lengths
-from bayes_sparse.inference.coding.vem import rate_posterior
+from bayes_sparse.inference.coding.lasso import (
+    Lasso,
+    dense,
+    row_blocks,
+    row_lengths,
+    typical_length,
+)
 from bayes_sparse.inference.driver import Info, iterate
 
 if TYPE_CHECKING:
@@ -26,6 +31,8 @@ _LOG_SUM_SCALE = 0.05  # β of equation 18.
 _REWEIGHTINGS = 10
 _USUAL_CODE_SIZE = 1.5  # Σ|s| of a unit signal.
 _POOL = 2048  # Rows from which the first atoms are chosen.
+_SEARCH_WEIGHT = 0.3
+_SEARCH_PATIENCE = 6
 _RIDGE = 1e-3  # ρ of equation 31.
 
 
@@ -47,10 +54,10 @@ class Coder:
     backend: str = "numba"
 
     def rate_posterior(self, total_size: Array, n_signals: int) -> tuple[Array, Array]:
-        """The paper's simplified E step is the full one with α = 0 and β = n·β₀."""
+        """Equation 22. The paper's simplified E step is the same with α = 0 and β = n·β₀."""
         is_full = self.e_step == "full"
-        prior = (self.alpha, self.beta) if is_full else (0.0, n_signals * self.beta_0)
-        return rate_posterior(total_size, n_signals, *prior)
+        alpha, beta = (self.alpha, self.beta) if is_full else (0.0, n_signals * self.beta_0)
+        return np.full(total_size.shape, alpha + n_signals), beta + total_size
 
     def typical_rate(self, n_signals: int, n_atoms: int) -> float:
         """λ if codes of the usual size were spread evenly over the atoms."""
@@ -172,14 +179,20 @@ def learn_codebook(
     n_jobs: int | None = None,
     progress: Callable[[int, Info], None] | None = None,
 ) -> Codebook:
-    """Alternate codes, rates and atoms, until the objective changes by a share `tol` at most."""
-    energy = np.mean(row_lengths(X) ** 2)
+    """Alternate codes, rates and atoms, until the objective changes by a share `tol` at most.
+
+    Entries that are NaN take the values that the last round gave them, which is a step of EM too.
+    """
     State = tuple[Codebook, Array | None]
+    missing = missing_entries(X)
+    X = X if missing is None else without_gaps(X)
 
     def step(state: State) -> tuple[State, Info]:
         book, start = state
+        if missing is not None and start is not None:
+            X[missing] = (start @ book.atoms)[missing]
         coding = encode(X, book, coder, start, n_jobs)
-        objective = energy + np.mean(coding.penalty - coding.explained)
+        objective = np.mean(row_lengths(X) ** 2 + coding.penalty - coding.explained)
         last = book.objective[-1] if len(book.objective) else np.inf
         total_size, usage, overlap = _moments(X, coding.codes)
         shape, rate = coder.rate_posterior(total_size, X.shape[0])
@@ -196,6 +209,50 @@ def learn_codebook(
     # Without rates to price them out, atoms that these signals never use would fit other signals.
     usable = book.usable if coder.kind == "bayes" or codes is None else codes.any(axis=0)
     return replace(book, usable=np.asarray(usable), converged=run.converged)
+
+
+def missing_entries(X: Matrix) -> Array | None:
+    """Where a dense X is NaN, or None if it is nowhere."""
+    return missing if not sparse.issparse(X) and (missing := np.isnan(X)).any() else None
+
+
+def without_gaps(X: Matrix) -> Matrix:
+    """X with each NaN replaced by its column's mean."""
+    if (missing := missing_entries(X)) is None:
+        return X
+    return np.where(missing, np.nansum(X, axis=0) / np.maximum(np.sum(~missing, axis=0), 1), X)
+
+
+def searched_atoms(X: Array, n_atoms: int, seed: int) -> Array:
+    """Unit atoms for signals of any size, by L1 learning that climbs out of local optima.
+
+    At a local optimum one atom usually does the work of two, while another is hardly needed. So
+    the one that is missed least is moved into the residuals, for as long as that helps.
+    """
+    scale = typical_length(row_lengths(without_gaps(X)))
+    X, rng = X / scale, np.random.default_rng(seed)
+    filled, coder = without_gaps(X), Coder("l1", _SEARCH_WEIGHT / 2, beta_0=1.0)
+
+    def learned(atoms: Array) -> Codebook:
+        book = learn_codebook(X, new_codebook(atoms, coder, len(X)), coder, max_iter=100, tol=1e-4)
+        return replace(book, usable=np.ones(n_atoms, bool))
+
+    best, failures = learned(sampled_atoms(filled, n_atoms, seed, fill=True)), 0
+    while failures < _SEARCH_PATIENCE:
+        atoms, codes = best.atoms.copy(), encode(filled, best, coder).codes
+        nearest = np.abs(atoms @ atoms.T - np.eye(n_atoms)).max(axis=1)
+        spare = np.argsort(np.sum(codes**2, axis=0) * (1 - nearest**2))[failures % n_atoms]
+        residuals = np.nan_to_num(X - codes @ atoms)
+        errors = row_lengths(residuals)
+        if not errors.any():
+            break
+        row = rng.choice(len(X), p=errors**4 / np.sum(errors**4))
+        atoms[spare] = residuals[row] / errors[row]
+        if (trial := learned(atoms)).objective[-1] < (1 - 1e-3) * best.objective[-1]:
+            best, failures = trial, 0
+        else:
+            failures += 1
+    return best.atoms
 
 
 def _moments(X: Matrix, codes: Array) -> tuple[Array, Array, Array]:

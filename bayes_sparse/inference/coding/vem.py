@@ -1,244 +1,277 @@
-"""Variational EM for Gamma–Laplace coding with a fixed dictionary.
+"""Variational EM for Gamma–Laplace coding: q(rates) q(codes) q(dictionaries).
 
-    λ rates     s codes     m, v the mean and standard deviation of a code     G = DDᵀ/σ²
-
-q(λ_j) = Gamma(α + n, β + Σ_i E|s_ij|). q(s_i) is a Gaussian of precision G + diag(p_i), the form
-that the best one has, and E|s| under it is exact.
+q(λ_cj) = Gamma(α + n_c, β + Σ_i E|s_ij|) is always the best for the codes, so it is no part of the
+state. Hyperparameters take the values that maximise the bound plus their log prior.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import erf, gammaln
+from scipy.optimize import minimize_scalar
+from scipy.special import gammaln
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled
-from bayes_sparse.inference.coding.lasso import checked_signals, dense, row_blocks
+from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
+from bayes_sparse.inference.coding import gaussian_atoms
+from bayes_sparse.inference.coding.gaussian_atoms import Atoms
+from bayes_sparse.inference.coding.gaussian_codes import (
+    ROUNDING,
+    Batch,
+    Codes,
+    carried_over,
+    gaussian,
+    improved,
+    inverse_roots,
+)
 from bayes_sparse.inference.driver import History, Info, iterate
+from bayes_sparse.structure.coding import POSITIONS, CodingStructure, Effects
 
-_HALVINGS = 20
-_ROUNDING = 1e-13  # Relative error of a bound.
+TOLERANCE = 1e-3  # In posterior standard deviations, or in the log of a rate or a scale.
+_FIRST_NOISE = 0.1  # Of the signals' size. From above, EM would switch weak atoms off for good.
+_LONGEST_MOVE = 1.0  # Of a hyperparameter's position, in one step.
+
+
+class _State(NamedTuple):
+    codes: Codes
+    atoms: Atoms
+    position: Array
+    last_atoms: Array  # The last step's means, before momentum.
+    streak: int = 0  # Leaps in a row that raised the bound.
 
 
 @dataclass(frozen=True)
-class CodingPosterior:
-    """Independent Gamma distributions for the rates, and a Gaussian for each signal's codes.
+class VariationalCoding:
+    """`history["bound"]` is a lower bound on log p(signals, hyperparameters) after each step."""
 
-    `history["bound"]` is a lower bound on log p(X).
-    """
-
-    code_mean: Array  # (n_signals, n_atoms)
-    code_variance: Array  # (n_signals, n_atoms)
-    gamma_shape: Array  # (n_atoms,)
-    gamma_rate: Array  # (n_atoms,)
-    gram: Array  # G, (n_atoms, n_atoms)
-    site_precision: Array  # p, (n_signals, n_atoms)
+    structure: CodingStructure
+    codes: Codes
+    atoms: Atoms
+    position: Array
+    gamma_shape: Array  # (n_classes, n_atoms)
+    gamma_rate: Array  # (n_classes, n_atoms)
     converged: bool
-    n_iter: int
     history: History
 
     @property
-    def rate_mean(self) -> Array:
-        return self.gamma_shape / self.gamma_rate
-
-    @property
-    def bound(self) -> float:
-        return float(self.history["bound"][-1])
+    def noise_factor(self) -> float:
+        return float(np.exp(self.structure.effects(self.position).noise))
 
     @single_threaded_blas()
     def sample(self, rng: np.random.Generator, n: int) -> dict[str, Array]:
-        """Draws of "rate", (n, n_atoms), and of "codes", (n, n_signals, n_atoms)."""
-        codes = np.repeat(self.code_mean[None], n, axis=0)
-        for i, sites in enumerate(self.site_precision):
-            root = np.linalg.inv(np.linalg.cholesky(self.gram + np.diag(sites)))
-            codes[:, i] += rng.standard_normal((n, len(sites))) @ root
-        rate = rng.gamma(self.gamma_shape, 1 / self.gamma_rate, (n, len(self.gram)))
-        return {"rate": rate, "codes": codes}
+        """Draws of "rates", "codes", "position" and, if they are open, "dictionaries"."""
+        codes = np.repeat(self.codes.mean[None], n, axis=0)
+        for rows in self.structure.batches:
+            for i, root in zip(rows, self._roots(rows), strict=True):
+                codes[:, i] += rng.standard_normal((n, len(root))) @ root
+        rates = rng.gamma(self.gamma_shape, 1 / self.gamma_rate, (n, *self.gamma_rate.shape))
+        draws = {"rates": rates, "codes": codes, "position": np.tile(self.position, (n, 1))}
+        if self.atoms.covariance is not None:
+            roots = np.linalg.cholesky(self.atoms.covariance)
+            noise = roots @ rng.standard_normal((*roots.shape[:-1], n))
+            draws["dictionaries"] = self.atoms.mean + noise.transpose(3, 0, 2, 1)
+        return draws
+
+    @single_threaded_blas()
+    def reconstruction_variance(self) -> Array:
+        """Of each entry of codes @ dictionary, at the dictionary's mean."""
+        variance = np.empty(self.structure.signals.shape)
+        for rows in self.structure.batches:
+            atoms = self.atoms.mean[self.structure.dictionary_of[rows[0]]]
+            variance[rows] = np.sum((self._roots(rows) @ atoms) ** 2, axis=1)
+        return variance
+
+    def _roots(self, rows: Array) -> Array:
+        batch = _batch(self.structure, rows, self.atoms, self.noise_factor)
+        return inverse_roots(batch.gram, self.codes.sites[rows])
 
 
-@dataclass(frozen=True)
-class _Problem:
-    X: Array  # Signals and atoms are both divided by σ.
-    dictionary: Array
-    gram: Array
-    alpha: Array
-    beta: Array
-    log_normaliser: float  # Of the likelihood.
-
-
-class _Codes(NamedTuple):
-    """q(s), with its terms of the bound. Every field has a row for each signal."""
-
-    mean: Array
-    variance: Array
-    sites: Array
-    size: Array  # E|s|
-    fit: Array  # Expected log likelihood plus entropy, less the normaliser.
-
-
-def fit_coding_vem(
-    X: Array,
-    dictionary: Array,
+def fit_vem(
+    structure: CodingStructure,
     *,
-    alpha: float | Array,
-    beta: float | Array,
-    noise_scale: float,
-    tol: float = 1e-5,
+    seed: int = 0,
+    tol: float = TOLERANCE,
     max_iter: int = 3000,
-    progress: Callable[[int, Info], None] | None = None,
-) -> CodingPosterior:
-    """Fit q(rates) q(codes) to signals (n_signals, n_features); see `gamma_laplace_coding`.
-
-    `alpha` and `beta` are numbers, or one for each atom. The caller must look at `converged`.
-    """
-    X, dictionary = checked_signals(X, dictionary)
-    for name, value in (("alpha", alpha), ("beta", beta), ("noise_scale", noise_scale)):
-        if not np.all(np.isfinite(value) & (np.asarray(value) > 0)):
-            raise ValueError(f"{name} must be positive and finite, not {value!r}.")
-    if X.shape[0] == 0:
-        raise ValueError("X has no signals.")
-    X = dense(X)
-    alpha, beta = (np.full(len(dictionary), value, float) for value in (alpha, beta))
+    n_jobs: int | None = None,
+) -> VariationalCoding:
+    """The caller must look at `converged`. `seed` matters only to open dictionaries."""
+    if structure.atom_scale is not None:
+        matrices = len(structure.signals) + structure.atom_scale[:, 0].size
+        need = 32.0 * matrices * structure.n_atoms**2
+        require_memory(need, "Learning the dictionaries", "Use fewer signals or atoms.")
     with single_threaded_blas(), np.errstate(all="ignore"):
-        X, dictionary = X / noise_scale, dictionary / noise_scale
-        normaliser = -X.size * (np.log(noise_scale) + np.log(2 * np.pi) / 2)
-        problem = _Problem(X, dictionary, dictionary @ dictionary.T, alpha, beta, normaliser)
         try:
-            start, step = _gaussian_em(problem)
-            run = iterate(step, start, tol=tol, max_iter=max_iter, progress=progress)
+            step = partial(_step, structure, n_jobs)
+            run = iterate(step, _start(structure, seed), tol=tol, max_iter=max_iter)
             is_finite = np.isfinite(run.history["bound"][-1])
         except np.linalg.LinAlgError:
             is_finite = False
     if not is_finite:
         raise ValueError(
-            f"Variational EM ran out of precision: noise_scale={noise_scale:g} is too small beside "
-            "the signals, the atoms or the prior's scale beta/alpha. Raise it or rescale them."
+            "Variational EM ran out of precision: the noise is too small beside the signals, the "
+            "atoms or the prior's scale beta/alpha. Raise it or rescale them."
         )
-    q = run.state
-    return CodingPosterior(
-        q.mean,
-        q.variance,
-        *rate_posterior(q.size.sum(axis=0), len(X), alpha, beta),
-        problem.gram,
-        q.sites,
-        run.converged,
-        run.n_iter,
-        run.history,
+    q, atoms, position, *_ = run.state
+    alpha, beta = structure.gamma_prior(structure.effects(position))
+    gamma = alpha + structure.class_sizes, beta + structure.by_class(q.size)
+    return VariationalCoding(structure, q, atoms, position, *gamma, run.converged, run.history)
+
+
+def _start(structure: CodingStructure, seed: int) -> _State:
+    """Ridge regression, on the scale that the signals suggest."""
+    atoms = gaussian_atoms.first_atoms(structure, seed)
+    energy = np.sum(structure.precision * structure.signals**2) + 1e-300
+    spread = energy / np.einsum(
+        "if,if->", structure.precision, np.sum(atoms.mean**2, axis=1)[structure.dictionary_of]
     )
+    wanted = np.log(_FIRST_NOISE**2 * energy / structure.n_observed) / 2
+    position = np.zeros(len(structure.hyperparameters))
+    for k, table in enumerate(structure.hyperparameters):
+        position[k] = POSITIONS[table[:, 0].argmax()]
+        if np.ptp(table[:, 1]) > 0:  # A prior that is sure of itself has its say.
+            position[k] = POSITIONS[np.argmax(table[:, 0] - 10 * (table[:, 1] - wanted) ** 2)]
+    effects = structure.effects(position)
+    alpha, beta = structure.gamma_prior(effects)
+    variance = np.clip(spread, *np.mean(beta / alpha) ** 2 * np.array([1e-4, 1e4]))
+
+    def ridge(rows: Array) -> Codes:
+        batch = _batch(structure, rows, atoms, np.exp(effects.noise))
+        zeros = np.zeros((len(rows), structure.n_atoms))
+        return gaussian(batch, zeros, batch.misfit(zeros)[1], zeros + 1 / variance)
+
+    return _State(_joined(structure, [*map(ridge, structure.batches)]), atoms, position, atoms.mean)
 
 
-def rate_posterior(
-    total_size: Array, n_signals: int, alpha: float | Array, beta: float | Array
-) -> tuple[Array, Array]:
-    """The E step: the shape and rate of each q(λ_j), given Σ_i E|s_ij| (equation 22)."""
-    return np.zeros_like(total_size) + alpha + n_signals, beta + total_size
-
-
-def rate_bound(
-    total_size: Array, n_signals: int, alpha: float | Array, beta: float | Array
-) -> float:
-    """E log p(s | λ) p(λ) / q(λ), at the best q(λ)."""
-    shape, rate = rate_posterior(total_size, n_signals, alpha, beta)
-    prior = alpha * np.log(beta) - gammaln(alpha) - n_signals * np.log(2)
-    return float(np.sum(prior + gammaln(shape) - shape * np.log(rate)))
-
-
-def _expected_rates(problem: _Problem, q: _Codes) -> Array:
-    shape, rate = rate_posterior(q.size.sum(axis=0), len(q.size), problem.alpha, problem.beta)
-    return shape / rate
-
-
-def _bound(problem: _Problem, q: _Codes) -> float:
-    prior = rate_bound(q.size.sum(axis=0), len(q.size), problem.alpha, problem.beta)
-    return float(q.fit.sum() + problem.log_normaliser + prior)
-
-
-def _log_likelihood(problem: _Problem, X: Array, codes: Array) -> Array:
-    return -0.5 * np.sum((X - codes @ problem.dictionary) ** 2, axis=1)
-
-
-_Step = Callable[[_Codes], tuple[_Codes, Info]]
-
-
-def _gaussian_em(problem: _Problem) -> tuple[_Codes, _Step]:
-    n_signals, n_atoms = len(problem.X), len(problem.gram)
-    blocks = row_blocks(n_signals, max(1, 2**20 // n_atoms**2))
-
-    def improve(q: _Codes, rates: Array) -> tuple[_Codes, float]:
-        parts, distances = zip(*(_improve(problem, q, rates, rows) for rows in blocks), strict=True)
-        return _Codes(*map(np.concatenate, zip(*parts, strict=True))), np.max(distances)
-
-    def step(q: _Codes) -> tuple[_Codes, Info]:
-        # EM creeps for an atom that the data say little about. MacKay's (1992) rearrangement has
-        # the same fixed point and does not creep, so it is tried first.
-        rates, bound = _expected_rates(problem, q), _bound(problem, q)
-        informed = np.sum(np.maximum(1 - q.sites * q.variance, 0), axis=0)
-        evidence = np.sum(q.mean * _expected_sign(q.mean, q.variance), axis=0)
-        leap = (problem.alpha + informed) / (problem.beta + evidence)
-        new, distance = improve(q, leap)
-        if not _bound(problem, new) >= bound - _ROUNDING * abs(bound):
-            new, distance = improve(q, rates)
-        change = np.maximum(distance, np.abs(np.log(leap / rates)).max())
-        return new, {"bound": _bound(problem, new), "change": change}
-
-    # Start from ridge regression, on the scale that the signals suggest.
-    spread = (np.mean(np.sum(problem.X**2, axis=1)) + 1) / (np.trace(problem.gram) + 1e-300)
-    sites = np.full(n_atoms, 1 / min(spread, np.mean(problem.beta / problem.alpha) ** 2 * 1e4))
-    gradient = problem.X @ problem.dictionary.T
-    start = _gaussian(problem, problem.X, np.zeros_like(gradient), gradient, sites[None])
-    return _Codes(*(np.broadcast_to(a, (n_signals, *a.shape[1:])) for a in start)), step
-
-
-def _improve(problem: _Problem, q: _Codes, rates: Array, rows: slice) -> tuple[_Codes, float]:
-    """Raise each signal's bound by a natural-gradient step, halved until it is an ascent.
-
-    Also returns how far q was from stationary, in its own standard deviations.
-    """
-    X, old = problem.X[rows], _Codes(*(field[rows] for field in q))
-    gradient = (X - old.mean @ problem.dictionary) @ problem.dictionary.T
-    gradient -= rates * _expected_sign(old.mean, old.variance)
-    best_sites = rates * _size_from_spread(old.mean, old.variance) / old.variance
-    site_step = np.maximum(best_sites, 1e-12 * np.diag(problem.gram)) - old.sites
-    distance = np.maximum(np.abs(site_step) * old.variance, np.abs(gradient) * old.variance**0.5)
-    to_beat = old.fit - old.size @ rates - _ROUNDING * (np.abs(old.fit) + len(rates))
-    new, waiting = _Codes(*(field.copy() for field in old)), np.arange(len(X))
-    for length in 0.5 ** np.arange(_HALVINGS):
-        stop_if_cancelled()
-        sites = old.sites[waiting] + length * site_step[waiting]
-        trial = _gaussian(problem, X[waiting], old.mean[waiting], length * gradient[waiting], sites)
-        rose = trial.fit - trial.size @ rates >= to_beat[waiting]
-        for field, values in zip(new, trial, strict=True):
-            field[waiting[rose]] = values[rose]
-        waiting = waiting[~rose]
-        if len(waiting) == 0:
+def _step(structure: CodingStructure, n_jobs: int | None, state: _State) -> tuple[_State, Info]:
+    """Take the boldest of three moves that does not lower the bound. The last one never does."""
+    bound = _bound(structure, state)
+    leap, leap_rates, change = _leap(structure, state)
+    rates = _rates(structure, state.codes, state.position)
+    moves: list[Callable[[], tuple[_State, Array]]] = [
+        lambda: (leap, leap_rates),
+        lambda: (_plain(structure, state), rates),
+        lambda: (state._replace(streak=0), rates),
+    ]
+    for move in moves:
+        new, new_rates = move()
+        has_moved = new.atoms is not state.atoms or not np.array_equal(new.position, state.position)
+        new, distance = _with_new_codes(structure, new, new_rates, has_moved, n_jobs)
+        if (new_bound := _bound(structure, new)) >= bound - ROUNDING * abs(bound):
             break
-    return new, distance.max()
+    return new, {"bound": new_bound, "change": float(np.maximum(change, distance))}
 
 
-def _gaussian(problem: _Problem, X: Array, mean: Array, gradient: Array, sites: Array) -> _Codes:
-    """The Gaussian with these sites, centred one Newton step from `mean`."""
-    precision = _precision(problem.gram, sites)
-    half_log_det = np.log(np.einsum("ijj->ij", np.linalg.cholesky(precision))).sum(axis=1)
-    covariance = np.linalg.inv(precision)
-    mean = mean + (covariance @ gradient[..., None])[..., 0]
-    variance = np.einsum("ijj->ij", covariance).copy()
-    size = _size_from_spread(mean, variance) + mean * _expected_sign(mean, variance)
-    # tr(GΣ) = n_atoms − Σ p v², and its first term cancels against the entropy.
-    spread = (np.sum(sites * variance, axis=1) + mean.shape[1] * np.log(2 * np.pi)) / 2
-    fit = _log_likelihood(problem, X, mean) + spread - half_log_det
-    return _Codes(mean, variance, sites, size, fit)
+def _plain(structure: CodingStructure, state: _State) -> _State:
+    """EM's own update of the atoms or, if they are known, of the hyperparameters."""
+    q = state.codes
+    if state.atoms.covariance is not None:
+        atoms = gaussian_atoms.best_atoms(structure, q, _noise_factor(structure, state))
+        return _State(q, atoms, state.position, atoms.mean)
+    misfit = q.misfit.sum() + q.informed.sum()
+    position = _best_position(structure, state, misfit, structure.n_observed)
+    return state._replace(position=position, streak=0)
 
 
-def _expected_sign(mean: Array, variance: Array) -> Array:
-    return erf(mean / np.sqrt(2 * variance))
+def _leap(structure: CodingStructure, state: _State) -> tuple[_State, Array, float]:
+    """A longer move with EM's fixed point. Also returns its rates, and how far off that point is.
+
+    EM creeps wherever the data say little. MacKay's (1992) rearrangement, for the rates and the
+    noise, does not. The atoms get Nesterov's momentum.
+    """
+    q, atoms = state.codes, state.atoms
+    freedom = max(structure.n_observed - q.informed.sum(), 1e-3)
+    position = _best_position(structure, state, q.misfit.sum(), freedom)
+    alpha, beta = structure.gamma_prior(structure.effects(position))
+    evidence = structure.by_class(q.mean * q.expected_sign)
+    rates = (alpha + structure.by_class(q.informed)) / (beta + evidence)
+    changes = [np.log(rates / _rates(structure, q, position)), position - state.position]
+    last = atoms.mean
+    if atoms.covariance is not None:
+        best = gaussian_atoms.best_atoms(structure, q, _noise_factor(structure, state))
+        changes.append((best.mean - atoms.mean) / np.sqrt(best.variance))
+        lengths = gaussian_atoms.best_lengths(structure, best, alpha, beta * rates)
+        momentum = state.streak / (state.streak + 3) * (best.mean - state.last_atoms)
+        atoms = best._replace(mean=best.mean + momentum).scaled(lengths)
+        last = best.mean * lengths[..., None]
+        each = lengths[structure.dictionary_of]
+        q = q._replace(mean=q.mean / each, variance=q.variance / each**2, sites=q.sites * each**2)
+        rates = rates * (structure.by_class(each - 1) / np.maximum(structure.class_sizes, 1) + 1)
+        changes.append(np.log(lengths))
+    change = np.max([np.abs(part).max(initial=0.0) for part in changes])
+    return _State(q, atoms, position, last, state.streak + 1), rates, change
 
 
-def _size_from_spread(mean: Array, variance: Array) -> Array:
-    """E|s| − m·E[sign s]."""
-    return np.sqrt(2 / np.pi * variance) * np.exp(-(mean**2) / (2 * variance))
+def _best_position(structure: CodingStructure, state: _State, misfit: float, count: float) -> Array:
+    """Improve each hyperparameter in turn, given the squared error of `count` entries."""
+    position, total_size = state.position.copy(), structure.by_class(state.codes.size)
+    misfit = misfit * _noise_factor(structure, state) ** 2
+
+    def loss(at: float, k: int) -> float:
+        position[k] = at
+        effects = structure.effects(position)
+        likelihood = -count * effects.noise - misfit * np.exp(-2 * effects.noise) / 2
+        return -(likelihood + effects.log_prior + _rate_bound(structure, effects, total_size))
+
+    for k, at in enumerate(state.position):
+        bounds = np.clip([at - _LONGEST_MOVE, at + _LONGEST_MOVE], POSITIONS[0], POSITIONS[-1])
+        position[k] = minimize_scalar(loss, bounds=bounds, args=(k,), options={"xatol": 1e-6}).x
+    return position
 
 
-def _precision(gram: Array, sites: Array) -> Array:
-    return gram + sites[:, None, :] * np.eye(len(gram))
+def _with_new_codes(
+    structure: CodingStructure, state: _State, rates: Array, has_moved: bool, n_jobs: int | None
+) -> tuple[_State, float]:
+    noise_factor = _noise_factor(structure, state)
+
+    def update(rows: Array) -> tuple[Codes, float]:
+        batch = _batch(structure, rows, state.atoms, noise_factor)
+        q, own = Codes(*(field[rows] for field in state.codes)), rates[structure.classes[rows]]
+        with np.errstate(all="ignore"):  # The setting belongs to a thread.
+            return improved(batch, carried_over(batch, q, own) if has_moved else q, own)
+
+    parts, distances = zip(*thread_map(update, structure.batches, n_jobs), strict=True)
+    return state._replace(codes=_joined(structure, list(parts))), np.max(distances)
+
+
+def _batch(structure: CodingStructure, rows: Array, atoms: Atoms, noise_factor: float) -> Batch:
+    g, factor = structure.dictionary_of[rows[0]], noise_factor**-2
+    gram, blur = factor * structure.gram(rows, atoms.mean[g]), None
+    if atoms.covariance is not None:
+        blur = np.tensordot(factor * structure.distinct_precision(rows), atoms.covariance[g], 1)
+        gram += blur
+    precision = factor * structure.precision[rows]
+    return Batch(structure.signals[rows], precision, atoms.mean[g], gram, blur)
+
+
+def _joined(structure: CodingStructure, parts: list[Codes]) -> Codes:
+    order = np.concatenate(structure.batches).argsort()
+    return Codes(*(np.concatenate(field)[order] for field in zip(*parts, strict=True)))
+
+
+def _noise_factor(structure: CodingStructure, state: _State) -> float:
+    return float(np.exp(structure.effects(state.position).noise))
+
+
+def _rates(structure: CodingStructure, q: Codes, position: Array) -> Array:
+    """E[λ], by equation 22 of Xu, Ding and Sun."""
+    alpha, beta = structure.gamma_prior(structure.effects(position))
+    return (alpha + structure.class_sizes) / (beta + structure.by_class(q.size))
+
+
+def _rate_bound(structure: CodingStructure, effects: Effects, total_size: Array) -> float:
+    """E log p(s | λ) p(λ) / q(λ), at the best q(λ)."""
+    (alpha, beta), n = structure.gamma_prior(effects), structure.class_sizes
+    terms = gammaln(alpha + n) - gammaln(alpha) - alpha * np.log1p(total_size / beta)
+    return float(np.sum(terms - n * np.log(2 * (beta + total_size))))
+
+
+def _bound(structure: CodingStructure, state: _State) -> float:
+    effects, precision = structure.effects(state.position), structure.precision
+    normaliser = np.log(precision[precision > 0] / (2 * np.pi)).sum() / 2
+    likelihood = state.codes.fit.sum() + normaliser - structure.n_observed * effects.noise
+    rates = _rate_bound(structure, effects, structure.by_class(state.codes.size))
+    atoms = -gaussian_atoms.divergence(structure, state.atoms)
+    return float(likelihood + rates + atoms + effects.log_prior)

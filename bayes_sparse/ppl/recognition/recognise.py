@@ -2,7 +2,11 @@
 
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.ppl.recognition import links
-from bayes_sparse.ppl.recognition.coding import RecognisedCoding, looks_like_coding
+from bayes_sparse.ppl.recognition.coding import (
+    RecognisedCoding,
+    looks_like_coding,
+    recognise_coding,
+)
 from bayes_sparse.ppl.recognition.glm import RecognisedGLM, parameter_derivative
 from bayes_sparse.ppl.recognition.roles import Roles, find_roles, refusal
 from bayes_sparse.ppl.recognition.verification import PredictorMismatch, verify_at_random
@@ -22,21 +26,15 @@ def recognise(model: TracedModel, method: str = "auto") -> RecognisedGLM | Recog
 
 
 def _recognise(model: TracedModel, method: str) -> RecognisedGLM | RecognisedCoding:
+    is_coding = looks_like_coding(model)
+    if method == "vem" or (method in ("auto", "gibbs") and is_coding):
+        return recognise_coding(model)
     roles = find_roles(model)
     shared = [
         term
         for term in roles.terms
         if term.rate and roles.origin[term.rate].size < roles.origin[term.site].size
     ]
-    is_coding = looks_like_coding(model, roles)
-    if method == "vem" or (method == "auto" and is_coding and shared):
-        if not is_coding:
-            raise refusal(
-                roles.observed,
-                "is not Normal around Gamma–Laplace codes times a dictionary, which is all that "
-                "variational EM solves; use method='auto'",
-            )
-        return _coding(model, roles)
     if shared:
         advice = "; use method='vem'" if is_coding else ""
         reason = f"shares each rate in {shared[0].rate!r} among several weights{advice}"
@@ -56,19 +54,3 @@ def _glm(model: TracedModel, roles: Roles) -> RecognisedGLM:
         else:
             return glm
     raise failures[0]
-
-
-def _coding(model: TracedModel, roles: Roles) -> RecognisedCoding:
-    failures = []
-    for signals_are_columns in (False, True):
-        coding = RecognisedCoding(model, roles, roles.origin, signals_are_columns)
-        if not coding.has_matching_shapes:
-            continue
-        try:
-            coding.verify_at_random()
-        except UnsupportedModel as error:
-            failures.append(error)
-        else:
-            return coding
-    reason = "is not one code for each signal and each shared rate"
-    raise failures[0] if failures else refusal(roles.terms[0].site, reason)
