@@ -5,8 +5,11 @@ starting Python, and `--help` should not.
 """
 
 import argparse
+import ast
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
 
 from bayes_sparse import __version__
 
@@ -14,6 +17,7 @@ _EXAMPLES = {
     "demo": ["demo", "demo -o figures"],
     "fit": [
         "fit train.csv --label diagnosis -o model.npz",
+        "fit visits.csv --label seizures --likelihood poisson --offset log_weeks -o model.npz",
         "fit counts.svm --tfidf -o model.npz --report report.html",
         "fit expression.tsv --samples-in-columns --label-file samples.csv --log -o model.npz",
         "fit faces.mat --image-shape 32x32 --column-major --grid 3 -o model.npz",
@@ -30,11 +34,12 @@ _EXAMPLES = {
 _DATA_HELP = "CSV, TSV, Excel, LIBSVM, NPZ or MATLAB, compressed or not, or a folder of images"
 # Passed to the estimator only when given, so that its defaults stand in one place.
 SETTINGS = {
-    "prior": "GAMP: bernoulli-gaussian, bernoulli-laplace, laplace, gaussian, elastic-net, ...",
-    "likelihood": "GAMP: probit, logistic or hinge",
+    "prior": "GAMP: {PRIORS}",
+    "likelihood": "GAMP: {LIKELIHOODS}",
     "mode": "GAMP: sum-product or max-sum",
     "tuning": "GAMP: auto, em, loo or cv",
-    "engine": "GAMP: auto, gamp or ep",
+    "engine": "GAMP: auto, gamp (the fastest), ep or gibbs (exact)",
+    "multiclass": "GAMP: auto, joint or ovr",
     "coder": "SBSC: bayes, l1 or reweighted",
     "n_atoms": "SBSC: atoms in each class",
 }
@@ -129,6 +134,13 @@ def build_parser() -> argparse.ArgumentParser:
         )
     validate.add_argument("--class", dest="of_class", metavar="LABEL", help="of three or more")
 
+    for scores in (fit, select):
+        scores.add_argument(
+            "--cv",
+            type=_integer(0),
+            metavar="K",
+            help="also score the model in K held-out folds (default: 5 for a GAMP report, else 0)",
+        )
     for trains in (fit, evaluate, select, validate):
         _add_common(trains, report=True)
         _add_reading(trains, training=True)
@@ -214,7 +226,12 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=("auto", "classification", "regression"), help="auto: from the labels")
     for name, summary in SETTINGS.items():
         kind = _integer(1) if name == "n_atoms" else str
-        add(f"--{name.replace('_', '-')}", type=kind, metavar="VALUE", help=summary)
+        add(
+            f"--{name.replace('_', '-')}",
+            type=kind,
+            metavar="VALUE",
+            help=summary.format_map(_registered()),
+        )
     add(
         "--set",
         action="append",
@@ -223,6 +240,17 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="any other option of the estimator, such as class_weight=balanced; repeatable",
     )
+
+
+@cache
+def _registered() -> dict[str, str]:
+    """The names in each table of the registry. It is read as text, since it imports numba."""
+    source = (Path(__file__).parent.parent / "models" / "registry.py").read_text("utf-8")
+    return {
+        ast.unparse(line.target): ", ".join(ast.literal_eval(key) for key in line.value.keys if key)
+        for line in ast.parse(source).body
+        if isinstance(line, ast.AnnAssign) and isinstance(line.value, ast.Dict)
+    }
 
 
 def _integer(least: int, most: float = float("inf")) -> Callable[[str], int]:
@@ -248,13 +276,11 @@ def _shape(text: str) -> tuple[int, ...]:
 
 
 def _setting(text: str) -> tuple[str, object]:
-    from ast import literal_eval
-
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"must be NAME=VALUE, not {text}")
     try:
         spelled = value.capitalize() if value in ("true", "false", "none") else value
-        return name.replace("-", "_"), literal_eval(spelled)
+        return name.replace("-", "_"), ast.literal_eval(spelled)
     except (ValueError, SyntaxError):
         return name.replace("-", "_"), value

@@ -3,6 +3,8 @@
 import os
 from argparse import Namespace
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
 from bayes_sparse.cli.model import Model
 from bayes_sparse.io.atomic import check_writable
-from bayes_sparse.io.dataset import Dataset, some
+from bayes_sparse.io.dataset import Dataset, count_gaps, some
 from bayes_sparse.io.reading import naming, read
 from bayes_sparse.io.store.model_file import is_model_file, read_model, write_model
 
@@ -36,7 +38,10 @@ def fit(arguments: Namespace, console: Console) -> None:
     _check_outputs(arguments)
     data = _read(arguments, console, arguments.data)
     model = _fit(arguments, console, data)
-    write_model(model.estimator, arguments.output, model.layout)
+    write_model(model.estimator, arguments.output, model.layout)  # Safe, whatever follows.
+    if (scored := _with_held_out_scores(arguments, console, model, data)) is not model:
+        model = scored
+        write_model(model.estimator, arguments.output, model.layout)
     facts = {"model": arguments.output, **summary.of_model(model, data)}
     _report(arguments, console, model, facts)
     _print_summary(arguments, console, facts)
@@ -63,9 +68,11 @@ def evaluate(arguments: Namespace, console: Console) -> None:
             result = evaluation.evaluate(model, data)
     else:
         plan = model or _plan(arguments, data)
+        if gaps := count_gaps(data):
+            console.warning(f"Filled {gaps:,} gaps with medians of the training folds.")
         with console.working(f"Cross-validating {plan.description}"), naming(arguments.data):
             result = evaluation.cross_validate(
-                plan, data, arguments.cv, arguments.seed, lambda *fold: _count(console, *fold)
+                plan, data, arguments.cv, arguments.seed, partial(_count, console)
             )
     if arguments.report:
         model = model or _fit(arguments, console, data)  # The page shows its features.
@@ -78,10 +85,13 @@ def select(arguments: Namespace, console: Console) -> None:
 
     _check_outputs(arguments)
     if is_model_file(arguments.source):
+        if arguments.cv:
+            raise ValueError("--cv needs data. Pass it to `fit`, which saves the scores.")
         model = _load(arguments, arguments.source)
     else:
         arguments.method = arguments.method or "gamp"
-        model = _fit(arguments, console, _read(arguments, console, arguments.source))
+        data = _read(arguments, console, arguments.source)
+        model = _with_held_out_scores(arguments, console, _fit(arguments, console, data), data)
     table = selected_features(model, arguments.threshold, arguments.top, arguments.fdr)
     count = len(table["feature"])
     console.note(
@@ -211,6 +221,30 @@ def _fit(arguments: Namespace, console: Console, data: Dataset) -> Model:
     # How this process ran is no part of the model.
     model.configure(n_jobs=None, verbose=False)
     return model
+
+
+def _with_held_out_scores(
+    arguments: Namespace, console: Console, model: Model, data: Dataset
+) -> Model:
+    """A list of features means little unless the model predicts, so a report says how well."""
+    from bayes_sparse.cli.evaluation import cross_validate
+
+    is_implied = arguments.cv is None and arguments.report and hasattr(model.final, "doubts_")
+    if not (arguments.cv or is_implied):
+        return model
+    model.configure(n_jobs=arguments.jobs)
+    try:
+        with console.working("Scoring held-out folds"):
+            result = cross_validate(
+                model, data, arguments.cv, arguments.seed, partial(_count, console)
+            )
+    except ValueError as error:
+        console.warning(f"There is no held-out score. {error}")
+        return model
+    finally:
+        model.configure(n_jobs=None)
+    scores = {name: score for name, score in result.scores().items() if name != "n_samples"}
+    return replace(model, layout=replace(model.layout, held_out=scores))
 
 
 def _count(console: Console, fold: int, folds: int) -> None:

@@ -1,5 +1,6 @@
 """Scores on a test file, or by cross-validation."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -83,7 +84,9 @@ def cross_validate(
     probabilities = np.zeros((len(labels), len(classes))) if has_probabilities else None
     for number, (train, test) in enumerate(folds, 1):
         progress(number, len(folds))
-        part = model.fitted(subset(data, train)).predict(subset(data, test))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Filled gaps|Levels unseen", DataWarning)
+            part = model.fitted(subset(data, train)).predict(subset(data, test))
         values[test] = class_indices(part.values, classes) if classifies else part.values
         if probabilities is not None and part.classes is not None:
             probabilities[np.ix_(test, class_indices(part.classes, classes))] = part.probabilities

@@ -11,8 +11,10 @@ from sklearn.pipeline import make_pipeline
 
 from bayes_sparse._runtime.errors import DataWarning, warn
 from bayes_sparse.estimators import preprocessing
-from bayes_sparse.io.dataset import Dataset, quoted, some
+from bayes_sparse.io.dataset import Dataset, count_gaps, quoted, some
 from bayes_sparse.io.labels import label_text
+from bayes_sparse.models.likelihoods.base import BinaryLikelihood
+from bayes_sparse.models.registry import LIKELIHOODS
 
 _MOST_CLASSES_GUESSED = 20
 _MOST_UNEVEN_CLASSES = 8  # More whole numbers than this, some of them rare, are probably counts.
@@ -43,7 +45,7 @@ def build_estimator(recipe: PipelinePlan, data: Dataset) -> BaseEstimator:
     method = recipe.method if recipe.method != "auto" else "sbsc" if has_images else "gamp"
     has_steps = recipe.log or recipe.tfidf or recipe.standardize_within_groups or has_images
     fills_its_own = method == "gamp" and not has_steps and data._layout.columns is not None
-    if (gaps := _count_gaps(data)) and not (fills_its_own or recipe.impute):
+    if (gaps := count_gaps(data)) and not (fills_its_own or recipe.impute):
         warn(f"Filled {gaps:,} gaps with the training median of their feature.", DataWarning)
     asked = (
         (recipe.impute or (gaps and not fills_its_own), preprocessing.MedianImputer),
@@ -86,11 +88,6 @@ def without_text(data: Dataset, source: str) -> Dataset:
     return replace(data, X=data.X.iloc[:, kept].to_numpy(), feature_names=names, _layout=layout)
 
 
-def _count_gaps(data: Dataset) -> int:
-    X = data.X.select_dtypes(float).to_numpy() if data._layout.text_features else data.X
-    return 0 if isinstance(X, list) else int(np.isnan(X.data if sparse.issparse(X) else X).sum())
-
-
 def _check_image_options(
     recipe: PipelinePlan, data: Dataset, is_flat: bool, has_images: bool
 ) -> None:
@@ -110,12 +107,18 @@ def _check_image_options(
 def _is_regression(recipe: PipelinePlan, method: str, data: Dataset) -> bool:
     labels = np.asarray(data.y)
     is_numeric = labels.dtype.kind in "iuf"
-    if recipe.task == "regression" and method == "sbsc":
+    task = recipe.task
+    likelihood = LIKELIHOODS.get(str(recipe.settings.get("likelihood")).lower().replace("_", "-"))
+    if task == "auto" and likelihood:
+        task = "classification" if isinstance(likelihood, BinaryLikelihood) else "regression"
+    if task == "auto" and data.offset is not None:
+        task = "regression"
+    if task == "regression" and method == "sbsc":
         raise ValueError("SBSC only classifies. For regression, pass --method gamp.")
-    if recipe.task == "regression" and not is_numeric:
+    if task == "regression" and not is_numeric:
         raise ValueError(f"Regression needs numbers to predict, not {quoted(labels[0])}.")
-    if recipe.task != "auto" or not is_numeric or method == "sbsc":
-        return recipe.task == "regression"
+    if task != "auto" or not is_numeric or method == "sbsc":
+        return task == "regression"
     distinct = len(np.unique(labels))
     if labels.dtype.kind == "f":
         return distinct > 2

@@ -38,6 +38,7 @@ def of_model(model: Model, data: Dataset | None = None) -> dict[str, object]:
     if hasattr(final, "inclusion_probability_"):
         facts["n_selected"] = int(np.sum(final.get_support()))
         facts["converged"] = bool(np.all(final.converged_))
+    facts |= {f"held_out_{name}": score for name, score in (model.layout.held_out or {}).items()}
     if hasattr(final, "dictionaries_"):
         facts["n_atoms"] = sum(map(len, final.dictionaries_))
         facts["noise"] = final.noise_
@@ -69,10 +70,13 @@ def _component(component: Component) -> str:
 
 def readable(facts: Mapping[str, object]) -> dict[str, str]:
     """Titles and short texts."""
-    return {
-        _TITLES.get(name, name.removeprefix("n_").replace("_", " ")): _text(value)
-        for name, value in facts.items()
-    }
+    return {_title(name): _text(value) for name, value in facts.items()}
+
+
+def _title(name: str) -> str:
+    if name.startswith("held_out_"):
+        return f"held-out {_title(name.removeprefix('held_out_'))}"
+    return _TITLES.get(name, name.removeprefix("n_").replace("_", " "))
 
 
 def _text(value: object) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
 
@@ -26,6 +28,7 @@ class Layout:
     index_base: int | None = None
     offset: str | None = None
     text_features: tuple[int, ...] | None = ()  # Positions among the features; None if unknown.
+    held_out: dict[str, float | None] | None = None  # The model's scores in folds of this file.
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,12 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.X) if isinstance(self.X, list) else int(self.X.shape[0])
+
+
+def count_gaps(data: Dataset) -> int:
+    """How many numbers are missing."""
+    X = data.X.select_dtypes(float).to_numpy() if data._layout.text_features else data.X
+    return 0 if isinstance(X, list) else int(np.isnan(X.data if hasattr(X, "nnz") else X).sum())
 
 
 def subset(data: Dataset, rows: Array) -> Dataset:

@@ -16,9 +16,11 @@ from sklearn.preprocessing import StandardScaler
 
 import bayes_sparse as bs
 from bayes_sparse._runtime import memory
+from bayes_sparse.cli import main
 from bayes_sparse.cli.csv_output import write_csv
 from bayes_sparse.cli.model import Model
 from bayes_sparse.io.store.model_file import read_model
+from bayes_sparse.models import registry
 
 GENES = [f"g{j}" for j in range(8)]
 
@@ -268,3 +270,26 @@ def test_the_demo_reports_and_saves_figures(run):
     assert "3/3" in result.err
     assert sorted(map(str, Path("bayes-sparse-demo").iterdir())) == sorted(facts["figures"])
     assert all(Path(path).read_bytes().startswith(b"\x89PNG") for path in facts["figures"])
+
+
+def test_a_report_and_its_model_carry_the_held_out_score(run, samples):
+    expected = run("evaluate train.csv --json").json["auc"]
+    assert run("fit train.csv -o m --report fit.html --json").json["held_out_auc"] == expected
+    run("select m --report select.html")
+    assert {"held-out AUC", f"{expected:.4g}"} <= set(Page("select.html").texts)
+
+
+def test_doubtful_classes_are_pointed_out(run, samples):
+    train = samples[0]
+    train.assign(diagnosis=np.arange(120) ** 2 // 600).to_csv("counts.csv", index=False)
+    assert "--likelihood poisson" in run("fit counts.csv -o m -q --engine gamp").err
+    train.loc[0, "diagnosis"] = "tumor"
+    train.to_csv("slip.csv", index=False)
+    assert "one sample each, which is too few" in run("fit slip.csv -o m -q --engine gamp").err
+
+
+def test_help_lists_the_registry(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "--help"])
+    text = "".join(capsys.readouterr().out.split())
+    assert ",".join(registry.PRIORS) in text and ",".join(registry.LIKELIHOODS) in text

@@ -275,5 +275,6 @@ FILE_LAYOUT = {
     "samples_in_columns": bool,
     "index_base": (NONE, int),
     "offset": _TEXT,
+    "held_out": (NONE, dict),
     "text_features": (NONE, ListOf(int, None)),
 }
