@@ -7,7 +7,12 @@ from pathlib import Path
 
 import numpy as np
 from scipy import io, sparse
-from sklearn.datasets import load_breast_cancer, load_svmlight_file, load_svmlight_files
+from sklearn.datasets import (
+    load_breast_cancer,
+    load_digits,
+    load_svmlight_file,
+    load_svmlight_files,
+)
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
@@ -109,3 +114,31 @@ def _haxby(folder: Path, conditions: list[str]) -> tuple[Array, Array, Array]:
         X[run == number] = StandardScaler().fit_transform(X[run == number])
     keep = np.isin(y, conditions)
     return X[keep], y[keep], run[keep]
+
+
+def many_classes(folder: Path, name: str) -> tuple[Array, Array]:
+    """Features and labels of "lymphoma", "Isolet" or "digits"."""
+    if name == "digits":
+        return load_digits(return_X_y=True)
+    return _matlab(folder / f"{'speech' if name == 'Isolet' else 'microarray'}/{name}.mat")
+
+
+def genotypes(folder: Path) -> Array:
+    """574 people's standardised genotypes at 1001 neighbouring sites."""
+    with np.load(folder / "genotypes/N3finemapping.npz") as content:
+        return StandardScaler().fit_transform(content["X"])
+
+
+def autoregressive(rng: np.random.Generator, n: int, p: int, correlation: float) -> Array:
+    """Standard Normal columns, each with this correlation to the one before."""
+    X = rng.standard_normal((p, n))
+    for j in range(1, p):
+        X[j] = correlation * X[j - 1] + np.sqrt(1 - correlation**2) * X[j]
+    return np.ascontiguousarray(X.T)
+
+
+def planted(rng: np.random.Generator, X: Array, n_classes: int, active: int) -> tuple[Array, Array]:
+    """Labels from a softmax of a few columns, and those columns."""
+    columns = rng.choice(X.shape[1], active, replace=False)
+    scores = X[:, columns] @ rng.standard_normal((active, n_classes))
+    return (scores + rng.gumbel(size=scores.shape)).argmax(axis=1), columns

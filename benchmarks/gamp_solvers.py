@@ -1,27 +1,33 @@
-"""GAMPClassifier() against skglm and celer, cross-validated over the ℓ1 peer's grid."""
+"""GAMPClassifier against the fastest cross-validated ℓ1 solvers, on each task's first fold."""
 
-import time
 import warnings
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
+from scipy.stats import gmean
+from sklearn.base import BaseEstimator
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
+import bayes_sparse as bs
+from bayes_sparse._runtime.arrays import Array, Matrix
 from benchmarks.datasets import Fold, folds
-from benchmarks.gamp_tasks import PENALTIES, SPEED_TASKS, ours
-from benchmarks.harness import table, timed
+from benchmarks.gamp_tasks import PENALTIES, SPEED_TASKS, liblinear, ours
+from benchmarks.harness import table, timed, with_peak_memory
+from benchmarks.r_peers import cv_glmnet, has_r
 
-TIME_LIMIT = 15.0
+TIME_LIMIT = 8.0
+Measured = tuple[float, float]  # Seconds and held-out log loss.
 
 
-def solve_path(
-    solver: str, X: Any, y: np.ndarray, penalties: np.ndarray
-) -> list[tuple[Any, float]]:
+def solve_path(solver: str, X: Matrix, y: Array, penalties: Array) -> list[tuple[Array, float]]:
     """Weights and intercept at each C, each warm-started from the last."""
     X = sparse.csc_matrix(X) if sparse.issparse(X) else np.asfortranarray(X)
     if solver == "celer":  # It has no intercept for this loss.
@@ -37,7 +43,7 @@ def solve_path(
     return path
 
 
-def cross_validated(solver: str, fold: Fold) -> tuple[Any, float]:
+def cross_validated(solver: str, fold: Fold) -> tuple[Array, float]:
     X, y = fold.X_train, np.where(fold.y_train == np.unique(fold.y_train)[1], 1.0, -1.0)
     losses = np.zeros(len(PENALTIES))
     for train, test in StratifiedKFold(5).split(X, y):
@@ -46,37 +52,106 @@ def cross_validated(solver: str, fold: Fold) -> tuple[Any, float]:
     return solve_path(solver, X, y, PENALTIES[: np.nanargmin(losses) + 1])[-1]
 
 
-def _work(solver: str, fold: Fold, pipe: Any) -> None:
+def by_path(solver: str, fold: Fold) -> Measured:
     seconds, (w, b) = timed(lambda: cross_validated(solver, fold))
-    pipe.send(f"{seconds:.2f} s, {log_loss(fold.y_test, expit(fold.X_test @ w + b)):.3f}")
+    return seconds, log_loss(fold.y_test, expit(fold.X_test @ w + b))
 
 
-def measure(solver: str, fold: Fold) -> str:
+def by_adelie(fold: Fold) -> Measured:
+    import adelie
+
+    X, y = fold.X_train, (fold.y_train == np.unique(fold.y_train)[1]).astype(float)
+    X = adelie.matrix.sparse(sparse.csc_matrix(X)) if sparse.issparse(X) else np.asfortranarray(X)
+
+    def fit() -> tuple[Array, float]:
+        glm, quiet = adelie.glm.binomial(y), {"progress_bar": False}
+        # Down to a hundredth, as glmnet goes. Its own default of a tenth predicts worse.
+        path = adelie.cv_grpnet(X, glm, min_ratio=0.01, seed=0, **quiet).fit(X, glm, **quiet)
+        return path.betas[-1].toarray().ravel(), path.intercepts[-1]
+
+    seconds, (w, b) = timed(fit)
+    return seconds, log_loss(fold.y_test, expit(fold.X_test @ w + b))
+
+
+def by_glmnet(fold: Fold) -> Measured:
+    seconds, probability = cv_glmnet(fold.X_train, fold.y_train, fold.X_test, "binomial")
+    return seconds, log_loss(fold.y_test, probability)
+
+
+def by_estimator(fit: Callable[[Fold], BaseEstimator], fold: Fold, repeats: int = 1) -> Measured:
+    seconds, model = timed(lambda: fit(fold), repeats)
+    return seconds, log_loss(fold.y_test, model.predict_proba(fold.X_test))
+
+
+def within_limit(work: Callable[[Fold], Measured], fold: Fold) -> Measured:
     """In a forked child, which inherits the compiled code and can be stopped at the limit."""
-    small = np.random.default_rng(0).normal(size=(20, 30))
-    form = sparse.csr_matrix if sparse.issparse(fold.X_train) else np.array
-    solve_path(solver, form(small), np.sign(small[:, 0]), PENALTIES[4:6])
     context = get_context("fork")
     reader, writer = context.Pipe(duplex=False)
-    child = context.Process(target=_work, args=(solver, fold, writer))
+    child = context.Process(target=lambda: writer.send(work(fold)))
     child.start()
     writer.close()
-    start = time.monotonic()
     try:
-        return reader.recv() if reader.poll(TIME_LIMIT) else f"over {TIME_LIMIT:.0f} s"
+        return reader.recv() if reader.poll(TIME_LIMIT) else (TIME_LIMIT, np.nan)
     except EOFError:
-        return f"failed after {time.monotonic() - start:.0f} s"
+        return np.nan, np.nan
     finally:
         child.kill()
         child.join()
 
 
+def peers() -> dict[str, Callable[[Fold], Measured]]:
+    """Those that are installed, with their imports done and their code compiled."""
+    found: dict[str, Callable[[Fold], Measured]] = {"glmnet": by_glmnet} if has_r("glmnet") else {}
+    if find_spec("adelie"):
+        import_module("adelie")
+        found["adelie"] = partial(within_limit, by_adelie)
+    small = np.random.default_rng(0).normal(size=(20, 30))
+    for solver in filter(find_spec, ("skglm", "celer")):
+        for form in (np.array, sparse.csr_matrix):
+            solve_path(solver, form(small), np.sign(small[:, 0]), PENALTIES[4:6])
+        found[solver] = partial(within_limit, partial(by_path, solver))
+    return found
+
+
+def fast(fold: Fold) -> BaseEstimator:
+    return bs.GAMPClassifier(engine="gamp").fit(fold.X_train, fold.y_train, groups=fold.groups)
+
+
+def cell(seconds: float, loss: float) -> str:
+    if np.isnan(loss):
+        return "failed" if np.isnan(seconds) else f">{seconds:.0f}"
+    return f"{seconds:.3f}/{loss:.3f}"
+
+
 def run(data: Path) -> str:
     warnings.simplefilter("ignore")
-    rows = []
+    others, results, memory = peers(), {}, {}
     for task in SPEED_TASKS:
         fold = next(folds(data, task))
-        seconds, model = timed(lambda fold=fold: ours(fold), repeats=2)
-        own = f"{seconds:.2f} s, {log_loss(fold.y_test, model.predict_proba(fold.X_test)):.3f}"
-        rows.append([task, own, measure("skglm", fold), measure("celer", fold)])
-    return table(["Task, first fold", "Ours: time, log loss", "skglm", "celer"], rows)
+        fast(fold)  # Loads the compiled kernels.
+        memory[task] = with_peak_memory(partial(fast, fold))[0] / 2**20
+        results[task] = [
+            by_estimator(fast, fold, repeats=3),
+            by_estimator(ours, fold, repeats=2),
+            by_estimator(liblinear(True), fold),
+            *(measure(fold) for measure in others.values()),
+        ]
+    rows = [[t, *(cell(*each) for each in results[t]), f"{memory[t]:.0f}"] for t in results]
+    seconds, loss = np.transpose(list(results.values()))  # Each is (solvers, tasks).
+    is_microarray = np.isin(SPEED_TASKS, ("colon", "ALLAML"))
+    lines = [
+        f"- GAMP against liblinear: {gmean(seconds[2] / seconds[0]):.1f}× in geometric mean.",
+        "- On the microarrays, the default takes up to "
+        f"{(seconds[1] / seconds[2])[is_microarray].max():.1f} times liblinear's time.",
+    ]
+    if others:
+        lead = np.nanmin(seconds[3:], axis=0) / seconds[0]
+        lines.append(
+            f"- GAMP against each task's fastest other peer: {gmean(lead):.1f}×, and at least "
+            f"{lead.min():.1f}×. Mean log loss is {loss[0].mean():.3f}, and "
+            f"{loss[3 + np.nanargmin(seconds[3:], axis=0), range(len(lead))].mean():.3f} for those."
+        )
+    if absent := [name for name in ("glmnet", "adelie", "skglm", "celer") if name not in others]:
+        lines.append(f"- Not installed, so not measured: {', '.join(absent)}.")
+    header = ["Seconds/log loss", "GAMP", "Default", "liblinear", *others, "GAMP's MiB"]
+    return "\n".join([table(header, rows), "", *lines])
