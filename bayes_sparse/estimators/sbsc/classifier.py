@@ -17,7 +17,8 @@ from bayes_sparse._runtime.cluster import DaskRows, Rows
 from bayes_sparse._runtime.errors import warn
 from bayes_sparse.estimators.sbsc import training
 from bayes_sparse.estimators.sbsc.base import CodingEstimator
-from bayes_sparse.estimators.sbsc.decision import DecisionRule, default_rule
+from bayes_sparse.estimators.sbsc.contrast import Contrast, centres_of, fit_contrast, share_of_atoms
+from bayes_sparse.estimators.sbsc.decision import OWN_SCORES, DecisionRule, default_rule
 from bayes_sparse.estimators.sbsc.embedding import Embedding, fit_embedding
 from bayes_sparse.estimators.sbsc.prediction import Predictor, novelty
 from bayes_sparse.inference.coding.dictionary_learning import Codebook, Coder
@@ -128,15 +129,16 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         rows = self._rows(X, reset=not resume)
         classes, labels = _encoded_labels(y, rows.n_rows)
         sizes = np.bincount(labels)
+        n_atoms = np.clip(sizes, self.n_atoms if self.init == "shared" else 1, self.n_atoms)
         if not isinstance(rows, DaskRows):
-            fewest = self.n_atoms if self.init == "shared" else 1
-            self._require_memory(sizes, np.clip(sizes, fewest, self.n_atoms))
+            self._require_memory(sizes, n_atoms)
         rows = rows.persisted()
         coder = self._make_coder(1.0 if self.noise == "auto" else float(self.noise))
         if self.noise == "auto":
             rate = coder.typical_rate(int(np.median(sizes)), self.n_atoms)
             coder = replace(coder, noise=self.noise_ if resume else _FIRST_WEIGHT / (2 * rate))
-        recipe = training.TrainingPlan(coder, self.n_atoms, self.max_iter, self._seed())
+        share = share_of_atoms(n_atoms.sum(), len(labels), self.n_features_in_)
+        recipe = training.TrainingPlan(coder, self.n_atoms, self.max_iter, self._seed(), share)
 
         trials = self._tune(rows, labels, recipe, search=self.noise == "auto" and not resume)
         rule = default_rule(self.decision, len(classes))
@@ -151,7 +153,14 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         earlier = dict(zip(self.classes_, self.codebooks_, strict=True)) if resume else {}
         members = zip(classes, training.class_rows(labels, everything), strict=True)
         tasks = [(partial(recipe.learn, start=earlier.get(c)), [own]) for c, own in members]
-        self.codebooks_: list[Codebook] = rows.run(tasks, self._count_classes)
+        books, contrast = rows.run(tasks, self._count_classes), None
+        if len(rule.coefficients) > OWN_SCORES:
+            centres = np.concatenate([centres_of(book, share) for book in books])
+            contrast = fit_contrast(
+                rows, labels, everything, embedding, centres, recipe.seed, self.n_jobs
+            )
+        self.codebooks_: list[Codebook] = books
+        self.contrast_: Contrast | None = contrast
         self.classes_: Array = classes
         self.embedding_: Embedding = embedding
         self.coder_: Coder = recipe.coder
@@ -173,10 +182,16 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         if len(classes) == len(self.classes_):
             raise ValueError(f"{label!r} is already a class. To change a class, fit again.")
         rows = self._rows(X, reset=False).transformed(self.embedding_)
-        options = (self.n_atoms, self.max_iter, self._seed(), self.shared_atoms_)
-        recipe = training.TrainingPlan(self._predictor().coder, *options)
+        options = (self._predictor().coder, self.n_atoms, self.max_iter, seed := self._seed())
+        recipe = training.TrainingPlan(*options, shared_atoms=self.shared_atoms_)
         (book,) = rows.run([(recipe.learn, [np.arange(rows.n_rows)])])
         at = int(np.searchsorted(classes, label))
+        if self.contrast_:
+            some = np.random.default_rng(seed).permutation(rows.n_rows)[
+                : len(self.contrast_.centres)
+            ]
+            extend = partial(self.contrast_.with_class, at, book=book)
+            (self.contrast_,) = rows.run([(extend, [np.sort(some)])])
         self.codebooks_ = [*self.codebooks_[:at], book, *self.codebooks_[at:]]
         self.rule_ = replace(self.rule_, bias=np.insert(self.rule_.bias, at, 0.0))
         self.classes_ = classes
@@ -263,8 +278,10 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         plan = []
         for held_out in folds:
             among = np.delete(np.arange(len(labels)), held_out)
-            plan.append(training.Fold(held_out, *self._prepared(rows, labels, among, recipe)[1:]))
-        return training.tune(plan, labels, self.decision, search=search, report=self._report)
+            plan.append(training.Fold(held_out, *self._prepared(rows, labels, among, recipe)))
+        return training.tune(
+            plan, labels, self.decision, search=search, n_jobs=self.n_jobs, report=self._report
+        )
 
     def _prepared(
         self,
@@ -278,7 +295,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         if embedding is None:
             options = (self.n_features_in_, self.whiten, recipe.seed)
             embedding = fit_embedding(rows, labels, among, *options)
-        rows = rows.transformed(embedding).persisted()
+        rows = rows.transformed(partial(embedding.on_threads, n_jobs=self.n_jobs)).persisted()
         if self.init == "shared":
             self._report("learning the shared dictionary")
             recipe = recipe.with_shared_atoms(rows, among, self.n_jobs)
@@ -289,7 +306,9 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
 
     def _predictor(self) -> Predictor:
         coder = replace(self.coder_, backend=self.backend)
-        return Predictor(self.codebooks_, coder, self.rule_, self.embedding_, self.n_jobs)
+        return Predictor(
+            self.codebooks_, coder, self.rule_, self.embedding_, self.contrast_, self.n_jobs
+        )
 
     def _apply(
         self, method: Callable[..., Array], X: Matrix, width: Callable[[], int] | None = None

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse._runtime.cluster import Rows
-from bayes_sparse._runtime.threads import single_threaded_blas
-from bayes_sparse.inference.coding.lasso import dense, row_lengths, typical_length
+from bayes_sparse._runtime.cluster import Rows, stack_rows
+from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
+from bayes_sparse.inference.coding.lasso import dense, row_blocks, row_lengths, typical_length
 
 _POWER = 0.4  # 0.5 would whiten fully.
 _FLOOR = 0.3  # Variances below this share of the average are hardly changed.
 _MAX_DIRECTIONS = 256
+_ROWS_AT_ONCE = 512
 _OUTLIER = 100.0  # Times the median distance from the centre.
 
 
@@ -45,6 +46,19 @@ class Embedding:
             X = np.hstack([X, constant])
             X /= lengths[:, None]
         return X, lengths
+
+    def on_threads(self, X: Matrix, n_jobs: int | None) -> Matrix:
+        blocks = row_blocks(X.shape[0], _ROWS_AT_ONCE)
+        return stack_rows(thread_map(lambda rows: self(X[rows]), blocks, n_jobs))
+
+    def undone(self, rows: Array) -> "Embedding":
+        """From embedded rows like these to what they would have been without whitening."""
+        directions, gains = np.pad(self.directions, ((0, 0), (0, 1))), 1 / self.gains
+        if len(gains):  # The constant keeps its size beside the rest.
+            after, before = (row_lengths(A) for A in (self.in_input_space(rows), rows[:, :-1]))
+            directions = np.vstack([directions, np.arange(rows.shape[1]) == len(self.mean)])
+            gains = np.append(gains, typical_length(after) / typical_length(before))
+        return Embedding(np.zeros(rows.shape[1]), directions, gains, 0.0)
 
     def whitened(self, X: Matrix) -> Matrix:
         if len(self.gains) == 0 and not self.mean.any():

@@ -7,7 +7,13 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.threads import thread_map
-from bayes_sparse.estimators.sbsc.decision import RESIDUAL, DecisionRule, class_scores
+from bayes_sparse.estimators.sbsc.contrast import Contrast
+from bayes_sparse.estimators.sbsc.decision import (
+    RESIDUAL,
+    DecisionRule,
+    class_scores,
+    with_contrast,
+)
 from bayes_sparse.estimators.sbsc.embedding import Embedding
 from bayes_sparse.inference.coding.dictionary_learning import Codebook, Coder, encode
 from bayes_sparse.inference.coding.lasso import row_blocks
@@ -29,6 +35,7 @@ class Predictor:
     coder: Coder
     rule: DecisionRule
     embedding: Embedding
+    contrast: Contrast | None
     n_jobs: int | None
 
     def summarise(self, X: Matrix, summary: Callable[[Array], Array]) -> Array:
@@ -64,4 +71,10 @@ class Predictor:
         tasks = [(block, book) for block in blocks for book in self.codebooks]
         options = (self.coder, len(self.rule.coefficients))
         parts = thread_map(lambda task: class_scores(*task, *options), tasks, self.n_jobs)
-        return np.stack([np.concatenate(parts[c::n_classes]) for c in range(n_classes)], axis=1)
+        scores = np.stack([np.concatenate(parts[c::n_classes]) for c in range(n_classes)], axis=1)
+        if self.contrast is None:
+            return scores
+        pieces = [
+            block[at] for block in blocks for at in row_blocks(block.shape[0], _ROWS_PER_TASK // 4)
+        ]
+        return with_contrast(scores, np.concatenate(thread_map(self.contrast, pieces, self.n_jobs)))

@@ -2,14 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import Rows
 from bayes_sparse._runtime.threads import single_threaded_blas
-from bayes_sparse.estimators.sbsc.decision import DecisionRule, class_scores, default_rule, fit_rule
+from bayes_sparse.estimators.sbsc.contrast import centres_of, fit_contrast
+from bayes_sparse.estimators.sbsc.decision import (
+    DecisionRule,
+    class_scores,
+    default_rule,
+    fit_rule,
+    with_contrast,
+)
+from bayes_sparse.estimators.sbsc.embedding import Embedding
 from bayes_sparse.estimators.sbsc.prediction import novelty
 from bayes_sparse.inference.coding.dictionary_learning import (
     PAPER_L1_WEIGHT,
@@ -27,6 +36,7 @@ _NOISE_STEPS = range(-12, 6)
 _NEGLIGIBLE_LOSS = 1e-3  # A gain in mean log loss that is not worth a further step.
 _SHARED_ROWS = 20_000
 _SHARED_ROUNDS = 10
+_PIECES = 8  # Tasks into which a light job is cut, for threads or workers.
 _TOL = 1e-3
 
 
@@ -38,6 +48,7 @@ class TrainingPlan:
     n_atoms: int
     max_iter: int
     seed: int
+    share: float = 0.0  # Of the atoms, that become the contrast's centres.
     shared_atoms: Array | None = None
 
     def learn(self, X: Matrix, start: Codebook | None = None) -> Codebook:
@@ -48,8 +59,10 @@ class TrainingPlan:
             start = new_codebook(atoms, self.coder, X.shape[0])
         return learn_codebook(X, start, self.coder, max_iter=self.max_iter, tol=_TOL)
 
-    def score_held_out(self, X: Matrix, held_out: Matrix, n_scores: int) -> Array:
-        return class_scores(held_out, self.learn(X), self.coder, n_scores)
+    def score_held_out(self, X: Matrix, held_out: Matrix, n_scores: int) -> tuple[Array, Array]:
+        """The held-out rows' scores, and the class's centres."""
+        book = self.learn(X)
+        return class_scores(held_out, book, self.coder, n_scores), centres_of(book, self.share)
 
     def with_noise(self, noise: float) -> "TrainingPlan":
         return replace(self, coder=replace(self.coder, noise=noise))
@@ -73,6 +86,7 @@ class Fold:
     """All rows, in an embedding and with a recipe that have not seen those held out."""
 
     held_out: Array
+    embedding: Embedding
     rows: Rows
     recipe: TrainingPlan
 
@@ -117,6 +131,7 @@ def tune(
     decision: str,
     *,
     search: bool,
+    n_jobs: int | None,
     report: Callable[[str], None],
 ) -> list[Trial]:
     """Try the recipes' noise and, if `search`, walk from it. The trial chosen comes first.
@@ -129,29 +144,51 @@ def tune(
     n_scores = len(default_rule(decision, 0).coefficients)
     trials = {}
 
-    @cache
-    def losses_at(step: int) -> Array:
+    def try_step(step: int) -> _Outcome:
         noise = folds[0].recipe.coder.noise * _NOISE_RATIO**step
-        parts = []
+        parts, centres = [], []
         for fold, classes in zip(folds, training, strict=True):
             score = partial(fold.recipe.with_noise(noise).score_held_out, n_scores=n_scores)
             tasks = [(score, [own, fold.held_out]) for own in classes]
-            parts.append(np.stack(fold.rows.run(tasks), axis=1))
+            own_scores, own_centres = zip(*fold.rows.run(tasks), strict=True)
+            parts.append(np.stack(own_scores, axis=1))
+            centres.append(np.concatenate(own_centres))
         scores = np.concatenate(parts)
-        with single_threaded_blas():
-            rule, losses = fit_rule(decision, scores, truth)
-            error = float(np.mean(rule.logits(scores).argmax(axis=1) != truth))
-        threshold = float(np.quantile(novelty(scores), 0.95))
-        loss = float(losses.mean())
-        trials[step] = Trial(noise, rule, loss, error, threshold)
+        rule, losses = fit_rule(decision, scores, truth)
+        error, loss = float(np.mean(rule.logits(scores).argmax(axis=1) != truth)), losses.mean()
+        trials[step] = Trial(noise, rule, loss, error, float(np.quantile(novelty(scores), 0.95)))
         report(f"noise {noise:.2g}: held-out error {error:.2%}, loss {loss:.4f}")
-        return losses
+        return _Outcome(losses, scores, centres)
 
-    losses_at(step := 0)
-    for direction in (1, -1) if search else ():
-        while step + direction in _NOISE_STEPS:
-            gain = losses_at(step) - losses_at(step + direction)
-            if gain.mean() <= max(gain.std() / np.sqrt(len(gain)), _NEGLIGIBLE_LOSS):
-                break
-            step += direction
-    return [trials.pop(step), *trials.values()]
+    with single_threaded_blas():
+        best = try_step(step := 0)
+        for direction in (1, -1) if search else ():
+            while step + direction in _NOISE_STEPS and step + direction not in trials:
+                gain = best.losses - (outcome := try_step(step + direction)).losses
+                if gain.mean() <= max(gain.std() / np.sqrt(len(gain)), _NEGLIGIBLE_LOSS):
+                    break
+                best, step = outcome, step + direction
+        chosen = trials.pop(step)
+        if decision == "calibrated":
+            contrasts = [
+                _held_out_contrast(fold, labels, centres, n_jobs)
+                for fold, centres in zip(folds, best.centres, strict=True)
+            ]
+            scores = with_contrast(best.scores, np.concatenate(contrasts))
+            chosen = replace(chosen, rule=fit_rule(decision, scores, truth)[0])
+    return [chosen, *trials.values()]
+
+
+class _Outcome(NamedTuple):
+    losses: Array
+    scores: Array
+    centres: list[Array]  # For each fold.
+
+
+def _held_out_contrast(fold: Fold, labels: Array, centres: Array, n_jobs: int | None) -> Array:
+    among = np.delete(np.arange(len(labels)), fold.held_out)
+    contrast = fit_contrast(
+        fold.rows, labels, among, fold.embedding, centres, fold.recipe.seed, n_jobs
+    )
+    pieces = np.array_split(fold.held_out, min(len(fold.held_out), _PIECES))
+    return np.concatenate(fold.rows.run([(contrast, [piece]) for piece in pieces]))

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import cho_factor, cho_solve
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
-from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled
+from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled, thread_map
 from bayes_sparse.inference.coding.lasso import (
     Lasso,
     dense,
@@ -58,6 +59,10 @@ class Coder:
         is_full = self.e_step == "full"
         alpha, beta = (self.alpha, self.beta) if is_full else (0.0, n_signals * self.beta_0)
         return np.full(total_size.shape, alpha + n_signals), beta + total_size
+
+    def rates(self, book: "Codebook") -> Array:
+        """λ at a code of zero."""
+        return book.rates if self.kind == "bayes" else np.full(len(book.atoms), 1 / self.beta_0)
 
     def typical_rate(self, n_signals: int, n_atoms: int) -> float:
         """λ if codes of the usual size were spread evenly over the atoms."""
@@ -106,30 +111,39 @@ def sampled_atoms(X: Matrix, n_atoms: int, seed: int, *, fill: bool) -> Array:
     if len(pool) > n_atoms:
         unit = sparse.diags_array(1 / lengths[pool]) @ X[pool]
         with single_threaded_blas():
-            pool = pool[_spread_out(dense(unit @ unit.T), n_atoms, rng)]
+            cosines, chosen = np.ascontiguousarray(dense(unit @ unit.T)), np.zeros(n_atoms, np.intp)
+        pool = pool[chosen[: _spread_out(cosines, rng.random((n_atoms - 1, 6)), chosen)]]
     atoms = dense(X[pool])
     if fill:
         atoms = np.vstack([atoms, rng.standard_normal((n_atoms - len(atoms), X.shape[1]))])
     return atoms / np.maximum(row_lengths(atoms), 1e-300)[:, None]
 
 
-def _spread_out(cosines: Array, n_atoms: int, rng: np.random.Generator) -> list[int]:
-    """Greedy k-means++ seeding (Arthur and Vassilvitskii 2007); it skips duplicates.
+@kernel
+def _spread_out(cosines: Array, draws: Array, chosen: Array) -> int:
+    """Greedy k-means++ seeding (Arthur and Vassilvitskii 2007), from a ready Gram matrix.
 
-    From a ready Gram matrix it is several times faster than scikit-learn's.
+    Fills `chosen` after its first entry, and returns how far: it skips duplicates.
     """
-    chosen, nearest = [0], cosines[0]
-    for draws in rng.random((n_atoms - 1, 6)):
-        mass = np.cumsum(np.maximum(1 - 1e-12 - nearest, 0))
-        if mass[-1] == 0:
-            break
-        candidates = np.searchsorted(mass, draws * mass[-1], side="right")
-        outcomes = np.maximum(cosines[candidates], nearest)
-        # Two neighbours often tie exactly, and rounding must not be what separates them.
-        best = np.argmax(outcomes.sum(axis=1) - 1e-9 * np.arange(len(draws)))
-        chosen.append(int(candidates[best]))
-        nearest = outcomes[best]
-    return chosen
+    nearest, mass = cosines[chosen[0]].copy(), np.empty(len(cosines))
+    for count in range(1, len(chosen)):
+        total = 0.0
+        for i in range(len(mass)):
+            mass[i] = total = total + max(1 - 1e-12 - nearest[i], 0.0)
+        if total == 0:
+            return count
+        best = -np.inf
+        for k, draw in enumerate(draws[count - 1]):
+            candidate = min(np.searchsorted(mass, draw * total, side="right"), len(mass) - 1)
+            # Two neighbours often tie exactly, and rounding must not be what separates them.
+            row, outcome = cosines[candidate], -1e-9 * k
+            for i in range(len(mass)):
+                outcome += max(row[i], nearest[i])
+            if outcome > best:
+                best, chosen[count] = outcome, candidate
+        for i in range(len(mass)):
+            nearest[i] = max(nearest[i], cosines[chosen[count], i])
+    return len(chosen)
 
 
 def new_codebook(atoms: Array, coder: Coder, n_signals: int) -> Codebook:
@@ -143,11 +157,28 @@ def encode(
     X: Matrix, book: Codebook, coder: Coder, start: Array | None = None, n_jobs: int | None = None
 ) -> Coding:
     """The most probable codes (equations 7, 18 and 29)."""
+    whole = Coding(np.empty((X.shape[0], len(book.atoms))), *np.empty((2, X.shape[0])))
+
+    def keep(rows: slice, _: Array, part: Coding) -> None:
+        whole.explained[rows], whole.penalty[rows] = part.explained, part.penalty
+
+    for_each_block(keep, X, book, coder, start, n_jobs, whole.codes)
+    return whole
+
+
+def for_each_block(
+    use: Callable[[slice, Array, Coding], None],
+    X: Matrix,
+    book: Codebook,
+    coder: Coder,
+    start: Array | None = None,
+    n_jobs: int | None = None,
+    out: Array | None = None,
+) -> None:
+    """Code blocks of rows, and `use` each with its correlations while they are in the cache."""
     # An atom that may not be used is zeroed, which keeps the others' numbers.
     lasso = Lasso(book.atoms * book.usable[:, None], coder.backend)
-    rates = book.rates if coder.kind == "bayes" else np.full(len(book.atoms), 1 / coder.beta_0)
-    first_weights = 2 * coder.noise * rates
-    explained, penalty = np.empty((2, X.shape[0]))
+    first_weights = 2 * coder.noise * coder.rates(book)
 
     def solve_block(rows: slice, correlations: Array, codes: Array) -> int:
         guess = None if start is None else start[rows]
@@ -157,16 +188,31 @@ def encode(
                 weights = first_weights * _LOG_SUM_SCALE / (_LOG_SUM_SCALE + np.abs(codes))
                 failures = lasso.solve(correlations, weights, codes, start=codes)
             weighted_size = np.einsum("ij,ij->i", np.abs(codes), weights)
-            log_sum = np.log1p(np.abs(codes) / _LOG_SUM_SCALE)
-            penalty[rows] = log_sum @ first_weights * _LOG_SUM_SCALE
+            penalty = np.log1p(np.abs(codes) / _LOG_SUM_SCALE) @ first_weights * _LOG_SUM_SCALE
         else:
-            penalty[rows] = weighted_size = np.abs(codes) @ first_weights
+            penalty = weighted_size = np.abs(codes) @ first_weights
         correlations = correlations[:, : lasso.n_atoms]
         # This follows from the optimality conditions, and saves forming sD.
-        explained[rows] = np.einsum("ij,ij->i", codes, correlations) + weighted_size / 2
+        explained = np.einsum("ij,ij->i", codes, correlations) + weighted_size / 2
+        use(rows, correlations, Coding(codes, explained, penalty))
         return failures
 
-    return Coding(lasso.by_blocks(solve_block, X, n_jobs), explained, penalty)
+    lasso.by_blocks(solve_block, X, n_jobs, out)
+
+
+def encode_with_gaps(X: Matrix, book: Codebook, coder: Coder, n_jobs: int | None) -> Array:
+    """Codes from the entries that are not NaN."""
+    if (missing := missing_entries(X)) is None:
+        return encode(X, book, coder, n_jobs=n_jobs).codes
+    patterns, pattern_of = np.unique(missing, axis=0, return_inverse=True)
+    codes = np.empty((len(X), len(book.atoms)))
+
+    def encode_pattern(k: int) -> None:
+        rows, seen = pattern_of.ravel() == k, replace(book, atoms=book.atoms * ~patterns[k])
+        codes[rows] = encode(np.nan_to_num(X[rows]), seen, coder).codes
+
+    thread_map(encode_pattern, range(len(patterns)), n_jobs)
+    return codes
 
 
 def learn_codebook(
@@ -291,7 +337,7 @@ def _updated_atoms(atoms: Array, usage: Array, overlap: Array, used: Array) -> A
     usage = usage[np.ix_(used, used)]
     # Far-out signals can make ρ vanish in rounding.
     usage[np.diag_indices_from(usage)] += max(_RIDGE, 1e-12 * usage.max(initial=0.0))
-    fitted = np.linalg.solve(usage, overlap[used])
+    fitted = cho_solve(cho_factor(usage.T, check_finite=False), overlap[used], check_finite=False)
     lengths = row_lengths(fitted)
     atoms = atoms.copy()
     atoms[np.flatnonzero(used)[lengths > 0]] = fitted[lengths > 0] / lengths[lengths > 0, None]

@@ -175,26 +175,30 @@ class Lasso:
                 correlations, block_weights, codes, None if start is None else start[rows]
             )
 
-        return self.by_blocks(solve_block, X, n_jobs)
+        codes = np.empty((X.shape[0], self.n_atoms))
+        self.by_blocks(solve_block, X, n_jobs, codes)
+        return codes
 
     def by_blocks(
         self,
         solve_block: Callable[[slice, Array, Array], int],
         X: Matrix,
-        n_jobs: int | None = None,
-    ) -> Array:
-        """Codes filled in by `solve_block(rows, correlations, codes)`, which counts failures."""
-        codes = np.empty((X.shape[0], self.n_atoms))
+        n_jobs: int | None,
+        out: Array | None,
+    ) -> None:
+        """Call `solve_block(rows, correlations, codes)`, which fills codes and counts failures."""
+        n_rows = X.shape[0]
 
         def task(rows: slice) -> int:
-            return solve_block(rows, np.ascontiguousarray(X[rows] @ self.atoms.T), codes[rows])
+            correlations = np.ascontiguousarray(X[rows] @ self.atoms.T)
+            codes = np.empty((len(correlations), self.n_atoms)) if out is None else out[rows]
+            return solve_block(rows, correlations, codes)
 
-        if failures := sum(thread_map(task, row_blocks(len(codes), self.block_rows), n_jobs)):
+        if failures := sum(thread_map(task, row_blocks(n_rows, self.block_rows), n_jobs)):
             warn(
-                f"The lasso did not reach its optimum for {failures} of {len(codes)} signals: the "
+                f"The lasso did not reach its optimum for {failures} of {n_rows} signals: the "
                 "atoms they use are almost linearly dependent. Larger weights will avoid this."
             )
-        return codes
 
     def solve(self, correlations: Array, weights: Array, codes: Array, start: Array | None) -> int:
         """Overwrite `codes`, and return how many rows fell short of the optimum."""

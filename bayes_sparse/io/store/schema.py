@@ -45,7 +45,14 @@ def _classes_fit_codebooks(model: Any) -> bool:
     widths.add(len(model.embedding_.mean) + 1)
     if model.shared_atoms_ is not None:
         widths.add(model.shared_atoms_.shape[1])
-    return widths == {model.n_features_in_ + 1} and len(model.rule_.bias) == len(model.classes_)
+    if contrast := model.contrast_:
+        widths |= {len(contrast.unwhiten.mean), contrast.centres.shape[1] - 1}
+    return (
+        widths == {model.n_features_in_ + 1}
+        and len(model.rule_.bias) == len(model.classes_)
+        and (len(contrast.intercepts) if contrast else 0)
+        == (len(model.classes_) if len(model.rule_.coefficients) == 11 else 0)
+    )
 
 
 def _posteriors_fit_layout(model: Any) -> bool:
@@ -127,6 +134,7 @@ ESTIMATORS = {
             "coder_": "Coder",
             "rule_": "DecisionRule",
             "embedding_": "Embedding",
+            "contrast_": (NONE, "Contrast"),
             "shared_atoms_": (NONE, floats("atoms", "features and offset")),
             "novelty_threshold_": (NONE, float),
             "tuning_": dict,
@@ -257,9 +265,18 @@ RECORDS = {
             "offset": NUMBER,
         },
     ),
+    "Contrast": Stored(
+        "estimators.sbsc.contrast",
+        {
+            "unwhiten": "Embedding",
+            "centres": floats("centres", "features"),
+            "weights": floats("centres", "classes"),
+            "intercepts": floats("classes"),
+        },
+    ),
     "DecisionRule": Stored(
         "estimators.sbsc.decision",
-        {"coefficients": (floats(8), floats(2)), "bias": floats("classes")},
+        {"coefficients": (floats(11), floats(9), floats(8), floats(2)), "bias": floats("classes")},
     ),
 }
 
