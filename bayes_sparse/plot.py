@@ -5,6 +5,7 @@ from bayes_sparse.diagnostics.plots.coding import (
     class_mean_codes,
     class_rates,
     confusion,
+    rate_intervals,
     similar_codes,
 )
 from bayes_sparse.diagnostics.plots.comparison import calibration, fast_vs_mcmc
@@ -20,6 +21,7 @@ __all__ = [
     "convergence",
     "fast_vs_mcmc",
     "inclusion",
+    "rate_intervals",
     "similar_codes",
     "state_evolution",
     "weights",

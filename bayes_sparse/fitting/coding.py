@@ -4,7 +4,7 @@ from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.inference.coding import gibbs
 from bayes_sparse.inference.coding.gibbs import SampledCoding
-from bayes_sparse.inference.coding.vem import VariationalCoding, fit_vem
+from bayes_sparse.inference.coding.vem import TOLERANCE, VariationalCoding, fit_vem
 from bayes_sparse.structure.coding import CodingStructure
 
 CodingPosterior = VariationalCoding | SampledCoding
@@ -14,7 +14,9 @@ def solve_coding(structure: CodingStructure, options: Options) -> CodingPosterio
     """By default variational EM and, if that does not converge, the sampler."""
     refusal = gibbs.refusal(structure)
     if options.engine in ("auto", "vem"):
-        posterior = fit_vem(structure, seed=options.seed, n_jobs=options.n_jobs)
+        posterior = fit_vem(
+            structure, tol=options.tol or TOLERANCE, seed=options.seed, n_jobs=options.n_jobs
+        )
         if posterior.converged or refusal or options.engine == "vem":
             return posterior
     elif options.engine != "gibbs":

@@ -71,3 +71,11 @@ def test_confusion_has_true_classes_in_rows(ax):
 def test_an_unfitted_model_is_refused():
     with pytest.raises(ValueError, match="fitted"):
         bs.plot.class_rates(bs.SBSCClassifier())
+
+
+def test_rate_intervals_are_those_of_the_posterior_or_of_its_draws(pipeline, ax):
+    expected = pipeline[-1].rate_posteriors_[2]
+    for source in (pipeline, pipeline[-1].to_arviz(draws=4000)):
+        band = bs.plot.rate_intervals(source).collections[2].get_paths()[0].vertices[:, 1]
+        ends = [expected.ppf(0.05).min(), expected.ppf(0.95).max()]
+        np.testing.assert_allclose([band.min(), band.max()], ends, rtol=0.03)

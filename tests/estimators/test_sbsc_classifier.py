@@ -11,13 +11,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
 
 import bayes_sparse as bs
+from bayes_sparse.estimators.sbsc.decision import class_scores
 
 PIXELS, DIGITS = load_digits(return_X_y=True)
 X, y, X_TEST, Y_TEST = PIXELS[:1000:2], DIGITS[:1000:2], PIXELS[1:1000:2], DIGITS[1:1000:2]
@@ -88,6 +89,46 @@ def test_each_class_exposes_its_gamma_posterior():
     for posterior, rates, n in zip(fit.rate_posteriors_, fit.rates_, np.bincount(y), strict=True):
         np.testing.assert_allclose(posterior.mean(), rates)
         np.testing.assert_allclose(posterior.mean() ** 2 / posterior.var(), 3 + n)
+
+
+def test_codes_have_error_bars_that_the_sampler_confirms(model):
+    mean, deviation = model.transform(X_TEST[:20], return_std=True)
+    rebuilt = model.inverse_transform(mean)
+    assert np.mean((rebuilt - X_TEST[:20]) ** 2) < 0.2 * X.var(axis=0).mean()
+    label = model.predict(X_TEST[:1])[0]
+    own = model.predict(X_TEST[:20]) == label
+    alone = model.encode(X_TEST[:20][own], label, return_std=True)[1]
+    np.testing.assert_array_equal(alone[0], deviation[0][deviation[0] > 0])
+    draws = model.to_arviz(X_TEST[:20], draws=500).posterior
+    assert draws["rate"].shape == (1, 500, len(model.components_))
+    np.testing.assert_allclose(
+        draws["codes"].std("draw")[0, 0, : alone.shape[1]], alone[0], rtol=0.15
+    )
+    rows = Y_TEST < 2
+    report = model.validate(X_TEST[rows], Y_TEST[rows], max_rows=20, max_atoms=8)
+    assert report.verdict == "pass", report
+
+
+def test_the_contrast_is_near_its_targets_in_single_and_double_precision():
+    for n in (2000, 2100):
+        points, labels = make_blobs(n, n_features=4, centers=3, random_state=1)
+        fit = bs.SBSCClassifier(n_atoms=20, noise=0.01).fit(points, labels)
+        contrast, is_own = fit.contrast_(fit.embedding_(points)), np.eye(3, dtype=bool)[labels]
+        assert (
+            np.quantile(contrast[is_own], 0.05) > 0.9 > 0.1 > np.quantile(contrast[~is_own], 0.95)
+        )
+
+
+@pytest.mark.parametrize("n_atoms", [10, 80])
+def test_the_evidence_is_a_gaussians_at_its_best_scale(n_atoms):
+    fit = bs.SBSCClassifier(n_atoms=n_atoms, noise=0.01, decision="paper").fit(X, y % 2)
+    book, rows = fit.codebooks_[0], fit.embedding_(X_TEST[:5])
+    variance = book.rates**-2 / np.sum(book.rates**-2)
+    covariance = book.atoms.T * variance @ book.atoms + 0.5 / 65 * np.eye(65)
+    for x, score in zip(rows, class_scores(rows, book, fit.coder_, 9)[:, 8], strict=True):
+        scale = x @ np.linalg.solve(covariance, x) / 65
+        density = stats.multivariate_normal(cov=scale * covariance).logpdf(x)
+        assert score == pytest.approx(-2 * density / 65 - np.log(2 * np.pi * np.e / 65))
 
 
 def test_the_search_lowers_the_noise_for_data_that_need_it():

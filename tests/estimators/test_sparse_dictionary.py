@@ -78,3 +78,36 @@ def test_finite_input_gives_finite_codes_or_says_why(data, size, coder):
         assert np.isfinite(bs.SparseDictionary(coder, 4, max_iter=3).fit_transform(rows)).all()
     except (ValueError, bs.ApproximationWarning) as error:
         assert "rescale" in str(error) or "linearly dependent" in str(error)
+
+
+GAPS = RNG.random(X.shape) < 0.4
+
+
+def test_a_code_comes_from_the_entries_that_are_there():
+    fit = bs.SparseDictionary("l1", 12).fit(X)
+    codes = fit.transform(np.where(GAPS, np.nan, X)[:5])
+    for code, x, seen in zip(codes, X, ~GAPS, strict=False):
+        np.testing.assert_allclose(code, bs.weighted_lasso(x[seen], fit.components_[:, seen], 0.15))
+    assert codes.any()
+    with pytest.raises(ValueError, match="infinity"):
+        fit.transform(np.where(GAPS, np.nan, np.inf))
+
+
+def test_atoms_are_learned_and_gaps_are_filled_with_honest_error_bars():
+    gappy = np.where(GAPS, np.nan, 1e6 * X)
+    fit = bs.SparseDictionary("l1", 10, noise=0.0003).fit(gappy)
+    assert np.abs(ATOMS @ fit.components_.T).max(axis=1).min() > 0.95
+    mean, deviation = fit.reconstruct(gappy, return_std=True)
+    errors = (mean - 1e6 * X)[GAPS]
+    assert errors.std() < 0.3e6 * X.std()
+    assert 0.85 < np.mean(np.abs(errors) < 1.645 * deviation[GAPS]) < 0.97
+    assert deviation[GAPS].mean() > deviation[~GAPS].mean()
+
+
+def test_draws_have_the_codes_means_and_deviations():
+    fit = bs.SparseDictionary(n_atoms=8).fit(5 * X)
+    mean, deviation = fit.transform(5 * X[:20], return_std=True)
+    codes = fit.to_arviz(5 * X[:20], draws=4000).posterior["codes"][0].to_numpy()
+    assert np.all(np.abs(codes.mean(axis=0) - mean) < 0.08 * deviation)
+    np.testing.assert_allclose(codes.std(axis=0), deviation, rtol=0.06)
+    assert np.mean((fit.inverse_transform(mean) - 5 * X[:20]) ** 2) < 0.1 * np.var(5 * X)

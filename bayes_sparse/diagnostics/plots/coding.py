@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from sklearn.base import BaseEstimator
 
+    from bayes_sparse.diagnostics.arviz_data import ArviZData
+
 _MOST_TICKS = 40
 
 
@@ -79,6 +81,28 @@ def class_rates(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="atom", ylabel="class" if names else "", title="Rates", yticks=[])
     if names:
         _name_ticks(ax.yaxis, names)
+    return ax
+
+
+def rate_intervals(
+    model: BaseEstimator | ArviZData, *, probability: float = 0.9, ax: Axes | None = None
+) -> Axes:
+    """Each class's rates in rising order, with their central intervals as a band.
+
+    `model` may also be ArviZ data with a site "rate", from `infer` or an estimator's `to_arviz`.
+    """
+    if not 0 < probability < 1:
+        raise ValueError(f"probability must be between 0 and 1, not {probability!r}.")
+    levels = np.array([1 - probability, 1, 1 + probability]) / 2
+    ax = _axes(ax, (8, 4))
+    for name, quantiles in _rate_quantiles(model, levels).items():
+        low, middle, high = quantiles[:, quantiles[1].argsort()]
+        (line,) = ax.plot(middle, label=f"class {_plain([name])[0]}")
+        ax.fill_between(range(len(low)), low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.set(yscale="log", xlabel="atom, most used first", ylabel="λ")
+    ax.set_title(f"Rates: medians and {probability:.0%} intervals")
+    if 1 < len(ax.lines) <= 12:
+        ax.legend(fontsize="small", ncols=2)
     return ax
 
 
@@ -186,6 +210,21 @@ def _rates(model: BaseEstimator) -> tuple[BaseEstimator, list[Hashable] | None, 
     if hasattr(estimator, "classes_"):
         return estimator, estimator.classes_.tolist(), estimator.rates_
     return estimator, None, [estimator.rates_]
+
+
+def _rate_quantiles(model: BaseEstimator | ArviZData, levels: Array) -> dict[Hashable, Array]:
+    """(levels, atoms) for each class."""
+    if not hasattr(model, "posterior"):
+        estimator, names, _ = _rates(model)
+        gammas = estimator.rate_posteriors_ if names else [estimator.rate_posterior_]
+        return {c: g.ppf(levels[:, None]) for c, g in zip(names or [0], gammas, strict=True)}
+    if "rate" not in model.posterior:
+        raise ValueError("The posterior has no site named 'rate'.")
+    rates = model.posterior["rate"].quantile(levels, ["chain", "draw"])
+    if rates.ndim > 2:
+        return dict(zip(rates[rates.dims[1]].values, rates.values.swapaxes(0, 1), strict=True))
+    owners = np.array([str(atom).rpartition(": ")[0] for atom in rates[rates.dims[1]].values])
+    return {owner: rates.values[:, owners == owner] for owner in dict.fromkeys(owners)}
 
 
 def _position(names: list[Hashable] | None, label: Hashable) -> int:

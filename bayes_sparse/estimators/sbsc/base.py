@@ -1,9 +1,8 @@
 """What the two sparse-coding estimators share: options, input checks and decoding."""
 
 import sys
-from functools import partial
 from numbers import Integral, Real
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -20,9 +19,14 @@ from bayes_sparse._runtime.cluster import (
 )
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_count
+from bayes_sparse.estimators.sbsc import uncertainty
 from bayes_sparse.inference.coding.dictionary_learning import Coder
 from bayes_sparse.inference.coding.lasso import BACKENDS, MAX_ATOMS, finite_matrix
 from bayes_sparse.inference.coding.lasso_kernel import ATOM_BLOCK
+
+if TYPE_CHECKING:
+    from bayes_sparse.diagnostics.arviz_data import ArviZData
+    from bayes_sparse.diagnostics.report import Report
 
 
 class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -45,6 +49,52 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             )
         with single_threaded_blas():
             return codes @ components
+
+    def to_arviz(
+        self, X: Matrix = None, y: Matrix = None, *, draws: int = 1000, seed: int = 0
+    ) -> "ArviZData":
+        """Draws of "rate" for each atom and of "codes" for each row of X, given the dictionaries.
+
+        A classifier codes each row in its class `y`, by default the predicted one. Rates are
+        those that these rows imply; without X, or for a class with no row, they are the fit's.
+        """
+        _check_counts(draws=draws)
+        groups, names = self._coded_rows(X, y), self._atom_names()
+        return uncertainty.to_arviz(groups, names, self.coder_, draws, seed, self.n_jobs)
+
+    def validate(
+        self,
+        X: Matrix,
+        y: Matrix = None,
+        *,
+        max_rows: int = 60,
+        max_atoms: int = 16,
+        seed: int = 0,
+        draws: int | None = None,
+    ) -> "Report":
+        """Check the posterior of codes and rates against the exact sampler.
+
+        It takes about `max_rows` rows, evenly from the classes, and each one's most used atoms.
+        """
+        _check_counts(max_rows=max_rows, max_atoms=max_atoms)
+        if X is None:
+            raise ValueError("validate needs rows X to code.")
+        groups = [rows for _, rows in self._coded_rows(X, y)]
+        return uncertainty.validate(groups, self.coder_, max_rows, max_atoms, seed, draws)
+
+    def _coded_rows(self, X: Matrix, y: Matrix) -> list[tuple[Array, uncertainty.CodedRows]]:
+        """For each dictionary, the numbers of its rows and the rows themselves."""
+        raise NotImplementedError
+
+    def _atom_names(self) -> list[str]:
+        return [str(j) for j in range(self._n_features_out)]
+
+    def _in_memory(self, X: Matrix) -> Matrix:
+        """Checked rows for the posterior, of which None has none."""
+        check_is_fitted(self)
+        if is_dask_array(X):
+            raise ValueError("Error bars need rows in memory. Pass some, as X[:1000].compute().")
+        return np.empty((0, self.n_features_in_)) if X is None else self._checked(X, reset=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -96,7 +146,13 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             print(f"[{type(self).__name__}] {message}", file=sys.stderr, flush=True)
 
     def _checked(self, X: Matrix, *, reset: bool) -> Matrix:
-        return finite_matrix("X", validate_data(self, X, accept_sparse="csr", reset=reset))
+        allowed = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
+        X = validate_data(self, X, accept_sparse="csr", ensure_all_finite=allowed, reset=reset)
+        return self._finite(X)
+
+    @staticmethod
+    def _finite(X: Matrix) -> Matrix:
+        return finite_matrix("X", X)
 
     def _rows(self, X: Matrix, *, reset: bool) -> Rows:
         """Checked rows. A Dask array's values are checked on the workers, as they are read."""
@@ -104,4 +160,10 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             return LocalRows(self._checked(X, reset=reset), self.n_jobs)
         rows = DaskRows(*delayed_row_blocks(X))
         validate_data(self, X, reset=reset, skip_check_array=True)
-        return rows.transformed(partial(finite_matrix, "X"))
+        return rows.transformed(self._finite)
+
+
+def _check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or count < 2:
+            raise ValueError(f"{name} must be an integer of 2 or more, not {count!r}.")

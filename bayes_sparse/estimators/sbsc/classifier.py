@@ -10,7 +10,12 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
-from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d
+from sklearn.utils.validation import (
+    assert_all_finite,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+)
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import DaskRows, Rows
@@ -21,6 +26,7 @@ from bayes_sparse.estimators.sbsc.contrast import Contrast, centres_of, fit_cont
 from bayes_sparse.estimators.sbsc.decision import OWN_SCORES, DecisionRule, default_rule
 from bayes_sparse.estimators.sbsc.embedding import Embedding, fit_embedding
 from bayes_sparse.estimators.sbsc.prediction import Predictor, novelty
+from bayes_sparse.estimators.sbsc.uncertainty import CodedRows
 from bayes_sparse.inference.coding.dictionary_learning import Codebook, Coder
 
 if TYPE_CHECKING:
@@ -216,20 +222,33 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         """From 0 to 1: the share of each row that no class explains. See `novelty_threshold_`."""
         return self._apply(partial(Predictor.summarise, summary=novelty), X)
 
-    def transform(self, X: Matrix) -> Array:
-        """Each row's code in its predicted class, among zeros for the other classes' atoms."""
+    def transform(self, X: Matrix, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """Each row's code in its predicted class, among zeros for the other classes' atoms.
+
+        With `return_std`, the codes' posterior means and standard deviations.
+        """
+        if return_std:
+            groups, first = self._coded_rows(X, None), 0
+            both = np.zeros((2, sum(len(at) for at, _ in groups), self._n_features_out))
+            for at, rows in groups:
+                own = slice(first, first := first + len(rows.book.atoms))
+                both[:, at, own] = rows.codes(self.coder_, self.n_jobs) if len(at) else 0.0
+            return both[0], both[1]
         return self._apply(Predictor.winning_codes, X, lambda: self._n_features_out)
 
     def inverse_transform(self, X: Matrix) -> Array:
         """Samples rebuilt from the codes that `transform` gives: `mean_ + X @ components_`."""
         return super().inverse_transform(X) + self.mean_
 
-    def encode(self, X: Matrix, label: Label) -> Array:
-        """The codes of all rows in the dictionary of one class, (n_samples, its atoms)."""
+    def encode(
+        self, X: Matrix, label: Label, return_std: bool = False
+    ) -> Array | tuple[Array, Array]:
+        """As `transform`, for all rows in the dictionary of one class: (n_samples, its atoms)."""
         check_is_fitted(self)
-        if label not in (known := self.classes_.tolist()):
-            raise ValueError(f"{label!r} is not one of the classes, {known}.")
-        book = self.codebooks_[known.index(label)]
+        book = self.codebooks_[self._position(label)]
+        if return_std:
+            X, lengths = self.embedding_.with_lengths(self._in_memory(X))
+            return CodedRows(X, lengths[:, None], book).codes(self.coder_, self.n_jobs)
         return self._apply(partial(Predictor.codes, book=book), X, lambda: len(book.atoms))
 
     @property
@@ -263,6 +282,27 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
     @property
     def n_iter_(self) -> int:
         return max(map(len, self.history_))
+
+    def _position(self, label: Label) -> int:
+        if label not in (known := self.classes_.tolist()):
+            raise ValueError(f"{label!r} is not one of the classes, {known}.")
+        return known.index(label)
+
+    def _coded_rows(self, X: Matrix, y: Matrix) -> list[tuple[Array, CodedRows]]:
+        X = self._in_memory(X)
+        if y is None:
+            labels = self._predictor().winners(X) if X.shape[0] else np.empty(0)
+        else:
+            labels = np.array([self._position(label) for label in column_or_1d(y).tolist()])
+            check_consistent_length(X, labels)
+        X, lengths = self.embedding_.with_lengths(X)
+        members = (np.flatnonzero(labels == c) for c in range(len(self.classes_)))
+        pairs = zip(members, self.codebooks_, strict=True)
+        return [(at, CodedRows(X[at], lengths[at, None], book)) for at, book in pairs]
+
+    def _atom_names(self) -> list[str]:
+        pairs = zip(self.classes_, self.codebooks_, strict=True)
+        return [f"{label}: {j}" for label, book in pairs for j in range(len(book.atoms))]
 
     def _tune(
         self, rows: Rows, labels: Array, recipe: training.TrainingPlan, search: bool

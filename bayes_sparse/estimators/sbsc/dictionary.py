@@ -5,21 +5,25 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import DaskRows, is_dask_array
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.estimators.sbsc.base import CodingEstimator
+from bayes_sparse.estimators.sbsc.uncertainty import CodedRows
 from bayes_sparse.inference.coding.dictionary_learning import (
     PAPER_L1_WEIGHT,
     Codebook,
-    encode,
+    encode_with_gaps,
     learn_codebook,
+    missing_entries,
     new_codebook,
     sampled_atoms,
+    without_gaps,
 )
-from bayes_sparse.inference.coding.lasso import row_lengths, typical_length
+from bayes_sparse.inference.coding.lasso import finite_matrix, row_lengths, typical_length
 
 if TYPE_CHECKING:
     from scipy.stats.distributions import rv_frozen
@@ -30,6 +34,7 @@ class SparseDictionary(CodingEstimator):
 
     The code of x minimises ‖x − sD‖² + Σ_j 2σ²λ_j |s_j|, in units where the median training row
     has length 1. So the options mean the same at any scale; codes are in the units of X.
+    NaN in a dense X marks an entry that is missing.
 
     Parameters
     ----------
@@ -109,8 +114,12 @@ class SparseDictionary(CodingEstimator):
             if len(book.atoms) != self.n_atoms:
                 raise ValueError(f"warm_start needs n_atoms={len(book.atoms)}, as in the last fit.")
         else:
-            atoms = sampled_atoms(X, self.n_atoms, self._seed(), fill=True)
-            book, scale = new_codebook(atoms, coder, X.shape[0]), typical_length(row_lengths(X))
+            filled = without_gaps(X)
+            atoms = sampled_atoms(filled, self.n_atoms, self._seed(), fill=True)
+            book, scale = (
+                new_codebook(atoms, coder, X.shape[0]),
+                typical_length(row_lengths(filled)),
+            )
         with single_threaded_blas():
             book = learn_codebook(
                 _rescaled(X, scale),
@@ -126,17 +135,47 @@ class SparseDictionary(CodingEstimator):
         self.coder_ = coder
         return self
 
-    def transform(self, X: Matrix) -> Array:
-        """Codes of shape (n_samples, n_atoms). A Dask array gives a Dask array."""
+    def transform(self, X: Matrix, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """The most probable codes, (n_samples, n_atoms). A Dask array gives a Dask array.
+
+        With `return_std`, the codes' posterior means and standard deviations.
+        """
         check_is_fitted(self)
+        if return_std:
+            return self._coded_rows(X, None)[0][1].codes(self.coder_, self.n_jobs)
         rows = self._rows(X, reset=False)
         if isinstance(rows, DaskRows):
             return rows.lazy(partial(self._encode, n_jobs=None), len(self.components_))
         return rows.collect(partial(self._encode, n_jobs=self.n_jobs))
 
+    def reconstruct(self, X: Matrix, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """The posterior mean of each entry, missing or not, given the rest of its row.
+
+        With `return_std`, also the standard deviation of an observation of it. The rows share
+        what is learned about the noise and the rates, so pass them together.
+        """
+        mean, deviation = self._coded_rows(X, None)[0][1].filled(self.coder_, self.n_jobs)
+        return (mean, deviation) if return_std else mean
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @staticmethod
+    def _finite(X: Matrix) -> Matrix:
+        if (missing := missing_entries(X)) is None or missing.all():
+            return finite_matrix("X", X)
+        return np.where(missing, np.nan, finite_matrix("X", np.where(missing, 0.0, X)))
+
+    def _coded_rows(self, X: Matrix, y: Matrix) -> list[tuple[Array, CodedRows]]:
+        X = _rescaled(self._in_memory(X), self.scale_)
+        units = np.full((X.shape[0], 1), self.scale_)
+        return [(np.arange(len(units)), CodedRows(X, units, self.codebook_))]
+
     def _encode(self, X: Matrix, n_jobs: int | None) -> Array:
         coder = replace(self.coder_, backend=self.backend)
-        codes = encode(_rescaled(X, self.scale_), self.codebook_, coder, n_jobs=n_jobs).codes
+        codes = encode_with_gaps(_rescaled(X, self.scale_), self.codebook_, coder, n_jobs)
         codes *= self.scale_
         return codes
 
@@ -166,7 +205,7 @@ class SparseDictionary(CodingEstimator):
 
 
 def _rescaled(X: Matrix, scale: float) -> Matrix:
-    if (longest := row_lengths(X).max()) > 1e120 * scale or scale < 1e-300:
+    if (longest := row_lengths(without_gaps(X)).max(initial=0.0)) > 1e120 * scale or scale < 1e-300:
         raise ValueError(
             f"X has a row of length {longest:.1e}, while a typical training row has {scale:.1e}. "
             "That is beyond floating point; rescale X or remove the row."

@@ -82,10 +82,16 @@ class Codebook:
     usable: Array  # (n_atoms,); the other atoms always get a code of zero.
     objective: Array  # Mean squared residual plus penalty, in each round.
     converged: bool
+    residual: float = 0.0  # The variance of an entry around its reconstruction, in training.
 
     @property
     def rates(self) -> Array:
         return self.gamma_shape / self.gamma_rate
+
+    def with_only(self, kept: Array) -> "Codebook":
+        fields = (self.atoms, self.gamma_shape, self.gamma_rate, self.usable)
+        atoms, shape, rate, usable = (field[kept] for field in fields)
+        return Codebook(atoms, shape, rate, usable, self.objective, self.converged, self.residual)
 
     def rate_distribution(self) -> "rv_frozen":
         from scipy.stats import gamma
@@ -231,20 +237,24 @@ def learn_codebook(
     """
     State = tuple[Codebook, Array | None]
     missing = missing_entries(X)
-    X = X if missing is None else without_gaps(X)
+    n_seen = max(X.shape[0] * X.shape[1] - (0 if missing is None else int(missing.sum())), 1)
+    X = without_gaps(X)
 
     def step(state: State) -> tuple[State, Info]:
         book, start = state
         if missing is not None and start is not None:
             X[missing] = (start @ book.atoms)[missing]
         coding = encode(X, book, coder, start, n_jobs)
-        objective = np.mean(row_lengths(X) ** 2 + coding.penalty - coding.explained)
+        error = np.sum(row_lengths(X) ** 2 - coding.explained)
+        objective = (error + coding.penalty.sum()) / X.shape[0]
         last = book.objective[-1] if len(book.objective) else np.inf
         total_size, usage, overlap = _moments(X, coding.codes)
         shape, rate = coder.rate_posterior(total_size, X.shape[0])
         atoms = _updated_atoms(book.atoms, usage, overlap, used=total_size > 0)
         history = np.append(book.objective, objective)
-        book = Codebook(atoms, shape, rate, book.usable, history, False)
+        book = Codebook(
+            atoms, shape, rate, book.usable, history, False, max(float(error), 0) / n_seen
+        )
         change = abs(objective - last) / max(objective, 1e-300)
         return (book, coding.codes), {"objective": objective, "change": change}
 

@@ -23,7 +23,10 @@ def adding(section: str, **values: object) -> Step:
 
 # MIGRATIONS[v][name] rewrites, in place, a node of that class from version v to version v + 1.
 MIGRATIONS: dict[int, dict[str, list[Step]]] = {
-    1: {},
+    1: {
+        "SBSCClassifier": [adding("fitted", contrast_=None)],
+        "Codebook": [adding("fields", residual=0.0)],
+    },
 }
 
 

@@ -253,6 +253,7 @@ RECORDS = {
             "usable": Arrays("b", ("atoms",)),
             "objective": floats("rounds", finite=False),
             "converged": bool,
+            "residual": float,
         },
         _codebook_is_sound,
     ),
