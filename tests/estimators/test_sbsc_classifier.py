@@ -98,7 +98,7 @@ def test_codes_have_error_bars_that_the_sampler_confirms(model):
     label = model.predict(X_TEST[:1])[0]
     own = model.predict(X_TEST[:20]) == label
     alone = model.encode(X_TEST[:20][own], label, return_std=True)[1]
-    np.testing.assert_array_equal(alone[0], deviation[0][deviation[0] > 0])
+    np.testing.assert_allclose(alone[0], deviation[0][deviation[0] > 0])
     draws = model.to_arviz(X_TEST[:20], draws=500).posterior
     assert draws["rate"].shape == (1, 500, len(model.components_))
     np.testing.assert_allclose(

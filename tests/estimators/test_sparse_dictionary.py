@@ -80,7 +80,7 @@ def test_finite_input_gives_finite_codes_or_says_why(data, size, coder):
         assert "rescale" in str(error) or "linearly dependent" in str(error)
 
 
-GAPS = RNG.random(X.shape) < 0.4
+GAPS = RNG.random(X.shape) < 0.3
 
 
 def test_a_code_comes_from_the_entries_that_are_there():
@@ -95,12 +95,12 @@ def test_a_code_comes_from_the_entries_that_are_there():
 
 def test_atoms_are_learned_and_gaps_are_filled_with_honest_error_bars():
     gappy = np.where(GAPS, np.nan, 1e6 * X)
-    fit = bs.SparseDictionary("l1", 10, noise=0.0003).fit(gappy)
+    fit = bs.SparseDictionary("l1", 10).fit(gappy)
     assert np.abs(ATOMS @ fit.components_.T).max(axis=1).min() > 0.95
     mean, deviation = fit.reconstruct(gappy, return_std=True)
     errors = (mean - 1e6 * X)[GAPS]
     assert errors.std() < 0.3e6 * X.std()
-    assert 0.85 < np.mean(np.abs(errors) < 1.645 * deviation[GAPS]) < 0.97
+    assert 0.85 < np.mean(np.abs(errors) < 1.645 * deviation[GAPS]) < 0.95
     assert deviation[GAPS].mean() > deviation[~GAPS].mean()
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _LOG_SPREAD = 1.5  # Of the log-normal priors on the noise's excess and on the rates' level.
 _LEAST_NOISE = 1e-3  # Of the coder's variance, if training left no residual.
+_SATURATED = 0.75  # Atoms for each entry of a row.
 _TOLERANCE = 0.05  # In posterior standard deviations.
 
 
@@ -40,12 +41,13 @@ class CodedRows:
         n_rows, (n_atoms, n_features) = len(self.units), self.book.atoms.shape
         need = 8.0 * (n_rows * (6 * n_features + 20 * n_atoms) + 8 * n_atoms * n_features)
         require_memory(need, f"The posterior of {n_rows} rows", "Pass fewer rows at a time.")
+        X, one = dense(self.X), np.zeros(n_rows, int)
         tables = np.zeros((2, len(POSITIONS), 4))
         tables[..., 0] = -((POSITIONS / _LOG_SPREAD) ** 2) / 2
-        # With more atoms than entries seen, the rows alone would put the noise too low.
-        least = np.log(max(self.book.residual / coder.noise, _LEAST_NOISE))
+        # Atoms that can fit nearly every entry seen hide the noise, so training sets its floor.
+        is_saturated = n_atoms * n_rows > _SATURATED * np.count_nonzero(~np.isnan(X))
+        least = np.log(max(is_saturated * self.book.residual / coder.noise, _LEAST_NOISE))
         tables[0, :, 1], tables[1, :, 3] = (least + np.logaddexp(2 * POSITIONS, 0)) / 2, POSITIONS
-        X, one = dense(self.X), np.zeros(n_rows, int)
         alpha = np.full((1, n_atoms), coder.alpha)
         structure = CodingStructure(
             np.nan_to_num(X),
