@@ -95,7 +95,7 @@ def test_a_code_comes_from_the_entries_that_are_there():
 
 def test_atoms_are_learned_and_gaps_are_filled_with_honest_error_bars():
     gappy = np.where(GAPS, np.nan, 1e6 * X)
-    fit = bs.SparseDictionary("l1", 10).fit(gappy)
+    fit = bs.SparseDictionary("l1", 10, noise=0.002).fit(gappy)
     assert np.abs(ATOMS @ fit.components_.T).max(axis=1).min() > 0.95
     mean, deviation = fit.reconstruct(gappy, return_std=True)
     errors = (mean - 1e6 * X)[GAPS]
