@@ -13,7 +13,7 @@ from benchmarks.harness import table, timed
 from benchmarks.sbsc_paper import letter_splits
 
 TRAINING = 4000
-GAPPY_IMAGES = 100
+GAPPY_IMAGES = 50
 SETTINGS = {"alpha": 1.0, "beta": 1.0, "noise_scale": 0.3}
 
 

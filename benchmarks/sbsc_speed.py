@@ -29,11 +29,11 @@ def against_peers(X: Array, y: Array, X_test: Array, y_test: Array) -> str:
 
     svm = GridSearchCV(SVC(), SVM_GRID, cv=5)
     contests = [
-        ("The paper's recipe", paper_model("bayes"), "the same on SPAMS", on_spams),
+        ("Paper's", paper_model("bayes"), "SPAMS", on_spams),
         (
-            "Defaults, tuned",
+            "Defaults",
             bs.SBSCClassifier(),
-            "RBF SVM, 5 folds, 3×3",
+            "RBF SVM",
             partial(fit_predict, svm),
         ),
     ]
@@ -41,9 +41,9 @@ def against_peers(X: Array, y: Array, X_test: Array, y_test: Array) -> str:
     for name, model, peer_name, peer in contests:
         (seconds, ours), (peer_seconds, theirs) = timed(partial(fit_predict, model), 2), timed(peer)
         errors = [f"{100 * np.mean(labels != y_test):.2f}" for labels in (ours, theirs)]
-        times = [f"{seconds:.2f}", f"{peer_seconds:.1f}", f"**{peer_seconds / seconds:.1f}×**"]
+        times = [f"{seconds:.2f}", f"**{peer_seconds / seconds:.1f}×**"]
         rows.append([name, peer_name, *times, *errors])
-    header = ["Fit and predict", "Peer", "Ours, s", "Peer, s", "Gain", "Error, %", "Peer's, %"]
+    header = ["Recipe", "Peer", "Seconds", "Gain", "Error, %", "Peer's, %"]
     return table(header, rows)
 
 
@@ -59,13 +59,12 @@ def scaling(data: Path) -> str:
         size: timed(partial(with_peak_memory, partial(fit_predict, *size)))
         for size in ((5000, 1), (50_000, 1), (50_000, 2))
     }
-    rows = [[*size, f"{s:.1f}", f"{memory / 2**20:.0f}"] for size, (s, (memory, _)) in runs.items()]
     (few, (few_memory, _)), (one, (memory, alone)), (two, (_, threaded)) = runs.values()
     return (
-        f"{table(['Letters, fitted and predicted', 'Threads', 'Seconds', 'Peak MiB'], rows)}\n\n"
-        f"Ten times the rows takes **{one / few:.1f}×** the time and "
-        f"**{memory / few_memory:.1f}×** the memory. Two threads are **{one / two:.2f}×** as fast, "
-        f"and their probabilities differ by {np.abs(alone - threaded).max():g}."
+        f"Fitting and predicting 50000 letters takes {one:.0f} s and {memory / 2**20:.0f} MiB: "
+        f"**{one / few:.1f}×** the time and **{memory / few_memory:.1f}×** the memory of 5000. Two "
+        f"threads are **{one / two:.2f}×** as fast, and their probabilities differ by "
+        f"{np.abs(alone - threaded).max():g}."
     )
 
 
@@ -77,9 +76,8 @@ def run(data: Path) -> str:
         "model.fit([[0.0], [1.0], [4.0], [5.0]], [0, 0, 1, 1])",
     )
     return (
-        "USPS, standard split, from SIFT features, on one thread. The SPAMS recipe has the same "
-        "first atoms and rounds, and uses SPAMS's faster `lasso` where weights are equal.\n\n"
-        f"{against_peers(X, y, X_test, y_test)}\n\n{scaling(data)}\n\n"
-        f"The first fit ever spends {compiling:.1f} s compiling, and the first in a later process "
-        f"{cached:.1f} s loading the result."
+        "Fitting and predicting USPS's standard split. SPAMS has our first atoms and rounds; the "
+        "SVM searches a 3×3 grid on 5 folds.\n\n"
+        f"{against_peers(X, y, X_test, y_test)}\n\n{scaling(data)} "
+        f"Compiling takes {compiling:.0f} s once, and loading the result {cached:.1f} s."
     )

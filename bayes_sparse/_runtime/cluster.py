@@ -67,7 +67,10 @@ class LocalRows:
                 progress(next(done), len(tasks))
             return result
 
-        return thread_map(run_one, tasks, self.n_jobs)
+        # The largest go first, so that the threads finish together.
+        order = np.argsort([-sum(map(len, rows)) for _, rows in tasks], kind="stable")
+        results = thread_map(run_one, [tasks[k] for k in order], self.n_jobs)
+        return [results[k] for k in order.argsort()]
 
 
 class DaskRows:

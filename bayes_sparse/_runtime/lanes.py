@@ -9,6 +9,7 @@ file, clear numba's cache: it does not notice.
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -109,12 +110,24 @@ def magnitude(_: object, lanes: Lanes) -> Lowering:
 
 
 @_intrinsic
+def folded(_: object, lanes: Lanes) -> Lowering:
+    """The sum of each run of eight lanes, lane by lane."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        runs = np.arange(lanes.width).reshape(-1, 8).tolist()
+        masks = map(ir.VectorType(ir.IntType(32), 8), runs)
+        return reduce(builder.fadd, (builder.shuffle_vector(args[0], args[0], m) for m in masks))
+
+    return Lanes(lanes.dtype, 8)(lanes), emit
+
+
+@_intrinsic
 def total(_: object, lanes: Lanes) -> Lowering:
     """The sum of the lanes."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         element = args[0].type.element
-        return _call(builder, "vector.reduce.fadd", lanes, element, element(0), args[0])
+        return _call(builder, "vector.reduce.fadd", lanes, element, element(-0.0), args[0])
 
     return lanes.dtype(lanes), emit
 
@@ -135,6 +148,25 @@ def largest(_: object, lanes: Lanes) -> Lowering:
         return context.make_tuple(builder, result, (value, position))
 
     return result(lanes), emit
+
+
+@_intrinsic
+def non_zero(_: object, lanes: Lanes) -> Lowering:
+    """A bit for each of 64 lanes, set if the lane is not zero."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        differs = builder.fcmp_unordered("!=", args[0], args[0].type(None))
+        return builder.bitcast(differs, ir.IntType(64))
+
+    return types.int64(lanes), emit
+
+
+@_intrinsic
+def lowest_bit(_: object, mask: types.Integer) -> Lowering:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
 
 
 def _define(operation: Callable[..., object], instruction: str) -> None:

@@ -20,7 +20,8 @@ def compare_coding(
     """
 
     def gap(ours: Array, theirs: Array) -> Gap:
-        return Gap.between(ours.reshape(len(ours), -1), theirs.reshape(chains, -1, theirs[0].size))
+        by_chain = theirs.reshape(chains, -1, theirs[0].size)
+        return Gap.between(ours.reshape(len(ours), -1), by_chain, ranked=False)
 
     sites = coding.sites
     gaps = {

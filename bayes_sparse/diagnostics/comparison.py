@@ -38,9 +38,9 @@ class Gap:
     ess: Array
 
     @classmethod
-    def between(cls, fast: Array, mcmc: Array) -> "Gap":
+    def between(cls, fast: Array, mcmc: Array, ranked: bool = True) -> "Gap":
         """From draws of shapes (draws, entries) and (chains, draws, entries)."""
-        r_hat, ess = r_hat_and_ess(mcmc)
+        r_hat, ess = r_hat_and_ess(mcmc, ranked)
         fast_sd, mcmc_sd = fast.std(axis=0), mcmc.std(axis=(0, 1))
         effective = np.nan_to_num(ess, nan=mcmc.shape[0] * mcmc.shape[1])
         noise = np.sqrt(fast_sd**2 / len(fast) + np.maximum(fast_sd, mcmc_sd) ** 2 / effective)

@@ -14,7 +14,7 @@ from bayes_sparse.inference.coding.lasso import dense, row_blocks, row_lengths, 
 _POWER = 0.4  # 0.5 would whiten fully.
 _FLOOR = 0.3  # Variances below this share of the average are hardly changed.
 _MAX_DIRECTIONS = 256
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 2048
 _OUTLIER = 100.0  # Times the median distance from the centre.
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_factor, cho_solve
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
@@ -347,7 +346,7 @@ def _updated_atoms(atoms: Array, usage: Array, overlap: Array, used: Array) -> A
     usage = usage[np.ix_(used, used)]
     # Far-out signals can make ρ vanish in rounding.
     usage[np.diag_indices_from(usage)] += max(_RIDGE, 1e-12 * usage.max(initial=0.0))
-    fitted = cho_solve(cho_factor(usage.T, check_finite=False), overlap[used], check_finite=False)
+    fitted = np.linalg.solve(usage, overlap[used])
     lengths = row_lengths(fitted)
     atoms = atoms.copy()
     atoms[np.flatnonzero(used)[lengths > 0]] = fitted[lengths > 0] / lengths[lengths > 0, None]

@@ -10,11 +10,12 @@ from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.inference.chains import Plan, run_chains
 from bayes_sparse.inference.coding.gibbs_kernel import Problem, sweep
-from bayes_sparse.posterior.mixing import MAX_R_HAT, MIN_ESS, Mixing, check_mixing
+from bayes_sparse.posterior.mixing import MAX_R_HAT, MIN_ESS, Mixing, check_mixing, r_hat_and_ess
 from bayes_sparse.structure.coding import POSITIONS, CodingStructure
 
 _WARMUP = 500
 _LEAST_DRAWS = 1000
+_RANKED_CODES = 16
 _BUDGET = 120.0  # Predicted seconds of one core.
 
 
@@ -72,7 +73,7 @@ def sample_gibbs(
         parts = zip(shapes.items(), np.split(table, ends[:-1], axis=2), strict=True)
         named = {name: part.reshape(*part.shape[:2], *shape) for (name, shape), part in parts}
         with np.errstate(all="ignore"):
-            mixing = check_mixing({name: part for name, part in named.items() if part.size})
+            mixing = check_mixing(_telling(named))
         judged[:] = [SampledCoding(named, mixing)]
         lacking = max(MIN_ESS / mixing.ess, (mixing.r_hat - 1) / (MAX_R_HAT - 1))
         return 0.0 if draws else lacking
@@ -80,6 +81,16 @@ def sample_gibbs(
     started = [_Chain(structure, problem, rng) for rng in np.random.default_rng(seed).spawn(chains)]
     run_chains(started, Plan(_WARMUP, least, least, _BUDGET), shortfall, None, n_jobs, progress)
     return judged[0]
+
+
+def _telling(draws: dict[str, Array]) -> dict[str, Array]:
+    """What mixing is judged on. Ranking every code would take longer than drawing them."""
+    codes = draws["codes"].reshape(*draws["codes"].shape[:2], -1)
+    r_hat, ess = r_hat_and_ess(codes, ranked=False)
+    worst = np.union1d(np.argsort(-r_hat)[:_RANKED_CODES], np.argsort(ess)[:_RANKED_CODES])
+    return {
+        name: part for name, part in (draws | {"codes": codes[..., worst]}).items() if part.size
+    }
 
 
 class _Chain:

@@ -12,6 +12,7 @@ replaces one of them, and the factor never becomes singular.
 V need not be triangular, so every solve is two products with no chain of dependent divisions.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,10 +21,21 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import REORDER_SUMS, cached
-from bayes_sparse._runtime.lanes import Lanes, aligned_zeros, largest, load, magnitude, store, total
+from bayes_sparse._runtime.lanes import (
+    Lanes,
+    aligned_zeros,
+    folded,
+    largest,
+    load,
+    lowest_bit,
+    magnitude,
+    non_zero,
+    store,
+    total,
+)
 
 ATOM_BLOCK = 64  # Atoms are padded to a multiple of this,
-SLOT_BLOCK = 8  # and the active set to a multiple of this.
+SLOT_BLOCK = 16  # and the active set to a multiple of this.
 TOLERANCE = 1e-12  # Of the optimality conditions, relative to 1 + Σ|s|.
 LARGEST_CODE = 1e7  # With Σ|s| beyond it, that tolerance proves nothing.
 SMALLEST_PIVOT = 1e-14
@@ -100,9 +112,40 @@ def _weighted_rows(M: Array, z: Array, first: int, stop: int, column: int) -> La
     return block
 
 
+def _solver(head: int, tail: int) -> Callable[[Array, Array, Array, int], float]:
+    """`_solve` for k up to head + tail, with g, u and a row of V all in registers.
+
+    Both are powers of two, since LLVM spills vectors of other widths.
+    """
+
+    def solve(V: Array, g: Array, u: Array, k: int) -> float:
+        g_head, g_tail, explained = load(g, 0, head), load(g, head, tail), 0.0
+        u_head, u_tail = load(V, 0, head) * 0.0, load(V, head, tail) * 0.0
+        for row in range(k):
+            first, rest = load(V, row * len(V), head), load(V, row * len(V) + head, tail)
+            z = total(folded(first * g_head) + folded(rest * g_tail))
+            u_head, u_tail, explained = u_head + first * z, u_tail + rest * z, explained + z * z
+        store(u, 0, u_head)
+        store(u, head, u_tail)
+        return explained
+
+    return _kernel(solve)
+
+
+_solve_16, _solve_32, _solve_48, _solve_64 = map(_solver, (8, 16, 32, 32), (8, 16, 16, 32))
+
+
 @_kernel
 def _solve(ws: Workspace, k: int) -> float:
     """u = VᵀVg. Returns gᵀu."""
+    if k <= 16:
+        return _solve_16(ws.V, ws.g, ws.u, k)
+    if k <= 32:
+        return _solve_32(ws.V, ws.g, ws.u, k)
+    if k <= 48:
+        return _solve_48(ws.V, ws.g, ws.u, k)
+    if k <= 64:
+        return _solve_64(ws.V, ws.g, ws.u, k)
     explained = 0.0
     for row in range(k):
         block = load(ws.V, row * len(ws.V), SLOT_BLOCK) * load(ws.g, 0, SLOT_BLOCK)
@@ -218,7 +261,13 @@ def _factor(G: Array, ws: Workspace, start: Array, scale: float) -> int:
     V grows beside the Cholesky factor R. Both are triangular here, which saves most of the work.
     """
     k = n = 0
-    for j in range(len(start)):  # No branch here, since it could not be predicted.
+    whole = len(start) - len(start) % ATOM_BLOCK
+    for first in range(0, whole, ATOM_BLOCK):
+        mask = non_zero(load(start, first, ATOM_BLOCK))
+        while mask:
+            ws.nominees[np.uintp(n)] = first + lowest_bit(mask)
+            n, mask = n + 1, mask & (mask - 1)
+    for j in range(whole, len(start)):
         ws.nominees[np.uintp(n)] = j
         n += start[j] != 0
     n = min(n, len(ws.V))
