@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bayes_sparse import io, models, plot
     from bayes_sparse._runtime.errors import ApproximationWarning, UnsupportedModel
     from bayes_sparse._workflow import infer, predict, simulation_based_calibration, validate
+    from bayes_sparse.diagnostics.credible import credible_sets
     from bayes_sparse.estimators.glm.classifier import GAMPClassifier
     from bayes_sparse.estimators.glm.regressor import GAMPRegressor
     from bayes_sparse.estimators.sbsc.classifier import SBSCClassifier
@@ -26,6 +27,7 @@ __all__ = [
     "SIFTFeatures",
     "SparseDictionary",
     "UnsupportedModel",
+    "credible_sets",
     "infer",
     "io",
     "load",
@@ -43,6 +45,7 @@ _SUBMODULES = ("io", "models", "plot")
 _HOMES = {
     "ApproximationWarning": "_runtime.errors",
     "UnsupportedModel": "_runtime.errors",
+    "credible_sets": "diagnostics.credible",
     "infer": "_workflow",
     "predict": "_workflow",
     "simulation_based_calibration": "_workflow",

@@ -8,15 +8,28 @@ from typing import Annotated, Any, TypeAlias, get_type_hints
 
 import numba
 import numpy as np
-from numba.core import types
-from numba.extending import intrinsic
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, register_model
 
 from bayes_sparse._runtime.arrays import Array
 
 Floats: TypeAlias = Annotated[Array, "float64"]
 Ints: TypeAlias = Annotated[Array, "int64"]
+Singles: TypeAlias = Annotated[Array, "float32"]
 Indices: TypeAlias = Annotated[Array, "uint32"]
 _intrinsic: Any = intrinsic
+
+
+class _Record(types.Record):
+    """A record whose fields may be pointers, which NumPy has no type for."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype((np.void, self.size))
+
+
+register_model(_Record)(models.RecordModel)
 
 
 class Struct:
@@ -56,11 +69,11 @@ class Struct:
                 return numba.int64 if kind is int else numba.float64
             return types.CPointer(getattr(numba, kind.__metadata__[0]))
 
-        fields = [
+        fields: Any = [
             (name, {"type": field(kind), "offset": 8 * k})
             for k, (name, kind) in enumerate(cls._kinds.items())
         ]
-        record = types.Record(fields, 8 * len(fields), True)
+        record = _Record(fields, 8 * len(fields), True)
 
         @_intrinsic
         def read(_: Any, address: Any) -> Any:
@@ -80,3 +93,16 @@ def at(_: Any, pointer: Any, offset: Any) -> Any:
         return builder.gep(values[0], [values[1]])
 
     return pointer(pointer, numba.int64), generate
+
+
+@_intrinsic
+def call_at(_: Any, *kinds: Any) -> Any:
+    """call_at(address, *arguments), in a kernel: call a compiled routine that returns nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+        address, *arguments = cgutils.unpack_tuple(builder, packed[0])
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+        return context.get_dummy_value()
+
+    return numba.void(types.StarArgTuple.from_types(kinds)), generate

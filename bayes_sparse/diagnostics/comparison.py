@@ -6,22 +6,25 @@ in quadrature, which is the smaller allowance: noise averages out there.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.diagnostics.report import Check
 from bayes_sparse.posterior.mixing import r_hat_and_ess
+from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.ppl.recognition.glm import RecognisedGLM
-from bayes_sparse.ppl.recognition.terms import term_weights
 from bayes_sparse.ppl.tracing import Point
 
 # Gives the labels of a site's entries.
 Labeller = Callable[[str], list[str]]
 
 _FEWEST_NON_ZERO = 20  # A weight included in fewer draws has no standard deviation worth comparing.
-_MOST_ROWS = 500
+_MOST_ROWS = _MOST_WATCHED = 500
+_QUANTILE_NOISE = 2.67  # The error of a Normal's 2.5% quantile, in errors of its mean.
 _MOST_DRAWS = 1000  # For each chain, in predictions.
 
 
@@ -80,77 +83,133 @@ class Gap:
         return pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
 
 
-def compare_glm(
-    glm: RecognisedGLM, fast: Point, mcmc: Point, chains: int, labeller: Labeller
+class Predictions(NamedTuple):
+    of: Callable[[Matrix], Array]  # From draws of the weights, as CSR, to (draws, rows).
+    are_probabilities: bool
+
+
+def some_rows(count: int) -> slice:
+    return slice(None, None, -(-count // _MOST_ROWS))
+
+
+def compare(
+    fast: Sample,
+    reference: Sample,
+    labels: list[str],
+    has_spike: Array,
+    predictions: Predictions,
+    scale: Array | float = 1.0,
 ) -> tuple[pd.DataFrame, list[Check]]:
-    """`fast` and `mcmc` are flat draws of every site."""
+    """A row for each weight and shared hyperparameter. The table shows weights over `scale`."""
+    both = (fast, reference)
+    (fast_mean, fast_variance, fast_share), (mean, variance, share) = (s.moments() for s in both)
+    watched = np.argsort(-np.maximum(fast_share, share), kind="stable")[:_MOST_WATCHED]
+    r_hat, ess = np.full((2, 2, len(mean)), np.nan)
+    for k, sample in enumerate(both):
+        if sample.n_chains > 1 or sample is reference:
+            r_hat[k, watched], ess[k, watched] = sample.monte_carlo_errors(watched)[2:]
+    effective = np.array([np.nan_to_num(e, nan=s.size) for e, s in zip(ess, both, strict=True)])
 
-    def gap(of: Callable[[Point], Array]) -> Gap:
-        ours, theirs = of(fast), of(mcmc)
-        return Gap.between(ours.reshape(len(ours), -1), theirs.reshape(chains, -1, theirs[0].size))
+    def gap(means: Array, deviations: Array) -> Gap:
+        noise = np.sqrt(
+            deviations[0] ** 2 / effective[0] + deviations.max(axis=0) ** 2 / effective[1]
+        )
+        return Gap(means[0], means[1], deviations[0], deviations[1], noise, r_hat[1], ess[1])
 
-    tables, weights, inclusions, ratios = [], [], [], []
-    for k, term in enumerate(glm.roles.terms):
+    shares = np.array([fast_share, share])
+    weights = gap(np.array([fast_mean, mean]) / scale, np.sqrt([fast_variance, variance]) / scale)
+    included, table = gap(shares, np.sqrt(shares * (1 - shares))), weights.table(labels)
+    table["fast_inclusion"], table["mcmc_inclusion"] = np.where(has_spike, shares, np.nan)
+    table["inclusion_error"] = np.where(has_spike, included.size, np.nan)
+    hyperparameters = {
+        name: Gap.between(
+            values[:, None], reference.hyperparameters[name].reshape(reference.n_chains, -1, 1)
+        )
+        for name, values in fast.hyperparameters.items()
+        if name in reference.hyperparameters
+    }
+    is_seen = np.minimum(fast_share * fast.size, share * reference.size) >= _FEWEST_NON_ZERO
+    unit = np.where(is_seen, weights.unit, np.maximum(weights.unit, weights.fast_sd))
+    largest = [
+        weights.certain / unit,
+        *(part.certain / part.unit for part in hyperparameters.values()),
+    ]
+    checks = [
+        Check("median error of a mean", np.median(weights.typical / unit), 0.10, 0.25),
+        Check("largest error of a mean", np.concatenate(largest).max(), 0.35, 0.75),
+    ]
+    if is_seen.any():
+        with np.errstate(divide="ignore"):
+            either_way = np.exp(abs(np.median(np.log(table["sd_ratio"].to_numpy()[is_seen]))))
+        checks.append(Check("median ratio of deviations", either_way, 1.25, 1.5))
+    if len(likely := watched[shares.min(axis=0)[watched] > 0.5]):
+        error = _tail_errors(fast, reference, likely, (effective * shares)[:, likely]).max()
+        checks.append(Check("largest error of a 2.5% or 97.5% quantile", error, 0.3, 0.6))
+    if has_spike.any():
+        checks += [
+            Check("mean error of inclusion", included.typical[has_spike].mean(), 0.03, 0.10),
+            Check("largest error of inclusion", included.certain[has_spike].max(), 0.15, 0.30),
+        ]
+    tables = [table, *(part.table([name]) for name, part in hyperparameters.items())]
+    return pd.concat(tables), [*checks, _check_predictions(fast, reference, predictions)]
 
-        def product(draws: Point, k: int = k) -> Array:
-            return term_weights(glm.model, glm.roles.terms[k], draws) * glm.factors(draws)[:, [k]]
 
-        site = glm.weight_site(term, product(mcmc), mcmc)
-        name = site or (
+def _tail_errors(fast: Sample, reference: Sample, columns: Array, effective: Array) -> Array:
+    """Given inclusion, in the reference's deviations. A spike would make quantiles jump."""
+    ours, theirs = (sample.weights[:, columns].toarray() for sample in (fast, reference))
+    ours[ours == 0], theirs[theirs == 0] = np.nan, np.nan
+    limits = [np.nanquantile(each, [0.025, 0.975], axis=0) for each in (ours, theirs)]
+    error = np.abs(limits[0] - limits[1]).max(axis=0) / np.nanstd(theirs, axis=0)
+    return np.maximum(error - 2 * _QUANTILE_NOISE * np.sqrt((1 / effective).sum(axis=0)), 0)
+
+
+def _check_predictions(fast: Sample, reference: Sample, predictions: Predictions) -> Check:
+    chains = reference.n_chains
+    theirs = reference.thinned(min(reference.size // chains, _MOST_DRAWS), chains)
+    found = predictions.of(theirs.weights)
+    gap = Gap.between(predictions.of(fast.weights), found.reshape(chains, -1, found.shape[1]))
+    if predictions.are_probabilities:
+        return Check("mean error of a predicted probability", gap.typical.mean(), 0.025, 0.05)
+    return Check("median error of a prediction", np.median(gap.typical / gap.unit), 0.10, 0.25)
+
+
+def compare_glm(
+    glm: RecognisedGLM, fast: Point, mcmc: Point, labeller: Labeller
+) -> tuple[pd.DataFrame, list[Check], Array | None]:
+    """From draws of every site, by chain. Also each row's margin, if the outcome is binary."""
+    samples = []
+    for draws in (fast, mcmc):
+        flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in draws.items()}
+        weights = glm.weights(flat)
+        named = {name: flat[name].ravel() for name in glm.roles.hyperparameters}
+        chains = len(next(iter(draws.values())))
+        samples.append(Sample(sparse.csr_array(weights), weights[:, :0], named, chains))
+    labels, has_spike = [], []
+    for term, values in zip(glm.roles.terms, glm.by_term(weights), strict=True):
+        name = glm.weight_site(term, values, flat) or (
             f"{term.indicator}*{term.site}" if term.indicator else f"scaled {term.site}"
         )
-        weights.append(gap(_site(site) if site else product))
-        table = weights[-1].table(row_labels(name, labeller(term.site)))
-        seen = np.minimum(*(np.count_nonzero(product(draws), axis=0) for draws in (fast, mcmc)))
-        ratios.append(table["sd_ratio"].to_numpy()[seen >= _FEWEST_NON_ZERO])
-        if term.indicator:
-            inclusions.append(included := gap(_site(term.indicator)))
-            table["fast_inclusion"], table["mcmc_inclusion"] = (
-                included.fast_mean,
-                included.mcmc_mean,
-            )
-            table["inclusion_error"] = included.size
-        tables.append(table)
-    hyperparameters = {name: gap(_site(name)) for name in glm.roles.hyperparameters}
-    tables += [part.table([name]) for name, part in hyperparameters.items()]
+        labels += row_labels(name, labeller(term.site))
+        has_spike += [bool(term.indicator)] * values.shape[1]
+    rows, observation = some_rows(len(glm.X)), glm.observation
 
-    median = np.median(np.concatenate([part.typical / part.unit for part in weights]))
-    largest = max(
-        (part.certain / part.unit).max() for part in (*weights, *hyperparameters.values())
-    )
-    checks = [
-        Check("median error of a mean", median, 0.10, 0.25),
-        Check("largest error of a mean", largest, 0.35, 0.75),
-    ]
-    if len(ratio := np.concatenate(ratios)):
-        with np.errstate(divide="ignore"):
-            either_way = np.exp(abs(np.median(np.log(ratio))))
-        checks.append(Check("median ratio of deviations", either_way, 1.25, 1.5))
-    if inclusions:
-        mean = np.concatenate([part.typical for part in inclusions]).mean()
-        checks += [
-            Check("mean error of inclusion", mean, 0.03, 0.10),
-            Check(
-                "largest error of inclusion", max(p.certain.max() for p in inclusions), 0.15, 0.30
-            ),
-        ]
-    return pd.concat(tables), [*checks, _check_predictions(glm, fast, mcmc, chains)]
+    def predict(weights: Matrix) -> Array:
+        z = weights @ glm.X[rows].T + observation.offset[rows]
+        return observation.probability(z) if observation.is_binary else z
 
-
-def _check_predictions(glm: RecognisedGLM, fast: Point, mcmc: Point, chains: int) -> Check:
-    rows = slice(None, None, -(-len(glm.X) // _MOST_ROWS))
-    theirs = glm.weights(mcmc).reshape(chains, -1, glm.X.shape[1])
-    theirs = theirs[:, :: -(-theirs.shape[1] // _MOST_DRAWS)]
-    scores = [w @ glm.X[rows].T + glm.observation.offset[rows] for w in (glm.weights(fast), theirs)]
-    if glm.observation.is_binary:
-        gap = Gap.between(*map(glm.observation.probability, scores))
-        return Check("mean error of a predicted probability", gap.typical.mean(), 0.025, 0.05)
-    gap = Gap.between(*scores)
-    return Check("median error of a prediction", np.median(gap.typical / gap.unit), 0.10, 0.25)
+    predictions = Predictions(predict, observation.is_binary)
+    table, checks = compare(samples[0], samples[1], labels, np.array(has_spike), predictions)
+    signs = 2 * observation.flat(observation.site.value) - 1
+    margins = signs * (glm.X @ weights.mean(axis=0) + observation.offset)
+    return table, checks, margins if observation.is_binary else None
 
 
 def _site(name: str) -> Callable[[Point], Array]:
     return lambda draws: draws[name]
+
+
+def row_labels(name: str, entries: list[str]) -> list[str]:
+    return [f"{name}[{entry}]" if entry else name for entry in entries]
 
 
 def row_labels(name: str, entries: list[str]) -> list[str]:

@@ -1,77 +1,132 @@
 """ArviZ output and validation for a fitted estimator, which has a posterior but no function."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse.diagnostics import arviz_data
-from bayes_sparse.diagnostics.export import find_labels
+from bayes_sparse.diagnostics.comparison import Predictions, compare, some_rows
 from bayes_sparse.diagnostics.report import Report
-from bayes_sparse.diagnostics.validation import FAST_DRAWS, judge
-from bayes_sparse.models.glm import sparse_glm
-from bayes_sparse.models.likelihoods.base import Likelihood
-from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.posterior.draws import draw_weights
+from bayes_sparse.diagnostics.validation import FAST_DRAWS, Side, separation, verdict_on
+from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.sampling import in_symbols
+from bayes_sparse.fitting.solve import solve
+from bayes_sparse.models.likelihoods.base import BinaryLikelihood
+from bayes_sparse.posterior.draws import as_sample
 from bayes_sparse.posterior.posterior import Posterior
-from bayes_sparse.ppl import mcmc
-from bayes_sparse.ppl.answer import approximate, describe
-from bayes_sparse.ppl.binding import bind
-from bayes_sparse.structure.design import Layout
+from bayes_sparse.posterior.prediction import NewRows
+from bayes_sparse.posterior.sample import Sample
+from bayes_sparse.structure.layout import Layout
+from bayes_sparse.structure.structure import Structure
+
+EXPORTED_ENTRIES = 10_000_000  # A report's ArviZ data is dense, so a wide one gets fewer draws.
 
 
-def posterior_to_arviz(
-    posterior: Posterior,
-    layout: Layout,
-    feature_names: Array,
-    offset: float,
-    draws: int,
-    seed: int,
+@dataclass(frozen=True)
+class Naming:
+    """What turns an engine's weights into the user's."""
+
+    layout: Layout
+    columns: Array  # The name of every column of X.
+    centre: float  # Of the scores.
+    classes: Array | None
+
+
+def fitted_to_arviz(
+    posterior: Posterior, sample: Sample, naming: Naming, score: int = 0
 ) -> arviz_data.ArviZData:
     """Draws in the user's units and column order. Columns that the layout left out are 0."""
-    drawn = draw_weights(posterior, draws, np.random.default_rng(seed))
-    size, shape = len(layout.columns), (draws, len(feature_names))
-    sites = {"w": np.zeros(shape)}
-    sites["w"][:, layout.columns] = drawn.weights[:, :size] / layout.scale
+    assert posterior.model
+    layout = naming.layout
+    weights = sample.weights[:, score :: posterior.model.likelihood.n_scores].toarray()
+    w = np.zeros((sample.size, len(naming.columns)))
+    w[:, layout.columns] = weights[:, : len(layout.columns)] / layout.scale
+    sites = {"w": w, **sample.hyperparameters}
     attrs = {
         "inference_method": posterior.engine,
         "converged": int(posterior.converged),
-        "draws_are": describe(posterior.engine, draws),
+        "draws_are": sample.description(posterior.engine),
         "weights_site": "w",
         "change_per_iteration": posterior.history.get("change", np.zeros(0)),
     }
-    if posterior.model and posterior.model.prior.has_spike:
-        sites["included"], attrs["indicator_site"] = np.zeros(shape, int), "included"
-        sites["included"][:, layout.columns] = drawn.included[:, :size]
+    if posterior.model.prior.has_spike:
+        sites["included"], attrs["indicator_site"] = (w != 0).astype(np.int8), "included"
     if layout.intercept:
-        centring = sites["w"][:, layout.columns] @ layout.centre
-        sites["intercept"] = offset + drawn.weights[:, -1] - centring
-    return arviz_data.build(
-        {"posterior": {name: values[None] for name, values in sites.items()}},
-        {"w": ["feature"], "included": ["feature"]},
-        {"feature": np.array(feature_names.tolist())},
-        attrs,
-    )
+        sites["intercept"] = naming.centre + weights[:, -1] - w[:, layout.columns] @ layout.centre
+    by_chain = {name: v.reshape(sample.n_chains, -1, *v.shape[1:]) for name, v in sites.items()}
+    dims = {"w": ["feature"], "included": ["feature"]}
+    return arviz_data.build({"posterior": by_chain}, dims, {"feature": naming.columns}, attrs)
 
 
 def validate_fitted(
-    X: Matrix,
-    y: Array,
-    prior: Prior,
-    likelihood: Likelihood,
-    *,
-    intercept_scale: float | None,
-    engine: str,
-    feature_names: Sequence[str] | Array | None = None,
-    seed: int = 0,
-    draws: int | None = None,
+    structure: Structure,
+    posterior: Posterior,
+    naming: Naming,
+    options: Options,
+    by_numpyro: bool,
+    notes: list[str],
 ) -> Report:
-    """Check `engine` against MCMC at the fitted hyperparameters. Labels are 0 and 1."""
-    settings = {"prior": prior, "likelihood": likelihood, "intercept_scale": intercept_scale}
-    coords = None if feature_names is None else {"feature": np.array(feature_names, dtype=str)}
-    with double_precision():
-        model = bind(sparse_glm, (X, y), settings)
-        fast = approximate(model, engine, FAST_DRAWS, seed)
-        labels = find_labels(model, None, coords)
-        return judge(model, fast, mcmc.sample(model, draws=draws, seed=seed), labels)
+    """Check a posterior against a run of NumPyro's MCMC, or of the compiled sampler."""
+    assert posterior.model
+    model, layout, size = posterior.model, naming.layout, len(posterior.mean)
+    count = int(np.clip(4 * EXPORTED_ENTRIES / size, 500, FAST_DRAWS))
+    fast = as_sample(posterior, count, np.random.default_rng(options.seed))
+    if by_numpyro:
+        from bayes_sparse.ppl.reference import sample_by_numpyro
+
+        reference, chains = sample_by_numpyro(*in_symbols(structure), options.draws, options.seed)
+        exact = replace(posterior, engine="mcmc", converged=chains.converged, history={})
+        description = chains.summary
+    else:
+        exact = solve(structure, options)
+        assert exact.sample
+        reference, description = exact.sample, exact.sample.description("gibbs")
+
+    def exported(source: Posterior, sample: Sample) -> arviz_data.ArviZData:
+        draws = (
+            min(sample.size, max(200, EXPORTED_ENTRIES // len(naming.columns))) // sample.n_chains
+        )
+        return fitted_to_arviz(source, sample.thinned(draws, sample.n_chains), naming)
+
+    chosen, likelihood = some_rows(len(structure.y)), model.likelihood
+    rows, K = NewRows(structure.data.X[structure.data.rows[chosen]], layout), likelihood.n_scores
+
+    def predict(weights: Matrix) -> Array:
+        z = (
+            np.array([rows.times(weights[:, k::K].T).T for k in range(K)])
+            + structure.offset[chosen]
+        )
+        if isinstance(likelihood, BinaryLikelihood):
+            return expit(likelihood.logits(z[0]))
+        return (
+            z[0]
+            if K == 1
+            else softmax(z, axis=0)[structure.y[chosen].astype(int), :, np.arange(z.shape[2])].T
+        )
+
+    labels = [f"w[{name}]" for name in naming.columns[layout.columns]] + [
+        "intercept"
+    ] * layout.intercept
+    if K > 1 and naming.classes is not None:
+        labels = [f"{label}[{each}]" for label in labels for each in naming.classes]
+    is_binary = isinstance(likelihood, BinaryLikelihood)
+    predictions = Predictions(predict, is_binary or K > 1)
+    scale = np.repeat(np.append(layout.scale, [1.0] * layout.intercept), K)
+    table, checks = compare(
+        fast, reference, labels, model.prior_inclusion() < 1, predictions, scale
+    )
+    margins = structure.y[chosen] * rows.times(reference.moments()[0]) if is_binary else None
+    return verdict_on(
+        table,
+        checks,
+        Side(posterior.engine, posterior.converged, posterior.doubts, exported(posterior, fast)),
+        Side(
+            exact.engine,
+            exact.converged,
+            (f"Reference: {description}.", *notes),
+            exported(exact, reference),
+        ),
+        separation(margins),
+    )

@@ -1,19 +1,15 @@
 """A posterior by GAMP or EP: free parameters tuned, stated ones integrated over."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.threads import thread_map
 from bayes_sparse.fitting.doubts import of_run
 from bayes_sparse.fitting.integration import integrate
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.tuning import Tuner
-from bayes_sparse.inference.engine import Fit
-from bayes_sparse.posterior.posterior import Posterior, Rows
-from bayes_sparse.posterior.prediction import Calibration, Member, calibrate, prior_mix
+from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.structure import Structure
 
 UNCONVERGED_MASS = 0.05  # Of the hyperparameters' posterior, that may lie in cells that failed.
@@ -52,35 +48,11 @@ def approximate(structure: Structure, options: Options) -> Posterior:
 
 def _at_fixed(structure: Structure, options: Options) -> Posterior:
     tuner = Tuner(structure, options)
-
-    def main() -> tuple[Fit, Rows | None] | None:
-        fit = tuner.fit()
-        return fit, tuner.held_out(fit) if options.calibrate else None
-
-    jobs: list[Callable[[], tuple[Fit, Rows | None] | None]] = [main]
-    if options.calibrate and tuner.tuning == "auto":
-        jobs.append(tuner.companion)
-    (fit, held_out), *dense = filter(None, thread_map(lambda job: job(), jobs, tuner.n_jobs))
+    fit = tuner.fit()
     learns_scale = structure.hyperprior and structure.model.prior.slab.free
     spread = tuner.hyperprior.variance_spread / 2 if learns_scale else 0.0
-    posterior = fit.posterior(of_run(fit), spread)
-    if held_out is None:
-        return posterior
-    return replace(posterior, calibration=_calibration(fit, held_out, *dense))
-
-
-def _calibration(
-    fit: Fit, held_out: Rows, dense: tuple[Fit, Rows | None] | None = None
-) -> Calibration:
-    slope = fit.model.likelihood.logit_slope
-    if fit.model.max_sum:
-        held_out = held_out._replace(tau_p=0 * held_out.tau_p)
-    if dense is None or dense[1] is None:
-        return calibrate([held_out], (), (np.ones(1), 0.0), slope)
-    lead = None
-    # On correlated columns only EP's evidence is a guide, and only if EP covers every mode.
-    if fit.engine.name == "ep" and not of_run(fit):
-        lead = np.nan_to_num(fit.log_evidence() - dense[0].log_evidence())
-    state = dense[0].state
-    member = Member(state.mean, state.variance, state.covariance())
-    return calibrate([held_out, dense[1]], (member,), prior_mix(lead), slope)
+    # Without calibration they only check the noise, which is not worth a fit for each fold.
+    held_out = (
+        tuner.held_out(fit) if options.calibrate else fit.engine.held_out(fit.state, fit.model)
+    )
+    return replace(fit.posterior(of_run(fit), spread), held_out=held_out)

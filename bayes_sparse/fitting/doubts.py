@@ -2,22 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
+from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import ApproximationWarning, warn
 from bayes_sparse.inference.engine import Fit
 from bayes_sparse.inference.ep.engine import FIRST_UNRELIABLE_STAGE, EPState
+from bayes_sparse.posterior.draws import MAX_SEQUENTIAL, as_sample
 from bayes_sparse.posterior.posterior import Posterior
-from bayes_sparse.posterior.selection import Neighbours
+from bayes_sparse.posterior.sample import Sample
+from bayes_sparse.posterior.selection import Correlations, shared_sets
 from bayes_sparse.structure.structure import Structure
 
 # Against MCMC, GAMP's error bars hold up at a correlation of 0.5 and are 3 times too narrow at 0.9.
 STRONG_CORRELATION = 0.75
 DUPLICATE = 0.9999
 LOPSIDED = 0.15  # Copies whose probabilities differ by this much would fail `validate`.
+INTERCHANGEABLE = 0.95
+EXAMINED = 30  # Leading features.
+FEWEST_ENTRIES = 10  # Rarer sparse columns coincide by chance.
+DRAWS = 1000
+
+
+SEVERAL_MODES = (
+    "Several different sets of correlated features explain the data about equally well, and EP "
+    "could describe only one. Its inclusion probabilities and error bars are overconfident; "
+    "predictions are less affected. Use the engine 'gibbs'."
+)
 
 
 def of_run(fit: Fit) -> tuple[str, ...]:
@@ -35,56 +49,127 @@ def of_run(fit: Fit) -> tuple[str, ...]:
             "iterations, or give the prior's parameters.",
         )
     if isinstance(fit.state, EPState) and fit.state.pace.stage >= FIRST_UNRELIABLE_STAGE:
-        return (
-            "Several different sets of correlated features explain the data about equally well, "
-            "and EP could describe only one. Its inclusion probabilities and error bars are "
-            "overconfident; predictions are less affected. Use MCMC, or a less sparse prior.",
-        )
+        return (SEVERAL_MODES,)
     return ()
 
 
 def examined(structure: Structure, posterior: Posterior) -> Posterior:
-    """With its interchangeable features, and the doubts that the design's correlations raise."""
-    structure = replace(structure, model=posterior.model or structure.model)
-    layout, sample = structure.data.layout, structure.data.sample
-    inclusion, strength = np.zeros((2, sample.shape[1]))
-    kept, deviation = len(layout.columns), posterior.deviation()
-    inclusion[layout.columns] = posterior.inclusion[:kept]
-    strength[layout.columns] = (abs(posterior.mean) / np.where(deviation, deviation, np.inf))[:kept]
-    neighbours = Neighbours.of(sample, inclusion, strength)
-    doubts = []
-    if not structure.model.max_sum:
-        doubts = _of_duplicates(structure, neighbours, inclusion)
-        if posterior.engine == "gamp":
-            doubts += _of_correlation(neighbours, *sample.shape)
-    groups = tuple(neighbours.groups(inclusion))
-    return replace(posterior, doubts=(*posterior.doubts, *doubts), groups=groups)
-
-
-def _of_correlation(neighbours: Neighbours, rows: int, columns: int) -> list[str]:
-    correlation = neighbours.typical_correlation()
-    by_chance = np.sqrt(2 * np.log(columns + 1) / rows)
-    if correlation <= max(STRONG_CORRELATION, by_chance):
-        return []
-    return [
-        f"The leading features are strongly correlated with others (typically {correlation:.2f}), "
-        "so GAMP's error bars and inclusion probabilities are overconfident. Predictions are less "
-        "affected. Try the engine 'ep', on fewer features if need be."
+    """With its credible sets, its interchangeable features and the doubts that the data raise."""
+    features, model = _Features(structure, posterior), posterior.model
+    assert model
+    doubts = features.doubts()
+    if posterior.held_out and posterior.converged and not model.max_sum:
+        with np.errstate(all="ignore"):
+            doubts += filter(None, [model.likelihood.misfit(*posterior.held_out)])
+    sets = (
+        []
+        if model.max_sum
+        else shared_sets(features.uncertain, features.correlations, features.draws)
+    )
+    groups = [
+        g for g in features.groups(INTERCHANGEABLE) if features.draws(g).any(axis=1).mean() >= 0.5
     ]
+    doubts = [*posterior.doubts, *doubts]
+    return replace(posterior, doubts=tuple(doubts), groups=tuple(groups), shared_sets=tuple(sets))
 
 
-def _of_duplicates(structure: Structure, neighbours: Neighbours, inclusion: Array) -> list[str]:
-    """Equal columns under equal priors have equal inclusion probabilities."""
-    names, columns, before = structure.names, structure.data.layout.columns, np.ones_like(inclusion)
-    before[columns] = structure.model.prior_inclusion()[: len(columns)]
-    copies = [g for g in neighbours.groups(inclusion, DUPLICATE) if not np.ptp(before[g])]
-    if not (lopsided := [group for group in copies if np.ptp(inclusion[group]) > LOPSIDED]):
-        return []
-    listed = "; ".join(str((g if names is None else names[g]).tolist()) for g in lopsided[:5])
-    return [
-        "These features duplicate each other, yet the split of their inclusion probabilities is "
-        f"lopsided: {listed}. Read each group as one feature, or drop the copies."
-    ]
+def of_design(structure: Structure, posterior: Posterior) -> list[str]:
+    """The doubts that the columns' correlations raise about an approximation."""
+    return _Features(structure, posterior).doubts()
+
+
+class _Features:
+    """A posterior by the columns of X. Each feature's figures stand at its first column."""
+
+    def __init__(self, structure: Structure, posterior: Posterior) -> None:
+        assert posterior.model
+        self.structure, self.posterior, model = structure, posterior, posterior.model
+        X, columns = structure.data.sample, structure.data.layout.columns
+        starts, scores = model.feature_starts()[:-1], model.likelihood.n_scores
+        starts = starts[starts < scores * len(columns)]
+        self.inclusion, self.before, strength = np.zeros((3, X.shape[1]))
+        self.weight = np.zeros(X.shape[1], int)
+        at, deviation = columns[starts // scores], posterior.deviation()
+        self.weight[at], self.inclusion[at] = starts, posterior.inclusion[starts]
+        self.before[at] = model.prior_inclusion()[starts]
+        strength[at] = (abs(posterior.mean) / np.where(deviation, deviation, np.inf))[starts]
+        self.uncertain = np.where(self.before < 1, self.inclusion, 0)
+        self.correlations = Correlations(X)
+        leading = np.flatnonzero(self.inclusion >= max(min(0.1, self.inclusion.max() / 2), 1e-300))
+        if sparse.issparse(X):
+            leading = leading[np.diff(self.correlations.X.indptr)[leading] >= FEWEST_ENTRIES]
+        self.leading = leading[
+            np.lexsort([-strength[leading], -self.inclusion[leading]])[:EXAMINED]
+        ]
+
+    @cached_property
+    def neighbours(self) -> Array:
+        """The leading features' correlations with every other feature's first column."""
+        found = self.correlations.between(self.leading) * (self.before > 0)
+        found[np.arange(len(found)), self.leading] = 0
+        return found
+
+    def groups(self, level: float) -> list[Array]:
+        """Sets of features, each joined to a leading one by correlations above `level`."""
+        groups: list[set[int]] = []
+        for leader, row in zip(self.leading.tolist(), self.neighbours >= level, strict=True):
+            if row.any():
+                group = {leader, *np.flatnonzero(row).tolist()}
+                joined = group.union(*(other for other in groups if other & group))
+                groups = [*(other for other in groups if not other & group), joined]
+        return sorted((np.array(sorted(group)) for group in groups), key=min)
+
+    def draws(self, columns: Array) -> Array:
+        """Whether each of these features is included, in each of some draws."""
+        if sample := self._sample:
+            return sample.weights[:, self.weight[columns]].toarray() != 0
+        return np.random.default_rng(0).random((DRAWS, len(columns))) < self.inclusion[columns]
+
+    @cached_property
+    def _sample(self) -> Sample | None:
+        posterior = self.posterior
+        if posterior.covariance and len(posterior.mean) <= MAX_SEQUENTIAL and not posterior.sample:
+            return as_sample(posterior, DRAWS, np.random.default_rng(0))
+        return posterior.sample
+
+    def doubts(self) -> list[str]:
+        if (
+            self.posterior.engine == "gibbs"
+            or self.structure.model.max_sum
+            or not len(self.leading)
+        ):
+            return []
+        return self._of_duplicates() + (
+            self._of_correlation() if self.posterior.engine == "gamp" else []
+        )
+
+    def _of_correlation(self) -> list[str]:
+        rows, columns = self.structure.data.sample.shape
+        correlation = np.quantile(self.neighbours.max(axis=1), 0.75)
+        by_chance = np.sqrt(2 * np.log(columns + 1) / rows)
+        if correlation <= max(STRONG_CORRELATION, by_chance):
+            return []
+        return [
+            f"Leading features are strongly correlated with others ({correlation:.2f} or more), "
+            "so GAMP's error bars and inclusion probabilities are overconfident. Predictions are "
+            "less affected. Use the engine 'gibbs'."
+        ]
+
+    def _of_duplicates(self) -> list[str]:
+        """Equal columns under equal priors have equal probabilities, and share one role."""
+        names, found = self.structure.names, []
+        for group in self.groups(DUPLICATE):
+            shares, before = self.inclusion[group], self.before[group]
+            if not np.ptp(before) and before[0] < 1 and shares.sum() > 0.5:
+                is_wrong = np.ptp(shares) > LOPSIDED or shares.sum() < 0.9 or shares.min() > 0.9
+                found += [str((group if names is None else names[group]).tolist())] * int(is_wrong)
+        if not found:
+            return []
+        return [
+            "These features duplicate each other, and the split of their inclusion probabilities "
+            f"is lopsided or does not add up: {'; '.join(found[:5])}. Read each group as one "
+            "feature, drop the copies, or use the engine 'gibbs'."
+        ]
 
 
 def announce(doubts: Sequence[str], converged: bool) -> None:

@@ -9,7 +9,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.engine import Lesson, State
 from bayes_sparse.models.compiled import evaluate
 from bayes_sparse.models.component import Domain
-from bayes_sparse.structure.hyperprior import Hyperprior, Part, Unknowns
+from bayes_sparse.structure.hyperprior import LOOSE_SPREAD, Hyperprior, Part, Unknowns
 from bayes_sparse.structure.problem import Model
 
 # A step of 1 in a log hyperparameter counts as this much change, beside the weights' own.
@@ -30,7 +30,6 @@ class EvidenceLearner:
     gain: Array = field(init=False)
     last_step: Array = field(init=False)
 
-    LOOSE_SPREAD = 4.0
     LONGEST_STEP = 0.5
     NUDGE = 1e-5
     CAUTION = 0.3  # Below 0.1 the two steps in the scale fight on text; above 1 little is gained.
@@ -43,8 +42,8 @@ class EvidenceLearner:
         nudged = [self.unknowns.write(model, at) for at in here + self.NUDGE * np.eye(len(here))]
         residuals = self.hyperprior.residuals(model)
         slopes = np.array([self.hyperprior.residuals(m) - residuals for m in nudged]) / self.NUDGE
-        gradient = -slopes @ residuals - (here - self.centre) / self.LOOSE_SPREAD**2
-        curvature = slopes @ slopes.T + np.eye(len(here)) / self.LOOSE_SPREAD**2
+        gradient = -slopes @ residuals - (here - self.centre) / LOOSE_SPREAD**2
+        curvature = slopes @ slopes.T + np.eye(len(here)) / LOOSE_SPREAD**2
         split = len(here) - len(self.unknowns.of_likelihood)
         for span, log_z, weight in (
             (slice(split), _weight_log_z, 1.0),
@@ -77,12 +76,11 @@ class EvidenceLearner:
         it is. Moving them together is parameter expansion (Liu, Rubin and Wu 1998).
         """
         powers, (y, weight, p, tau_p) = model.prior.scale_powers, state.rows
-        if not (powers and len(y) and set(powers) <= set(self.unknowns.of_prior)) or np.ptp(
-            self.offset
-        ):
+        is_free = powers and set(powers) <= set(self.unknowns.of_prior)
+        if not (is_free and len(y)) or np.ptp(self.offset):
             return 0.0
         _, s, tau_s = model.observe(y, p, tau_p)
-        scores = s * (p - self.offset[0]) + tau_p * (s * s - tau_s)
+        scores = np.atleast_2d(s * (p - self.offset[0]) + tau_p * (s * s - tau_s)).sum(axis=0)
         rest = slice(model.tuned.stop, None)  # Their priors stay as they are.
         squares = (state.mean**2 + state.variance)[rest] / model.starting_variance()[rest]
         nudged = following.using(following.prior.stretched(np.exp(self.NUDGE)))
@@ -95,13 +93,13 @@ class EvidenceLearner:
         return float(np.clip(np.nan_to_num(step), -self.LONGEST_STEP / 2, self.LONGEST_STEP / 2))
 
     def _residuals(self, model: Model) -> Array:
-        loose = (self.unknowns.read(model) - self.centre) / self.LOOSE_SPREAD
+        loose = (self.unknowns.read(model) - self.centre) / LOOSE_SPREAD
         return np.append(self.hyperprior.residuals(model), loose)
 
 
 def _weight_log_z(state: State, model: Model) -> Array:
-    prior, span = model.prior, model.tuned
-    return evaluate(prior.sum_product(), prior.theta(), state.h[span], state.A[span])[0]
+    span = model.tuned
+    return replace(model, blocks=model.blocks[:1]).denoise(state.h[span], state.A[span])[0]
 
 
 def _row_log_z(state: State, model: Model) -> Array:
@@ -124,11 +122,13 @@ class EMLearner:
     def __call__(self, state: State, model: Model) -> Lesson:
         prior, likelihood, names = model.prior, model.likelihood, self.unknowns
         if names.of_prior:
-            update = prior.em_update(state.h[model.tuned], state.A[model.tuned], names.of_prior)
+            alone = model.ungrouped(state.h, state.A).prior
+            update = alone.em_update(state.h[model.tuned], state.A[model.tuned], names.of_prior)
             prior = _updated(prior, {name: update[name] for name in names.of_prior})
         if names.of_likelihood:
             y, weight, p, tau_p = state.rows
-            likelihood = _updated(likelihood, likelihood.em_update(y, p, tau_p, weight))
+            update = likelihood.em_update(y, p, tau_p, weight)
+            likelihood = _updated(likelihood, {name: update[name] for name in names.of_likelihood})
         following = model.using(prior, likelihood)
         if self.hyperprior.variance_of(following) > self.ceiling:
             scales = [name for name in names.of_prior if prior.domains[name] is Domain.POSITIVE]

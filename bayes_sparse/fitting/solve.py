@@ -1,5 +1,10 @@
-"""The one function that chooses an engine, whichever front end built the structure."""
+"""The one function that chooses an engine, whichever front end built the structure.
 
+Costs are predicted seconds of one core. They are counted and never timed, so a seed always gives
+the same answer.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, overload
 
@@ -7,9 +12,12 @@ from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.fitting.approximation import approximate
-from bayes_sparse.fitting.doubts import examined
+from bayes_sparse.fitting.calibration import calibrated
+from bayes_sparse.fitting.doubts import SEVERAL_MODES, examined, of_design
 from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.sampling import USUAL_DRAWS, Sampling
 from bayes_sparse.inference.ep.engine import EP
+from bayes_sparse.inference.gibbs import engine as gibbs
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.structure import Structure
 
@@ -17,9 +25,14 @@ if TYPE_CHECKING:
     from bayes_sparse.fitting.coding import CodingPosterior
     from bayes_sparse.structure.coding import CodingStructure
 
-# One EP iteration within these limits takes about a tenth of a second and 300 MB at most.
-EP_PRODUCTS = 5e8
-EP_ENTRIES = 1e7
+GLANCE = 0.5  # What "auto" spends on sampling before it knows whether that is needed.
+# What it spends once GAMP is in doubt: this, or the cost of the usual draws if that is more.
+BUDGET = 3.0
+MOST = 60.0  # A problem whose usual draws would cost more is left to GAMP, with its warning.
+NAMED_BUDGET = 10  # The sampler gets this many times as much when it is asked for by name.
+TALL = (
+    20  # With this many rows for each weight, a posterior has one mode unless columns are copies.
+)
 
 
 @overload
@@ -29,28 +42,72 @@ def solve(structure: "CodingStructure", options: Options) -> "CodingPosterior": 
 def solve(
     structure: "Structure | CodingStructure", options: Options
 ) -> "Posterior | CodingPosterior":
-    """The posterior of the first engine that converges, or else of the last."""
     if not isinstance(structure, Structure):
         from bayes_sparse.fitting.coding import solve_coding  # Its imports would slow the others.
 
         return solve_coding(structure, options)
+    refusals = {
+        "ep": EP.refusal(structure, options.backend),
+        "gibbs": gibbs.refusal(structure, options.backend),
+    }
+    if refusal := refusals.get(options.engine):
+        raise UnsupportedModel(refusal)
     rows, columns = structure.data.shape
-    engines = ["gamp"]
-    refusal = EP.refusal(structure, options.backend)
+    ep_cost = float("inf") if refusals["ep"] else EP.predicted_seconds(rows, columns)
     if options.engine == "ep":
-        if refusal:
-            raise UnsupportedModel(refusal)
         require_memory(80.0 * rows * columns, f"EP on {rows} × {columns}", "Use engine='gamp'.")
-        engines = ["ep"]
-    elif options.engine == "auto" and not refusal and _ep_is_affordable(rows, columns):
-        engines = ["ep", "gamp"]
+
+    def by(engine: str) -> Posterior:
+        return examined(structure, approximate(structure, replace(options, engine=engine)))
+
     with single_threaded_blas():
-        for engine in engines:
-            posterior = approximate(structure, replace(options, engine=engine))
-            if posterior.converged:
-                break
-        return examined(structure, posterior)
+        if options.engine in ("gamp", "ep"):
+            posterior = by(options.engine)
+        elif refusals["gibbs"]:
+            posterior = by("ep") if ep_cost <= BUDGET else by("gamp")
+            if posterior.engine == "ep" and not posterior.converged:
+                posterior = by("gamp")
+        else:
+            posterior = _sampled_if_need_be(Sampling(structure, options), ep_cost, by)
+        if not options.calibrate:
+            return posterior
+        has_time = options.engine != "gamp" and ep_cost <= GLANCE
+        companion = "ep" if posterior.engine == "ep" or has_time else "gamp"
+        fixed = structure
+        if structure.hyperparameters and posterior.model:
+            fixed = replace(structure, model=posterior.model, hyperparameters=None)
+        return calibrated(fixed, replace(options, engine=companion), posterior)
 
 
-def _ep_is_affordable(rows: int, columns: int) -> bool:
-    return rows * columns <= EP_ENTRIES and rows * columns * min(rows, columns) <= EP_PRODUCTS
+def _sampled_if_need_be(
+    sampling: Sampling, ep_cost: float, by: Callable[[str], Posterior]
+) -> Posterior:
+    structure, options, pilot = sampling.structure, sampling.options, sampling.pilot
+    usual, is_named = sampling.cost(USUAL_DRAWS), options.engine == "gibbs"
+    if not is_named and options.max_iter and not pilot.converged:
+        return examined(structure, pilot)  # The user said when to stop.
+    glance = sampling.glance(GLANCE) if is_named or sampling.affords(GLANCE) else None
+    if glance and (glance.converged or (is_named and options.max_iter)):
+        return examined(structure, sampling.completed(glance))
+    if not is_named:
+        rows, columns = structure.data.shape
+        disagrees = glance is not None and not sampling.agrees_with_pilot(glance)
+        is_sound = pilot.converged and not disagrees and not of_design(structure, pilot)
+        has_spike = any(block.prior.has_spike for block in structure.model.blocks)
+        if (
+            not is_sound
+            and (rows >= TALL * columns or not has_spike)
+            and ep_cost < min(usual, MOST)
+        ):
+            by_ep = by("ep")
+            if (
+                by_ep.converged
+                and not of_design(structure, by_ep)
+                and SEVERAL_MODES not in by_ep.doubts
+            ):
+                return by_ep
+        # Under stated hyperpriors GAMP runs on a whole lattice, which is no cheaper than sampling.
+        if (is_sound and not structure.hyperparameters) or usual > MOST:
+            return by("gamp") if structure.hyperparameters else examined(structure, pilot)
+    budget = max(BUDGET, usual) * (NAMED_BUDGET if is_named else 1)
+    return examined(structure, sampling.completed(sampling.finish(budget)))

@@ -78,12 +78,7 @@ class Tuner:
 
     @property
     def unknowns(self) -> Unknowns:
-        return Unknowns(self.template.prior.free, self.template.likelihood.free)
-
-    def model_at(self, sparsity: float, score_variance: float) -> Model:
-        prior = self.template.prior.matching(sparsity, score_variance / self.hyperprior.energy)
-        likelihood = self.template.likelihood.starting(self.hyperprior.score_variance)
-        return self.template.using(prior, likelihood)
+        return Unknowns.of(self.template)
 
     def fit(self) -> Fit:
         """The fit of the first form that converges, or else of the last."""
@@ -96,7 +91,10 @@ class Tuner:
         """The same prior with no spike. It often predicts better than the sparse posterior."""
         if self.template.prior.inclusion is not None:
             return None
-        fit = self._rough(self.engine, self.model_at(1.0, 2 * self.hyperprior.score_variance))
+        fit = self._rough(
+            self.engine,
+            self.hyperprior.matched(self.template, 1.0, 2 * self.hyperprior.score_variance),
+        )
         return (fit, self.held_out(fit)) if fit.converged else None
 
     def held_out(self, fit: Fit, starts: dict[int, State] | None = None) -> Rows:
@@ -119,8 +117,8 @@ class Tuner:
 
         each = thread_map(predict, range(folds.max() + 1), self.n_jobs)
         # A cluster returns a sample of the rows, so each one's fold is read from its weights.
-        y, weight, p, tau_p = np.stack(each, axis=1)
-        held = weight.argmin(axis=0), np.arange(y.shape[1])
+        y, weight, p, tau_p = (np.stack(field, axis=-2) for field in zip(*each, strict=True))
+        held = ..., weight.argmin(axis=0), np.arange(y.shape[1])
         return Rows(y[0], weight.max(axis=0), p[held], tau_p[held])
 
     def _rough(
@@ -135,11 +133,12 @@ class Tuner:
         return run(engine, model, tol=tol, max_iter=limit, start=start, learn=learn)
 
     def _tuned(self, engine: Engine) -> Fit:
-        finish = partial(run, engine, tol=self.limits[0], max_iter=self.limits[1])
+        finish = partial(
+            run, engine, progress=self.options.progress, tol=self.limits[0], max_iter=self.limits[1]
+        )
         if not self.unknowns:
             return finish(self.template)
-        # Start dense: on the sparse side the evidence has poor local peaks.
-        model = self.model_at(self.hyperprior.sparsity**0.4, self.hyperprior.score_variance)
+        model = self.hyperprior.start(self.template)
         if self.tuning in ("loo", "cv"):
             chosen = self._search(engine)
             return finish(chosen.model, start=chosen.state)
@@ -155,7 +154,12 @@ class Tuner:
         if isinstance(engine, EP):
             pilot = Tuner(self.structure, replace(self.options, engine="gamp")).engine
         learned = run(
-            pilot, model, tol=LEARNING_TOLERANCE[self.tuning], max_iter=self.limits[1], learn=learn
+            pilot,
+            model,
+            tol=LEARNING_TOLERANCE[self.tuning],
+            max_iter=self.limits[1],
+            learn=learn,
+            progress=self.options.progress,
         )
         return _joined(
             learned, finish(learned.model, start=learned.state if pilot is engine else None)
@@ -177,7 +181,9 @@ class Tuner:
         tried: list[tuple[float, Fit]] = []
         starts: dict[int, State] = {}
         for width in widths:
-            model = self.model_at(sparsity, width * self.hyperprior.score_variance)
+            model = self.hyperprior.matched(
+                self.template, sparsity, width * self.hyperprior.score_variance
+            )
             learn = None
             if names := self.template.likelihood.free:
                 unknowns = Unknowns((), names)
@@ -201,6 +207,8 @@ def _loss(fit: Fit, held_out: Rows) -> float:
         if isinstance(likelihood, BinaryLikelihood):
             spread = 0 * tau_p if fit.model.max_sum else tau_p
             losses = np.logaddexp(0, -y * likelihood.log_odds(p, spread))
+        elif likelihood.is_discrete or likelihood.n_scores > 1:
+            losses = -fit.model.observe(y, p, 0 * tau_p if fit.model.max_sum else tau_p)[0]
         else:
             losses = (y - p) ** 2
     return float(np.nan_to_num(np.average(losses, weights=weight), nan=np.inf))

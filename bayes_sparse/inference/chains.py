@@ -67,7 +67,8 @@ def run_chains(
                 parts.append(part)
                 work[k], left = work[k] + spent, left - size
                 size = min(left, max(1, int(size * SLICE / max(spent, 1e-9))), 64 * size)
-                say(f"Sampling: {status}, {min(sum(work) / plan.budget, 1):.0%} of the budget used")
+                used = sum(work) / max(plan.budget, sum(work))
+                say(f"Sampling: {status}, {used:.0%} of the budget used")
             return stack_rows(parts)
 
         return thread_map(one, range(len(chains)), n_jobs)
@@ -78,8 +79,9 @@ def run_chains(
         draws = advance(window // thin, thin, True)
         if adapt:
             adapt(draws)
-    status, thin, before = "first draws", 1, sum(work)
-    draws, iterations = advance(plan.least_draws, 1, False), plan.least_draws
+    status, before = "first draws", sum(work)
+    thin = max(1, plan.least_draws // plan.most_draws)
+    draws, iterations = advance(plan.least_draws // thin, thin, False), plan.least_draws
     shortfalls = [shortfall(draws)]
     while not shortfalls[-1] <= 1:
         affordable = (plan.budget - sum(work)) / (sum(work) - before)
@@ -88,7 +90,7 @@ def run_chains(
         if growth < 0.1:
             break
         status = f"about {min(1 / shortfalls[-1], 1):.0%} of the precision reached"
-        while draws[0].shape[0] * (1 + growth) > 2 * max(plan.most_draws, plan.least_draws):
+        while draws[0].shape[0] * (1 + growth) > 2 * plan.most_draws:
             draws, thin = [each[1::2] for each in draws], 2 * thin
         count = max(1, int(growth * draws[0].shape[0]))
         draws = [stack_rows(pair) for pair in zip(draws, advance(count, thin, False), strict=True)]

@@ -116,6 +116,7 @@ def run(
     max_iter: int,
     start: State | None = None,
     learn: Learner | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Fit:
     """Iterate an engine, letting `learn` move the hyperparameters between steps."""
 
@@ -131,7 +132,15 @@ def run(
         return (state, model, following), info
 
     state = engine.init(model) if start is None else engine.resume(start, model)
-    ended = iterate(step, (state, model, model), tol=tol, max_iter=max_iter)
+
+    def tell(count: int, info: Info) -> None:
+        if progress:
+            task = "Tuning by" if learn else "Running"
+            progress(
+                f"{task} {engine.name.upper()}: iteration {count}, change {info['change']:.2g}"
+            )
+
+    ended = iterate(step, (state, model, model), tol=tol, max_iter=max_iter, progress=tell)
     state, model, _ = ended.state
     return Fit(engine, model, state, ended.converged, ended.n_iter, ended.history)
 

@@ -37,6 +37,7 @@ class Component:
     """A prior or a likelihood. Subclasses name their formulas and their parameters' domains."""
 
     domains: ClassVar[dict[str, Domain]] = {}
+    site_names: ClassVar[dict[str, str]] = {}  # For a parameter whose own name would be ambiguous.
 
     def __post_init__(self) -> None:
         for name, domain in self.domains.items():
@@ -67,6 +68,15 @@ class Component:
     def free(self) -> tuple[str, ...]:
         """The names of the parameters left to be learned."""
         return tuple(name for name in self.domains if getattr(self, name) is None)
+
+    @property
+    def stated(self) -> tuple[str, ...]:
+        """The names of the parameters that have a NumPyro distribution as their hyperprior."""
+        return tuple(name for name in self.domains if hasattr(getattr(self, name), "log_prob"))
+
+    def learned(self, fitted: Self) -> Self:
+        """A copy whose free and stated parameters have the values of `fitted`."""
+        return replace(self, **{name: getattr(fitted, name) for name in self.free + self.stated})
 
     def require_fixed(self) -> None:
         if self.free:

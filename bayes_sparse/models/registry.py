@@ -4,7 +4,16 @@
 """
 
 from bayes_sparse.models.component import Component
-from bayes_sparse.models.likelihoods import gaussian_noise, hinge, logistic, probit
+from bayes_sparse.models.likelihoods import (
+    gaussian_noise,
+    hinge,
+    logistic,
+    multinomial,
+    negative_binomial,
+    poisson,
+    probit,
+    student_t,
+)
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors import (
     bernoulli_gaussian,
@@ -32,6 +41,10 @@ LIKELIHOODS: dict[str, Likelihood] = {
     "logistic-bound": logistic.Logistic(bound=True),
     "hinge": hinge.Hinge(),
     "gaussian": gaussian_noise.GaussianNoise(),
+    "student-t": student_t.StudentT(),
+    "poisson": poisson.Poisson(),
+    "negative-binomial": negative_binomial.NegativeBinomial(),
+    "multinomial": multinomial.Multinomial(),
 }
 
 

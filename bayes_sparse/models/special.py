@@ -99,3 +99,11 @@ def soft_threshold(h: Real, A: Real, rate: Real) -> tuple[Real, Real, Real, Real
     active = where(excess > 0, 1.0, 0.0)
     slope = active / maximum(A, 1e-20 * rate * rate + 1e-300)
     return 0.5 * excess * excess * slope, where(h > 0, excess, -excess) * slope, slope, active
+
+
+def softened(scores: Real, variance: Real) -> Real:
+    """Scores whose softmax is about that of these, averaged over Normal errors of this variance.
+
+    Softmax adds Gumbel noise of variance π²/6 to each score. The errors count as more of it.
+    """
+    return scores / sqrt(1 + 6 / math.pi**2 * variance)

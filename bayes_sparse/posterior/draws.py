@@ -9,9 +9,11 @@ Beyond `MAX_SEQUENTIAL` weights that costs too much, and a Gaussian copula joins
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, logit, ndtr, ndtri
 
 from bayes_sparse._runtime.arrays import Array
@@ -22,10 +24,12 @@ from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.bernoulli_gaussian import BernoulliGaussian
 from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.models.priors.tabulated import TabulatedPrior
-from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.posterior.posterior import Lattice, Posterior
+from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.structure.problem import PriorBlock
 
 MAX_SEQUENTIAL = 1000
+_ENTRIES_AT_ONCE = 20_000_000
 _PULLS = 17
 _AROUND_THE_MEAN = np.sinh(np.linspace(-3.2, 3.2, 129))
 _EDGE = 1e-12
@@ -42,8 +46,41 @@ class WeightDraws(NamedTuple):
         return np.where(self.included, self.slab, 0.0)
 
 
+def as_sample(posterior: Posterior, n: int, rng: np.random.Generator) -> Sample:
+    """The posterior's own draws, or else n independent ones, shared among a lattice's cells."""
+    if posterior.sample:
+        return posterior.sample
+    lattice = posterior.lattice or Lattice(
+        np.zeros((1, 0)), np.ones(1), [posterior], np.zeros((0, 0))
+    )
+    cells = np.sort(rng.choice(len(lattice.solutions), n, p=lattice.probabilities))
+    at_once = max(1, _ENTRIES_AT_ONCE // len(posterior.mean))
+    parts = [
+        sparse.csr_array(
+            draw_weights(lattice.solutions[k], min(at_once, count - done), rng).weights
+        )
+        for k, count in enumerate(np.bincount(cells))
+        for done in range(0, count, at_once)
+    ]
+    # Spread the hyperparameters over their cells, so that their histograms are not combs.
+    jitter = rng.uniform(-0.5, 0.5, (n, len(lattice.steps))) @ lattice.steps
+    order = rng.permutation(n)
+    return Sample(
+        sparse.vstack(parts, "csr")[order], (lattice.positions[cells] + jitter)[order], {}
+    )
+
+
 def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> WeightDraws:
     assert posterior.model
+    model = posterior.model
+    if any(block.is_grouped for block in model.blocks):  # A feature's weights share one indicator.
+        blocks = tuple(PriorBlock(block.prior.slab, block.n_columns) for block in model.blocks)
+        slabs = replace(posterior, model=replace(model, blocks=blocks), covariance=None)
+        starts = model.feature_starts()
+        is_in = rng.random((n, len(starts) - 1)) < posterior.inclusion[starts[:-1]]
+        return WeightDraws(
+            draw_weights(slabs, n, rng).slab, np.repeat(is_in, np.diff(starts), axis=1)
+        )
     size, covariance = len(posterior.mean), posterior.covariance
     root = _cholesky_factor(posterior) if size <= MAX_SEQUENTIAL else None
     if covariance is not None and root is None:

@@ -7,10 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.posterior.sample import Sample
 
 if TYPE_CHECKING:
     from bayes_sparse.posterior.prediction import Calibration
+    from bayes_sparse.structure.problem import Model
 
 Solution = TypeVar("Solution")
 
@@ -87,11 +88,16 @@ class Posterior:
     # a prior scale fixed at its estimate.
     # So each included weight also varies by mean × t, for one shared t of this variance.
     scale_variance: float = 0.0
+    sample: Sample | None = None  # If there is one, it describes the posterior, and h and A do not.
     # The rest is for whoever called `solve`, and is not saved.
-    model: Model | None = None  # At the learned or most probable hyperparameters.
+    model: "Model | None" = None  # At the learned or most probable hyperparameters.
+    held_out: Rows | None = None
     calibration: "Calibration | None" = None
     lattice: "Lattice[Posterior] | None" = None  # Over stated hyperparameters.
-    groups: tuple[Array, ...] = ()  # Positions in X of nearly interchangeable features.
+    # Positions in X, of a feature's first column: of nearly interchangeable features, and of the
+    # credible sets with several members.
+    groups: tuple[Array, ...] = ()
+    shared_sets: tuple[Array, ...] = ()
 
     def deviation(self) -> Array:
         return np.sqrt(self.variance + self.scale_variance * self.inclusion * self.mean**2)

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.posterior.posterior import Covariance, Rows
-from bayes_sparse.structure.design import Layout
+from bayes_sparse.posterior.posterior import Covariance, Posterior
+from bayes_sparse.posterior.sample import Sample
+from bayes_sparse.structure.layout import Layout
 
-# The prior deviation of the calibration's bias.
-BIAS_SPREAD = 0.5
+PREDICTING_DRAWS = 400
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,9 @@ class Calibration:
     uncertainty: Array  # The covariance of the slopes and the bias.
 
     def log_odds(self, scores: list[Array]) -> Array:
+        """With several scores for each row, their calibrated logits."""
+        if scores[0].ndim == 2:
+            return np.tensordot(self.slopes, scores, 1)
         features = np.column_stack([*scores, np.ones_like(scores[0])])
         variance = np.sum((features @ self.uncertainty) * features, axis=1)
         # MacKay's approximation to the logistic function averaged over a Normal.
@@ -59,12 +60,30 @@ class NewRows:
             self.squares = self.stored**2
             self.centre = np.zeros(self.stored.shape[1])
 
-    def times(self, weights: Array) -> Array:
-        return self.stored @ weights - self.centre @ weights
+    def times(self, weights: Matrix) -> Array:
+        product = self.stored @ weights
+        return (product.toarray() if sparse.issparse(product) else product) - self.centre @ weights
+
+    def draws(self, sample: Sample) -> Array:
+        """xᵀw under some of the draws: (scores, rows, draws)."""
+        weights = sample.weights[sample.rows(min(sample.size, PREDICTING_DRAWS))]
+        count = weights.shape[1] // len(self.centre)
+        return np.array([self.times(weights[:, k::count].T) for k in range(count)])
+
+    def posterior_scores(self, posterior: Posterior, is_point: bool = False) -> tuple[Array, Array]:
+        """As `scores`, from the draws if there are any."""
+        variance = posterior.variance * (not is_point)
+        mean, variance = self.scores(Member(posterior.mean, variance, posterior.covariance))
+        return mean, self.draws(posterior.sample).var(axis=2).mean(
+            axis=0
+        ) if posterior.sample else variance
 
     def scores(self, member: Member) -> tuple[Array, Array]:
-        """The mean and variance of xᵀw."""
-        covariance = member.covariance
+        """The mean and variance of xᵀw. Several scores come first, and share a variance."""
+        covariance, weights = member.covariance, member.mean.reshape(len(self.centre), -1)
+        if weights.shape[1] > 1:
+            shared = member.variance.reshape(weights.shape).mean(axis=1)
+            return self.times(weights).T, self.scores(Member(shared, shared, None))[1]
         diagonal = member.variance if covariance is None else covariance.diagonal
         variance = self.squares @ diagonal + self.centre**2 @ diagonal
         variance -= 2 * self.stored @ (self.centre * diagonal)
@@ -75,45 +94,8 @@ class NewRows:
 
 def standard_score(mean: Array, variance: Array) -> Array:
     """A score shrunk by its own uncertainty, as the probit's predictive distribution does."""
-    return mean / np.sqrt(1 + variance)
-
-
-def prior_mix(evidence_lead: float | None) -> tuple[Array, float]:
-    """The sparse posterior's and the dense companion's shares, and how far the data may move them.
-
-    The posterior's share is small unless it leads in log evidence. Its held-out scores flatter it,
-    since the held-out row helped to choose the features. None says that the evidence is no guide.
-    """
-    if evidence_lead is None:
-        return np.array([0.1, 0.9]), 0.25
-    share = 0.1 + 0.5 * float(expit((evidence_lead - 4) / 2))
-    return np.array([share, 1 - share]), 0.4 * share
-
-
-def calibrate(
-    held_out: list[Rows], others: tuple[Member, ...], mix: tuple[Array, float], slope: float
-) -> Calibration:
-    """Logistic regression of the labels on the members' held-out scores, with slopes ≥ 0.
-
-    A prior pulls toward `slope`, shared out by `mix`, which is all that few rows support.
-    """
-    share, share_spread = mix
-    y, weight = held_out[0].y, held_out[0].weight
-    count = len(held_out)
-    features = np.column_stack([*(standard_score(r.p, r.tau_p) for r in held_out), np.ones(len(y))])
-    centre = np.append(slope * share, 0.0)
-    covariance = np.eye(count + 1) * BIAS_SPREAD**2
-    trade = np.eye(count) - 1 / count  # Moves slope from one member to another.
-    covariance[:count, :count] = slope**2 * (np.outer(share, share) + share_spread**2 * trade)
-    precision = np.linalg.inv(covariance)
-
-    def loss(theta: Array) -> tuple[float, Array]:
-        margin, pull = y * (features @ theta), precision @ (theta - centre)
-        value = weight @ np.logaddexp(0, -margin) + pull @ (theta - centre) / 2
-        return value, pull - (weight * y * expit(-margin)) @ features
-
-    bounds = [(0, None)] * count + [(None, None)]
-    best = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-14).x
-    p = expit(features @ best)
-    uncertainty = np.linalg.pinv(precision + (features.T * weight * p * (1 - p)) @ features)
-    return Calibration(others, best[:-1], float(best[-1]), uncertainty)
+    return (
+        mean / np.sqrt(1 + variance)
+        if mean.ndim == 1
+        else mean / np.sqrt(1 + 6 / np.pi**2 * variance)
+    )

@@ -23,7 +23,7 @@ from bayes_sparse.structure.problem import Model, PriorBlock
 from bayes_sparse.structure.structure import Structure
 
 METHODS = (*ENGINES, "vem", "mcmc")
-TOLERANCE, MAX_ITER = 3e-3, 1000  # Tighter than an estimator's, whose tuning is the larger error.
+TOLERANCE = 3e-3  # Tighter than an estimator's, whose tuning is the larger error.
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,10 @@ def _solve_glm(
     structure, log_unit = _structure(glm, stated.given(np.zeros(stated.size)))
     if stated.size:
         structure, log_unit = replace(structure, hyperparameters=stated), 0.0
-    posterior = solve(structure, Options(engine, tol=TOLERANCE, max_iter=MAX_ITER, seed=seed))
+    posterior = solve(
+        structure,
+        Options(engine, tol=None if engine == "gibbs" else TOLERANCE, seed=seed, draws=n // 4),
+    )
     lattice = posterior.lattice or Lattice(
         np.zeros((1, 0)), np.ones(1), [posterior], np.zeros((0, 0))
     )
@@ -123,6 +126,9 @@ def _solve_glm(
         jitter = rng.uniform(-0.5, 0.5, (counts[k], len(lattice.steps))) @ lattice.steps
         positions = lattice.positions[k] + jitter
         slab, included = draw_weights(cell, counts[k], rng)
+        if cell.sample:  # Its h and A are 0, so those draws were from the prior.
+            weights = cell.sample.thinned(n, 1).weights.toarray()
+            slab, included = np.where(weights, weights, slab), weights != 0
         part = hyperparameters_at(model, roles, positions)
         for prior, values, gates in zip(
             conditional.priors, glm.by_term(slab), glm.by_term(included), strict=True
@@ -142,7 +148,9 @@ def _solve_glm(
         draws,
         posterior.engine,
         posterior.converged,
-        describe(posterior.engine, n),
+        posterior.sample.description(posterior.engine)
+        if posterior.sample
+        else describe(posterior.engine, n),
         glm,
         names and f"integrated over {names}, on a lattice of {len(counts)} points",
         posterior.doubts,

@@ -13,6 +13,9 @@ from bayes_sparse.structure.design import Layout, read_only
 
 # Unscaled columns must have a size between this and its inverse: engines take its fourth power.
 LARGEST_UNSCALED = 1e30
+# A sparse column has a unit of its own if it is in this share of the rows, with entries this many
+# times larger or smaller than most columns'. In TF-IDF they differ up to tenfold.
+COMMON_SHARE, OTHER_UNIT = 0.1, 20.0
 
 
 @dataclass(frozen=True)
@@ -79,13 +82,13 @@ class Columns:
     intercept: bool
     forced: Array
 
-    def layout(self, moments: ColumnMoments, is_sparse: bool) -> Layout:
+    def layout(self, moments: ColumnMoments, sample: Matrix) -> Layout:
         """Drop the columns that say nothing, and put the always-included ones last.
 
         With an intercept the columns are always centred. That only moves the intercept, and
         GAMP converges in half the sweeps.
         """
-        scale = not is_sparse if self.standardize == "auto" else bool(self.standardize)
+        scale = not shares_a_unit(sample) if self.standardize == "auto" else bool(self.standardize)
         intercept = self.intercept
         centre = moments.mean * intercept
         with np.errstate(all="ignore"):
@@ -110,6 +113,24 @@ class Columns:
         return Layout(
             columns, centre[columns], size[columns] if scale else np.ones(len(columns)), intercept
         )
+
+
+def shares_a_unit(X: Matrix) -> bool:
+    """Whether X is sparse and, like counts or TF-IDF, has entries of one size in every column."""
+    if not sparse.issparse(X):
+        return False
+    values, n = np.abs(X.data, dtype=float), X.shape[1]
+    count = np.bincount(X.indices, values > 0, n)
+    size = np.bincount(X.indices, values, n) / np.maximum(count, 1)
+    common = count >= max(COMMON_SHARE * X.shape[0], 1)
+    if not common.any() or np.all(
+        np.abs(np.log(size[common] / np.median(size[count > 0]))) < np.log(OTHER_UNIT)
+    ):
+        return True
+    # In long documents the commonest words are counted in hundreds. But then, unlike among
+    # indicators, most other columns hold both 1 and more.
+    is_graded = (np.bincount(X.indices, values == 1, n) > 0) & (size > 1)
+    return bool(np.all(values == np.round(values)) and is_graded[common].mean() > 0.5)
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> Array:

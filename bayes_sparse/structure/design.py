@@ -1,6 +1,7 @@
 """The design matrix, stored by columns for the sweeps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
+from bayes_sparse.structure.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,10 @@ class DenseDesign:
 
     def dense(self) -> Array:
         return self.columns.T
+
+    @cached_property
+    def squared(self) -> Array:
+        return self.columns**2
 
     def project(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """X mean and X² variance."""
@@ -66,20 +72,6 @@ class SparseDesign:
 
 
 Design: TypeAlias = DenseDesign | SparseDesign
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Which input columns a design holds, as (x − centre) / scale, and whether ones follow."""
-
-    columns: Array
-    centre: Array
-    scale: Array
-    intercept: bool
-
-    @classmethod
-    def unchanged(cls, n_columns: int) -> "Layout":
-        return cls(np.arange(n_columns), np.zeros(n_columns), np.ones(n_columns), False)
 
 
 def build_design(X: Matrix, layout: Layout, rows: Array | None = None) -> Design:

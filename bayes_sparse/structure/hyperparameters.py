@@ -4,11 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+from scipy.special import logit
+
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.models.component import Component, Parameter
+from bayes_sparse.models.component import Component, Domain, Parameter
 from bayes_sparse.models.formula import is_symbolic
+from bayes_sparse.structure import expression
 from bayes_sparse.structure.expression import Expression, Scalar, substitute
-from bayes_sparse.structure.hyperprior import Part
+from bayes_sparse.structure.hyperprior import (
+    LOOSE_SPREAD,
+    SPARSITY_SPREAD,
+    Hyperprior,
+    Part,
+    Unknowns,
+)
 from bayes_sparse.structure.problem import Model
 
 if TYPE_CHECKING:
@@ -60,3 +70,40 @@ def with_parameters(model: Model, value_of: Callable[[Component, str], Parameter
 
     blocks = tuple(replace(block, prior=changed(block.prior)) for block in model.blocks)
     return replace(model, blocks=blocks, likelihood=changed(model.likelihood))
+
+
+def of_free_parameters(
+    template: Model, start: Model, hyperprior: Hyperprior
+) -> tuple[Hyperparameters, Model]:
+    """The default hyperprior as symbols, whose position is that of `Unknowns.read`."""
+    centre = Unknowns.of(template).read(start)
+    position = tuple(Expression() for _ in centre)
+    unused, names, values, parts = list(position), [], [], []
+    for part, started in (template.prior, start.prior), (template.likelihood, start.likelihood):
+        filled = {}
+        for name in part.free:
+            shape, domain = np.shape(getattr(started, name)), part.domains[name]
+            raw = [unused.pop(0) for _ in range(shape[0] if shape else 1)]
+            if domain in (Domain.POSITIVE, Domain.SIMPLEX):
+                found = [expression.exp(x) for x in raw]
+                found = [x / sum(found) for x in found] if domain is Domain.SIMPLEX else found
+            else:
+                found = [expression.sigmoid(x) / (1 + (domain is Domain.BELOW_HALF)) for x in raw]
+            filled[name] = tuple(found) if shape else found[0]
+            site = part.site_names.get(name, name)
+            names += [f"{site}_{k}" for k in range(len(found))] if shape else [site]
+            values += found
+        parts.append(part.fill(**filled))
+    model = template.using(*parts)  # type: ignore[arg-type]
+    deviations = [(x - at) / LOOSE_SPREAD for x, at in zip(position, centre.tolist(), strict=True)]
+    prior, free = model.prior, template.prior.free
+    inclusion = prior.inclusion if is_symbolic(prior.inclusion) else float(np.mean(prior.inclusion))
+    if template.prior.inclusion is None:
+        deviations.append((position[0] - logit(hyperprior.sparsity)) / SPARSITY_SPREAD)
+    elif is_symbolic(inclusion):  # A stated hyperprior must stay as it was stated.
+        inclusion = float(start.prior.inclusion)
+    if free and is_symbolic(variance := inclusion * prior.slab_variance()):
+        ratio = variance * hyperprior.energy / hyperprior.score_variance
+        deviations.append(expression.log(ratio) / hyperprior.variance_spread)
+    log_prior = -0.5 * sum(x * x for x in deviations)
+    return Hyperparameters(tuple(names), position, log_prior, tuple(values)), model

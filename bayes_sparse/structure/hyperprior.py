@@ -13,6 +13,7 @@ from bayes_sparse.structure.problem import Model
 Part = TypeVar("Part", bound=Component)
 
 SPARSITY_SPREAD = 1.5
+LOOSE_SPREAD = 4.0  # Every free parameter's log or logit is also held this loosely to its start.
 PRIOR_REACH, LIKELIHOOD_REACH = 14.0, 7.0
 
 
@@ -24,6 +25,14 @@ class Hyperprior:
     sparsity: float
     score_variance: float
     variance_spread: float
+
+    def matched(self, template: Model, sparsity: float, score_variance: float) -> Model:
+        prior = template.prior.matching(sparsity, score_variance / self.energy)
+        return template.using(prior, template.likelihood.starting(self.score_variance))
+
+    def start(self, template: Model) -> Model:
+        """Denser than the centre, since on the sparse side the evidence has poor local peaks."""
+        return self.matched(template, self.sparsity**0.4, self.score_variance)
 
     def variance_of(self, model: Model) -> float:
         return self.energy * float(np.mean(model.prior.second_moment()))
@@ -42,6 +51,10 @@ class Unknowns:
 
     of_prior: tuple[str, ...]
     of_likelihood: tuple[str, ...]
+
+    @classmethod
+    def of(cls, model: Model) -> "Unknowns":
+        return cls(model.prior.free, model.likelihood.free)
 
     def __bool__(self) -> bool:
         return bool(self.of_prior or self.of_likelihood)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.compiled import address_of, evaluate
@@ -30,10 +31,36 @@ class Problem:
 
 @dataclass(frozen=True)
 class PriorBlock:
-    """The prior of a run of columns."""
+    """The prior of a run of weights, which is one for each column and score, column by column.
+
+    `starts` cuts the run into features, whose weights are in or out together. By default each
+    weight is a feature.
+    """
 
     prior: Prior
     n_columns: int
+    starts: Array | None = None
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.starts is not None and self.prior.has_spike
+
+    def denoise_groups(self, h: Array, A: Array) -> tuple[Array, Array]:
+        """As `Model.denoise`, with a feature's log_z at its first weight. Then the log odds of
+        inclusion that each weight would have without its own pull."""
+        assert self.starts is not None
+        slab, sizes = self.prior.slab, np.diff(self.starts, append=self.n_columns)
+        log_slab, mean, variance, _ = evaluate(slab.sum_product(), slab.theta(), h, A)
+        before = np.broadcast_to(self.prior.inclusion, self.n_columns)[self.starts]
+        with np.errstate(divide="ignore"):
+            inside, outside = np.log(before), np.log1p(-before)
+        inside += np.add.reduceat(log_slab, self.starts)
+        log_z = np.zeros_like(h)
+        log_z[self.starts] = np.logaddexp(inside, outside)
+        odds = np.repeat(inside - outside, sizes)
+        share = expit(odds)
+        moments = [log_z, share * mean, share * (variance + (1 - share) * mean**2), share]
+        return np.array(moments), odds - log_slab
 
 
 class PackedPriors(NamedTuple):
@@ -78,13 +105,37 @@ class Model:
     def denoise(self, h: Array, A: Array) -> Array:
         """Rows of log_z, mean, variance and inclusion probability, for all columns."""
         parts = [
-            evaluate(self.formula(prior), prior.theta(), h[span], A[span])
-            for prior, span in self.spans()
+            block.denoise_groups(h[span], A[span])[0]
+            if block.is_grouped
+            else evaluate(self.formula(prior), prior.theta(), h[span], A[span])
+            for block, (prior, span) in zip(self.blocks, self.spans(), strict=True)
         ]
         return np.concatenate(parts, axis=1)
 
-    def observe(self, y: Array, p: Array, tau_p: Array) -> Array:
-        """Rows of log_z, s and τs."""
+    def ungrouped(self, h: Array, A: Array) -> "Model":
+        """Independent priors, where each weight's inclusion allows for the rest of its feature."""
+        if not any(block.is_grouped for block in self.blocks):
+            return self
+        blocks = list(self.blocks)
+        for b, (prior, span) in enumerate(self.spans()):
+            if blocks[b].is_grouped:
+                odds = np.clip(blocks[b].denoise_groups(h[span], A[span])[1], -600, 600)
+                blocks[b] = PriorBlock(prior.including(expit(odds)), blocks[b].n_columns)
+        return replace(self, blocks=tuple(blocks))
+
+    def feature_starts(self) -> Array:
+        """Each feature's first weight, and then the number of weights."""
+        scores, spans = self.likelihood.n_scores, [span for _, span in self.spans()]
+        parts = [
+            span.start + (np.arange(0, b.n_columns, scores) if b.starts is None else b.starts)
+            for b, span in zip(self.blocks, spans, strict=True)
+        ]
+        return np.concatenate([*parts, [spans[-1].stop]])
+
+    def observe(self, y: Array, p: Array, tau_p: Array) -> Array | tuple[Array, ...]:
+        """log_z, s and τs. With several scores, p and the last two have those first."""
+        if self.likelihood.n_scores > 1:
+            return self.likelihood.moments(y, p, tau_p)
         return evaluate(self.formula(self.likelihood), self.likelihood.theta(), y, p, tau_p)
 
     def prior_inclusion(self) -> Array:

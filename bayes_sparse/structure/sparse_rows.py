@@ -12,7 +12,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
 from bayes_sparse._runtime.lanes import aligned_zeros, load, store
-from bayes_sparse.structure.design import Layout
+from bayes_sparse.structure.layout import Layout
 
 WIDTH = 4
 

@@ -53,8 +53,12 @@ class TrainingSet:
         rows, weight = found.index[order], found.weight[order]
         units = found.point[order] if groups is None else groups[rows]
         moments = ColumnMoments.of(X, rows, weight)
-        layout = columns.layout(moments, sparse.issparse(X))
-        sample = X[found.index[: _sample_size(X)]]
+        sample = (
+            X[found.index[: _sample_size(X)]]
+            if _sample_size(X) < X.shape[0] or len(rows) < X.shape[0]
+            else X
+        )
+        layout = columns.layout(moments, sample)
         return cls(
             X, layout, rows, weight, units, sample, moments.energy(layout), groups is not None
         )
@@ -76,6 +80,8 @@ class TrainingSet:
     @cached_property
     def block_designs(self) -> list[Any]:
         parts = np.split(self.rows, self.bounds[1:-1])
+        if len(parts) == 1 and not sparse.issparse(self.X):
+            return [self.design]
         return [_block_design(self.X, self.layout, rows) for rows in parts]
 
     def blocks(self, *vectors: Array) -> list[Any]:
@@ -115,7 +121,7 @@ class ClusterTrainingSet(TrainingSet):
         )
         sample, rows = stack_rows(samples), np.arange(len(weight))
         moments = ColumnMoments.merged(moments)
-        layout = columns.layout(moments, sparse.issparse(sample))
+        layout = columns.layout(moments, sample)
         units = rows if groups is None else groups
         return cls(
             X, layout, rows, weight, units, sample, moments.energy(layout), groups is not None

@@ -1,4 +1,6 @@
-"""An estimator's prior and likelihood as a Structure."""
+"""An estimator's prior and likelihood as the model of a Structure."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -6,33 +8,67 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.gaussian import Gaussian
-from bayes_sparse.structure.hyperprior import Hyperprior
+from bayes_sparse.structure.expression import Expression
+from bayes_sparse.structure.hyperparameters import Hyperparameters
+from bayes_sparse.structure.hyperprior import Hyperprior, Part
 from bayes_sparse.structure.problem import Model, PriorBlock
 from bayes_sparse.structure.training_set import TrainingSet
 
 # The prior deviation of the intercept, and of each always-included feature's part of the score.
 # Max-sum leaves them unpenalised, as other solvers do.
 WIDE_SCALE, FLAT_SCALE = 5.0, 1e5
-BINARY_SCORE_VARIANCE = 8.0
+CLASS_SCORE_VARIANCE = 8.0
+
+
+def sparse_block(prior: Prior, features: Array, n_scores: int) -> PriorBlock:
+    """The prior of columns that belong to these features, which never decrease."""
+    starts = n_scores * np.flatnonzero(np.diff(features, prepend=-1))
+    size = n_scores * len(features)
+    own = prior.for_columns(np.repeat(features, n_scores))
+    return PriorBlock(own, size, starts if len(starts) < size else None)
 
 
 def build_model(
     data: TrainingSet,
+    features: Array,
     prior: Prior,
     likelihood: Likelihood,
     max_sum: bool,
-    forced: Array,
     unit: float,
 ) -> tuple[Model, Hyperprior]:
-    """`unit` is the size of a typical score: 1 for classes, the deviation of y for numbers."""
-    tuned = data.layout.columns[~np.isin(data.layout.columns, forced)]
-    n, scale = len(tuned), unit * (FLAT_SCALE if max_sum else WIDE_SCALE)
-    wide = [PriorBlock(Gaussian(scale / np.sqrt(each)), 1) for each in data.energy[n:]]
-    binary = isinstance(likelihood, BinaryLikelihood)
+    """`features` are those of the design's first columns, which have the sparse prior.
+
+    `unit` is the size of a typical score: 1 for classes, and for numbers the spread of y.
+    """
+    n, scores = len(features), likelihood.n_scores
+    scale = unit * (FLAT_SCALE if max_sum else WIDE_SCALE)
+    wide = [PriorBlock(Gaussian(scale / np.sqrt(each)), scores) for each in data.energy[n:]]
+    is_classes = isinstance(likelihood, BinaryLikelihood) or scores > 1
+    count = len(np.unique(features)) + 1
     hyperprior = Hyperprior(
         energy=float(data.energy[:n].sum()) or 1.0,
-        sparsity=min(np.sqrt(min(len(data.rows), n + 1)) / (n + 1), 0.2),
-        score_variance=BINARY_SCORE_VARIANCE if binary else unit**2 / 2,
-        variance_spread=1.5 if binary else 1.0,  # The variance of y bounds that of the scores.
+        sparsity=min(np.sqrt(min(len(data.rows), count)) / count, 0.2),
+        score_variance=CLASS_SCORE_VARIANCE if is_classes else unit**2 / 2,
+        variance_spread=1.5 if is_classes else 1.0,  # The variance of y bounds that of the scores.
     )
-    return Model((PriorBlock(prior.for_columns(tuned), n), *wide), likelihood, max_sum), hyperprior
+    return Model((sparse_block(prior, features, scores), *wide), likelihood, max_sum), hyperprior
+
+
+def with_symbols(part: Part) -> tuple[Part, Hyperparameters]:
+    """A prior or a likelihood, with a symbol in place of each NumPyro distribution."""
+    found = Hyperparameters()
+    for name in part.stated:
+        from bayes_sparse.ppl.hyperprior import hyperprior
+
+        position, program = Expression(), hyperprior(getattr(part, name))
+        if not part.domains[name].holds(program([np.array([-5.0, 0.0, 5.0])])[0]):
+            raise ValueError(
+                f"{type(part).__name__}: {name} must be {part.domains[name].value}, and its "
+                f"hyperprior, {type(getattr(part, name)).__name__}, also gives other values."
+            )
+        value, log_density = program.inline([position])
+        found += Hyperparameters(
+            (part.site_names.get(name, name),), (position,), log_density, (value,)
+        )
+        part = replace(part, **{name: value})
+    return part, found

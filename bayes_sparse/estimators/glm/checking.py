@@ -4,70 +4,93 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import validate_data
 
-from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse.diagnostics.fitted import posterior_to_arviz, validate_fitted
+from bayes_sparse.diagnostics.arviz_data import ArviZData
+from bayes_sparse.diagnostics.fitted import Naming, fitted_to_arviz, validate_fitted
 from bayes_sparse.diagnostics.report import Report
-from bayes_sparse.estimators.glm.building import WIDE_SCALE
-from bayes_sparse.estimators.glm.settings import forced_columns
+from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse.estimators.glm.building import sparse_block
+from bayes_sparse.estimators.glm.features import feature_of_column
+from bayes_sparse.fitting.solve import solve
 from bayes_sparse.models.priors.gaussian import Gaussian
-from bayes_sparse.posterior.prediction import NewRows
-from bayes_sparse.structure.design import Layout
+from bayes_sparse.posterior.draws import as_sample
+from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.problem import Model, PriorBlock
 
 
-class FittedTarget:
-    """One of an estimator's posteriors, with the model that it belongs to."""
+def to_arviz(fitted: GAMPEstimator, row: int, draws: int, seed: int) -> ArviZData:
+    is_joint = len(fitted.posteriors_) == 1
+    posterior = _with_model(fitted, 0 if is_joint else row)
+    sample = as_sample(posterior, draws, np.random.default_rng(seed)).thinned(draws, 1)
+    return fitted_to_arviz(posterior, sample, _naming(fitted), row if is_joint else 0)
 
-    def __init__(self, estimator: Any, k: int) -> None:
-        if estimator.mode == "max-sum":
-            raise UnsupportedModel("max-sum gives no posterior to check. Use mode='sum-product'.")
-        self.layout, self.posterior = estimator.layout_, estimator.posteriors_[k]
-        several = len(estimator.posteriors_) > 1
-        self.prior = estimator.prior_[k] if several else estimator.prior_
-        self.likelihood = estimator.likelihood_[k] if several else estimator.likelihood_
-        self.offset = getattr(estimator, "target_offset_", 0.0)
-        self.unit = getattr(estimator, "target_scale_", 1.0)
-        names = getattr(estimator, "feature_names_in_", None)
-        self.names = np.arange(estimator.n_features_in_) if names is None else names
-        forced = forced_columns(estimator.always_include, len(self.names), names)
-        self.tuned = self.layout.columns[~np.isin(self.layout.columns, forced)]
 
-    def to_arviz(self, draws: int, seed: int) -> Any:
-        posterior, n = self.posterior, len(self.tuned)
-        blocks = [PriorBlock(self.prior.for_columns(self.tuned), n)]
-        for variance, A in zip(posterior.variance[n:], posterior.A[n:], strict=True):
-            # The rest have Gaussian priors, whose precision is what the data did not supply.
-            blocks.append(PriorBlock(Gaussian(max(1 / variance - A, 1e-12 * A) ** -0.5), 1))
-        posterior = replace(posterior, model=Model(tuple(blocks), self.likelihood))
-        return posterior_to_arviz(posterior, self.layout, self.names, self.offset, draws, seed)
-
-    def validate(
-        self, X: Matrix, y: Array, max_features: int, max_rows: int, seed: int, draws: int | None
-    ) -> Report:
-        """Solve the model on the leading features and some rows, by the engine and by MCMC."""
-        if min(max_features, max_rows) < 1 or not len(self.tuned):
-            raise ValueError("validate needs at least one row, and one feature that varies.")
-        posterior, layout = self.posterior, self.layout
-        n = len(self.tuned)
-        strength = np.abs(posterior.mean[:n]) / np.sqrt(posterior.variance[:n] + 1e-300)
-        chosen = np.sort(np.lexsort([-strength, -posterior.inclusion[:n]])[:max_features])
-        chosen = np.append(chosen, np.arange(n, len(layout.columns)))
-        rows = np.sort(np.random.default_rng(seed).permutation(len(y))[:max_rows])
-        piece = Layout(layout.columns[chosen], layout.centre[chosen], layout.scale[chosen], False)
-        design = NewRows(X[rows], piece).times(np.eye(len(chosen)))
-        prior = self.prior.for_columns(piece.columns)
-        if n < len(layout.columns):  # Always-included features.
-            prior = prior.including(np.where(chosen < n, prior.inclusion, 1.0))
-        return validate_fitted(
-            design,
-            y[rows] - self.offset,
-            prior,
-            self.likelihood,
-            intercept_scale=WIDE_SCALE * self.unit if layout.intercept else None,
-            engine=posterior.engine,
-            feature_names=self.names[piece.columns],
-            seed=seed,
-            draws=draws,
+def validate(
+    fitted: GAMPEstimator,
+    k: int,
+    data: tuple[Any, ...],
+    limits: tuple[int, int],
+    seed: int,
+    draws: int | None,
+) -> Report:
+    """`data` are the arguments of the estimator's `_task`."""
+    posterior, twin, notes = _with_model(fitted, k), clone(fitted), []
+    if min(limits) < 1 or not len(fitted.layout_.columns):
+        raise ValueError("validate needs at least one row, and one feature that varies.")
+    validate_data(fitted, data[0], skip_check_array=True, reset=False)
+    structure = twin._task(*data).structures[k]
+    old, new = fitted.layout_, structure.data.layout
+    is_same = np.array_equal(old.columns, new.columns) and all(
+        np.allclose(was, now, rtol=1e-6, atol=1e-6 * old.scale)
+        for was, now in ((old.centre, new.centre), (old.scale, new.scale))
+    )
+    if not is_same:
+        notes.append(
+            "These are not the rows and weights of the fit, so the verdict is about a new fit to "
+            "them. To check the fitted posterior, pass what fit was given."
         )
+        posterior, twin.layout_ = solve(structure, twin._options()), new
+    assert posterior.model
+    if (posterior.engine != "gibbs" and not structure.hyperparameters) or fitted.tuning != "auto":
+        model = structure.model.using(posterior.model.prior, posterior.model.likelihood)
+        notes += ["Both are at the tuned prior_ and likelihood_."] * (model != structure.model)
+        structure = replace(structure, model=model)
+    options = replace(twin._options(), engine="gibbs", backend="numba", tuning="auto", tol=None)
+    options = replace(options, max_iter=None, seed=seed, draws=draws)
+    is_small = structure.data.shape[0] <= limits[0] and len(new.columns) <= limits[1]
+    return validate_fitted(
+        structure, posterior, _naming(fitted if is_same else twin), options, is_small, notes
+    )
+
+
+def _with_model(fitted: GAMPEstimator, k: int) -> Posterior:
+    """A saved posterior, with the model that it belongs to."""
+    if fitted.mode == "max-sum":
+        raise UnsupportedModel("max-sum gives no posterior to check. Use mode='sum-product'.")
+    posterior, several = fitted.posteriors_[k], isinstance(fitted.prior_, list)
+    prior, likelihood = (
+        each[k] if several else each for each in (fitted.prior_, fitted.likelihood_)
+    )
+    features = feature_of_column(fitted)[fitted.layout_.columns]
+    block = sparse_block(prior, features[~np.isin(features, fitted._forced())], likelihood.n_scores)
+    # The rest have Gaussian priors, whose precision is what the data did not supply.
+    variance, A = (x[block.n_columns :] for x in (posterior.variance, posterior.A))
+    precision = np.maximum(1 / np.maximum(variance, 1e-300) - A, 1e-12 * A)
+    wide = [PriorBlock(Gaussian(precision**-0.5), len(precision))] if len(precision) else []
+    return replace(posterior, model=Model((block, *wide), likelihood))
+
+
+def _naming(fitted: GAMPEstimator) -> Naming:
+    names: Array = getattr(fitted, "feature_names_in_", np.arange(fitted.n_features_in_))
+    names = names[feature_of_column(fitted)]
+    if fitted.encoding_:
+        pairs = zip(names.tolist(), fitted.encoding_.level, strict=True)
+        names = np.array([name if level is None else f"{name}={level}" for name, level in pairs])
+    centre = getattr(fitted, "target_offset_", 0.0)
+    return Naming(
+        fitted.layout_, np.array(names.tolist()), centre, getattr(fitted, "classes_", None)
+    )

@@ -1,22 +1,25 @@
 """Sparse Bayesian classification and feature selection."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import expit, log_expit, softmax
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse.estimators.glm import prediction
+from bayes_sparse.estimators.glm.base import GAMPEstimator, Task
+from bayes_sparse.estimators.glm.settings import for_classes, read_model
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.posterior.prediction import NewRows, standard_score
 from bayes_sparse.structure.data import check_weights
 
 if TYPE_CHECKING:
+    from bayes_sparse.diagnostics.arviz_data import ArviZData
     from bayes_sparse.diagnostics.report import Report
 
 
@@ -27,24 +30,26 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     ----------
     prior : str or a prior from `bayes_sparse.models`
         "bernoulli-gaussian", "bernoulli-gaussian-mixture", "bernoulli-laplace", "laplace",
-        "gaussian", "elastic-net" or "gamma-laplace". An object's given values are fixed, on the
-        standardised scale, and the rest are learned.
+        "gaussian", "elastic-net", "gamma-laplace" or "horseshoe". An object's given values are
+        fixed, on the standardised scale. The rest are learned, under any NumPyro distribution
+        given in their place.
     likelihood : str or a likelihood from `bayes_sparse.models`
         "probit", "logistic", "logistic-bound" or "hinge".
     mode : "sum-product" or "max-sum"
         Posterior marginals, or the penalised optimum.
     tuning : "auto", "em", "loo" or "cv"
         "auto" maximises the evidence times a hyperprior; in max-sum it uses held-out loss.
-    engine : "auto", "gamp" or "ep"
-        "auto" is EP where that is affordable and converges, and otherwise GAMP.
+    engine : "auto", "gamp", "ep" or "gibbs"
+        "auto" samples exactly ("gibbs") where that is cheap, or where GAMP is in doubt. "gamp" is
+        the fast way to predict.
     fit_intercept : bool
         The intercept is outside the sparse prior.
     standardize : "auto" or bool
         Whether to scale columns to unit variance. "auto" does so for dense X only.
     n_jobs : int or None
-        Threads, over classes or settings. The result does not depend on it.
+        Threads, over chains, classes or settings. The result does not depend on it.
     random_state : int, RandomState or None
-        Seeds the order of sweeps and the folds.
+        Seeds the chains, the order of sweeps and the folds.
     class_weight : dict, "balanced" or None
         Multiplies `sample_weight`. A row of weight k counts as k copies of it.
     calibrate : "auto" or bool
@@ -59,14 +64,23 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         "jax" runs dense GAMP on JAX's default device.
     tol, max_iter
         When to stop: by default 0.005 and 500, or in max-sum 1e-6 (hinge: 1e-4) and 20000.
+        With engine="gibbs", the Monte Carlo error of a probability (0.03), and a number of
+        iterations for each chain to make in place of stopping by that error.
+    multiclass : "auto", "joint" or "ovr"
+        One multinomial model, in which the classes share their features, or each class against
+        the rest. "auto" is joint unless another option rules that out.
+    verbose : bool
+        Whether to tell of progress on standard error.
 
     Attributes
     ----------
     coef_, coef_std_, inclusion_probability_ : arrays of shape (1 or n_classes, n_features)
-        The posterior in the units of X. More than two classes are fitted each against the rest.
+        The posterior in the units of X. `summary()` has intervals, and a category's levels.
     intercept_ : array of shape (1 or n_classes,)
     prior_, likelihood_, engine_, history_
         What was learned, by which engine, and each iteration's change. Lists if multiclass.
+    credible_sets_ : list of arrays
+        Positions of correlated features, of which at least one is active with probability 0.95.
     feature_groups_ : list of arrays
         Positions of features that matter as a group but are nearly interchangeable.
     converged_, n_iter_, doubts_
@@ -94,6 +108,8 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         backend: str = "numba",
         tol: float | None = None,
         max_iter: int | None = None,
+        multiclass: str = "auto",
+        verbose: bool = False,
     ) -> None:
         self.prior = prior
         self.likelihood = likelihood
@@ -113,14 +129,33 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         self.backend = backend
         self.tol = tol
         self.max_iter = max_iter
+        self.multiclass = multiclass
+        self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit to an array, a DataFrame, a sparse matrix or a Dask array.
 
         Give `groups` when rows come in related sets, such as runs or subjects: calibration and
         held-out tuning then hold out whole groups.
         """
-        X, y = self._check_training_data(X, y, numeric=False)
+        task = self._task(X, y, sample_weight, groups)
+        is_learned = bool(task.prior.free or task.prior.stated)
+        solved = self._solve(
+            task, self._options(is_learned if self.calibrate == "auto" else bool(self.calibrate))
+        )
+        self.calibrations_ = [posterior.calibration for posterior in solved]
+        return self
+
+    def _task(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None = None
+    ) -> Task:
+        X, y = self._checked(X, y, numeric=False)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         weight = check_weights(sample_weight, len(y))
@@ -137,71 +172,71 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
                 "weight. A classifier needs at least two classes."
             )
         self.classes_ = classes
-        self._fit(X, labels, weight, groups, [1] if len(classes) == 2 else [*range(len(classes))])
-        self.calibrations_ = [posterior.calibration for posterior in self.posteriors_]
-        return self
+        settings = self.get_params(deep=False)
+        prior, likelihood = read_model(settings, classifies=True)
+        likelihood = for_classes(settings, likelihood, len(classes))
+        data = self._training_set(X, [labels], weight, groups)
+        data = replace(data, needs_folds=data.needs_folds or self.class_weight is not None)
+        labels, positives = labels[data.rows], [1] if len(classes) == 2 else range(len(classes))
+        targets = (
+            [labels * 1.0]
+            if likelihood.n_scores > 1
+            else [np.where(labels == k, 1.0, -1.0) for k in positives]
+        )
+        return Task(
+            self._structures(data, targets, np.zeros(len(labels)), prior, likelihood),
+            prior,
+            likelihood,
+        )
 
     def decision_function(self, X: Any) -> Array:
         """The log odds of the second class, or of each class against the rest."""
-        log_odds = self._by_batches(X, self._log_odds)
+        log_odds = self._predicted(X, prediction.log_odds)
         return log_odds[:, 0] if len(self.classes_) == 2 else log_odds
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, in the order of `classes_`."""
-        log_odds = self.decision_function(X)
-        if log_odds.ndim == 1:
-            return np.column_stack([expit(-log_odds), expit(log_odds)])
-        return softmax(log_expit(log_odds), axis=1)
+        return self._predicted(X, prediction.probabilities)
 
     def predict(self, X: Any) -> Array:
         log_odds = self.decision_function(X)
         return self.classes_[(log_odds > 0) * 1 if log_odds.ndim == 1 else log_odds.argmax(axis=1)]
 
-    def to_arviz(self, draws: int = 1000, seed: int = 0, *, label: Any = None) -> Any:
-        """Independent draws from the approximate posterior, in the units of X, as ArviZ data.
+    def to_arviz(self, draws: int = 1000, seed: int = 0, *, label: object = None) -> "ArviZData":
+        """One chain of draws from the posterior, in the units of X, as ArviZ data.
 
-        With more than two classes, `label` says which one's posterior is meant.
+        With more than two classes, `label` says which one's weights are meant.
         """
-        return self._target(self._row_of(label)).to_arviz(draws, seed)
+        return self._to_arviz(self._row_of(label), draws, seed)
 
     def validate(
         self,
         X: Any,
-        y: Any,
+        y: ArrayLike,
         *,
         max_features: int = 50,
         max_rows: int = 600,
         seed: int = 0,
         draws: int | None = None,
-        label: Any = None,
+        label: object = None,
+        sample_weight: ArrayLike | None = None,
     ) -> "Report":
-        """Solve the model with `prior_` by the fit's engine and by MCMC, and compare them.
+        """Check the fitted posterior, whole, against MCMC. Pass the data that it was fitted to.
 
-        A larger problem is cut down to its `max_features` leading features and `max_rows` random
-        rows, and the verdict is about that piece. Rows are not weighted.
+        Up to `max_features` and `max_rows` the reference is NumPyro's MCMC, and beyond them the
+        compiled sampler. A model of each class against the rest needs `label`.
         """
-        k = self._row_of(label)
-        X, y = validate_data(self, X, y, accept_sparse="csr", reset=False)
-        if len(unseen := np.setdiff1d(y, self.classes_)):
-            raise ValueError(f"y has labels that were not seen in fit: {unseen[:5].tolist()}.")
-        positive = y == self.classes_[k if len(self.classes_) > 2 else 1]
-        return self._target(k).validate(X, positive * 1, max_features, max_rows, seed, draws)
+        from bayes_sparse.estimators.glm.checking import validate
 
-    def _row_of(self, label: Any) -> int:
+        check_is_fitted(self)
+        k = self._row_of(label) if len(self.posteriors_) > 1 else 0
+        if len(unseen := np.setdiff1d(np.asarray(y), self.classes_)):
+            raise ValueError(f"y has labels that were not seen in fit: {unseen[:5].tolist()}.")
+        return validate(self, k, (X, y, sample_weight), (max_rows, max_features), seed, draws)
+
+    def _row_of(self, label: object) -> int:
         check_is_fitted(self)
         classes = self.classes_.tolist()
         if len(classes) > 2 and label not in classes:
-            raise ValueError(f"Each class has its own posterior. Pass label=, one of {classes}.")
+            raise ValueError(f"Each class has its own weights. Pass label=, one of {classes}.")
         return classes.index(label) if len(classes) > 2 else 0
-
-    def _log_odds(self, rows: NewRows) -> Array:
-        columns = []
-        for k, calibration in enumerate(self.calibrations_):
-            own = self._member(self.posteriors_[k])
-            if calibration is None:
-                likelihood = self.likelihood_[k] if len(self.classes_) > 2 else self.likelihood_
-                columns.append(likelihood.log_odds(*rows.scores(own)))
-            else:
-                scores = [standard_score(*rows.scores(m)) for m in (own, *calibration.others)]
-                columns.append(calibration.log_odds(scores))
-        return np.column_stack(columns)

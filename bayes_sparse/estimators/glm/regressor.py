@@ -3,25 +3,31 @@
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import validate_data
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse._runtime.errors import warn
+from bayes_sparse.estimators.glm import prediction
+from bayes_sparse.estimators.glm.base import GAMPEstimator, Task, check_level
+from bayes_sparse.estimators.glm.settings import read_model
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.posterior.prediction import NewRows
 from bayes_sparse.structure.data import check_weights
 
 if TYPE_CHECKING:
+    from bayes_sparse.diagnostics.arviz_data import ArviZData
     from bayes_sparse.diagnostics.report import Report
 
 
 class GAMPRegressor(RegressorMixin, GAMPEstimator):
     """Linear regression with a sparse prior, which tunes itself and selects features.
 
-    The parameters and attributes are those of `GAMPClassifier`, except that the likelihood is
-    "gaussian" or a `GaussianNoise`, `coef_` has shape (n_features,) and `intercept_` is a number.
+    The parameters and attributes are those of `GAMPClassifier`, except that `coef_` has shape
+    (n_features,), `intercept_` is a number, and the likelihood is "gaussian", "student-t", or for
+    counts "poisson" or "negative-binomial". The score of a count is the log of its mean.
     """
 
     def __init__(
@@ -43,6 +49,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         backend: str = "numba",
         tol: float | None = None,
         max_iter: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.prior = prior
         self.likelihood = likelihood
@@ -60,53 +67,121 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         self.backend = backend
         self.tol = tol
         self.max_iter = max_iter
+        self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Self:
         """Fit to an array, a DataFrame, a sparse matrix or a Dask array.
 
-        With `groups`, tuning="loo" and "cv" hold out whole groups.
+        With `groups`, tuning="loo" and "cv" hold out whole groups. `offset` is added to each
+        row's score: for counts, the log of its exposure.
         """
-        X, y = self._check_training_data(X, y, numeric=True)
-        y, weight = y.astype(float), check_weights(sample_weight, len(y))
-        if (largest := np.abs(y).max()) > 1e50 or 0 < largest < 1e-50:
-            raise ValueError(f"y has values of about {largest:.0e}, too extreme to fit. Rescale y.")
-        # Summed over sorted values, so that the order of the rows changes nothing.
-        values, position = np.unique(y[weight > 0], return_inverse=True)
-        mass = np.bincount(position, weight[weight > 0])
-        offset = float(np.average(values, weights=mass)) if self.fit_intercept else 0.0
-        unit = float(np.sqrt(np.average((values - offset) ** 2, weights=mass)))
-        unit = max(unit, 1e-10 * abs(offset)) or 1.0
-        self._fit(X, y, weight, groups, None, offset, unit)
+        self._solve(self._task(X, y, sample_weight, offset, groups), self._options())
         self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
         self.inclusion_probability_ = self.inclusion_probability_[0]
         self.intercept_ = self.intercept_[0]
-        self.target_offset_, self.target_scale_ = offset, unit
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
-        """The predictive mean and, if asked, its standard deviation, noise included."""
-        mean, variance = self._by_batches(X, self._scores).T
-        mean = mean + self.target_offset_
-        return (mean, np.sqrt(variance + self.likelihood_.scale**2)) if return_std else mean
+    def _task(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        offset: ArrayLike | None,
+        groups: ArrayLike | None = None,
+    ) -> Task:
+        X, y = self._checked(X, y, numeric=True)
+        y, weight = y.astype(float), check_weights(sample_weight, len(y))
+        if (largest := np.abs(y).max()) > 1e50 or 0 < largest < 1e-50:
+            raise ValueError(f"y has values of about {largest:.0e}, too extreme to fit. Rescale y.")
+        prior, likelihood = read_model(self.get_params(deep=False), classifies=False)
+        likelihood.check(y)
+        shift = _checked_offset(offset, len(y))
+        data = self._training_set(X, [y, shift], weight, groups)
+        y, shift = y[data.rows], shift[data.rows]
+        centre, unit = likelihood.centre_and_unit(y, data.weight, shift)
+        if not self.fit_intercept:
+            centre, unit = 0.0, float(np.hypot(centre, unit))
+        unit = max(unit, 1e-10 * abs(centre)) or 1.0
+        self.target_offset_, self.target_scale_, self.has_offset_ = centre, unit, bool(shift.any())
+        structures = self._structures(data, [y], centre + shift, prior, likelihood, unit)
+        return Task(structures, prior, likelihood, centre)
 
-    def to_arviz(self, draws: int = 1000, seed: int = 0) -> Any:
-        """Independent draws from the approximate posterior, in the units of X, as ArviZ data."""
-        return self._target(0).to_arviz(draws, seed)
+    def predict(
+        self, X: Any, return_std: bool = False, offset: ArrayLike | None = None
+    ) -> Array | tuple[Array, Array]:
+        """The predictive mean and, if asked, its standard deviation, noise included."""
+        mean, deviation = prediction.outcome_moments(self, *self._scores(X, offset))
+        return (mean, deviation) if return_std else mean
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, offset: ArrayLike | None = None
+    ) -> Array:
+        """Central predictive limits, of shape (n_samples, 2). For counts they are whole numbers."""
+        check_level(level)
+        return prediction.interval(self, *self._scores(X, offset), level)
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
+        """R² of the predictive mean."""
+        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+
+    def to_arviz(self, draws: int = 1000, seed: int = 0) -> "ArviZData":
+        """One chain of draws from the posterior, in the units of X, as ArviZ data."""
+        return self._to_arviz(0, draws, seed)
 
     def validate(
         self,
         X: Any,
-        y: Any,
+        y: ArrayLike,
         *,
         max_features: int = 50,
         max_rows: int = 600,
         seed: int = 0,
         draws: int | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> "Report":
-        """Check the engine against MCMC, as `GAMPClassifier.validate` does."""
-        target = self._target(0)
-        X, y = validate_data(self, X, y, accept_sparse="csr", y_numeric=True, reset=False)
-        return target.validate(X, y, max_features, max_rows, seed, draws)
+        """Check the fitted posterior against MCMC, as `GAMPClassifier.validate` does."""
+        from bayes_sparse.estimators.glm.checking import validate
 
-    def _scores(self, rows: NewRows) -> Array:
-        return np.column_stack(rows.scores(self._member(self.posteriors_[0])))
+        check_is_fitted(self)
+        self._note_missing(offset)
+        return validate(
+            self, 0, (X, y, sample_weight, offset), (max_rows, max_features), seed, draws
+        )
+
+    def _scores(self, X: Any, offset: ArrayLike | None) -> tuple[Array, Array]:
+        scores = self._predicted(X, prediction.scores)
+        self._note_missing(offset)
+        return scores, _checked_offset(offset, len(scores))
+
+    def _note_missing(self, offset: ArrayLike | None) -> None:
+        if offset is None and self.has_offset_:
+            warn(
+                "The model was fitted with an offset and none was given, so 0 is used: for counts, "
+                "an exposure of 1. Pass offset=.",
+                UserWarning,
+            )
+
+
+def _checked_offset(offset: ArrayLike | None, n_rows: int) -> Array:
+    values = np.asarray(0.0 if offset is None else offset, dtype=float)
+    if values.shape not in ((), (n_rows,)):
+        raise ValueError(f"offset has shape {values.shape}, but X has {n_rows} rows.")
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "offset contains NaN or infinity. The log of an exposure of 0 is one cause."
+        )
+    return np.zeros(n_rows) + values

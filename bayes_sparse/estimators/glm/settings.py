@@ -9,14 +9,19 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.threads import thread_count
+from bayes_sparse.fitting.options import ENGINES
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
+from bayes_sparse.models.likelihoods.logistic import Logistic
+from bayes_sparse.models.likelihoods.multinomial import Multinomial
+from bayes_sparse.models.likelihoods.probit import Probit
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.registry import LIKELIHOODS, PRIORS
 
 CHOICES = {
     "mode": ("sum-product", "max-sum"),
     "tuning": ("auto", "em", "loo", "cv"),
-    "engine": ("auto", "gamp", "ep"),
+    "engine": ENGINES,
+    "multiclass": ("auto", "joint", "ovr"),
     "backend": ("numba", "jax"),
     "standardize": ("auto", True, False),
     "fit_intercept": (True, False),
@@ -24,7 +29,7 @@ CHOICES = {
 }
 
 
-def read_model(settings: dict[str, Any], binary: bool) -> tuple[Prior, Likelihood]:
+def read_model(settings: dict[str, Any], classifies: bool) -> tuple[Prior, Likelihood]:
     """Check an estimator's parameters, and return its prior and likelihood."""
     for name, allowed in CHOICES.items():
         if name in settings and settings[name] not in allowed:
@@ -35,14 +40,41 @@ def read_model(settings: dict[str, Any], binary: bool) -> tuple[Prior, Likelihoo
     thread_count(settings["n_jobs"])
     prior = _named("prior", settings["prior"], PRIORS, Prior)
     likelihood = _named("likelihood", settings["likelihood"], LIKELIHOODS, Likelihood)
-    if isinstance(likelihood, BinaryLikelihood) != binary:
-        right = "GAMPRegressor" if binary else "GAMPClassifier"
-        kind = "numbers" if binary else "classes"
+    if isinstance(likelihood, BinaryLikelihood | Multinomial) != classifies:
+        right = "GAMPRegressor" if classifies else "GAMPClassifier"
+        kind = "numbers" if classifies else "classes"
         raise UnsupportedModel(f"{type(likelihood).__name__} describes {kind}. Use {right} for it.")
-    if settings["mode"] == "max-sum":
+    if (prior.stated or likelihood.stated) and (settings["mode"], settings["tuning"]) != (
+        "sum-product",
+        "auto",
+    ):
+        raise UnsupportedModel("A hyperprior needs mode='sum-product' and tuning='auto'.")
+    if settings["mode"] == "max-sum" and not isinstance(likelihood, Multinomial):
         prior.max_sum()
         likelihood.max_sum()
     return prior, likelihood
+
+
+def for_classes(settings: dict[str, Any], likelihood: Likelihood, n_classes: int) -> Likelihood:
+    """The joint model's likelihood, or that of one class against the rest."""
+    is_named = isinstance(likelihood, Multinomial)
+    if n_classes == 2 or settings["multiclass"] == "ovr":
+        return Logistic() if is_named else likelihood
+    obstacles = {
+        "mode='max-sum'": settings["mode"] == "max-sum",
+        "engine='ep'": settings["engine"] == "ep",
+        "backend='jax'": settings["backend"] == "jax",
+        "the hinge, a bound or label noise": not is_named
+        and likelihood not in (Probit(), Logistic()),
+    }
+    if not any(obstacles.values()):
+        return Multinomial(n_classes)
+    if is_named or settings["multiclass"] == "joint":
+        cause = max(obstacles, key=obstacles.__getitem__)
+        raise UnsupportedModel(
+            f"The joint model cannot be used with {cause}. Use multiclass='ovr'."
+        )
+    return likelihood
 
 
 def check_selection(settings: dict[str, Any]) -> None:

@@ -77,9 +77,16 @@ class EP:
                 "EP matches posterior moments, and max-sum has no posterior. Use engine='gamp', "
                 "or mode='sum-product'."
             )
+        if structure.model.likelihood.n_scores > 1:
+            return "EP has no joint model of the classes. Use multiclass='ovr', or another engine."
         if backend == "jax" or structure.data.on_cluster:
             return "backend='jax' and a Dask array run GAMP only. Use engine='gamp' with them."
         return None
+
+    @staticmethod
+    def predicted_seconds(rows: int, columns: int) -> float:
+        """Of a dozen iterations, on one core."""
+        return 12e-9 * (rows * columns * (10 + 0.15 * min(rows, columns)) + 150 * (rows + columns))
 
     @cached_property
     def X(self) -> Array:

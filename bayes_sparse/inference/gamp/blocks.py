@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import thread_map
 from bayes_sparse.inference.engine import Rows
+from bayes_sparse.inference.gamp import scores
 from bayes_sparse.inference.gamp.parallel import RowSummary
 from bayes_sparse.inference.gamp.rows import bethe_row_term, held_out_score, solve_rows
 from bayes_sparse.structure.problem import Model, Problem
@@ -43,7 +44,9 @@ class BlockedProblem:
 
     def summary(self, model: Model, mean: Array, variance: Array, stride: int = 1) -> RowSummary:
         parts = self._each(_block_summary, model, mean, variance, stride)
-        *rows, held_out_p = np.concatenate([sample for sample, _ in parts], axis=1)
+        *rows, held_out_p = (
+            np.concatenate(each, axis=-1) for each in zip(*(p[0] for p in parts), strict=True)
+        )
         return RowSummary(Rows(*rows), held_out_p, sum(term for _, term in parts))
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -60,6 +63,8 @@ def block_energy(block: Problem) -> Array:
 @np.errstate(all="ignore")
 def solve_block(block: Problem, model: Model, mean: Array, variance: Array) -> tuple[Array, ...]:
     """Each row's z and τp; then its s, τs and c, as rows of one array."""
+    if model.likelihood.n_scores > 1:
+        return scores.solve(block, model, mean, variance)
     z, tau_p = block.design.project(mean, variance)
     z += block.offset
     solved = solve_rows(model, block.y, z, tau_p, np.zeros_like(z), 0.01)
@@ -72,11 +77,14 @@ def block_messages(
     block: Problem, model: Model, mean: Array, variance: Array
 ) -> tuple[Array, Array]:
     weighted = block.weight * solve_block(block, model, mean, variance)[2]
-    return block.design.gather(weighted), weighted[2]
+    gather = partial(scores.messages, block) if weighted.ndim == 3 else block.design.gather
+    return gather(weighted), weighted[-1]
 
 
 @np.errstate(all="ignore")
 def block_curvature(block: Problem, c: Array, directions: Array) -> Array:
+    if c.ndim == 2:
+        return scores.curvature(block, c, directions)
     moves = block.design.times(directions)
     return (moves * c) @ moves.T
 
@@ -84,10 +92,11 @@ def block_curvature(block: Problem, c: Array, directions: Array) -> Array:
 @np.errstate(all="ignore")
 def _block_summary(
     block: Problem, model: Model, mean: Array, variance: Array, stride: int
-) -> tuple[Array, float]:
-    z, tau_p, (s, _, _) = solve_block(block, model, mean, variance)
+) -> tuple[list[Array], float]:
+    z, tau_p, (s, *_) = solve_block(block, model, mean, variance)
     rows = Rows(block.y, block.weight, z - tau_p * s, tau_p)
-    sample = np.stack([block.y, stride * block.weight, rows.p, tau_p, held_out_score(rows, s)])
+    sample = [block.y, stride * block.weight, rows.p, tau_p, held_out_score(rows, s)]
     if stride > 1:
-        sample = sample[:, np.random.default_rng(0).permutation(len(z))[::stride]]
+        chosen = np.random.default_rng(0).permutation(len(tau_p))[::stride]
+        sample = [values[..., chosen] for values in sample]
     return sample, bethe_row_term(model, *rows)

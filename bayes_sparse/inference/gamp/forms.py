@@ -19,7 +19,8 @@ def gamp_forms(
     """Best first, each built only when it is asked for. `weight` replaces the rows' own."""
     data, model = structure.data, structure.model
     vectors = (structure.y, data.weight if weight is None else weight, structure.offset)
-    reports_rows = bool(model.likelihood.free)
+    is_joint = model.likelihood.n_scores > 1
+    reports_rows = is_joint or bool(model.likelihood.free)
     if data.on_cluster:
         from bayes_sparse.inference.gamp.on_dask import DaskProblem
 
@@ -31,6 +32,9 @@ def gamp_forms(
         if sparse.issparse(data.X):
             raise ValueError("backend='jax' takes dense X. Use backend='numba' for sparse X.")
         yield ParallelGAMP(JaxProblem(data.design, *vectors), reports_rows)
+        return
+    if is_joint:
+        yield ParallelGAMP(BlockedProblem(data.blocks(*vectors), n_jobs), reports_rows)
         return
     # Only sweeps can handle max-sum at a corner.
     if len(data.bounds) > 2 and (model.likelihood.smooth or not model.max_sum):

@@ -77,5 +77,5 @@ def _messages(block: Problem, model: Model, mean: Array, variance: Array) -> Arr
 def _curvature(
     block: Problem, model: Model, mean: Array, variance: Array, directions: Array
 ) -> Array:
-    c = solve_block(block, model, mean, variance)[2][2]
+    c = solve_block(block, model, mean, variance)[2][-1]
     return block_curvature(block, block.weight * c, directions)

@@ -84,7 +84,8 @@ class ParallelGAMP:
         direction = (target - state.mean) / stiffness
         variance_step = variance - state.variance
         counted = 0 * variance_step if model.max_sum else variance_step
-        change = relative_change(self.problem.column_energy, target, variance, direction, counted)
+        energy = np.repeat(self.problem.column_energy, model.likelihood.n_scores)
+        change = relative_change(energy, target, variance, direction, counted)
         if not np.isfinite(change):
             return state, {"change": np.nan}
         damping = next_damping(state.pace[2], direction, state.pace[0], counted, state.pace[1])

@@ -64,7 +64,7 @@ def held_out_score(rows: Rows, s: Array) -> Array:
 def bethe_row_term(model: Model, y: Array, weight: Array, p: Array, tau_p: Array) -> float:
     """The rows' share of the Bethe approximation to the log evidence."""
     log_z, s, _ = model.observe(y, p, tau_p)
-    return float(weight @ (log_z + 0.5 * tau_p * s * s))
+    return float(weight @ (log_z + 0.5 * tau_p * np.atleast_2d(s * s).sum(axis=0)))
 
 
 def bethe_weight_term(model: Model, h: Array, A: Array) -> float:

@@ -50,13 +50,15 @@ class SweptGAMP:
         problem, design = self.problem, self.problem.design
         s, tau_s, c = solve_rows(model, problem.y, state.z, state.rows.tau_p, state.s, 0.05)
         # The fixed point does not depend on c, so keep it positive, and s / c finite.
-        c = np.maximum(c, 1e-6 * np.abs(s) + 1e-100)
+        unit = np.sqrt(state.rows.tau_p.mean() + 1 / (np.abs(c).mean() + np.mean(s * s) + 1e-200))
+        c = np.maximum(c, (1e-6 * np.abs(s) + 1e-100 / unit) / unit)
         residual = s / c
         row_fields = (residual, problem.weight * c, problem.weight * tau_s, state.rows.tau_p)
         weights = np.empty((8, len(state.mean)))
         weights[0], weights[1], weights[5:] = state.mean, state.variance, state.pace
+        priors = model.ungrouped(state.h, state.A).packed
         variance_damping = variance_pace(state.sweeps)
-        settings = (self._order(state.sweeps), model.packed, model.max_sum, variance_damping)
+        settings = (self._order(state.sweeps), priors, model.max_sum, variance_damping)
         if isinstance(design, DenseDesign):
             rows = np.stack(row_fields)
             sweep_dense(design.columns, *settings, rows, weights)

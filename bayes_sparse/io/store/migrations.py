@@ -26,6 +26,12 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     1: {
         "SBSCClassifier": [adding("fitted", contrast_=None)],
         "Codebook": [adding("fields", residual=0.0)],
+        "GAMPClassifier": [
+            adding("fitted", encoding_=None, shared_sets_=[]),
+            adding("params", multiclass="ovr"),
+        ],
+        "GAMPRegressor": [adding("fitted", encoding_=None, shared_sets_=[], has_offset_=False)],
+        "Posterior": [adding("fields", sample=None)],
     },
 }
 

@@ -59,14 +59,19 @@ def _posteriors_fit_layout(model: Any) -> bool:
     layout, calibrations = model.layout_, getattr(model, "calibrations_", [])
     members = [member for each in calibrations if each for member in each.others]
     sizes = {len(part.mean) for part in (*model.posteriors_, *members)}
-    positions = np.concatenate([layout.columns, *model.feature_groups_])
+    positions = np.concatenate([[0], *model.feature_groups_, *model.shared_sets_])
     n_classes = len(model.classes_) if hasattr(model, "classes_") else 2  # Either has one target.
+    targets, encoding = 1 if n_classes == 2 else n_classes, model.encoding_
+    width = len(encoding.fill) if encoding else model.n_features_in_
     return (
-        sizes == {len(layout.columns) + layout.intercept}
-        and len(model.posteriors_) == (1 if n_classes == 2 else n_classes)
+        len(model.posteriors_) in (1, targets)
+        and sizes == {(len(layout.columns) + layout.intercept) * targets // len(model.posteriors_)}
         and n_classes >= 2
+        and len(np.atleast_2d(model.coef_)) == targets
         and isinstance(model.likelihood_, list) == (n_classes > 2)
+        and (not encoding or len(encoding.names) == model.n_features_in_)
         and len(np.unique(layout.columns)) == len(layout.columns)
+        and bool(np.all((layout.columns >= 0) & (layout.columns < width)))
         and bool(np.all((positions >= 0) & (positions < model.n_features_in_)))
     )
 
@@ -87,7 +92,7 @@ _CLASSES = Arrays("biufUSOMm", ("classes",))
 _GAMP = {
     **_INPUT,
     "layout_": "Layout",
-    "posteriors_": ListOf("Posterior", "targets"),
+    "posteriors_": ListOf("Posterior", "posteriors"),
     "prior_": _one_or_each("Prior"),
     "likelihood_": _one_or_each("Likelihood"),
     "engine_": _one_or_each(str),
@@ -96,6 +101,8 @@ _GAMP = {
     "n_iter_": int,
     "doubts_": ListOf(str, "doubts"),
     "feature_groups_": ListOf(Arrays("i", (None,)), "groups"),
+    "shared_sets_": ListOf(Arrays("i", (None,)), "sets"),
+    "encoding_": (NONE, "TableEncoding"),
 }
 _PER_FEATURE = ("coef_", "coef_std_", "inclusion_probability_")
 
@@ -107,7 +114,7 @@ ESTIMATORS = {
             **dict.fromkeys(_PER_FEATURE, floats("targets", "features")),
             "intercept_": floats("targets"),
             "classes_": _CLASSES,
-            "calibrations_": ListOf((NONE, "Calibration"), "targets"),
+            "calibrations_": ListOf((NONE, "Calibration"), "posteriors"),
         },
         _posteriors_fit_layout,
     ),
@@ -119,6 +126,7 @@ ESTIMATORS = {
             "intercept_": float,
             "target_offset_": float,
             "target_scale_": float,
+            "has_offset_": bool,
         },
         _posteriors_fit_layout,
     ),
@@ -175,7 +183,7 @@ _GAUSSIAN = {
 
 RECORDS = {
     "Layout": Stored(
-        "structure.design",
+        "structure.layout",
         {
             "columns": Arrays("i", ("columns",)),
             "centre": floats("columns"),
@@ -197,8 +205,27 @@ RECORDS = {
             "engine": str,
             "doubts": ListOf(str, "doubts"),
             "scale_variance": float,
+            "sample": (NONE, "Sample"),
         },
-        _covariance_fits,
+        lambda p: (
+            _covariance_fits(p) and (not p.sample or p.sample.weights.shape[1] == len(p.mean))
+        ),
+    ),
+    "Sample": Stored(
+        "posterior.sample",
+        {
+            "weights": ("csr_array", "csr_matrix"),
+            "positions": floats("draws", "hyperparameters"),
+            "hyperparameters": dict,
+            "n_chains": Length("chains"),
+            **dict.fromkeys(("r_hat", "ess", "inclusion_error"), float),
+        },
+        lambda sample: (
+            sample.size == len(sample.positions) > 0
+            and sample.size % sample.n_chains == 0
+            and all(np.shape(each) == (sample.size,) for each in sample.hyperparameters.values())
+            and bool(np.isfinite(sample.weights.data).all())
+        ),
     ),
     "TableEncoding": Stored(
         "estimators.glm.table",

@@ -9,8 +9,8 @@ formulas take (y, p, τp, theta) and return (log_z, s, τs):
 In both, s = d log_z / dp and τs = −ds/dp. Binary labels are ±1 here, and 0 or 1 in NumPyro.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -28,7 +28,13 @@ class Likelihood(Component):
     """The distribution of an observation given its score z = xᵀw."""
 
     smooth: ClassVar[bool] = True  # Whether the log likelihood has a second derivative everywhere.
+    is_discrete: ClassVar[bool] = False
     logit_slope: ClassVar[float] = 1.0  # Where calibration starts: log odds for each unit of score.
+
+    @property
+    def n_scores(self) -> int:
+        """How many scores a row has. Several compete, and so only their differences count."""
+        return 1
 
     def observe(self, z: Any, y: Any = None) -> Any:
         """Declare the NumPyro site "y", simulating it if `y` is None."""
@@ -54,8 +60,16 @@ class Likelihood(Component):
         """One row's log likelihood at its scores, for the sampler. Parameters may be symbols."""
         raise NotImplementedError
 
+    def derivatives(
+        self, row: Sequence[Real], z: Sequence[Real], gradient: Callable[..., list[Real]]
+    ) -> tuple[Real, list[Real], list[Real]]:
+        """`log_density`, its slope in each score, and minus its second derivative in each."""
+        value = self.log_density(row, z)
+        slopes = gradient(value, z)
+        return value, slopes, [-gradient(g, [x])[0] for g, x in zip(slopes, z, strict=True)]
+
     def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
-        """The curvature of the quadratic that the sampler proposes from. It must not be negative."""
+        """The curvature, at least 0, of the quadratic that the sampler proposes from."""
         return maximum(curvature, slope * slope / 16)  # So it promises no row more than 8 nats.
 
     def starting(self, noise_variance: float) -> Self:
@@ -63,8 +77,42 @@ class Likelihood(Component):
         return self
 
     def em_update(self, y: Array, p: Array, tau_p: Array, weight: Array) -> dict[str, Any]:
-        """The parameters that maximise the expected log likelihood."""
+        """Parameters that raise the rows' evidence. By default they maximise it, one at a time."""
+        from scipy.optimize import minimize_scalar
+
+        def best(name: str) -> float:
+            def loss(factor: float) -> float:
+                moved = replace(self, **{name: getattr(self, name) * np.exp(factor)})
+                return -weight @ moved.moments(y, p, tau_p)[0]
+
+            return getattr(self, name) * np.exp(minimize_scalar(loss, bounds=(-0.5, 0.5)).x)
+
+        return {name: best(name) for name in self.domains}
+
+    def check(self, y: Array) -> None:
+        """Raise a ValueError for outcomes that cannot occur."""
+
+    def as_score(self, y: Array) -> Array:
+        """Outcomes on the scale of the score."""
+        return y
+
+    def centre_and_unit(self, y: Array, weight: Array, offset: Array) -> tuple[float, float]:
+        """The score that suits all rows, and a bound on how much scores vary about it."""
+        scores = self.as_score(y) - offset
+        centre = float(np.average(scores, weights=weight))
+        return centre, float(np.sqrt(np.average((scores - centre) ** 2, weights=weight)))
+
+    def predictive(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The mean and variance of y, when z ~ Normal(mean, variance)."""
         raise NotImplementedError
+
+    def cdf(self, y: Array, z: Array) -> Array:
+        """The probability of at most y."""
+        raise NotImplementedError
+
+    def misfit(self, y: Array, weight: Array, p: Array, tau_p: Array) -> str | None:
+        """A doubt, if held-out scores Normal(p, τp) leave errors that this cannot explain."""
+        return None
 
 
 @formula

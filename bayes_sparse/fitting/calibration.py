@@ -1,0 +1,105 @@
+"""Probabilities from a posterior and a dense companion, blended and calibrated on held-out scores.
+
+docs/gamp.md says why they are blended, and how the constants here were chosen.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit, log_softmax
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.tuning import Tuner
+from bayes_sparse.posterior.posterior import Posterior, Rows
+from bayes_sparse.posterior.prediction import Calibration, Member, standard_score
+from bayes_sparse.structure.structure import Structure
+
+BIAS_SPREAD = 0.5
+# The sparse posterior's share of the slope before any held-out row is seen, and its deviation.
+# GAMP's held-out scores flatter it, since the held-out row helped to choose the features.
+SHARES = {"gamp": (0.1, 0.25), "gibbs": (0.35, 0.15)}
+
+
+def calibrated(structure: Structure, options: Options, posterior: Posterior) -> Posterior:
+    """`options` name the engine for the companion."""
+    assert posterior.held_out and posterior.model
+    held_out, slope = posterior.held_out, posterior.model.likelihood.logit_slope
+    if posterior.model.max_sum:
+        held_out = held_out._replace(tau_p=0 * held_out.tau_p)
+    tuner = Tuner(structure, options)
+    dense = tuner.companion() if tuner.tuning == "auto" else None
+    if dense is None:
+        return replace(posterior, calibration=calibrate([held_out], (), (1.0, 0.0), slope))
+    fit, its_held_out = dense
+    share = SHARES.get(posterior.engine, SHARES["gamp"])
+    # On correlated columns only EP's evidence is a guide, and only if EP covers every mode.
+    if posterior.engine == "ep" and not posterior.doubts:
+        lead = np.nan_to_num(posterior.log_evidence - fit.log_evidence())
+        earned = 0.1 + 0.5 * float(expit((lead - 4) / 2))
+        share = earned, 0.4 * earned
+    member = Member(fit.state.mean, fit.state.variance, fit.state.covariance())
+    return replace(
+        posterior, calibration=calibrate([held_out, its_held_out], (member,), share, slope)
+    )
+
+
+def calibrate(
+    held_out: list[Rows], others: tuple[Member, ...], mix: tuple[float, float], slope: float
+) -> Calibration:
+    """Logistic regression of the labels on the members' held-out scores, with slopes ≥ 0.
+
+    A prior pulls toward `slope`, shared out by `mix`, which is all that few rows support.
+    """
+    y, weight, count = held_out[0].y, held_out[0].weight, len(held_out)
+    share, share_spread = np.array([mix[0], 1 - mix[0]])[:count], mix[1]
+    scores = [standard_score(rows.p, rows.tau_p) for rows in held_out]
+    if scores[0].ndim == 1:  # Two classes are a softmax of 0 and the score. Only they get a bias.
+        features = np.array([[0 * x, x] for x in (*scores, np.ones(len(y)))])
+        y = y > 0
+    else:
+        features = np.array([*scores, 0 * scores[0]])
+    chosen = features[:, y.astype(int), np.arange(len(y))] @ weight
+    centre = np.append(slope * share, 0.0)
+    covariance = np.eye(count + 1) * BIAS_SPREAD**2
+    trade = np.eye(count) - 1 / count  # Moves slope from one member to another.
+    covariance[:count, :count] = slope**2 * (np.outer(share, share) + share_spread**2 * trade)
+    precision = np.linalg.inv(covariance)
+
+    def expansion(theta: Array) -> tuple[float, Array, Array]:
+        logits = np.tensordot(theta, features, 1)
+        log_p, pull = log_softmax(logits, axis=0), precision @ (theta - centre)
+        p = np.exp(log_p)
+        means = (features * p).sum(axis=1)
+        squares = (features * (p * weight)).reshape(count + 1, -1) @ features.reshape(
+            count + 1, -1
+        ).T
+        value = weight @ (logits[0] - log_p[0]) - theta @ chosen + pull @ (theta - centre) / 2
+        return (
+            value,
+            pull + means @ weight - chosen,
+            precision + squares - (means * weight) @ means.T,
+        )
+
+    best = _least(expansion, centre, count)
+    return Calibration(others, best[:-1], float(best[-1]), np.linalg.pinv(expansion(best)[2]))
+
+
+def _least(
+    expansion: Callable[[Array], tuple[float, Array, Array]], theta: Array, bounded: int
+) -> Array:
+    """Newton's method on a convex loss, with the first `bounded` entries kept at 0 or more."""
+    floor = np.where(np.arange(len(theta)) < bounded, 0, -np.inf)
+    value, gradient, hessian = expansion(theta)
+    for _ in range(50):
+        free, step = (theta > floor) | (gradient < 0), np.zeros_like(theta)
+        step[free] = np.linalg.lstsq(hessian[np.ix_(free, free)], -gradient[free])[0]
+        if not -step @ gradient > 1e-12 * (1 + abs(value)):
+            break
+        for halvings in range(30):
+            trial = np.maximum(theta + step / 2**halvings, floor)
+            if (found := expansion(trial))[0] <= value:
+                theta, (value, gradient, hessian) = trial, found
+                break
+    return theta

@@ -1,0 +1,161 @@
+"""A posterior by the exact sampler, started from a fast engine's answer."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.fitting.approximation import approximate
+from bayes_sparse.fitting.integration import find_mode
+from bayes_sparse.fitting.options import Options
+from bayes_sparse.inference.chains import Plan
+from bayes_sparse.inference.gibbs.engine import Gibbs, predicted_iteration
+from bayes_sparse.inference.gibbs.target import Target
+from bayes_sparse.posterior.posterior import Posterior, Rows
+from bayes_sparse.posterior.prediction import PREDICTING_DRAWS, NewRows
+from bayes_sparse.structure.hyperparameters import Hyperparameters, of_free_parameters
+from bayes_sparse.structure.hyperprior import Unknowns
+from bayes_sparse.structure.program import Program
+from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.training_set import stored_entries
+
+# For each chain. A third as many again go to the warm-up.
+FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS = 15, 150, 500
+STORED_WEIGHTS = 2_000_000
+SCORES_AT_ONCE = 100_000
+SLOW = 8.0  # Chains that need this many times their first draws are given flatter copies.
+
+
+class Sampling:
+    """GAMP's answer, and the sampler that can take over from it."""
+
+    def __init__(self, structure: Structure, options: Options) -> None:
+        self.structure, self.options = structure, options
+        stated = structure.hyperparameters or Hyperparameters()
+        assert isinstance(stated, Hyperparameters)
+        self.stated, self.position = stated, _prior_mode(stated)
+        self.fixed = stated.fix(structure, self.position)[0] if stated.size else structure
+        fast = replace(options, tol=None, max_iter=None) if options.engine == "gibbs" else options
+        self.pilot = approximate(self.fixed, replace(fast, engine="gamp"))
+        if options.tuning != "auto" and self.pilot.model and not stated.size:
+            self.structure = replace(structure, model=self.pilot.model)  # As that tuning chose it.
+        self.iteration = options.chains * predicted_iteration(structure, self.pilot.inclusion)
+        self.work, self.drawn = 0.0, 0
+
+    def affords(self, budget: float, draws: int = FEWEST_DRAWS) -> bool:
+        return self.cost(draws) <= budget
+
+    def cost(self, draws: int) -> float:
+        """The predicted seconds of a run with this many draws in each chain."""
+        return 4 / 3 * draws * self.iteration
+
+    @cached_property
+    def gibbs(self) -> Gibbs:
+        structure, options, position = self.structure, self.options, self.position
+        if unknowns := Unknowns.of(structure.model):
+            assert structure.hyperprior and self.pilot.model
+            start = structure.hyperprior.start(self.fixed.model)
+            # Tuning that failed may have ended anywhere.
+            position = np.append(
+                position, unknowns.read(self.pilot.model if self.pilot.converged else start)
+            )
+        tol = options.tol if options.engine == "gibbs" else None
+        target = Target(*in_symbols(structure), position)
+        return Gibbs(target, self.pilot, options.chains, options.seed, tol)
+
+    def glance(self, budget: float) -> Posterior:
+        """A short run: enough for an easy problem, and a check of GAMP on any other."""
+        draws = int(np.clip(budget / self.cost(1), FEWEST_DRAWS, USUAL_DRAWS))
+        return self._run(draws, budget)
+
+    def finish(self, budget: float) -> Posterior:
+        """Go on from the glance, with a warm-up to suit what it showed."""
+        gibbs = self.gibbs
+        needed = gibbs.precision.shortfall * self.drawn if self.drawn else USUAL_DRAWS
+        if needed > SLOW * USUAL_DRAWS:
+            gibbs.temper()
+        draws = int(np.clip(min(needed, budget / self.cost(4)), FEWEST_DRAWS, MOST_DRAWS))
+        return self._run(draws, budget)
+
+    def _run(self, draws: int, budget: float) -> Posterior:
+        options, gibbs = self.options, self.gibbs
+        stored = int(STORED_WEIGHTS / (options.chains * (self.pilot.inclusion.sum() + 1)))
+        most = max(options.draws or 0, int(np.clip(stored, USUAL_DRAWS, MOST_DRAWS)))
+        plan = Plan(draws // 3, draws, most, budget)
+        if options.engine == "gibbs" and options.max_iter:
+            plan = Plan(options.max_iter // 4, max(options.max_iter, 4), most, 0.0)
+        sampled = gibbs.run(plan, options.n_jobs, options.progress)
+        self.work, self.drawn = self.work + sampled.work, sampled.iterations
+        return gibbs.posterior(sampled)
+
+    def completed(self, posterior: Posterior) -> Posterior:
+        """With as many draws as were asked for, and held-out scores."""
+        options, data = self.options, self.structure.data
+        assert posterior.sample
+        if options.draws and posterior.sample.size < options.chains * options.draws:
+            thin = -(-self.drawn // options.draws)
+            count, most = thin * options.draws, options.draws
+            sampled = self.gibbs.run(Plan(0, count, most, 0.0), options.n_jobs, options.progress)
+            posterior = self.gibbs.posterior(sampled)
+        held_out = self.pilot.held_out
+        if options.calibrate and not data.needs_folds and options.tuning == "auto":
+            held_out = left_out(self.structure, posterior)
+        return replace(posterior, held_out=held_out)
+
+    def agrees_with_pilot(self, glance: Posterior) -> bool:
+        """Whether the two differ by no more than `validate` passes, allowing for the short run."""
+        assert glance.sample
+        noise = 3 / np.sqrt(max(glance.sample.ess, 4))
+        apart = np.abs(glance.inclusion - self.pilot.inclusion).max()
+        spread = np.sqrt(np.maximum(glance.variance, self.pilot.variance)) + 1e-300
+        errors = (np.abs(glance.mean - self.pilot.mean) / spread)[glance.inclusion > 0.5]
+        allowed = 0.15 + 3 * glance.sample.inclusion_error
+        return bool(apart <= allowed and errors.max(initial=0) <= 0.35 + noise)
+
+
+def left_out(structure: Structure, posterior: Posterior) -> Rows:
+    """Each row's score without it, by weighting the draws with 1 / its likelihood.
+
+    Weights are capped at √draws times their mean (Ionides 2008).
+    """
+    assert posterior.sample and posterior.model
+    data, y, likelihood = structure.data, structure.y, posterior.model.likelihood
+    K, parts = likelihood.n_scores, []
+    size = max(
+        1, int(SCORES_AT_ONCE / (K * PREDICTING_DRAWS + stored_entries(data.X) / data.X.shape[0]))
+    )
+    for start in range(0, len(y), size):
+        span = slice(start, start + size)
+        z = NewRows(data.X[data.rows[span]], data.layout).draws(posterior.sample)
+        z += structure.offset[span, None]
+        log_density = likelihood.log_density([*likelihood.row_data(y[span])[..., None]], [*z])
+        share = softmax(-np.minimum(data.weight[span, None], 1) * log_density, axis=1)
+        share = np.minimum(share, share.shape[1] ** -0.5)
+        share /= share.sum(axis=1, keepdims=True)
+        mean = (z * share).sum(axis=2)
+        parts.append(
+            np.vstack([mean, ((z - mean[..., None]) ** 2 * share).sum(axis=2).mean(axis=0)])
+        )
+    found = np.hstack(parts)
+    return Rows(y, data.weight, found[0] if K == 1 else found[:K], found[K])
+
+
+def in_symbols(structure: Structure) -> tuple[Structure, Hyperparameters]:
+    """With the free parameters as hyperparameters too, after the stated ones."""
+    stated = structure.hyperparameters or Hyperparameters()
+    assert isinstance(stated, Hyperparameters)
+    if not Unknowns.of(structure.model):
+        return structure, stated
+    assert structure.hyperprior
+    start = structure.hyperprior.start(stated.model_at(structure.model, _prior_mode(stated)))
+    free, model = of_free_parameters(structure.model, start, structure.hyperprior)
+    return replace(structure, model=model), stated + free
+
+
+def _prior_mode(stated: Hyperparameters) -> Array:
+    if not stated.size:
+        return np.zeros(0)
+    log_prior = Program.of(stated.position, [stated.log_prior])
+    return find_mode(lambda at: log_prior(at)[0], np.zeros(stated.size), np.eye(stated.size))

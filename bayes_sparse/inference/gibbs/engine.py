@@ -1,0 +1,227 @@
+"""The exact sampler for independent priors: several chains, adapted and judged together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.progress import Progress
+from bayes_sparse.inference.chains import Plan, Sampled, run_chains
+from bayes_sparse.inference.gibbs.chain import GibbsChain
+from bayes_sparse.inference.gibbs.kernel import memory
+from bayes_sparse.inference.gibbs.target import Target
+from bayes_sparse.models.likelihoods.base import Likelihood
+from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.posterior.mixing import r_hat_and_ess
+from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.posterior.sample import Sample
+from bayes_sparse.structure.hyperparameters import Hyperparameters
+from bayes_sparse.structure.program import Program
+from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.training_set import stored_entries
+
+# The largest Monte Carlo error of an inclusion probability. A mean may err by twice this in
+# posterior deviations, which is 280 effective draws, and a hyperparameter's by four times.
+TOLERANCE = 0.03
+MAX_R_HAT = 1.05
+WATCHED = 60  # The features whose errors are estimated while the chains run.
+HOT = 0.004  # A feature that would enter at least this often is visited at every iteration.
+FEW_ACTIVE = 30  # With more than this, no single feature holds the rest in place.
+LEVELS = 4
+RARE = 0.05  # Below this, averaging conditional probabilities beats counting draws.
+
+
+def refusal(structure: Structure, backend: str) -> str | None:
+    """Why the sampler cannot solve this, if it cannot."""
+    model = structure.model
+    if model.max_sum:
+        return "The sampler draws from a posterior, and max-sum has none. Use mode='sum-product'."
+    if backend == "jax" or structure.data.on_cluster:
+        return "backend='jax' and a Dask array run GAMP only. Use engine='gamp' with them."
+    if not isinstance(structure.hyperparameters, Hyperparameters | None):
+        return "The sampler needs the hyperpriors as a program."
+    lacking = [b.prior for b in model.blocks if type(b.prior).log_slab is Prior.log_slab]
+    if type(model.likelihood).log_density is Likelihood.log_density:
+        lacking.append(model.likelihood)  # type: ignore[arg-type]
+    if lacking:
+        return f"The sampler needs a log density, and {type(lacking[0]).__name__} has none."
+    return None
+
+
+def predicted_iteration(structure: Structure, inclusion: Array) -> float:
+    """About the seconds that one iteration of one chain takes, before any adapting."""
+    data, K = structure.data, structure.model.likelihood.n_scores
+    (M, N), active = data.shape, inclusion.sum() / K
+    is_sparse = sparse.issparse(data.sample)
+    rows = min(M, 2 * stored_entries(data.sample) / data.sample.shape[0] * M / N)
+    product = 2 * memory.PER_SPARSE_PRODUCT if is_sparse else 1.5 * memory.PER_PRODUCT
+    visited = min(N, 200 + 50 * active)
+    scan = visited * K * (memory.PER_VISIT + product * rows)
+    touched = rows if K == 1 else M
+    evaluation = 3 * memory.PER_CALL + 10.0 * K * touched
+    blocks = active if touched == M else min(active, 2 * memory.BLOCK)
+    block = K * blocks * (memory.BLOCK * memory.PER_PRODUCT * M + 10.0 * K * M / memory.BLOCK)
+    return 1e-9 * (scan + active * (2 + 2 * is_sparse) * evaluation + block + 100.0 * K * M)
+
+
+@dataclass(frozen=True)
+class Precision:
+    r_hat: float
+    ess: float
+    inclusion_error: float
+    shortfall: float
+
+
+class Gibbs:
+    """Half the chains start from a fast engine's answer, and half with no feature included.
+
+    Chains that share a start agree without having mixed.
+    """
+
+    def __init__(
+        self, target: Target, start: Posterior, n_chains: int, seed: int, tol: float | None
+    ) -> None:
+        self.target, self.tol = target, tol or TOLERANCE
+        self.starts = target.structure.model.feature_starts()
+        rng, sizes = np.random.default_rng(seed), np.diff(self.starts)
+        inclusion = np.nan_to_num(start.inclusion[self.starts[:-1]])
+        given_inclusion = np.nan_to_num(start.mean / np.maximum(start.inclusion, 1e-12))
+        self.chains = []
+        for k in range(n_chains):
+            included = np.ones(len(sizes), bool)
+            chance = inclusion[target.spiked] * (k % 2 == 0 and start.converged)
+            included[target.spiked] = rng.random(len(chance)) < chance
+            w = given_inclusion * np.repeat(included, sizes) * start.converged
+            self.chains.append(GibbsChain(target, w, included, int(rng.integers(2**63))))
+        self.interest, self.n_active = inclusion, inclusion[target.spiked].sum()
+        self.precision = Precision(np.nan, np.nan, np.nan, np.inf)
+        self._focus()
+
+    def _focus(self) -> None:
+        n_hot = int(np.sum(self.interest[self.target.spiked] > HOT))
+        schedule = self.target.schedule(self.interest, n_hot)
+        each = int(np.clip(self.n_active, 2, 6)) if self.n_active < FEW_ACTIVE else 2
+        levels = self.chains[0].memory.n_levels
+        # Under tempering, most replacements that succeed do so at the flatter levels.
+        counts = np.minimum(np.arange(levels) + 1, each) if levels > 1 else np.array([each])
+        schedule["n_replacements"] = counts * (len(self.target.spiked) > 1)
+        for chain in self.chains:
+            chain.focus(schedule)
+
+    def _adapt(self, draws: list[Matrix]) -> None:
+        def total(name: str) -> Array:
+            return np.sum([getattr(chain.memory, name) for chain in self.chains], axis=0)
+
+        sample = self._sample(draws)
+        frequency = sample.moments()[2][self.starts[:-1]]
+        self.n_active = frequency[self.target.spiked].sum()
+        visits = np.maximum(total("visits"), 1)
+        as_replacement = total("interest") / visits / self.chains[0].memory.n_levels
+        seen = np.maximum(np.maximum(frequency, total("chance") / visits), as_replacement / 2)
+        self.interest = np.maximum(seen, self.interest / 2)
+        self._focus()
+
+    def temper(self) -> None:
+        """Add flatter copies of the posterior, if it is one that a few features can trap."""
+        if 0 < self.n_active < FEW_ACTIVE:
+            weights = self.n_active * self.starts[-1] / len(self.interest)
+            # The log likelihood varies by √(weights / 2), and neighbours should swap most times.
+            heats = np.exp(-0.65 * np.arange(LEVELS) / np.sqrt(weights + 1))
+            for chain in self.chains:
+                chain.heat_to(heats)
+            self._focus()
+
+    def run(self, plan: Plan, n_jobs: int | None, progress: Progress) -> Sampled:
+        return run_chains(self.chains, plan, self._shortfall, self._adapt, n_jobs, progress)
+
+    def _sample(self, draws: list[Matrix]) -> Sample:
+        joined, size = sparse.vstack(draws, "csr"), self.starts[-1]
+        return Sample(joined[:, :size], joined[:, size:].toarray(), {}, len(draws))
+
+    def _shortfall(self, draws: list[Matrix]) -> float:
+        sample = self._sample(draws)
+        mean, variance, frequency = (each[self.starts[:-1]] for each in sample.moments())
+        # The most uncertain features, and the surest, each taken by its first weight.
+        doubt, strength = frequency * (1 - frequency), frequency * mean**2 / (variance + 1e-300)
+        watched = np.union1d(*(np.argsort(-by)[: WATCHED // 2] for by in (doubt, strength)))
+        error, _, r_hat, _ = sample.monte_carlo_errors(self.starts[watched])
+        matters = frequency[watched] > 0.5
+        rest = sample.positions.reshape(len(draws), -1, sample.positions.shape[1])
+        r_hat_rest, ess_rest = r_hat_and_ess(rest, ranked=False)
+        worst_r_hat = np.nanmax([1.0, *r_hat[frequency[watched] > 0.1], *r_hat_rest])
+        # A nearly certain feature's indicator seldom changes, and needs no large sample.
+        of_means = (
+            r_hat_and_ess(
+                sample.weights[:, self.starts[watched[matters]]]
+                .toarray()
+                .reshape(*rest.shape[:2], -1),
+                False,
+            )[1]
+            if matters.any()
+            else np.zeros(0)
+        )
+        least, least_rest = (np.nanmin(each, initial=sample.size) for each in (of_means, ess_rest))
+        shortfall = max(
+            (error.max() / self.tol) ** 2,
+            (2 * self.tol) ** -2 / least,
+            (4 * self.tol) ** -2 / least_rest,
+            (worst_r_hat - 1) / (MAX_R_HAT - 1),
+        )
+        self.precision = Precision(worst_r_hat, min(least, least_rest), error.max(), shortfall)
+        return shortfall
+
+    def posterior(self, sampled: Sampled) -> Posterior:
+        target, precision = self.target, self.precision
+        sample, hyperparameters = self._sample(sampled.draws), target.hyperparameters
+        sample.weights.sort_indices()
+        if (scores := target.structure.model.likelihood.n_scores) > 1:
+            by_column = sample.weights.data.reshape(-1, scores)
+            by_column -= by_column.mean(
+                axis=1, keepdims=True
+            )  # The data say nothing of their mean.
+        positions = sample.positions[:, :-1]
+        values = Program.of(hyperparameters.position, hyperparameters.values)(positions.T)
+        sample = Sample(
+            sample.weights,
+            positions,
+            dict(zip(hyperparameters.names, values, strict=True)),
+            sample.n_chains,
+            *map(float, (precision.r_hat, precision.ess, precision.inclusion_error)),
+        )
+        mean, variance, frequency = sample.moments()
+        doubts = () if sampled.converged else (self._unmixed(),)
+        zeros = np.zeros_like(mean)
+        return Posterior(
+            *(mean, variance, self._inclusion(frequency, sample.size), zeros, zeros),
+            covariance=None,
+            log_evidence=np.nan,
+            converged=sampled.converged,
+            n_iter=sampled.iterations,
+            history={"change": self.tol * np.sqrt(sampled.shortfalls)},
+            engine="gibbs",
+            doubts=doubts,
+            sample=sample,
+            model=hyperparameters.model_at(target.structure.model, positions.mean(axis=0)),
+        )
+
+    def _inclusion(self, frequency: Array, n_draws: int) -> Array:
+        chance, visits = (
+            sum(getattr(c.memory, x) for c in self.chains) for x in ("chance", "visits")
+        )
+        sizes = np.diff(self.starts)
+        chance, counted = chance / np.maximum(visits, 1), frequency[self.starts[:-1]]
+        # A feature that never entered is still ranked, by the stand-in.
+        found = np.where(counted > 0, counted, np.minimum(chance, 0.5 / n_draws))
+        if self.target.is_exact:
+            found = np.where((counted < RARE) & (sizes == 1) & (visits > 0), chance, found)
+        return np.repeat(found, sizes)
+
+    def _unmixed(self) -> str:
+        precision = self.precision
+        return (
+            "The sampler's chains did not converge within their budget: R-hat is up to "
+            f"{precision.r_hat:.2f}, the least effective sample size is {precision.ess:.0f}, and "
+            f"an inclusion probability has a Monte Carlo error of {precision.inclusion_error:.2f}. "
+            "Predictions are less affected. To run longer, choose 'gibbs' by name."
+        )

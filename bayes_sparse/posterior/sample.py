@@ -1,0 +1,74 @@
+"""Draws of the weights, of which only those that are not 0 are kept."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse.posterior.mixing import r_hat_and_ess
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A row for each draw, chain after chain. Independent draws count as one chain."""
+
+    weights: Matrix  # CSR. A stored entry means that its weight is included.
+    positions: Array  # Of the hyperparameters, on the real line.
+    hyperparameters: dict[str, Array]
+    n_chains: int = 1
+    # The worst figures among the features that matter most, and the hyperparameters.
+    r_hat: float = np.nan
+    ess: float = np.nan
+    inclusion_error: float = np.nan
+
+    @property
+    def size(self) -> int:
+        return self.weights.shape[0]
+
+    def description(self, engine: str) -> str:
+        if engine == "mcmc":
+            return f"{self.size} draws from NumPyro's MCMC"
+        if engine != "gibbs":
+            source = f"the {engine.upper()} approximation, not a Markov chain"
+            return f"{self.size} independent draws from {source}"
+        return (
+            f"{self.size} draws from the compiled exact sampler; largest R-hat {self.r_hat:.3f}, "
+            f"smallest ESS {self.ess:.0f}, largest Monte Carlo error of an inclusion probability "
+            f"{self.inclusion_error:.3f}"
+        )
+
+    def moments(self) -> tuple[Array, Array, Array]:
+        """Each weight's mean, variance and share of draws in which it is included."""
+        stored, n = self.weights, self.weights.shape[1]
+        count = np.bincount(stored.indices, minlength=n)
+        mean = np.bincount(stored.indices, stored.data, n) / self.size
+        squares = np.bincount(stored.indices, (stored.data - mean[stored.indices]) ** 2, n)
+        return mean, (squares + (self.size - count) * mean**2) / self.size, count / self.size
+
+    def rows(self, count: int) -> Array:
+        """`count` draws, spread evenly. Draws repeat if there are too few."""
+        return np.arange(count) * self.size // count
+
+    def thinned(self, draws: int, chains: int) -> "Sample":
+        """As this many chains of this many draws. One chain takes them from all."""
+        rows = self.rows(draws * chains)
+        values = {name: each[rows] for name, each in self.hyperparameters.items()}
+        return replace(
+            self,
+            weights=self.weights[rows],
+            positions=self.positions[rows],
+            hyperparameters=values,
+            n_chains=chains,
+        )
+
+    def monte_carlo_errors(self, columns: Array) -> tuple[Array, Array, Array, Array]:
+        """For some weights: the errors of inclusion and of the mean, R-hat and ESS."""
+        values = self.weights[:, columns].toarray()
+        both = np.hstack([values != 0, values]).reshape(self.n_chains, -1, 2 * len(columns))
+        r_hat, ess = r_hat_and_ess(both, ranked=False)
+        errors = both.std(axis=(0, 1)) / np.sqrt(np.nan_to_num(ess, nan=self.size))
+        return (
+            *errors.reshape(2, -1),
+            np.fmax(*r_hat.reshape(2, -1)),
+            np.fmin(*ess.reshape(2, -1)),
+        )

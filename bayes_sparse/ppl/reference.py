@@ -1,0 +1,92 @@
+"""A Structure as a NumPyro function, so that NumPyro's MCMC can check an estimator."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import distributions as dist
+from scipy import sparse
+
+from bayes_sparse._runtime.precision import double_precision
+from bayes_sparse.models.formula import is_symbolic
+from bayes_sparse.models.special import log_normal
+from bayes_sparse.posterior.sample import Sample
+from bayes_sparse.ppl import mcmc
+from bayes_sparse.ppl.binding import bind
+from bayes_sparse.structure.expression import Scalar, substitute
+from bayes_sparse.structure.hyperparameters import Hyperparameters, with_parameters
+from bayes_sparse.structure.program import Program
+from bayes_sparse.structure.structure import Structure
+
+_JAX_NAMES = {
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "max": "maximum",
+    "min": "minimum",
+}
+_JAX_NAMES |= {
+    "lt": "less",
+    "le": "less_equal",
+    "eq": "equal",
+    "neg": "negative",
+    "lgamma": "gammaln",
+}
+
+
+def sample_by_numpyro(
+    structure: Structure, hyperparameters: Hyperparameters, draws: int | None, seed: int
+) -> tuple[Sample, mcmc.Chains]:
+    with double_precision():
+        model = bind(_model, (structure, hyperparameters), {})
+        chains = mcmc.sample(model, draws=draws, seed=seed)
+    w = chains.draws["w"]
+    n_chains, K = len(w), structure.model.likelihood.n_scores
+    w = w.reshape(n_chains * w.shape[1], -1, K)
+    w = (w - w.mean(axis=2, keepdims=True) * (K > 1)).reshape(len(w), -1)
+    positions = chains.draws["position"].reshape(len(w), -1) if hyperparameters.size else w[:, :0]
+    values = Program.of(hyperparameters.position, hyperparameters.values)(positions.T)
+    named = dict(zip(hyperparameters.names, values, strict=True))
+    return Sample(sparse.csr_array(w), positions, named, n_chains), chains
+
+
+def _model(structure: Structure, hyperparameters: Hyperparameters) -> None:
+    """Sites are standard Normals, and a factor turns each into what the structure says."""
+    known: dict[Any, Any] = {}
+    if hyperparameters.size:
+        base = dist.Normal().expand([hyperparameters.size])
+        position = numpyro.sample("position", base)
+        known = dict(zip(hyperparameters.position, position, strict=True))
+        log_prior = _in_jax(hyperparameters.log_prior, known)
+        numpyro.factor("hyperprior", log_prior - base.log_prob(position).sum())
+    model = with_parameters(structure.model, lambda part, name: _in_jax(getattr(part, name), known))
+    K, parts = model.likelihood.n_scores, []
+    for b, block in enumerate(model.blocks):
+        if not (size := block.n_columns):
+            continue
+        scale = block.prior.slab_variance() ** 0.5
+        w = scale * numpyro.sample(f"slab_{b}", dist.Normal().expand([size]))
+        numpyro.factor(f"shape_{b}", block.prior.log_slab(w) - log_normal(w, scale))
+        if block.prior.has_spike:
+            starts = np.arange(size) if block.starts is None else block.starts
+            chance = jnp.broadcast_to(block.prior.inclusion, size)[starts]
+            included = numpyro.sample(f"included_{b}", dist.Bernoulli(chance))
+            w = w * included[np.repeat(np.arange(len(starts)), np.diff(starts, append=size))]
+        parts.append(w)
+    w = numpyro.deterministic("w", jnp.concatenate(parts))
+    z = w.reshape(-1, K).T @ structure.data.design.dense().T + structure.offset
+    rows = model.likelihood.log_density(list(model.likelihood.row_data(structure.y)), list(z))
+    numpyro.factor("y", structure.data.weight * rows)
+
+
+def _in_jax(value: Scalar | tuple[Scalar, ...], known: dict[Any, Any]) -> Any:
+    def operate(name: str, *operands: Any) -> Any:
+        name = _JAX_NAMES.get(name, name)
+        home = next(each for each in (jnp, jax.scipy.special, jax.nn) if hasattr(each, name))
+        return getattr(home, name)(*operands)
+
+    if isinstance(value, tuple):
+        return jnp.stack(substitute(value, known, operate))  # type: ignore[arg-type]
+    return substitute([value], known, operate)[0] if is_symbolic(value) else value
