@@ -98,6 +98,12 @@ def build_parser() -> argparse.ArgumentParser:
     predict = command("predict", "print predictions for new samples as CSV", "MODEL DATA")
     predict.add_argument("model", metavar="MODEL")
     predict.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    predict.add_argument(
+        "--interval",
+        type=_share,
+        metavar="P",
+        help="for a regression, add limits that hold P, as 0.95",
+    )
     _add_output(predict)
     _add_common(predict, report=False)
     _add_reading(predict, training=False)
@@ -130,9 +136,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model_and_data(validate, "without it, one is fitted to DATA")
     for part in ("features", "rows"):
         validate.add_argument(
-            f"--max-{part}", type=_integer(2), metavar="N", help=f"check at most N {part}"
+            f"--max-{part}",
+            type=_integer(2),
+            metavar="N",
+            help=f"up to N {part}, check by NumPyro; beyond, by the compiled sampler",
         )
-    validate.add_argument("--class", dest="of_class", metavar="LABEL", help="of three or more")
+    validate.add_argument("--class", dest="of_class", metavar="LABEL", help="for --multiclass ovr")
 
     for scores in (fit, select):
         scores.add_argument(

@@ -4,6 +4,7 @@ import warnings
 from copy import copy
 
 import numpy as np
+import pandas as pd
 
 from bayes_sparse.cli.model import Model
 from bayes_sparse.diagnostics.report import Report
@@ -12,12 +13,13 @@ from bayes_sparse.io.labels import class_indices, label_text
 
 
 def class_to_check(model: Model, name: str | None) -> object:
-    """Three or more classes have a posterior each: the named one's, or else the first's."""
+    """Where each class was fitted against the rest: the one named, or else the first."""
     classes = getattr(model.gamp("Checking against MCMC"), "classes_", ())
     names = list(map(label_text, classes))
     if name is not None and name not in names:
         raise ValueError(f"The model has no class {quoted(name)}; it has {some(names) or 'none'}.")
-    return classes[0 if name is None else names.index(name)] if len(classes) > 2 else None
+    is_apart = len(model.final.posteriors_) > 1
+    return classes[0 if name is None else names.index(name)] if is_apart else None
 
 
 def against_mcmc(model: Model, data: Dataset, seed: int, **options: object) -> Report:
@@ -28,12 +30,24 @@ def against_mcmc(model: Model, data: Dataset, seed: int, **options: object) -> R
         if unknown := sorted(set(map(label_text, labels[indices < 0]))):
             raise ValueError(f"The model does not know the labels {some(unknown)}.")
         labels = estimator.classes_[indices]
+    options["offset"] = data.offset
     given = {name: value for name, value in options.items() if value is not None}
     # So that the report names features as `select` does, even where X cannot carry names.
     estimator.feature_names_in_ = np.array(model.feature_names(), dtype=object)
+    if isinstance(X := model.features(data), pd.DataFrame):
+        X = X.set_axis(model.feature_names(), axis=1)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        return estimator.validate(model.features(data), labels, seed=seed, **given)
+        return estimator.validate(X, labels, seed=seed, **given)
+
+
+def scope(model: Model, data: Dataset, label: object, report: Report) -> str:
+    """What the verdict is about."""
+    is_new = any("a new fit" in note for note in report.notes)
+    subject = "a new fit, as these are not the training rows" if is_new else "the fitted posterior"
+    part = "" if label is None else f"; only the class {label_text(label)} (choose with --class)"
+    size = f"all {len(data):,} samples and {model.final.n_features_in_:,} features"
+    return f"{subject}, with {size}{part}"
 
 
 def as_plain(report: Report) -> dict[str, object]:

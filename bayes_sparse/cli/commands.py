@@ -13,7 +13,7 @@ from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
 from bayes_sparse.cli.model import Model
 from bayes_sparse.io.atomic import check_writable
-from bayes_sparse.io.dataset import Dataset, count_gaps, some
+from bayes_sparse.io.dataset import Dataset, count_gaps
 from bayes_sparse.io.reading import naming, read
 from bayes_sparse.io.store.model_file import is_model_file, read_model, write_model
 
@@ -49,10 +49,12 @@ def fit(arguments: Namespace, console: Console) -> None:
 
 def predict(arguments: Namespace, console: Console) -> None:
     _check_outputs(arguments)
+    if arguments.interval in (0, 1):
+        raise ValueError("--interval must be between 0 and 1, such as 0.95.")
     model = _load(arguments, arguments.model)
     data = _read(arguments, console, arguments.data, model, labelled=False)
     with console.working("Predicting"), naming(arguments.data):
-        columns = model.predict(data).columns()
+        columns = model.predict(data, arguments.interval).columns()
     ids = {} if data.ids is None else {"id": data.ids.tolist()}
     print_table(ids | columns, as_json=arguments.json, path=arguments.output)
 
@@ -81,7 +83,7 @@ def evaluate(arguments: Namespace, console: Console) -> None:
 
 
 def select(arguments: Namespace, console: Console) -> None:
-    from bayes_sparse.cli.selection import interchangeable_groups, selected_features
+    from bayes_sparse.cli.selection import credible_sets, selected_features
 
     _check_outputs(arguments)
     if is_model_file(arguments.source):
@@ -93,15 +95,18 @@ def select(arguments: Namespace, console: Console) -> None:
         data = _read(arguments, console, arguments.source)
         model = _with_held_out_scores(arguments, console, _fit(arguments, console, data), data)
     table = selected_features(model, arguments.threshold, arguments.top, arguments.fdr)
-    count = len(table["feature"])
+    count = len(set(table["feature"]))
     console.note(
         f"Selected {count:,} of {model.final.n_features_in_:,} features."
         + ("" if count else " To see the most probable anyway, pass --top 10.")
     )
-    for number, names in enumerate(interchangeable_groups(model), 1):
-        console.note(
-            f"Group {number} matters, and its features are interchangeable: {some(names)}."
-        )
+    sets = credible_sets(model.final, model.feature_names(), most=10)
+    for number, size, members in zip(*sets.values(), strict=True):
+        if size > 1:
+            console.note(f"Credible set {number}, of which at least one matters: {members}.")
+    for name, score in summary.readable(summary.of_model(model)).items():
+        if name.startswith("held-out"):
+            console.note(f"{name}: {score}")
     _report(arguments, console, model, summary.of_model(model) | {"n_selected": count}, table=table)
     print_table(table, as_json=arguments.json, path=arguments.output)
 
@@ -117,15 +122,17 @@ def validate(arguments: Namespace, console: Console) -> None:
         model = _fit(arguments, console, data)
     sizes = {name: getattr(arguments, name) for name in ("max_features", "max_rows")}
     label = checking.class_to_check(model, arguments.of_class)
-    part = "" if label is None else f" for the class {label} (choose another with --class)"
-    with console.working(f"Running MCMC{part}"):
+    model.configure(n_jobs=arguments.jobs, verbose=not arguments.quiet)
+    with console.working("Running MCMC"), naming(arguments.data):
         report = checking.against_mcmc(model, data, arguments.seed, label=label, **sizes)
-    facts = summary.of_model(model, data) | {"verdict": report.verdict}
+    scope = checking.scope(model, data, label, report)
+    facts = summary.of_model(model, data) | {"verdict": report.verdict, "scope": scope}
     _report(arguments, console, model, facts, check=report)
     if arguments.json:
-        print(to_json(checking.as_plain(report) | {"warnings": console.warnings}))
+        print(to_json(checking.as_plain(report) | {"scope": scope, "warnings": console.warnings}))
     else:
-        print(printable(str(report)))
+        verdict, _, details = str(report).partition("\n")
+        print(printable(f"{verdict}\nChecked: {scope}.\n{details}"))
 
 
 def demo(arguments: Namespace, console: Console) -> None:
@@ -135,11 +142,20 @@ def demo(arguments: Namespace, console: Console) -> None:
     parts = run_demo(folder, arguments.seed, arguments.jobs, console.working)
     figures = [str(folder / name) for part in parts.values() for name in part.pictures]
     if arguments.json:
-        print(to_json({name: part.facts for name, part in parts.items()} | {"figures": figures}))
+        print(
+            to_json(
+                {name: part.facts | part.tables for name, part in parts.items()}
+                | {"figures": figures}
+            )
+        )
         return
     for part in parts.values():
         print(f"\n{part.title}")
         print_summary(part.facts, indent="  ")
+        for table in part.tables.values():
+            print("\n  Each credible set holds a feature that matters, with probability 0.95:")
+            for row in [tuple(table), *zip(*table.values(), strict=True)]:
+                print("  {:<14}{:<6}{}".format(*row).replace("credible_set", "credible set"))
     print("\nFigures", *figures, sep="\n  ")
 
 
@@ -161,7 +177,7 @@ def _check_outputs(arguments: Namespace) -> None:
 
 
 def _load(arguments: Namespace, path: str) -> Model:
-    model = Model(*read_model(path))
+    model = Model(*read_model(path, bare=arguments.command == "predict"))
     if fixed := [name for name in (*_RECIPE, *SETTINGS, "set") if getattr(arguments, name, None)]:
         raise ValueError(
             f"--{fixed[0].replace('_', '-')} is an option for fitting, and {path} already has its "

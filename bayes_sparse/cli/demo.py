@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from sklearn.model_selection import train_test_split
 import bayes_sparse as bs
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.cli.figures import png
-from bayes_sparse.cli.selection import with_standardised_weights
+from bayes_sparse.cli.selection import Table, credible_sets, with_standardised_weights
 from bayes_sparse.io.atomic import atomic_write
 
 Working = Callable[[str], AbstractContextManager[None]]
@@ -28,6 +28,7 @@ class Part:
     title: str
     facts: dict[str, object]
     pictures: dict[str, bytes]
+    tables: dict[str, Table] = field(default_factory=dict)
 
 
 def run_demo(folder: Path, seed: int, n_jobs: int, working: Working) -> dict[str, Part]:
@@ -35,7 +36,7 @@ def run_demo(folder: Path, seed: int, n_jobs: int, working: Working) -> dict[str
     parts = {}
     with working("1/3 Classifying digits by SBSC (a first run also compiles the kernels)"):
         parts["digits"] = _digits(seed, n_jobs)
-    with working("2/3 Selecting breast cancer features by GAMP"):
+    with working("2/3 Selecting breast cancer features"):
         parts["breast_cancer"] = _breast_cancer(seed, n_jobs)
     with working("3/3 Checking GAMP against MCMC"):
         parts["mcmc_check"] = _mcmc_check(seed)
@@ -97,6 +98,7 @@ def _breast_cancer(seed: int, n_jobs: int) -> Part:
                 bs.plot.weights, with_standardised_weights(model), size=(6, 5)
             ),
         },
+        {"credible_sets": credible_sets(model, list(X.columns), most=3)},
     )
 
 

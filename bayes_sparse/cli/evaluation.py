@@ -36,11 +36,15 @@ class Evaluation:
         truth, probabilities = self.truth, self.predictions.probabilities
         counts = {"n_samples": len(truth)} | ({"folds": self.folds} if self.folds else {})
         if self.predictions.classes is None:
-            return {
-                "rmse": metrics.root_mean_squared_error(truth, self.predicted),
-                "mae": metrics.mean_absolute_error(truth, self.predicted),
-                "r2": metrics.r2_score(truth, self.predicted) if np.ptp(truth) else None,
-            } | counts
+            return (
+                {
+                    "rmse": metrics.root_mean_squared_error(truth, self.predicted),
+                    "mae": metrics.mean_absolute_error(truth, self.predicted),
+                    "r2": metrics.r2_score(truth, self.predicted) if np.ptp(truth) else None,
+                }
+                | self._deviance()
+                | counts
+            )
         log_loss = auc = None
         if probabilities is not None:
             with_unknown = np.pad(probabilities, ((0, 0), (1, 0)))  # The class −1 has none.
@@ -50,6 +54,11 @@ class Evaluation:
             auc = _auc(truth, probabilities)
         accuracy = metrics.accuracy_score(truth, self.predicted)
         return {"accuracy": accuracy, "log_loss": log_loss, "auc": auc} | counts
+
+    def _deviance(self) -> dict[str, float | None]:
+        if not self.predictions.are_counts or self.truth.min() < 0:
+            return {}
+        return {"deviance": metrics.mean_poisson_deviance(self.truth, self.predicted)}
 
 
 def evaluate(model: Model, data: Dataset) -> Evaluation:
@@ -91,7 +100,9 @@ def cross_validate(
         if probabilities is not None and part.classes is not None:
             probabilities[np.ix_(test, class_indices(part.classes, classes))] = part.probabilities
     if not classifies:
-        return Evaluation(labels.astype(float), Predictions(values), len(folds))
+        return Evaluation(
+            labels.astype(float), Predictions(values, are_counts=part.are_counts), len(folds)
+        )
     return Evaluation(truth, Predictions(classes[values], classes, probabilities), len(folds))
 
 

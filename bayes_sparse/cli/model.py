@@ -13,6 +13,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse.estimators.glm import prediction
 from bayes_sparse.io.dataset import Dataset, Layout
 from bayes_sparse.io.labels import label_text
 
@@ -28,12 +29,19 @@ class Predictions:
     classes: Array | None = None
     probabilities: Array | None = None
     spread: Array | None = None
+    limits: Array | None = None
+    are_counts: bool = False
 
     def columns(self) -> dict[str, Sequence[object]]:
         """Named columns for printing."""
         if self.classes is None:
             spread = {} if self.spread is None else {"std": self.spread.tolist()}
-            return {"prediction": self.values.tolist(), **spread}
+            limits = () if self.limits is None else self.limits.T.tolist()
+            return {
+                "prediction": self.values.tolist(),
+                **spread,
+                **dict(zip(("lower", "upper"), limits, strict=False)),
+            }
         columns: dict[str, Sequence[object]] = {"prediction": list(map(label_text, self.values))}
         if self.probabilities is not None:
             names = (f"probability_{label_text(label)}" for label in self.classes)
@@ -69,6 +77,8 @@ class Model:
     def configure(self, **settings: object) -> None:
         """Set options such as n_jobs on every step that has them."""
         for step in steps_of(self.estimator):
+            if not hasattr(step, "get_params"):
+                continue
             known = settings.keys() & step.get_params(deep=False).keys()
             if type(step).__module__.startswith("bayes_sparse"):
                 step.set_params(**{name: settings[name] for name in known})
@@ -87,13 +97,10 @@ class Model:
             X = step.fit_transform(X, labels, **_groups_for(step, data))
         can_hold_out = data.groups is not None and len(np.unique(data.groups)) > 1
         groups = _groups_for(final, data) if can_hold_out else {}
-        final.fit(X, labels, **groups, **self._offset(data))
-        return Model(estimator, data._layout)
-
-    def _offset(self, data: Dataset) -> dict[str, Array]:
-        if data.offset is not None and not _fit_takes(self.final, "offset"):
+        if data.offset is not None and not _fit_takes(final, "offset"):
             raise ValueError("--offset is for regression. Pass --likelihood poisson, or the like.")
-        return {} if data.offset is None else {"offset": data.offset}
+        final.fit(X, labels, **groups, **({} if data.offset is None else {"offset": data.offset}))
+        return Model(estimator, data._layout)
 
     def features(self, data: Dataset) -> Matrix:
         """What the final estimator sees."""
@@ -120,21 +127,50 @@ class Model:
         count = self.final.n_features_in_
         return result if len(result) == count else [str(j + 1) for j in range(count)]
 
-    def predict(self, data: Dataset) -> Predictions:
+    def predict(self, data: Dataset, interval: float | None = None) -> Predictions:
         final = self.final
-        if not hasattr(final, "predict"):
+        is_glm = hasattr(final, "posteriors_")
+        if not (is_glm or hasattr(final, "predict")):
             raise ValueError(f"The model ends in {type(final).__name__}, which does not predict.")
+        if interval is not None and (hasattr(final, "classes_") or not is_glm):
+            raise ValueError("--interval is for a GAMP regression.")
         X = self.features(data)
+        if is_glm:
+            X = _as_matrix(final, X)
         if not hasattr(final, "classes_"):
-            if type(final).__name__ == "GAMPRegressor":
-                mean, spread = final.predict(X, return_std=True, **self._offset(data))
-                return Predictions(mean, spread=spread)
-            return Predictions(final.predict(X))
-        if not hasattr(final, "predict_proba"):
+            return (
+                _outcomes(final, X, data.offset, interval)
+                if is_glm
+                else Predictions(final.predict(X))
+            )
+        if not (is_glm or hasattr(final, "predict_proba")):
             return Predictions(final.predict(X), final.classes_)
-        probabilities = final.predict_proba(X)
+        probabilities = prediction.probabilities(final, X) if is_glm else final.predict_proba(X)
         winners = final.classes_[probabilities.argmax(axis=1)]
         return Predictions(winners, final.classes_, probabilities)
+
+
+def _as_matrix(fitted: BaseEstimator, X: Matrix) -> Matrix:
+    """What the estimator's own checks would give. The reader has made the rest of them."""
+    if X.shape[1] != fitted.n_features_in_:
+        raise ValueError(
+            f"it has {X.shape[1]:,} features, not the model's {fitted.n_features_in_:,}."
+        )
+    X = fitted.encoding_.encode(X) if fitted.encoding_ else X
+    return sparse.csr_matrix(X, dtype=float) if sparse.issparse(X) else np.asarray(X, float)
+
+
+def _outcomes(
+    fitted: BaseEstimator, X: Matrix, offset: Array | None, level: float | None
+) -> Predictions:
+    if fitted.has_offset_ and offset is None:
+        raise ValueError("the model was fitted with an offset. Name its column with --offset.")
+    scores = prediction.scores(fitted, X)
+    mean, spread = prediction.outcome_moments(fitted, scores, offset)
+    limits = None if level is None else prediction.interval(fitted, scores, offset, level)
+    return Predictions(
+        mean, spread=spread, limits=limits, are_counts=fitted.likelihood_.is_discrete
+    )
 
 
 def steps_of(estimator: BaseEstimator) -> list[BaseEstimator]:

@@ -63,7 +63,11 @@ def warnings(messages: Iterable[str]) -> str:
 
 
 def table(columns: Mapping[str, object]) -> str:
-    frame = pd.DataFrame(columns).rename(columns=lambda name: name.replace("_", " "))
+    frame = (
+        pd.DataFrame(columns, dtype=object)
+        .fillna("")
+        .rename(columns=lambda name: name.replace("_", " "))
+    )
     html = frame.to_html(index=False, border=0, na_rep="", float_format="{:.4g}".format)
     return f'<div class="scroll">{html}</div>'
 

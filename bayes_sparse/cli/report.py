@@ -14,9 +14,14 @@ from bayes_sparse.cli import page, summary
 from bayes_sparse.cli.evaluation import Evaluation
 from bayes_sparse.cli.figures import png
 from bayes_sparse.cli.model import Model
-from bayes_sparse.cli.selection import Table, interchangeable_groups, selected_features
+from bayes_sparse.cli.selection import (
+    Table,
+    credible_sets,
+    selected_features,
+    weight_scale,
+    with_standardised_weights,
+)
 from bayes_sparse.io.atomic import atomic_write
-from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.labels import label_text
 
 if TYPE_CHECKING:
@@ -62,44 +67,63 @@ def _earlier_doubts(model: Model, warnings: Sequence[str]) -> list[str]:
 
 
 def _features(model: Model, table: Table | None) -> Iterator[str]:
+    yield page.heading("Credible sets")
+    sets = credible_sets(model.final, model.feature_names(), most=30)
+    if sets["size"]:
+        yield page.paragraph(
+            "Each set holds at least one feature that matters, with probability 0.95. The data "
+            "cannot tell its members apart. Each one's own probability is in brackets."
+        )
+        yield page.table({name: rows[:_MOST_ROWS] for name, rows in sets.items()})
+    else:
+        yield page.paragraph("No feature, and no set of correlated ones, is 95% sure to matter.")
     yield page.heading("Selected features")
     table = selected_features(model) if table is None else table
-    if count := len(table["feature"]):
-        cut = f", and the first {_MOST_ROWS} are listed" * (count > _MOST_ROWS)
+    if count := len(set(table["feature"])):
+        cut = f", and {_MOST_ROWS} rows are listed" * (len(table["feature"]) > _MOST_ROWS)
         yield page.paragraph(f"{count:,} of {model.final.n_features_in_:,} are selected{cut}.")
     else:
         yield page.paragraph("None is selected. These are the most probable.")
         table = selected_features(model, top=_PLOTTED_FEATURES)
     classes = getattr(model.final, "classes_", [])
     yield page.paragraph(
-        "The inclusion probability is the model's probability that a weight is not 0. Weights are "
-        "per unit of the feature, after any preprocessing."
-        + (f" Positive ones point to {label_text(classes[1])}." if len(classes) == 2 else "")
+        "The inclusion probability is the model's probability that a weight is not 0. Lower and "
+        "upper bound its central 95% interval, on the scale named."
+        + (f" Positive weights point to {label_text(classes[1])}." if len(classes) == 2 else "")
     )
-    yield page.table({name: rows[:_MOST_ROWS] for name, rows in table.items()})
-    for number, group in enumerate(interchangeable_groups(model), 1):
-        yield page.paragraph(
-            f"Group {number} matters, and its features are nearly interchangeable, so they share "
-            f"their probability: {first_few(group, 30)}."
-        )
-    yield _feature_plots(selected_features(model, top=_PLOTTED_FEATURES, standardised=True))
+    shown = [name for name in ("feature", "level") if name in table] + list(table)
+    used = (name for name in shown if name != "group" and any(x is not None for x in table[name]))
+    yield page.table({name: table[name][:_MOST_ROWS] for name in used})
+    yield _feature_plots(model)
 
 
-def _feature_plots(top: Table) -> str:
-    names = [name if len(name) <= 30 else name[:29] + "…" for name in top["feature"]]
-    if "class" in top:
-        names = [f"{name} ({label[:20]})" for name, label in zip(names, top["class"], strict=True)]
+def _feature_plots(model: Model) -> str:
+    scaled = with_standardised_weights(model.final)
+    inclusion, weight, spread = map(
+        np.atleast_2d, (scaled.inclusion_probability_, scaled.coef_, scaled.coef_std_)
+    )
+    row = np.lexsort([np.abs(weight), inclusion], axis=0)[-1]  # The class that uses it most.
+    top = np.argsort(-inclusion.max(axis=0), kind="stable")[:_PLOTTED_FEATURES]
+    every = model.feature_names()
+    names = [every[j] if len(every[j]) <= 30 else every[j][:29] + "…" for j in top]
+    if len(weight) > 1:
+        labels = map(label_text, scaled.classes_[row[top]])
+        names = [f"{name} ({label[:20]})" for name, label in zip(names, labels, strict=True)]
     shown = SimpleNamespace(
         feature_names_in_=names,
-        inclusion_probability_=top["inclusion_probability"],
-        coef_=top["weight"],
-        coef_std_=top["weight_std"],
+        inclusion_probability_=inclusion[row[top], top],
+        coef_=weight[row[top], top],
+        coef_std_=spread[row[top], top],
     )
     size = (5.0, 1 + 0.2 * len(names))
+    has_levels = model.final.encoding_ and any(model.final.encoding_.levels)
+    caption = f"Their weights on a common scale, in {weight_scale(model)}." + (
+        " A category shows the spread of its levels." if has_levels else ""
+    )
     return page.side_by_side(
         [
             page.figure(png(plot.inclusion, shown, size=size), "The most probable features."),
-            page.figure(png(plot.weights, shown, size=size), "Their weights, on a common scale."),
+            page.figure(png(plot.weights, shown, size=size), caption),
         ]
     )
 

@@ -1,62 +1,105 @@
-"""The features that a fitted GAMP estimator selects, as a table."""
+"""The features that a fitted GAMP estimator selects, and its credible sets, as tables."""
 
 from copy import copy
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
-from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.model import Model, steps_of
+from bayes_sparse.estimators.glm.features import feature_of_column
+from bayes_sparse.estimators.glm.table import DATE
+from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.labels import label_text
 
 Table: TypeAlias = dict[str, list[Any]]
 
+# What a weight adds to. Any other likelihood of a regression describes the label itself.
+_SCALES = {
+    "Probit": "probit score",
+    **dict.fromkeys(("Logistic", "Multinomial"), "log odds"),
+    **dict.fromkeys(("Poisson", "NegativeBinomial"), "log mean"),
+}
+
 
 def selected_features(
-    model: Model,
-    threshold: float | None = None,
-    top: int | None = None,
-    fdr: float | None = None,
-    *,
-    standardised: bool = False,
+    model: Model, threshold: float | None = None, top: int | None = None, fdr: float | None = None
 ) -> Table:
-    """Most probable first, by the given rule or else the estimator's own.
+    """The rows of `summary()`, most probable first, by the given rule or else the estimator's own.
 
-    With more than two classes, a feature's row describes the class that most probably uses it.
+    With more than two classes, a row describes the class that most surely uses the feature.
     """
-    estimator = (with_standardised_weights if standardised else copy)(model.gamp("Selection"))
+    estimator = copy(model.gamp("Selection"))
     if (threshold, top, fdr) != (None, None, None):
         estimator.set_params(threshold=0.5 if threshold is None else threshold, top_k=top, fdr=fdr)
-    chosen = estimator.get_support(indices=True)
-    inclusion, weight, spread = (
-        np.atleast_2d(values)[:, chosen]
-        for values in (estimator.inclusion_probability_, estimator.coef_, estimator.coef_std_)
-    )
-    strength = np.abs(weight) / np.where(spread > 0, spread, np.inf)
-    target = np.lexsort([strength, inclusion], axis=0)[-1]
-    order = np.lexsort([-strength.max(axis=0), -inclusion.max(axis=0)])
-    entries, names = (target[order], order), model.feature_names()
+    vars(estimator).pop("feature_names_in_", None)  # So that its rows are named by position.
+    estimator.always_include = model.final._forced()
+    rows = estimator.summary().reset_index()
+    rows = rows[estimator.get_support()[rows["feature"]]]
+    rows = rows.assign(strength=(rows["mean"].abs() / rows["sd"]).replace([np.inf, np.nan], 0))
+    sureness = ["inclusion_probability", "strength"]
+    if "class" in rows:
+        rows = rows.sort_values(sureness, ascending=False, kind="stable")
+        rows = rows.drop_duplicates(rows.columns.intersection(["feature", "level"])).sort_index()
+    best = rows.groupby("feature")[sureness].transform("max")
+    rows = rows.iloc[np.lexsort([rows["feature"], -best["strength"], -best[sureness[0]]])]
+
+    names, features = model.feature_names(), rows["feature"].tolist()
     group_of = {j: k for k, group in enumerate(estimator.feature_groups_, 1) for j in group}
-    table: Table = {"feature": [names[j] for j in chosen[order]]}
-    if len(inclusion) > 1:
-        table["class"] = [label_text(label) for label in estimator.classes_[target[order]]]
-    return table | {
-        "inclusion_probability": inclusion[entries].tolist(),
-        "weight": weight[entries].tolist(),
-        "weight_std": spread[entries].tolist(),
-        "group": [group_of.get(j) for j in chosen[order]],
+    table: Table = {"feature": [names[j] for j in features]}
+    if "class" in rows:
+        table["class"] = list(map(label_text, rows["class"]))
+    table |= {
+        "inclusion_probability": _plain(rows["inclusion_probability"]),
+        "weight": _plain(rows["mean"]),
+        "weight_std": _plain(rows["sd"]),
+        "group": [group_of.get(j) for j in features],
+        **{name: _plain(rows[name]) for name in ("lower", "upper", "credible_set")},
+    }
+    if "level" in rows:
+        table["level"] = _plain(rows["level"])
+    return table | {"scale": [f"{weight_scale(model)} {_per(model, j)}" for j in features]}
+
+
+def weight_scale(model: Model) -> str:
+    """The quantity that the weights add to."""
+    likelihood = np.ravel(model.final.likelihood_)[0]
+    otherwise = "score" if hasattr(model.final, "classes_") else model.layout.label or "outcome"
+    return _SCALES.get(type(likelihood).__name__, otherwise)
+
+
+def _per(model: Model, j: int) -> str:
+    encoding = model.final.encoding_
+    if encoding and (levels := encoding.levels[j]):
+        return f"against {levels[0]}" if len(levels) == 2 else "against the average"
+    if encoding and encoding.kinds[j] == DATE:
+        return "per day"
+    return "per unit" + " after preprocessing" * (len(steps_of(model.estimator)) > 1)
+
+
+def _plain(column: pd.Series) -> list[object]:
+    return column.astype(object).where(column.notna(), None).tolist()
+
+
+def credible_sets(estimator: BaseEstimator, names: list[str], most: int) -> Table:
+    """A row for each set, with up to `most` of its members and their inclusion probabilities."""
+    inclusion = np.atleast_2d(estimator.inclusion_probability_).max(axis=0)
+    sets = [sorted(members, key=lambda j: -inclusion[j]) for members in estimator.credible_sets_]
+    return {
+        "credible_set": list(range(len(sets))),
+        "size": list(map(len, sets)),
+        "features": [
+            first_few([f"{names[j]} ({inclusion[j]:.2f})" for j in s], most) for s in sets
+        ],
     }
 
 
-def interchangeable_groups(model: Model) -> list[list[str]]:
-    """Sets of features that matter together, even if none is selected alone."""
-    names = model.feature_names()
-    return [[names[j] for j in group] for group in model.final.feature_groups_]
-
-
 def with_standardised_weights(estimator: BaseEstimator) -> BaseEstimator:
-    """A copy for plotting, whose weights are on the prior's scale and so can be compared."""
+    """A copy for plotting, whose weights are per standard deviation and so can be compared."""
     scaled, scale = copy(estimator), np.ones(estimator.n_features_in_)
-    scale[estimator.layout_.columns] = estimator.layout_.scale
+    feature = feature_of_column(estimator)
+    scale[feature[estimator.layout_.columns]] = estimator.layout_.scale
+    scale[np.bincount(feature, minlength=len(scale)) > 1] = 1  # A category's weight is so already.
     scaled.coef_, scaled.coef_std_ = estimator.coef_ * scale, estimator.coef_std_ * scale
     return scaled

@@ -158,7 +158,7 @@ def _layout_of(like: Dataset | Layout | FilePath | None) -> Layout | None:
         )
     from bayes_sparse.io.store.model_file import read_model
 
-    return read_model(like)[1]
+    return read_model(like, bare=True)[1]
 
 
 def _read_samples(path: Path, request: Request) -> Dataset:

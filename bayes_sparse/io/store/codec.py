@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +27,10 @@ _TYPES = (bool, int, float, str, object, np.number, np.integer, np.floating, np.
 _TYPES_BY_NAME = {f"{kind.__module__}.{kind.__name__}": kind for kind in _TYPES}
 _SELECTOR_OPTIONS = ("pattern", "dtype_include", "dtype_exclude")
 _OUTPUT_SETTING = "_sklearn_output_config"  # Written by set_output.
+
+
+class BareModel(SimpleNamespace):
+    """A GAMP estimator's fitted attributes, for the functions of estimators/glm/prediction.py."""
 
 
 class Encoder:
@@ -163,6 +168,13 @@ class Decoder:
             vars(estimator)[key] = value
         classes.check_estimator(name, estimator, fitted)
         return estimator
+
+    def decode_bare(self, node: dict[str, Any]) -> BareModel:
+        """What a GAMP estimator learned, checked as ever, without its class or scikit-learn."""
+        fitted = self._named(node["fitted"])
+        model = BareModel(**fitted, mode=node["params"].get("mode"))
+        classes.check_estimator(node["class"], model, fitted)
+        return model
 
     def _named(self, nodes: dict[str, Any]) -> dict[str, Any]:
         return {name: self.decode(node) for name, node in nodes.items()}

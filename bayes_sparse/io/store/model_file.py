@@ -78,8 +78,11 @@ def write_model(
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[BaseEstimator, Layout]:
-    """The estimator, and what is known of the data that it was trained on."""
+def read_model(path: str | os.PathLike[str], *, bare: bool = False) -> tuple[BaseEstimator, Layout]:
+    """The estimator, and what is known of the data that it was trained on.
+
+    With `bare`, a fitted GAMP estimator comes as a `BareModel`, which loads much sooner.
+    """
     with open(path, "rb") as stream:
         try:
             start = stream.read(4)
@@ -88,7 +91,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[BaseEstimator, Layout]:
             with npz.open_archive(stream, working_copies=2) as archive:
                 manifest = _upgraded(_manifest(archive))
                 # Cached, so that naming one array many times does not multiply its memory.
-                return _decode(manifest, cache(partial(npz.read_member, archive)))
+                return _decode(manifest, cache(partial(npz.read_member, archive)), bare)
         except ValueError as error:
             raise ValueError(f"Cannot load {os.fspath(path)}: {error}") from error.__cause__
 
@@ -142,10 +145,12 @@ def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def _decode(
-    manifest: dict[str, Any], array_named: Callable[[str], Array]
+    manifest: dict[str, Any], array_named: Callable[[str], Array], bare: bool = False
 ) -> tuple[BaseEstimator, Layout]:
     with _damage_named():
-        estimator = Decoder(array_named).decode_estimator(manifest["model"])
+        node, decoder = manifest["model"], Decoder(array_named)
+        is_glm = node["class"] in ("GAMPClassifier", "GAMPRegressor") and node["fitted"]
+        estimator = (decoder.decode_bare if bare and is_glm else decoder.decode_estimator)(node)
         return estimator, _layout(manifest["layout"], estimator)
 
 
