@@ -42,7 +42,7 @@ def _count_block(change: int) -> None:
             dtypes.canonicalize_value = partial(_convert_a_view, dtypes.canonicalize_value)
         _open_blocks += change
         if not _open_blocks:
-            dtypes.canonicalize_value = dtypes.canonicalize_value.args[0]  # type: ignore[attr-defined]
+            dtypes.canonicalize_value = dtypes.canonicalize_value.args[0]
 
 
 def _convert_a_view(convert: Callable[[object], object], value: object) -> object:

@@ -18,6 +18,7 @@ _LIMIT = 30.0  # Positions are logs or logits, so nothing of interest lies beyon
 _DROP = 6.0  # In nats below the mode.
 _SPACING = {1: 0.5, 2: 0.8, 3: 1.25}  # In standard deviations, by dimension.
 _MAX_POINTS = {1: 80, 2: 300, 3: 600}
+MOST_INTEGRATED = max(_MAX_POINTS)
 
 
 def find_mode(log_density: Callable[[Array], float], start: Array, axes: Array) -> Array:

@@ -14,11 +14,14 @@ from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.calibration import calibrated
 from bayes_sparse.fitting.doubts import SEVERAL_MODES, examined, of_design
+from bayes_sparse.fitting.hierarchy import solve_hierarchy
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.sampling import USUAL_DRAWS, Sampling
 from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.inference.gibbs import engine as gibbs
+from bayes_sparse.inference.gibbs.hierarchy.engine import SampledHierarchy
 from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.structure.structure import Structure
 
 if TYPE_CHECKING:
@@ -38,10 +41,14 @@ TALL = (
 @overload
 def solve(structure: Structure, options: Options) -> Posterior: ...
 @overload
+def solve(structure: Hierarchy, options: Options) -> SampledHierarchy: ...
+@overload
 def solve(structure: "CodingStructure", options: Options) -> "CodingPosterior": ...
 def solve(
-    structure: "Structure | CodingStructure", options: Options
-) -> "Posterior | CodingPosterior":
+    structure: "Structure | CodingStructure | Hierarchy", options: Options
+) -> "Posterior | CodingPosterior | SampledHierarchy":
+    if isinstance(structure, Hierarchy):
+        return solve_hierarchy(structure, options)
     if not isinstance(structure, Structure):
         from bayes_sparse.fitting.coding import solve_coding  # Its imports would slow the others.
 

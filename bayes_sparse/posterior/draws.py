@@ -27,6 +27,7 @@ from bayes_sparse.models.priors.tabulated import TabulatedPrior
 from bayes_sparse.posterior.posterior import Lattice, Posterior
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.structure.problem import PriorBlock
+from bayes_sparse.structure.stated import StatedPrior
 
 MAX_SEQUENTIAL = 1000
 _ENTRIES_AT_ONCE = 20_000_000
@@ -217,7 +218,7 @@ def _marginal(prior: Prior, theta: Array, j: int) -> _Marginal:
     formula = prior.sum_product()
     if type(prior) in (Gaussian, BernoulliGaussian):
         return _GaussianSlab(formula, theta)
-    if isinstance(prior, TabulatedPrior):
+    if isinstance(prior, TabulatedPrior | StatedPrior):
         return _AnySlab(formula, theta, prior.tables[j % len(prior.tables)], 0.0)
     squares = np.ravel(prior.second_moment() / prior.inclusion)
     return _AnySlab(formula, theta, None, float(np.sqrt(squares[j % len(squares)])))

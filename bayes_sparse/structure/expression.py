@@ -40,6 +40,7 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "erfc": special.erfc,
     "erfcx": special.erfcx,
     "log_ndtr": special.log_ndtr,
+    "mills": lambda x: math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2)),  # φ(x) / Φ(x)
     "sigmoid": special.expit,
     "softplus": lambda x: np.logaddexp(0.0, x),
     "lgamma": special.gammaln,
@@ -271,7 +272,8 @@ _DERIVATIVES: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "erf": lambda x, y: _ERF_SLOPE * exp(-(x * x)),
     "erfc": lambda x, y: -_ERF_SLOPE * exp(-(x * x)),
     "erfcx": lambda x, y: 2 * x * y - _ERF_SLOPE,
-    "log_ndtr": lambda x, y: exp(-0.5 * (x * x) - y) / math.sqrt(2 * math.pi),
+    "log_ndtr": lambda x, y: apply("mills", x),
+    "mills": lambda x, y: -(y * (x + y)),
     "sigmoid": lambda x, y: y * sigmoid(-x),
     "softplus": lambda x, y: sigmoid(x),
     "lgamma": lambda x, y: apply("digamma", x),

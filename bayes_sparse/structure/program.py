@@ -123,10 +123,14 @@ def _lowered(operation: str, *operands: Scalar) -> Scalar:
     if operation == "erfc":
         tail = apply("erfcx", abs(x)) * symbolic.exp(-(x * x))
         return symbolic.where(x > 0, tail, 2 - tail)
-    if operation == "log_ndtr":
+    if operation in ("log_ndtr", "mills"):
         scaled, exponent = 0.5 * apply("erfcx", abs(x) * math.sqrt(0.5)), -0.5 * (x * x)
-        upper = symbolic.log1p(-(scaled * symbolic.exp(exponent)))
-        return symbolic.where(x > 0, upper, symbolic.log(scaled) + exponent)
+        bell, is_upper = symbolic.exp(exponent), x > 0
+        tail = scaled * bell
+        mass = symbolic.where(is_upper, 1 - tail, scaled)
+        if operation == "mills":
+            return symbolic.where(is_upper, bell, 1.0) / (mass * math.sqrt(2 * math.pi))
+        return symbolic.log(mass) + symbolic.where(is_upper, 1 - mass - tail, exponent)
     return apply(operation, *operands)
 
 

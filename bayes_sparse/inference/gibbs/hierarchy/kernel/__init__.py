@@ -1,0 +1,1 @@
+"""The compiled moves. They allocate nothing, and work on one `State`."""
