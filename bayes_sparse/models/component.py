@@ -21,8 +21,11 @@ class Domain(Enum):
     PROBABILITY = "above 0 and at most 1"
     BELOW_HALF = "at least 0 and below 0.5"
     SIMPLEX = "positive numbers that sum to 1"
+    REAL = "finite"
 
     def holds(self, value: Array) -> bool:
+        if self is Domain.REAL:
+            return bool(np.isfinite(value).all())
         if self is Domain.BELOW_HALF:
             return bool(np.all((value >= 0) & (value < 0.5)))
         if not np.all((value > 0) & np.isfinite(value)):

@@ -22,6 +22,7 @@ from bayes_sparse.models.priors import (
     elastic_net,
     gamma_laplace,
     gaussian,
+    horseshoe,
     laplace,
 )
 from bayes_sparse.models.priors.base import Prior
@@ -34,6 +35,7 @@ PRIORS: dict[str, Prior] = {
     "gaussian": gaussian.Gaussian(),
     "elastic-net": elastic_net.ElasticNet(),
     "gamma-laplace": gamma_laplace.GammaLaplace(),
+    "horseshoe": horseshoe.Horseshoe(),
 }
 LIKELIHOODS: dict[str, Likelihood] = {
     "probit": probit.Probit(),

@@ -85,6 +85,10 @@ class Prior(Component):
         """The log density of a weight that is not 0, for the sampler. Parameters may be symbols."""
         raise NotImplementedError
 
+    def given_local(self, t: Real) -> tuple[Real, Real] | None:
+        """For a prior best sampled as Normal given a local t: t's log density, and the scale."""
+        return None
+
     def by_column(self) -> dict[str, Array]:
         """The parameters that have a value for each column."""
         values = {name: getattr(self, name) for name in self.domains}
