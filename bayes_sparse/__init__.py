@@ -8,7 +8,15 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from bayes_sparse import io, models, plot
     from bayes_sparse._runtime.errors import ApproximationWarning, UnsupportedModel
-    from bayes_sparse._workflow import infer, predict, simulation_based_calibration, validate
+    from bayes_sparse._workflow import (
+        explain,
+        infer,
+        predict,
+        predictions,
+        prior_predictive,
+        simulation_based_calibration,
+        validate,
+    )
     from bayes_sparse.diagnostics.credible import credible_sets
     from bayes_sparse.estimators.glm.classifier import GAMPClassifier
     from bayes_sparse.estimators.glm.regressor import GAMPRegressor
@@ -18,8 +26,10 @@ if TYPE_CHECKING:
     from bayes_sparse.inference.coding.lasso import weighted_lasso
     from bayes_sparse.inference.gamp.state_evolution import state_evolution
     from bayes_sparse.io.store.model_file import load, save
+    from bayes_sparse.ppl.mcmc_kernel import NUTS
 
 __all__ = [
+    "NUTS",
     "ApproximationWarning",
     "GAMPClassifier",
     "GAMPRegressor",
@@ -28,12 +38,15 @@ __all__ = [
     "SparseDictionary",
     "UnsupportedModel",
     "credible_sets",
+    "explain",
     "infer",
     "io",
     "load",
     "models",
     "plot",
     "predict",
+    "predictions",
+    "prior_predictive",
     "save",
     "simulation_based_calibration",
     "state_evolution",
@@ -47,7 +60,11 @@ _HOMES = {
     "UnsupportedModel": "_runtime.errors",
     "credible_sets": "diagnostics.credible",
     "infer": "_workflow",
+    "explain": "_workflow",
     "predict": "_workflow",
+    "predictions": "_workflow",
+    "prior_predictive": "_workflow",
+    "NUTS": "ppl.mcmc_kernel",
     "simulation_based_calibration": "_workflow",
     "validate": "_workflow",
     "GAMPClassifier": "estimators.glm.classifier",

@@ -1,7 +1,6 @@
 """Simulation-based calibration (Talts et al. 2018) of any model and engine."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpyro import handlers
@@ -14,21 +13,21 @@ from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.answer import from_chains
 from bayes_sparse.ppl.binding import bind
 from bayes_sparse.ppl.simulation import simulate
-from bayes_sparse.ppl.tracing import Point, TracedModel
+from bayes_sparse.ppl.tracing import ModelFunction, Point, TracedModel
 
 _THINNING = 10
 
 
 def simulation_based_calibration(
-    model: Callable[..., Any],
+    model: ModelFunction,
     /,
-    *args: Any,
+    *args: object,
     method: str = "auto",
     simulations: int = 200,
     draws: int = 99,
     observed: Sequence[str] | str | None = None,
     seed: int = 0,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> Calibration:
     """Draw parameters and data from the model, solve it, and rank the truth among `draws` draws.
 
@@ -50,7 +49,7 @@ def simulation_based_calibration(
             truth = {name: values[k : k + 1] for name, values in truths.items()}
             simulated = {name: truth.pop(name)[0] for name in data}
             traced = bind(handlers.condition(template.function, data=simulated), (), {})
-            answer, _ = try_fast(traced, method, draws, seed + k + 1)
+            answer, _ = try_fast(traced, method, draws, seed + k + 1, 1, draws)
             if answer is None:
                 chains = mcmc.sample(traced, chains=1, draws=_THINNING * draws, seed=seed + k + 1)
                 answer = from_chains(chains)

@@ -1,6 +1,6 @@
 """Solving a model, and checking the solution."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bayes_sparse._runtime.errors import UnsupportedModel, warn
@@ -15,20 +15,24 @@ from bayes_sparse.fitting.doubts import announce
 from bayes_sparse.posterior.mixing import check_mixing
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.answer import Answer, approximate, from_chains
-from bayes_sparse.ppl.binding import bind, require_observations
+from bayes_sparse.ppl.binding import bind, require_observations, stray_index
 from bayes_sparse.ppl.coding_answer import compiled_reference
+from bayes_sparse.ppl.explanation import Explanation, explain_model
+from bayes_sparse.ppl.mcmc_kernel import NUTS
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.recognise import recognise
-from bayes_sparse.ppl.tracing import Point, TracedModel
+from bayes_sparse.ppl.recognition.rules.mixtures import Mixture
+from bayes_sparse.ppl.tracing import ModelFunction, Point, TracedModel
 
 DRAWS = 1000
+_MOST_FOR_NUTS = 2000  # With more latent numbers, NUTS will not do what our sampler could not.
 
 
 def infer(
-    model: Callable[..., Any],
+    model: ModelFunction,
     /,
-    *args: Any,
-    method: str = "auto",
+    *args: object,
+    method: str | NUTS = "auto",
     seed: int = 0,
     draws: int | None = None,
     chains: int = 4,
@@ -37,30 +41,32 @@ def infer(
     log_likelihood: bool = False,
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, Any] | None = None,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> ArviZData:
     """The posterior of the NumPyro function `model(*args, **kwargs)`, as ArviZ data.
 
-    `method` is "gamp", "ep", "vem", "mcmc" or "auto". A named fast engine raises
+    `method` is "gibbs", "gamp", "ep", "vem", "mcmc", `NUTS(...)` or "auto". A named engine raises
     `UnsupportedModel` for a model it cannot solve; "auto" warns with the reason and runs MCMC.
 
-    A fast engine gives one "chain" of `draws` independent draws, 1000 by default. MCMC gives
-    `chains` chains of `draws` each after `warmup`; by default it draws until they have mixed.
+    GAMP, EP and VEM give one "chain" of `draws` independent draws, 1000 by default. The samplers
+    give `chains` chains of `draws` each, and by default draw until they have mixed.
     `posterior.attrs` says which ran, whether it converged and what became of any hyperpriors.
 
     `posterior_predictive` and `log_likelihood` add those groups, each of draws × rows numbers.
     Plates name the dimensions; `dims` (site to names) and `coords` (name to labels) add to that.
     """
+    settings, method = (method, "mcmc") if isinstance(method, NUTS) else (None, method)
     check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
     with double_precision():
-        traced = bind(model, args, kwargs)
-        require_observations(traced)
+        traced = _bound(model, args, kwargs)
         labels = find_labels(traced, dims, coords)
-        answer, reason = try_fast(traced, method, draws or DRAWS, seed)
+        answer, reason = try_fast(traced, method, draws or DRAWS, seed, chains, draws)
         if answer is None:
             if method == "auto":
                 warn(f"No fast engine solves this model, so MCMC will. {reason}", UserWarning)
-            sampled = mcmc.sample(traced, chains=chains, draws=draws, warmup=warmup, seed=seed)
+            sampled = mcmc.sample(
+                traced, chains=chains, draws=draws, warmup=warmup, seed=seed, settings=settings
+            )
             answer = from_chains(sampled)
         _warn_of_trouble(answer)
         data = to_arviz(
@@ -72,66 +78,105 @@ def infer(
             seed=seed,
             attrs={"fallback_reason": reason} if reason and method == "auto" else {},
         )
-    remember_settings(data, traced)
+    remember_settings(data, traced, labels)
     return data
 
 
 def validate(
-    model: Callable[..., Any],
+    model: ModelFunction,
     /,
-    *args: Any,
+    *args: object,
     method: str = "auto",
     seed: int = 0,
     draws: int | None = None,
     chains: int = 4,
     warmup: int = 500,
     fast: ArviZData | None = None,
-    reference: ArviZData | None = None,
+    reference: ArviZData | NUTS | None = None,
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, Any] | None = None,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> Report:
     """Solve `model(*args, **kwargs)` by a fast engine and by MCMC, and compare the two.
 
     The report's verdict is "pass", "warn" or "fail". It is "inconclusive" if the chains have not
     mixed, or if no fast engine solves the model. `draws`, `chains` and `warmup` are MCMC's, and
     the other options are those of `infer`. To judge a result that you have, pass it as `fast`. To
-    use chains that you have for this model and data, such as `report.mcmc`, pass `reference`.
+    use chains that you have for this model and data, such as `report.mcmc`, pass `reference`,
+    which also takes `NUTS(...)` to set MCMC's options.
     """
     check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
     with double_precision():
-        traced = bind(model, args, kwargs)
-        require_observations(traced)
+        traced = _bound(model, args, kwargs)
         labels = find_labels(traced, dims, coords)
         if fast is None:
             answer, reason = try_fast(traced, method, FAST_DRAWS, seed)
         else:
             answer, reason = _answer_from(fast, traced), ""
-        sampled = None if reference is None else _chains_from(reference, traced)
-        if answer and answer.method != "gibbs" and isinstance(answer.recognition, RecognisedCoding):
+        settings = reference if isinstance(reference, NUTS) else None
+        sampled = None if reference is None or settings else _chains_from(reference, traced)
+        if (
+            not settings
+            and answer
+            and answer.method != "gibbs"
+            and isinstance(answer.recognition, RecognisedCoding)
+        ):
             sampled = sampled or compiled_reference(answer.recognition, chains, draws, seed)
         if sampled is None:
-            sampled = mcmc.sample(traced, chains=chains, draws=draws, warmup=warmup, seed=seed)
+            sampled = mcmc.sample(
+                traced, chains=chains, draws=draws, warmup=warmup, seed=seed, settings=settings
+            )
         if answer is None:
             report = judge_nothing(traced, reason, sampled, labels)
         else:
             report = judge(traced, answer, sampled, labels)
     for data in (report.fast, report.mcmc):
         if data is not None:
-            remember_settings(data, traced)
+            remember_settings(data, traced, labels)
     return report
 
 
-def try_fast(model: TracedModel, method: str, n: int, seed: int) -> tuple[Answer | None, str]:
-    """A fast engine's answer, or None and the reason why MCMC must run."""
+def explain(model: ModelFunction, /, *args: object, **kwargs: object) -> Explanation:
+    """What `infer` would make of `model(*args, **kwargs)`, without solving it.
+
+    The result lists the methods that can solve it and each site's role or, if only MCMC can, the
+    site that prevents the others and how to rewrite it.
+    """
+    with double_precision():
+        return explain_model(_bound(model, args, kwargs))
+
+
+def _bound(
+    model: ModelFunction, args: tuple[object, ...], kwargs: dict[str, object]
+) -> TracedModel:
+    traced = bind(model, args, kwargs)
+    require_observations(traced)
+    if problem := stray_index(traced):
+        warn(problem, UserWarning)
+    return traced
+
+
+def try_fast(
+    model: TracedModel, method: str, n: int, seed: int, chains: int = 4, draws: int | None = None
+) -> tuple[Answer | None, str]:
+    """The answer of one of our engines, or None and the reason why MCMC must run."""
     if method == "mcmc":
         return None, "method='mcmc' asks for none."
     try:
-        return approximate(model, method, n, seed), ""
+        answer = approximate(model, method, n, seed, chains, draws)
     except UnsupportedModel as error:
         if method != "auto":
             raise UnsupportedModel(f"method={method!r} cannot solve this model. {error}") from None
         return None, str(error)
+    is_small = sum(site.value.size for site in model.latent.values()) <= _MOST_FOR_NUTS
+    if (
+        method == "auto"
+        and isinstance(answer.recognition, Mixture)
+        and is_small
+        and not answer.converged
+    ):
+        return None, f"Our sampler did not mix ({answer.description})."
+    return answer, ""
 
 
 def _draws_from(data: ArviZData, model: TracedModel, option: str) -> Point:

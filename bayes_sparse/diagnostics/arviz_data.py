@@ -3,6 +3,7 @@
 Groups are built as plain xarray datasets, which both accept. Only the container changes.
 """
 
+import json
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -17,6 +18,7 @@ from bayes_sparse._runtime.arrays import Array
 
 ArviZData: TypeAlias = Any  # An arviz.InferenceData, or an xarray.DataTree under ArviZ 1.x.
 SAMPLE_DIMS = ("chain", "draw")
+_RENAMED = "renamed_sites"
 
 
 def build(
@@ -25,15 +27,16 @@ def build(
     coords: Mapping[str, Any],
     attrs: Mapping[str, Any],
 ) -> ArviZData:
-    """Arrays lead with (chain, draw), except in "observed_data". `dims` names the other axes."""
+    """Arrays lead with (chain, draw), except in groups of data. `dims` names the other axes."""
     attrs = {"inference_library": "bayes_sparse", "inference_library_version": __version__, **attrs}
     datasets = {
-        group: _dataset(arrays, () if group == "observed_data" else SAMPLE_DIMS, dims, coords)
+        group: _dataset(arrays, () if group.endswith("_data") else SAMPLE_DIMS, dims, coords)
         for group, arrays in groups.items()
         if arrays
     }
-    datasets["posterior"].attrs = attrs
+    next(iter(datasets.values())).attrs = attrs
     if (container := _inference_data()) is None:
+        datasets = {group: _without_slashes(dataset) for group, dataset in datasets.items()}
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **datasets})
     return container(attrs=attrs, **datasets)
 
@@ -42,7 +45,22 @@ def posterior_of(data: ArviZData) -> xr.Dataset:
     if not hasattr(data, "posterior"):
         raise ValueError(f"Expected the ArviZ data that infer returns, not {type(data).__name__}.")
     group = data.posterior
-    return group if isinstance(group, xr.Dataset) else group.to_dataset()
+    dataset = group if isinstance(group, xr.Dataset) else group.to_dataset()
+    renamed = json.loads(dataset.attrs.get(_RENAMED, "{}"))
+    present = {new: old for new, old in renamed.items() if new in dataset.variables}
+    return dataset.rename(present) if present else dataset
+
+
+def _without_slashes(dataset: xr.Dataset) -> xr.Dataset:
+    """A DataTree would take the "/" of `handlers.scope` for a path, so it becomes a dot."""
+    names = {
+        str(name): str(name).replace("/", ".") for name in dataset.variables if "/" in str(name)
+    }
+    if not names:
+        return dataset
+    return dataset.rename(names).assign_attrs(
+        {_RENAMED: json.dumps({v: k for k, v in names.items()})}
+    )
 
 
 def draws_of(data: ArviZData) -> dict[str, Array]:
@@ -97,5 +115,9 @@ def _dataset(
                 f"{sizes[dim]} entries."
             )
     return xr.Dataset(
-        variables, {dim: np.asarray(coords.get(dim, range(n))) for dim, n in sizes.items()}
+        variables,
+        {
+            dim: np.asarray(coords[dim]) if dim in coords else np.arange(n)
+            for dim, n in sizes.items()
+        },
     )

@@ -6,17 +6,17 @@ in quadrature, which is the smaller allowance: noise averages out there.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.diagnostics.report import Check
 from bayes_sparse.posterior.mixing import r_hat_and_ess
 from bayes_sparse.posterior.sample import Sample
-from bayes_sparse.ppl.recognition.glm import RecognisedGLM
+from bayes_sparse.ppl.recognition.effects import effects, predictions
+from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.tracing import Point
 
 # Gives the labels of a site's entries.
@@ -25,7 +25,7 @@ Labeller = Callable[[str], list[str]]
 _FEWEST_NON_ZERO = 20  # A weight included in fewer draws has no standard deviation worth comparing.
 _MOST_ROWS = _MOST_WATCHED = 500
 _QUANTILE_NOISE = 2.67  # The error of a Normal's 2.5% quantile, in errors of its mean.
-_MOST_DRAWS = 1000  # For each chain, in predictions.
+PREDICTING_DRAWS = 1000  # For each chain.
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,6 @@ class Gap:
         return pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
 
 
-class Predictions(NamedTuple):
-    of: Callable[[Matrix], Array]  # From draws of the weights, as CSR, to (draws, rows).
-    are_probabilities: bool
-
-
 def some_rows(count: int) -> slice:
     return slice(None, None, -(-count // _MOST_ROWS))
 
@@ -97,7 +92,6 @@ def compare(
     reference: Sample,
     labels: list[str],
     has_spike: Array,
-    predictions: Predictions,
     scale: Array | float = 1.0,
 ) -> tuple[pd.DataFrame, list[Check]]:
     """A row for each weight and shared hyperparameter. The table shows weights over `scale`."""
@@ -151,7 +145,7 @@ def compare(
             Check("largest error of inclusion", included.certain[has_spike].max(), 0.15, 0.30),
         ]
     tables = [table, *(part.table([name]) for name, part in hyperparameters.items())]
-    return pd.concat(tables), [*checks, _check_predictions(fast, reference, predictions)]
+    return pd.concat(tables), checks
 
 
 def _tail_errors(fast: Sample, reference: Sample, columns: Array, effective: Array) -> Array:
@@ -163,53 +157,42 @@ def _tail_errors(fast: Sample, reference: Sample, columns: Array, effective: Arr
     return np.maximum(error - 2 * _QUANTILE_NOISE * np.sqrt((1 / effective).sum(axis=0)), 0)
 
 
-def _check_predictions(fast: Sample, reference: Sample, predictions: Predictions) -> Check:
-    chains = reference.n_chains
-    theirs = reference.thinned(min(reference.size // chains, _MOST_DRAWS), chains)
-    found = predictions.of(theirs.weights)
-    gap = Gap.between(predictions.of(fast.weights), found.reshape(chains, -1, found.shape[1]))
-    if predictions.are_probabilities:
+def check_predictions(fast: Array, reference: Array, are_probabilities: bool) -> Check:
+    """From draws of shapes (draws, rows) and (chains, draws, rows)."""
+    gap = Gap.between(fast, reference)
+    if are_probabilities:
         return Check("mean error of a predicted probability", gap.typical.mean(), 0.025, 0.05)
     return Check("median error of a prediction", np.median(gap.typical / gap.unit), 0.10, 0.25)
 
 
 def compare_glm(
-    glm: RecognisedGLM, fast: Point, mcmc: Point, labeller: Labeller
-) -> tuple[pd.DataFrame, list[Check], Array | None]:
-    """From draws of every site, by chain. Also each row's margin, if the outcome is binary."""
-    samples = []
+    reading: Reading, fast: Point, mcmc: Point, labeller: Labeller
+) -> tuple[pd.DataFrame, list[Check], bool]:
+    """From draws of every site, by chain. Also whether the outcome is binary and separable."""
+    parts, samples, predicted = effects(reading), [], []
     for draws in (fast, mcmc):
-        flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in draws.items()}
-        weights = glm.weights(flat)
-        named = {name: flat[name].ravel() for name in glm.roles.hyperparameters}
-        chains = len(next(iter(draws.values())))
+        chains, length = next(iter(draws.values())).shape[:2]
+        flat = {name: v.reshape(chains * length, *v.shape[2:]) for name, v in draws.items()}
+        weights = np.hstack([effect.values(flat) for effect in parts])
+        named = {
+            label: values
+            for name in reading.hyperparameters
+            for label, values in zip(
+                row_labels(name, labeller(name)),
+                flat[name].reshape(len(weights), -1).T,
+                strict=True,
+            )
+        }
         samples.append(Sample(sparse.csr_array(weights), weights[:, :0], named, chains))
-    labels, has_spike = [], []
-    for term, values in zip(glm.roles.terms, glm.by_term(weights), strict=True):
-        name = glm.weight_site(term, values, flat) or (
-            f"{term.indicator}*{term.site}" if term.indicator else f"scaled {term.site}"
-        )
-        labels += row_labels(name, labeller(term.site))
-        has_spike += [bool(term.indicator)] * values.shape[1]
-    rows, observation = some_rows(len(glm.X)), glm.observation
-
-    def predict(weights: Matrix) -> Array:
-        z = weights @ glm.X[rows].T + observation.offset[rows]
-        return observation.probability(z) if observation.is_binary else z
-
-    predictions = Predictions(predict, observation.is_binary)
-    table, checks = compare(samples[0], samples[1], labels, np.array(has_spike), predictions)
-    signs = 2 * observation.flat(observation.site.value) - 1
-    margins = signs * (glm.X @ weights.mean(axis=0) + observation.offset)
-    return table, checks, margins if observation.is_binary else None
-
-
-def _site(name: str) -> Callable[[Point], Array]:
-    return lambda draws: draws[name]
-
-
-def row_labels(name: str, entries: list[str]) -> list[str]:
-    return [f"{name}[{entry}]" if entry else name for entry in entries]
+        rows = samples[-1].rows(chains * min(length, PREDICTING_DRAWS))
+        values, is_binary = predictions(reading, {name: v[rows] for name, v in flat.items()})
+        predicted.append(values)
+    labels = [label for x in parts for label in row_labels(x.label, labeller(x.site))]
+    has_spike = np.concatenate([effect.switches >= 0 for effect in parts])
+    table, checks = compare(samples[0], samples[1], labels, has_spike)
+    ours, theirs = predicted
+    checks.append(check_predictions(ours, theirs.reshape(chains, -1, ours.shape[1]), is_binary))
+    return table, checks, is_binary and bool(np.all(theirs.mean(axis=0) > 0.5))
 
 
 def row_labels(name: str, entries: list[str]) -> list[str]:

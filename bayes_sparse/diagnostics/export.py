@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpyro import distributions as dist
 
 from bayes_sparse.diagnostics import arviz_data
 from bayes_sparse.ppl.answer import Answer
-from bayes_sparse.ppl.recognition.glm import RecognisedGLM
-from bayes_sparse.ppl.recognition.terms import term_weights
-from bayes_sparse.ppl.simulation import is_factor, simulate
+from bayes_sparse.ppl.binding import constant_arguments
+from bayes_sparse.ppl.recognition.coding import RecognisedCoding
+from bayes_sparse.ppl.recognition.effects import effects
+from bayes_sparse.ppl.simulation import simulate
 from bayes_sparse.ppl.tracing import Point, TracedModel
 
 
@@ -53,13 +55,27 @@ def find_labels(
             f"{name}_dim_{k}" if axis in taken else "row" if axis == "sample" else str(axis)
             for k, axis in enumerate(axes)
         ]
+    shapes = {name: x.shape for name, x in constant_arguments(model).items() if name not in sites}
+    shapes |= {name: site.value.shape for name, site in sites.items()}
     for name, given in (dims or {}).items():
-        if name not in sites:
+        if name not in shapes:
             raise ValueError(f"dims names {name!r}, but the model's sites are {', '.join(sites)}.")
         axes = [given] if isinstance(given, str) else list(given)
-        if len(axes) != sites[name].value.ndim:
-            raise ValueError(f"dims[{name!r}] must name {sites[name].value.ndim} axes, not {axes}.")
+        if len(axes) != len(shapes[name]):
+            raise ValueError(f"dims[{name!r}] must name {len(shapes[name])} axes, not {axes}.")
         names[name] = [str(axis) for axis in axes]
+    by_size: dict[int, set[str]] = {}
+    for name, site in (model.latent | model.observed).items():
+        for axis, size in zip(names[name], site.value.shape, strict=True):
+            if name in model.observed or not axis.startswith(f"{name}_dim_"):
+                by_size.setdefault(size, set()).add(axis)
+    for name in shapes.keys() - names.keys():  # An argument's axis is that of a site of its length.
+        only = [
+            min(x) if len(x := by_size.get(size, set())) == 1 else None for size in shapes[name]
+        ]
+        names[name] = [
+            x if x and only.count(x) == 1 else f"{name}_dim_{k}" for k, x in enumerate(only)
+        ]
     known = {axis for axes in names.values() for axis in axes}
     if unknown := set(coords or ()) - known:
         raise ValueError(
@@ -82,28 +98,58 @@ def to_arviz(
     flat = answer.flat
     latent = {name: flat[name] for name in model.latent}
     chains, draws = next(iter(answer.draws.values())).shape[:2]
-    data = [
-        name
-        for name, site in model.observed.items()
-        if site.declaration or not is_factor(model, name)
-    ]
+    data = [name for name, site in model.observed.items() if site.declaration or not site.is_factor]
 
     def by_chain(arrays: Point) -> Point:
         return {name: v.reshape(chains, draws, *v.shape[1:]) for name, v in arrays.items()}
 
-    groups = {
-        "posterior": answer.draws,
-        "sample_stats": answer.statistics,
-        "observed_data": {name: model.observed[name].value.copy() for name in data},
-    }
+    groups = {"posterior": answer.draws, "sample_stats": answer.statistics}
     if posterior_predictive:
         groups["posterior_predictive"] = by_chain(
             simulate(model, latent, chains * draws, data, seed)
         )
     if log_likelihood:
-        pointwise = model.log_likelihood(latent)
-        groups["log_likelihood"] = by_chain({name: pointwise[name] for name in data or pointwise})
-    return arviz_data.build(groups, labels.dims, labels.coords, _attrs(answer) | dict(attrs or {}))
+        groups["log_likelihood"] = by_chain(_by_observation(model, model.log_likelihood(latent)))
+    return with_data(model, groups, labels, _attrs(answer) | dict(attrs or {}))
+
+
+def with_data(
+    model: TracedModel,
+    groups: Mapping[str, Point],
+    labels: Labels,
+    attrs: Mapping[str, object],
+    constants: str = "constant_data",
+) -> arviz_data.ArviZData:
+    """The groups of draws, beside the observations and the model's other arrays."""
+    sites = model.observed.items() if constants == "constant_data" else ()
+    observed = {name: x.value.copy() for name, x in sites if x.declaration or not x.is_factor}
+    given = {name: value.copy() for name, value in constant_arguments(model).items()}
+    # An argument may share its name with a site or a dimension, which xarray cannot hold.
+    given = {
+        f"{name}_data" if name in model.sites or name in _axes(labels) else name: x
+        for name, x in given.items()
+    }
+    groups = {**groups, "observed_data": observed, constants: given}
+    return arviz_data.build(groups, labels.dims, labels.coords, attrs)
+
+
+def _axes(labels: Labels) -> set[str]:
+    return {axis for axes in labels.dims.values() for axis in axes}
+
+
+def _by_observation(model: TracedModel, terms: Point) -> Point:
+    """A factor that is 0 wherever a masked site is not, as in censoring, completes that site."""
+    for factor in [name for name, site in model.observed.items() if site.is_factor]:
+        for name in terms:
+            if (
+                isinstance(model.observed[name].family, dist.MaskedDistribution)
+                and not model.observed[name].is_factor
+                and terms[name].shape == terms[factor].shape
+                and not np.any(terms[name].any(axis=0) & terms[factor].any(axis=0))
+            ):
+                terms[name] = terms[name] + terms.pop(factor)
+                break
+    return terms
 
 
 def _attrs(answer: Answer) -> dict[str, Any]:
@@ -123,11 +169,9 @@ def _attrs(answer: Answer) -> dict[str, Any]:
         attrs["change_per_iteration"] = answer.history["change"]
     if "bound" in answer.history:
         attrs["bound_per_iteration"] = answer.history["bound"]
-    if isinstance(glm := answer.recognition, RecognisedGLM):
-        term = glm.roles.terms[int(np.argmax(glm.sizes))]
-        some = {name: values[:200] for name, values in answer.flat.items()}
-        site = glm.weight_site(term, term_weights(glm.model, term, some), some)
-        attrs["weights_site"] = site or term.site
-        if term.indicator:
-            attrs["indicator_site"] = term.indicator
-    return attrs
+    if answer.recognition and not isinstance(answer.recognition, RecognisedCoding):
+        effect = max(effects(answer.recognition.reading), key=lambda each: len(each.switches))
+        attrs["weights_site"] = effect.named or effect.site
+        if effect.indicator:
+            attrs["indicator_site"] = effect.indicator
+    return attrs | answer.precision

@@ -7,9 +7,14 @@ from scipy.special import expit, softmax
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.diagnostics import arviz_data
-from bayes_sparse.diagnostics.comparison import Predictions, compare, some_rows
+from bayes_sparse.diagnostics.comparison import (
+    PREDICTING_DRAWS,
+    check_predictions,
+    compare,
+    some_rows,
+)
 from bayes_sparse.diagnostics.report import Report
-from bayes_sparse.diagnostics.validation import FAST_DRAWS, Side, separation, verdict_on
+from bayes_sparse.diagnostics.validation import FAST_DRAWS, Side, verdict_on
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.sampling import in_symbols
 from bayes_sparse.fitting.solve import solve
@@ -112,12 +117,15 @@ def validate_fitted(
     if K > 1 and naming.classes is not None:
         labels = [f"{label}[{each}]" for label in labels for each in naming.classes]
     is_binary = isinstance(likelihood, BinaryLikelihood)
-    predictions = Predictions(predict, is_binary or K > 1)
     scale = np.repeat(np.append(layout.scale, [1.0] * layout.intercept), K)
-    table, checks = compare(
-        fast, reference, labels, model.prior_inclusion() < 1, predictions, scale
+    table, checks = compare(fast, reference, labels, model.prior_inclusion() < 1, scale)
+    n_chains = reference.n_chains
+    some = reference.thinned(min(reference.size // n_chains, PREDICTING_DRAWS), n_chains)
+    ours, theirs = predict(fast.weights), predict(some.weights)
+    checks.append(
+        check_predictions(ours, theirs.reshape(n_chains, -1, ours.shape[1]), is_binary or K > 1)
     )
-    margins = structure.y[chosen] * rows.times(reference.moments()[0]) if is_binary else None
+    is_separable = is_binary and bool(np.all(structure.y[chosen] * (theirs.mean(axis=0) - 0.5) > 0))
     return verdict_on(
         table,
         checks,
@@ -128,5 +136,5 @@ def validate_fitted(
             (f"Reference: {description}.", *notes),
             exported(exact, reference),
         ),
-        separation(margins),
+        is_separable,
     )

@@ -3,10 +3,8 @@
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.diagnostics.arviz_data import ArviZData, entry_labels
 from bayes_sparse.diagnostics.coding_comparison import compare_coding
 from bayes_sparse.diagnostics.comparison import compare_glm
@@ -51,16 +49,12 @@ def judge(model: TracedModel, fast: Answer, sampled: Chains, labels: Labels) -> 
         notes.append("The rates' spreads are not judged. Variational EM's are too narrow.")
     else:
         assert recognition is not None
-        table, checks, margins = compare_glm(recognition, fast.draws, reference.draws, labeller)
-        is_separable = separation(margins)
+        table, checks, is_separable = compare_glm(
+            recognition.reading, fast.draws, reference.draws, labeller
+        )
     judged = Side(fast.method, fast.converged, fast.doubts, fast_data)
     exact = Side(reference.method, reference.converged, tuple(notes), mcmc_data)
     return verdict_on(table, checks, judged, exact, is_separable)
-
-
-def separation(margins: Array | None) -> bool:
-    """Whether the mean weights put every row on the side of its own class."""
-    return margins is not None and bool(np.all(margins > 0))
 
 
 def verdict_on(

@@ -6,21 +6,23 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.fitting.options import ENGINES, Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.driver import History
 from bayes_sparse.posterior.draws import draw_weights
-from bayes_sparse.posterior.posterior import Lattice
+from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.ppl.coding_answer import solve_coding
 from bayes_sparse.ppl.mcmc import Chains
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
-from bayes_sparse.ppl.recognition.glm import Conditional, RecognisedGLM
-from bayes_sparse.ppl.recognition.recognise import recognise
-from bayes_sparse.ppl.recognition.roles import bounds, hyperparameters_at, log_hyperprior
-from bayes_sparse.ppl.recognition.verification import verify_at_draws
+from bayes_sparse.ppl.recognition.independent import Independent
+from bayes_sparse.ppl.recognition.reading import Reading
+from bayes_sparse.ppl.recognition.recognise import Recognition, recognise
+from bayes_sparse.ppl.recognition.rules.mixtures import Mixture
+from bayes_sparse.ppl.recognition.verification import POSTERIOR_CHECKS, verify
+from bayes_sparse.ppl.simulation import simulate
 from bayes_sparse.ppl.tracing import Point, TracedModel
-from bayes_sparse.structure.problem import Model, PriorBlock
-from bayes_sparse.structure.structure import Structure
 
 METHODS = (*ENGINES, "vem", "mcmc")
 TOLERANCE = 3e-3  # Tighter than an estimator's, whose tuning is the larger error.
@@ -34,12 +36,13 @@ class Answer:
     method: str
     converged: bool
     description: str
-    recognition: RecognisedGLM | RecognisedCoding | None = None
+    recognition: Recognition | None = None
     hyperparameters: str = ""  # What became of the hyperpriors, in words.
     doubts: tuple[str, ...] = ()
     history: History = field(default_factory=dict)
     statistics: dict[str, Array] = field(default_factory=dict)
     log_evidence: float | None = None
+    precision: dict[str, float] = field(default_factory=dict)  # A sampler's R-hat, ESS and error.
 
     @property
     def flat(self) -> Point:
@@ -49,120 +52,181 @@ class Answer:
 
 def from_chains(chains: Chains) -> Answer:
     return Answer(
-        chains.draws, "mcmc", chains.converged, chains.summary, statistics=chains.statistics
+        chains.draws,
+        "mcmc",
+        chains.converged,
+        chains.summary,
+        doubts=chains.doubts,
+        statistics=chains.statistics,
     )
 
 
-def approximate(model: TracedModel, method: str, n: int, seed: int) -> Answer:
-    """`n` independent draws from a fast engine. Raises `UnsupportedModel` if none fits."""
-    recognition, rng = recognise(model, method), np.random.default_rng(seed)
-    if isinstance(recognition, RecognisedCoding):
-        coded = solve_coding(recognition, Options(method, seed=seed, n_jobs=-1), n)
-        return Answer(**coded._asdict(), recognition=recognition)
-    answer = _solve_glm(recognition, method, n, seed, rng)
-    for name, values in answer.draws.items():
-        if not np.isfinite(values).all():
-            raise UnsupportedModel(f"Site {name!r} overflowed in {answer.method.upper()}.")
-    ordered = {name: answer.draws[name] for name in model.latent}
-    draws = {name: v[None] for name, v in model.with_deterministic(ordered).items()}
-    return replace(answer, draws=draws)
+def approximate(
+    model: TracedModel, method: str, n: int, seed: int, chains: int = 4, draws: int | None = None
+) -> Answer:
+    """The answer of one of our engines. Raises `UnsupportedModel` if none fits.
+
+    That is `n` independent draws or, from a sampler, `chains` chains of `draws` each.
+    """
+    options = Options(method, seed=seed, n_jobs=-1, chains=chains, draws=draws)
+    with single_threaded_blas():
+        recognition = recognise(model, method)
+        if isinstance(recognition, RecognisedCoding):
+            return Answer(
+                **solve_coding(recognition, options, n)._asdict(), recognition=recognition
+            )
+        if isinstance(recognition, Mixture):
+            return _of_mixture(recognition, options)
+        return _of_independent(recognition, options, n)
 
 
 def describe(method: str, n: int) -> str:
     return f"{n} independent draws from the {method.upper()} approximation, not a Markov chain"
 
 
-def _structure(glm: RecognisedGLM, conditional: Conditional) -> tuple[Structure, float]:
-    """The model at fixed hyperparameters, and what takes its evidence to the user's units."""
-    likelihood, y, unit = conditional.observation.rows
-    unit = np.broadcast_to(unit, len(y))
-    X = glm.X * np.repeat(conditional.factors, glm.sizes)
-    terms = list(zip(conditional.priors, glm.sizes, strict=True))
-    shifts = np.concatenate([np.broadcast_to(term.shift, n) for term, n in terms])
-    offset = (conditional.observation.offset + X @ shifts) / unit
-    model = Model(tuple(PriorBlock(term.prior, n) for term, n in terms), likelihood)
-    return Structure.of(X / unit[:, None], y, model, offset), -np.log(unit).sum()
-
-
-@dataclass(frozen=True)
-class _Stated:
-    """The model's scalar sites that are not weights."""
-
-    glm: RecognisedGLM
-    size: int
-
-    def given(self, position: Array) -> Conditional:
-        return self.glm.given(hyperparameters_at(self.glm.model, self.glm.roles, position))
-
-    def fix(self, structure: Structure, position: Array) -> tuple[Structure, float]:
-        given = self.given(position)
-        fixed, log_unit = _structure(self.glm, given)
-        log_prior = log_hyperprior(self.glm.model, self.glm.roles, given.evaluation, position)
-        return fixed, log_unit + log_prior
-
-
-def _solve_glm(
-    glm: RecognisedGLM, engine: str, n: int, seed: int, rng: np.random.Generator
-) -> Answer:
-    model, roles = glm.model, glm.roles
-    stated = _Stated(glm, len(roles.hyperparameters))
-    structure, log_unit = _structure(glm, stated.given(np.zeros(stated.size)))
-    if stated.size:
-        structure, log_unit = replace(structure, hyperparameters=stated), 0.0
-    posterior = solve(
-        structure,
-        Options(engine, tol=None if engine == "gibbs" else TOLERANCE, seed=seed, draws=n // 4),
+def _describe_chains(draws: Point, r_hat: float, ess: float) -> str:
+    chains, n = next(iter(draws.values())).shape[:2]
+    return (
+        f"Compiled Gibbs sampler; {chains} chains of {n} draws: largest R-hat {r_hat:.3f}, "
+        f"smallest ESS {ess:.0f}"
     )
-    lattice = posterior.lattice or Lattice(
-        np.zeros((1, 0)), np.ones(1), [posterior], np.zeros((0, 0))
-    )
-    factors = []
-    parts = []
-    counts = rng.multinomial(n, lattice.probabilities)
-    for k in np.flatnonzero(counts):
-        conditional, cell = stated.given(lattice.positions[k]), lattice.solutions[k]
-        factors += [conditional.factors] * counts[k]
-        # Spread the hyperparameters over their cell, so that their histograms are not combs.
-        jitter = rng.uniform(-0.5, 0.5, (counts[k], len(lattice.steps))) @ lattice.steps
-        positions = lattice.positions[k] + jitter
-        slab, included = draw_weights(cell, counts[k], rng)
-        if cell.sample:  # Its h and A are 0, so those draws were from the prior.
-            weights = cell.sample.thinned(n, 1).weights.toarray()
-            slab, included = np.where(weights, weights, slab), weights != 0
-        part = hyperparameters_at(model, roles, positions)
-        for prior, values, gates in zip(
-            conditional.priors, glm.by_term(slab), glm.by_term(included), strict=True
-        ):
-            part |= prior.site_values(values, gates, rng)
-        parts.append(part)
-    draws = parts[0]
-    if roles.hyperparameters:
-        draws = {name: np.concatenate([part[name] for part in parts]) for name in draws}
-        _keep_weights(glm, draws, np.array(factors) / glm.factors(draws))
-        order = rng.permutation(n)
-        draws = {name: values[order] for name, values in draws.items()}
-    verify_at_draws(glm, draws)
 
-    names = ", ".join(roles.hyperparameters)
+
+def _sampled(reading: Reading) -> str:
+    return ", ".join(reading.hyperparameters) and f"sampled {', '.join(reading.hyperparameters)}"
+
+
+def _of_mixture(mixture: Mixture, options: Options) -> Answer:
+    run, reading = solve(mixture.structure, options), mixture.reading
+    chains, n = run.draws.unit.shape[:2]
+    unit, position, local = (x.reshape(chains * n, x.shape[2]) for x in run.draws)
+    draws = _named(reading, mixture.coordinates(position, local, unit), chains, "gibbs")
     return Answer(
         draws,
-        posterior.engine,
-        posterior.converged,
-        posterior.sample.description(posterior.engine)
-        if posterior.sample
-        else describe(posterior.engine, n),
-        glm,
-        names and f"integrated over {names}, on a lattice of {len(counts)} points",
-        posterior.doubts,
-        posterior.history,
-        log_evidence=posterior.log_evidence + log_unit,
+        "gibbs",
+        run.converged,
+        _describe_chains(draws, run.r_hat, run.ess),
+        mixture,
+        _sampled(reading),
+        run.doubts,
+        run.history,
+        precision={"r_hat": run.r_hat, "ess": run.ess},
     )
 
 
-def _keep_weights(glm: RecognisedGLM, draws: Point, ratios: Array) -> None:
-    """Rescale non-centred sites, so that moving a scale in its cell leaves the weights alone."""
-    for term, ratio in zip(glm.roles.terms, ratios.T, strict=True):
-        values = draws[term.site]
-        scaled = values * ratio.reshape(-1, *[1] * (values.ndim - 1))
-        low, high = bounds(glm.model.latent[term.site])
-        draws[term.site] = np.where((low < scaled) & (scaled < high), scaled, values)
+def _of_independent(found: Independent, options: Options, n: int) -> Answer:
+    reading, rng = found.reading, np.random.default_rng(options.seed)
+    if options.engine in ("ep", "gamp"):
+        options = replace(options, tol=TOLERANCE)
+    posterior = solve(found.structure, options)
+    answer = Answer(
+        {},
+        posterior.engine,
+        posterior.converged,
+        "",
+        found,
+        "",
+        posterior.doubts,
+        posterior.history,
+    )
+    if sample := getattr(posterior, "sample", None):
+        length = sample.size // sample.n_chains
+        count = options.draws or min(length, n)
+        rows = (
+            length * np.arange(sample.n_chains)[:, None] + np.arange(count) * length // count
+        ).ravel()
+        _require_room(reading, len(rows))
+        weights = sample.weights[rows]
+        slab = np.full(weights.shape, np.nan)
+        slab[np.repeat(np.arange(len(rows)), np.diff(weights.indptr)), weights.indices] = (
+            weights.data
+        )
+        coordinates = found.coordinates(sample.positions[rows], slab, ~np.isnan(slab), rng)
+        _fill_from_the_prior(reading, *coordinates, rng)
+        draws = _named(reading, coordinates, sample.n_chains, "gibbs")
+        precision = {
+            "r_hat": sample.r_hat,
+            "ess": sample.ess,
+            "inclusion_error": sample.inclusion_error,
+        }
+        description = _describe_chains(draws, sample.r_hat, sample.ess)
+        return replace(
+            answer,
+            draws=draws,
+            description=description,
+            hyperparameters=_sampled(reading),
+            precision=precision,
+        )
+    _require_room(reading, n)
+    coordinates = found.coordinates(*_independent_draws(posterior, n, rng), rng)
+    names, lattice = ", ".join(reading.hyperparameters), posterior.lattice
+    return replace(
+        answer,
+        draws=_named(reading, coordinates, 1, posterior.engine),
+        description=describe(posterior.engine, n),
+        hyperparameters=f"integrated over {names}, on a lattice of {len(lattice.positions)} points"
+        if lattice
+        else "",
+        log_evidence=posterior.log_evidence + found.log_constant,
+    )
+
+
+def _require_room(reading: Reading, n: int) -> None:
+    size = sum(site.value.size for site in reading.sites.model.latent.values())
+    require_memory(32.0 * n * size, f"Drawing {size} numbers {n} times", "Ask for fewer draws.")
+
+
+def _independent_draws(
+    posterior: Posterior, n: int, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """The position, the slabs and the indicators."""
+    if (lattice := posterior.lattice) is None:
+        return np.zeros((n, 0)), *draw_weights(posterior, n, rng)
+    counts = rng.multinomial(n, lattice.probabilities)
+    cells = [draw_weights(lattice.solutions[k], counts[k], rng) for k in np.flatnonzero(counts)]
+    # Spread the hyperparameters over their cell, so that their histograms are not combs.
+    jitter = rng.uniform(-0.5, 0.5, (n, len(lattice.steps))) @ lattice.steps
+    positions, order = np.repeat(lattice.positions, counts, axis=0) + jitter, rng.permutation(n)
+    slab, included = (np.concatenate(parts)[order] for parts in zip(*cells, strict=True))
+    return positions[order], slab, included
+
+
+def _fill_from_the_prior(
+    reading: Reading, position: Array, local: Array, unit: Array, rng: np.random.Generator
+) -> None:
+    """The sampler keeps no value for a slab that is switched off."""
+    for name, span in reading.weights.items():
+        if not (is_missing := np.isnan(values := unit[:, span])).any():
+            continue
+        latent, count = reading.sites.latent[name], np.count_nonzero(is_missing)
+        if latent.kind in ("Normal", "Laplace"):
+            values[is_missing] = (rng.normal if latent.kind == "Normal" else rng.laplace)(
+                size=count
+            )
+            continue
+        draws = reading.site_values(position, local, np.nan_to_num(unit))
+        others = {key: draws[key] for key in reading.sites.latent if key != name}
+        fresh = simulate(reading.sites.model, others, len(unit), [name], int(rng.integers(2**31)))
+        standard = fresh[name]
+        if latent.kind == "Student-t":
+            loc, scale = reading.at_sites(
+                [
+                    np.broadcast_to(latent.parameters[key], latent.value.shape)
+                    for key in ("loc", "scale")
+                ],
+                draws,
+            )
+            standard = (standard - loc) / scale
+        values[is_missing] = standard.reshape(values.shape)[is_missing]
+
+
+def _named(
+    reading: Reading, coordinates: tuple[Array, Array, Array], chains: int, method: str
+) -> Point:
+    some = np.linspace(0, len(coordinates[0]) - 1, POSTERIOR_CHECKS).astype(int)
+    verify(reading, *(each[some] for each in coordinates))
+    draws = reading.site_values(*coordinates)
+    for name in reading.sites.latent:
+        if not np.isfinite(draws[name]).all():
+            raise UnsupportedModel(f"Site {name!r} overflowed in {method.upper()}.")
+    return {name: v.reshape(chains, -1, *v.shape[1:]) for name, v in draws.items()}

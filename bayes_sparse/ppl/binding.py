@@ -1,16 +1,18 @@
 """Binding a model to its arguments, with errors that name the argument at fault."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from bayes_sparse.ppl.tracing import TracedModel, as_dense, not_finite
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.ppl.tracing import ModelFunction, TracedModel, as_dense, not_finite
 
 
 def bind(
-    model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    model: ModelFunction, args: tuple[object, ...], kwargs: Mapping[str, object]
 ) -> TracedModel:
     """Trace the model, and check that its log density is a number at the starting point."""
     try:
@@ -21,14 +23,14 @@ def bind(
         if "shapes" not in str(error) and "mismatch" not in str(error):
             raise
         shapes = ", ".join(
-            f"{name} {value.shape}"
+            f"{name} {getattr(value, 'shape', ())}"
             for name, value in named_arguments(model, args, kwargs).items()
             if isinstance(getattr(value, "shape", None), tuple)
         )
         raise ValueError(f"The shapes in the model do not match ({shapes}): {error}") from error
     if not traced.latent:
         raise ValueError("The model has no latent site, so there is nothing to infer.")
-    for name, density in traced.evaluate(traced.start).log_density.items():
+    for name, density in traced.at_start.evaluation.log_density.items():
         if not np.isfinite(density).all():
             _blame_an_argument(model, args, kwargs)
         if np.isnan(density).any():
@@ -37,6 +39,18 @@ def bind(
                 "that the model reads."
             )
     return traced
+
+
+def stray_index(model: TracedModel) -> str | None:
+    """Words for an index past the end of a sampled array, which JAX would take for the last."""
+    for slot, index, size in model.tape.stray_indices():
+        if sites := model.parents(slot):
+            name = max(sites, key=lambda name: size in model.start[name].shape)
+            return (
+                f"The model looks up entry {index} of an array of {size} from site {name!r}, and "
+                "JAX would give the last entry. Indices start at 0."
+            )
+    return None
 
 
 def require_observations(model: TracedModel) -> None:
@@ -48,7 +62,7 @@ def require_observations(model: TracedModel) -> None:
 
 
 def named_arguments(
-    model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    model: ModelFunction, args: tuple[object, ...], kwargs: Mapping[str, object]
 ) -> dict[str, Any]:
     """The arguments by name. One that goes to *args is named by its position."""
     names = [parameter.name for parameter in parameters(model) if _is_positional(parameter)]
@@ -56,7 +70,28 @@ def named_arguments(
     return dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
-def parameters(model: Callable[..., Any]) -> list[inspect.Parameter]:
+def constant_arguments(model: TracedModel) -> dict[str, Array]:
+    """The arguments that are dense arrays of numbers, but for the observations."""
+    given = named_arguments(model.model, model.args, model.kwargs)
+    arrays = {name: as_dense(x) for name, x in given.items() if not sparse.issparse(x)}
+    return {
+        name: np.asarray(value)
+        for name, value in arrays.items()
+        if getattr(getattr(value, "dtype", None), "kind", "") in tuple("biuf")
+        and np.ndim(value)
+        and not is_observed(value, model)
+    }
+
+
+def is_observed(value: object, model: TracedModel) -> bool:
+    sites = model.observed.values()
+    if getattr(value, "shape", None) not in (None, *(site.value.shape for site in sites)):
+        return False
+    array = as_dense(value)
+    return hasattr(array, "dtype") and any(np.array_equal(array, site.value) for site in sites)
+
+
+def parameters(model: ModelFunction) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(model).parameters.values())
     except (TypeError, ValueError):
@@ -68,7 +103,7 @@ def _is_positional(parameter: inspect.Parameter) -> bool:
 
 
 def _blame_an_argument(
-    model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    model: ModelFunction, args: tuple[object, ...], kwargs: Mapping[str, object]
 ) -> None:
     for name, value in named_arguments(model, args, kwargs).items():
         if problem := not_finite(as_dense(value)):

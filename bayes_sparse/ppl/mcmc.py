@@ -7,12 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpyro.infer.mcmc import MCMCKernel
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse._runtime.threads import stop_if_cancelled, thread_map
 from bayes_sparse.posterior.mixing import MIN_ESS, Mixing, check_mixing
-from bayes_sparse.ppl.mcmc_kernel import Plan, build_kernel, first_plan
+from bayes_sparse.ppl.mcmc_kernel import NUTS, STARTS, Plan, build_kernel, first_plan
 from bayes_sparse.ppl.staging import Staged
 from bayes_sparse.ppl.tracing import Point, TracedModel
 
@@ -34,13 +35,24 @@ class Chains:
 
     @property
     def diverged(self) -> bool:
-        # Under Gibbs a step that suits one set of indicators can diverge under another, harmlessly.
-        share = self.statistics["diverging"].mean()
-        return "Gibbs" not in self.sampler and bool(share > MAX_DIVERGING)
+        return self.divergences > MAX_DIVERGING * self.statistics["diverging"].size
 
     @property
     def converged(self) -> bool:
         return self.mixing.mixed and not self.diverged
+
+    @property
+    def divergences(self) -> int:
+        # Under Gibbs a step that suits one set of indicators can diverge under another, harmlessly.
+        return 0 if "Gibbs" in self.sampler else int(self.statistics["diverging"].sum())
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        doubt = (
+            f"NUTS had {self.divergences} divergent transitions, so it may have missed part of the "
+            "posterior. Pass method=bs.NUTS(target_accept_prob=0.999), or tighten vague priors."
+        )
+        return (doubt,) if self.divergences else ()
 
     @property
     def summary(self) -> str:
@@ -57,13 +69,14 @@ def sample(
     draws: int | None = None,
     warmup: int = 500,
     seed: int = 0,
+    settings: NUTS | None = None,
 ) -> Chains:
     """Take `draws` draws a chain or, if it is None, as many as the chains need to mix."""
     sites = model.latent | model.deterministic
     numbers = chains * sum(site.value.size for site in sites.values())
     most = draws or int(np.clip(_MAX_STORED_NUMBERS // numbers, FIRST_DRAWS, MAX_DRAWS))
     length = draws or FIRST_DRAWS
-    plan = first_plan(model)
+    plan = first_plan(model, settings or NUTS())
     sampler = _Sampler(model, plan, chains, warmup, seed)
     result = sampler.run(length)
 
@@ -73,11 +86,11 @@ def sample(
         if _merit(outcome := rival.run(length)) > _merit(result):
             plan, sampler, result = other, rival, outcome
 
-    if plan.non_centred and (result.diverged or result.mixing.ess < MIN_ESS / 4):
+    if plan.non_centred and (result.divergences or result.mixing.ess < MIN_ESS):
         # Non-centring suits weights that the data say little about, and hurts the others.
         also_try(replace(plan, non_centred=()))
-    if result.diverged:
-        also_try(replace(plan, acceptance=0.99))
+    if result.divergences and plan.settings.target_accept_prob is None:
+        also_try(replace(plan, settings=replace(plan.settings, target_accept_prob=0.99)))
     while not result.mixing.mixed and length < most:
         if result.mixing.ess * most / length < MIN_ESS / 4:
             break  # Even the longest run would fall far short.
@@ -86,8 +99,8 @@ def sample(
     return result
 
 
-def _merit(chains: Chains) -> tuple[bool, float]:
-    return not chains.diverged, chains.mixing.ess
+def _merit(chains: Chains) -> tuple[bool, int, float]:
+    return chains.mixing.ess >= MIN_ESS / 4, -chains.divergences, chains.mixing.ess
 
 
 class _Sampler:
@@ -95,11 +108,14 @@ class _Sampler:
 
     def __init__(self, model: TracedModel, plan: Plan, chains: int, warmup: int, seed: int) -> None:
         self.model, self.warmup = model, warmup
-        kernel, self.name = build_kernel(model, plan), str(plan)
-        keys = jax.random.split(jax.random.PRNGKey(seed), chains)
-        start = Staged(lambda key: kernel.init(key, warmup, None, (), {}), keys[0])
-        self.states = [start(key) for key in keys]
-        if not all(np.isfinite(_nuts_state(state).potential_energy) for state in self.states):
+        self.name, keys = str(plan), jax.random.split(jax.random.PRNGKey(seed), chains)
+        for strategy in [plan.settings.init_strategy] if plan.settings.init_strategy else STARTS:
+            kernel = build_kernel(model, plan, strategy)
+            start = Staged(partial(_first_state, kernel, warmup), keys[0])
+            self.states = [start(key) for key in keys]
+            if all(np.isfinite(_nuts_state(state).potential_energy) for state in self.states):
+                break
+        else:
             raise ValueError(
                 "MCMC found no starting point with a finite log density. Check that the "
                 "observations are possible under the model, and standardise large columns."
@@ -128,11 +144,17 @@ class _Sampler:
                 self.chunks[chain].append(chunk)
 
 
+def _first_state(kernel: MCMCKernel, warmup: int, key: Array) -> Any:
+    return kernel.init(key, warmup, None, (), {})
+
+
 def _nuts_state(state: Any) -> Any:
     return getattr(state, "hmc_state", state)
 
 
-def _advance(kernel: Any, warmup: int, names: tuple[str, ...], state: Any) -> tuple[Any, Any]:
+def _advance(
+    kernel: MCMCKernel, warmup: int, names: tuple[str, ...], state: Any
+) -> tuple[Any, Any]:
     # A kernel keeps what `init` computes, which must belong to this trace. The state is unused.
     kernel.init(jax.random.PRNGKey(0), warmup, None, (), {})
     constrain: Callable[[Point], Point] = kernel.postprocess_fn((), {})

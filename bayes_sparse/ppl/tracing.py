@@ -1,11 +1,12 @@
 """A NumPyro function with its arguments bound: its sites, and its densities at any point.
 
-Use it inside `double_precision()`.
+Use it inside `double_precision()`. The function is only ever traced, since running it on arrays
+would have XLA compile each of its operations.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -13,16 +14,23 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import distributions as dist
 from numpyro import handlers
+from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.declaration import DECLARED, Declaration, as_dense
+from bayes_sparse.ppl.graph.tape import Tape
 from bayes_sparse.ppl.staging import TRACING, Staged
 
 Point: TypeAlias = dict[str, Array]  # A value for each latent site, or draws along a first axis.
+Message: TypeAlias = dict[str, Any]  # What NumPyro records of one site.
+ModelFunction: TypeAlias = Callable[..., object]
 
 _DRAWS_AT_ONCE = 250
 _COMMON = (dist.Normal, dist.Laplace, dist.BernoulliLogits, dist.BernoulliProbs)
+Traced: TypeAlias = Any  # A JAX array or tracer, which a tape turns into an `Array`.
+_BOUNDS = ("lower_bound", "upper_bound")
+_NUMBERS = (jax.Array, np.ndarray, np.number, float, int)
 
 
 class Evaluation(NamedTuple):
@@ -32,180 +40,266 @@ class Evaluation(NamedTuple):
     parameters: dict[str, dict[str, Array]]
 
 
+class Outputs(NamedTuple):
+    """All that is traced."""
+
+    evaluation: Evaluation
+    deterministic: dict[str, Array]
+    bounds: dict[str, dict[str, Array]]  # Of each sample site's support, where it has them.
+    arguments: dict[str, list[Array]]  # Every array in an observed site's distribution.
+    is_possible: dict[str, Array]  # Whether each observation is in the support.
+
+
 @dataclass(frozen=True)
 class Site:
-    """One site, as seen at the starting point. `family` is None for a deterministic one."""
+    """One site, as seen at the starting point. `family` is None for a deterministic one.
+
+    The arrays in `family` belong to a finished trace: read them from an `Evaluation`.
+    """
 
     name: str
-    family: Any
+    family: Distribution
     value: Array
     plates: tuple[str | None, ...]
     is_scaled: bool
     declaration: Declaration | None
+    joined_axes: int  # The last axes of the log density, which `to_event` makes one event.
 
     @property
     def is_discrete(self) -> bool:
         return bool(self.family.support.is_discrete)
+
+    @property
+    def is_factor(self) -> bool:
+        family = self.family
+        while isinstance(family, dist.MaskedDistribution):
+            family = unwrap(family.base_dist)
+        return isinstance(family, dist.Unit)
 
 
 class TracedModel:
     """`model(*args, **kwargs)`, ready to be evaluated at other values of its latent sites."""
 
     def __init__(
-        self, model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self, model: ModelFunction, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> None:
         if not callable(model):
             raise ValueError(f"model must be a NumPyro function, not {type(model).__name__}.")
         self.model, self.args, self.kwargs = model, args, kwargs
         try:
-            self._bind(model, args, kwargs)
+            self._bind(args, kwargs)
         except Exception:
             # JAX cannot multiply by a DataFrame, but a model may want one for its column names.
             if all(as_dense(value) is value for value in (*args, *kwargs.values())):
                 raise
             plain = {name: as_dense(value) for name, value in kwargs.items()}
-            self._bind(model, tuple(map(as_dense, args)), plain)
+            self._bind(tuple(map(as_dense, args)), plain)
 
-    def _bind(
-        self, model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> None:
-        self.function = partial(_run_with_array_observations, model, args, kwargs)
+    def _bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+        self.function = partial(_run_prepared, self.model, args, kwargs)
+        messages: dict[str, Message] = {}
+
+        def started() -> dict[str, tuple[Array, Array | None]]:
+            messages.update(_trace(handlers.substitute(self.function, substitute_fn=_start)))
+            return {name: _value_and_scale(m) for name, m in messages.items() if _is_site(m)}
+
         self.latent: dict[str, Site] = {}
         self.observed: dict[str, Site] = {}
         self.deterministic: dict[str, Site] = {}
-        started = handlers.substitute(self.function, substitute_fn=_start)
-        for name, message in _trace(started).items():
-            if message["type"] == "plate" and message["args"][1] not in (None, message["args"][0]):
-                raise ValueError(f"Plate {name!r} subsamples the data. Remove its subsample_size.")
-            if message["type"] == "deterministic":
-                self.deterministic[name] = _site(message)
-            elif message["type"] == "sample":
-                (self.observed if message["is_observed"] else self.latent)[name] = _site(message)
-        for site in self.observed.values():
-            _check_observations(site)
+        values = Tape.of(started)([])
+        for name, message in filter(lambda item: item[0] in values, messages.items()):
+            sample = self.observed if message.get("is_observed") else self.latent
+            kind = sample if message["type"] == "sample" else self.deterministic
+            kind[name] = _site(message, *values[name])
         self.start: Point = {name: site.value for name, site in self.latent.items()}
-        self.staged = Staged(self._outputs, self.start)
+        self.tape = Tape.of(self._outputs, list(self.start.values()))
+        self.at_start = self.tape(list(self.start.values()))
+        for name, is_possible in self.at_start.is_possible.items():
+            if not self.parents(self.tape.outputs.is_possible[name]):
+                _check_support(self.observed[name], is_possible)
 
     @property
     def sites(self) -> dict[str, Site]:
         return self.latent | self.deterministic | self.observed
 
-    def trace(self, point: Point) -> dict[str, Any]:
+    def parents(self, *slots: Array | int) -> list[str]:
+        """The latent sites that these slots of the tape depend on."""
+        inputs = self.tape.needed(map(int, slots))[1]
+        return [name for k, name in enumerate(self.latent) if k in inputs]
+
+    def trace(self, point: Point) -> dict[str, Message]:
         """NumPyro's own trace at `point`."""
         return _trace(handlers.substitute(self.function, data=point))
 
-    def _outputs(self, point: Point) -> tuple[Evaluation, dict[str, Any]]:
-        evaluation, derived = Evaluation({}, {}), {}
-        for name, message in self.trace(point).items():
+    def _outputs(self, values: list[Array]) -> Outputs:
+        outputs = Outputs(Evaluation({}, {}), {}, {}, {}, {})
+        for name, message in self.trace(dict(zip(self.latent, values, strict=True))).items():
             if message["type"] == "deterministic":
-                derived[name] = jnp.asarray(message["value"])
+                outputs.deterministic[name] = _array(message["value"])
             elif message["type"] == "sample":
-                evaluation.log_density[name] = _log_density(message)
-                evaluation.parameters[name] = _parameters(message)
-        return evaluation, derived
+                family = unwrap(message["fn"])
+                if message["is_observed"] and not self.observed[name].is_factor:
+                    leaves: list[Traced] = jax.tree.leaves(family)
+                    outputs.arguments[name] = list(filter(_is_traced, leaves))
+                    if not isinstance(family, dist.MaskedDistribution) and not family.event_dim:
+                        outputs.is_possible[name] = family.support(message["value"])
+                outputs.bounds[name] = _numbers(family.support, _BOUNDS)
+                outputs.evaluation.parameters[name] = _parameters(message)
+                outputs.evaluation.log_density[name] = _log_density(message)
+        return outputs
+
+    def run(self, point: Point) -> Outputs:
+        return self.tape([np.asarray(point[name], x.dtype) for name, x in self.start.items()])
 
     def evaluate(self, point: Point) -> Evaluation:
-        return self.staged.run(_evaluation, point)
+        return self.run(point).evaluation
+
+    @cached_property
+    def staged(self) -> Staged:
+        """For many draws at once, which is worth compiling."""
+        return Staged(lambda point: self._outputs([point[k] for k in self.latent])[:2], self.start)
 
     def with_deterministic(self, draws: Point) -> Point:
         """`draws`, and the deterministic sites that follow from them."""
         return draws | self.staged.run(_deterministic, draws) if self.deterministic else draws
 
     def log_likelihood(self, draws: Point) -> Point:
-        """The log density of each observation under each draw."""
-        return self.staged.run(_log_likelihood, draws, sites=tuple(self.observed))
+        """The log density of each event at each observed site or factor, under each draw."""
+        sites = tuple((name, site.joined_axes) for name, site in self.observed.items())
+        return self.staged.run(_log_likelihood, draws, sites=sites)
 
 
-def not_finite(value: Any) -> str | None:
+def not_finite(value: object) -> str | None:
     """The word NaN or infinity, if `value` is an array that holds one."""
-    if getattr(getattr(value, "dtype", None), "kind", "") != "f" or np.isfinite(value).all():
+    if getattr(getattr(value, "dtype", None), "kind", "") != "f":
         return None
-    return "NaN" if np.isnan(value).any() else "infinity"
+    array = np.asarray(value)
+    return None if np.isfinite(array).all() else "NaN" if np.isnan(array).any() else "infinity"
 
 
-def unwrap(distribution: Any) -> Any:
+def unwrap(distribution: Distribution) -> Distribution:
     """The distribution of one entry, without `expand` and `to_event`."""
     while type(distribution) in (dist.Independent, dist.ExpandedDistribution):
         distribution = distribution.base_dist
     return distribution
 
 
-class _ArrayObservations(Messenger):
-    def process_message(self, message: dict[str, Any]) -> None:
+class _Prepared(Messenger):
+    def process_message(self, message: Message) -> None:
         if message["type"] == "sample" and message["is_observed"]:
             value = as_dense(message["value"])
             is_boolean = getattr(value, "dtype", None) == np.bool_
             message["value"] = value.astype(int) if is_boolean else value
+            if any(map(_is_traced, _numbers(unwrap(message["fn"]).support, _BOUNDS).values())):
+                message["value"] = jnp.asarray(
+                    message["value"]
+                )  # Or NumPy would check the support.
+        elif message["type"] == "param" and message["value"] is None:
+            # No sampler moves a param, so every run must find it at the same start.
+            start = next(iter(message["args"]), None)
+            message["value"] = start(jax.random.PRNGKey(0)) if callable(start) else None
 
 
-def _run_with_array_observations(
-    model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+def _run_prepared(
+    model: ModelFunction, args: tuple[object, ...], kwargs: Mapping[str, object]
 ) -> None:
-    with _ArrayObservations():
+    with _Prepared():
         model(*args, **kwargs)
 
 
-def _trace(function: Callable[[], Any]) -> dict[str, Any]:
+def _trace(function: Callable[[], object]) -> dict[str, Message]:
     with TRACING:
         return handlers.trace(function).get_trace()
 
 
-def _start(message: dict[str, Any]) -> Any:
-    value = _starting_value(message)
-    return None if value is None else jax.device_put(value)
+def _is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
 
 
-def _starting_value(message: dict[str, Any]) -> Array | None:
+def _is_site(message: Message) -> bool:
+    return message["type"] in ("sample", "deterministic")
+
+
+def _array(value: Array) -> Array:
+    return value if isinstance(value, _NUMBERS) else jnp.asarray(value)
+
+
+def _start(message: Message) -> Traced:
     """A point inside the support. A draw from a vague prior could be 0 or infinite."""
-    if message["type"] == "plate" and message["args"][1] is not None:
-        return np.arange(message["args"][1])
+    if message["type"] == "plate" and message["args"][1] not in (None, message["args"][0]):
+        raise ValueError(
+            f"Plate {message['name']!r} subsamples the data. Remove its subsample_size."
+        )
     if message["type"] != "sample" or message["is_observed"] or message["value"] is not None:
         return None
     support = unwrap(message["fn"]).support
     shape = message["fn"].shape(message["kwargs"].get("sample_shape", ()))
-    if support is dist.constraints.real:
-        return np.full(shape, 1e-3)
     if support is dist.constraints.boolean:
-        return np.ones(shape, dtype=int)
+        return jax.lax.full(shape, 1, int)
     if support.is_discrete:
-        return np.asarray(support.feasible_like(np.zeros(shape))).astype(int)
+        return jnp.asarray(support.feasible_like(np.zeros(shape))).astype(int)
     transform = dist.biject_to(support)
-    return np.asarray(transform(np.full(transform.inverse_shape(shape), 1e-3)), dtype=float)
+    return transform(jax.lax.full(transform.inverse_shape(shape), 1e-3, float))
 
 
-def _site(message: dict[str, Any]) -> Site:
-    is_sample = message["type"] == "sample"
-    declaration = message.get("infer", {}).get(DECLARED) if message.get("is_observed") else None
-    is_factor = is_sample and isinstance(unwrap(message["fn"]), dist.Unit)
-    value = np.asarray(declaration.labels if declaration and is_factor else message["value"])
+def _declaration(message: Message) -> Declaration | None:
+    return message.get("infer", {}).get(DECLARED) if message.get("is_observed") else None
+
+
+def _value_and_scale(message: Message) -> tuple[Array, Array | None]:
+    value, declaration = message["value"], _declaration(message)
+    if message.get("is_observed") and not isinstance(unwrap(message["fn"]), dist.Unit):
+        _check_observations(message)
+    elif declaration:
+        value = declaration.labels
+    return _array(value), message.get("scale")
+
+
+def _site(message: Message, value: Array, scale: Array | None) -> Site:
+    is_sample, declaration = message["type"] == "sample", _declaration(message)
     plates: list[str | None] = [None] * value.ndim
     batch_rank = value.ndim - (message["fn"].event_dim if is_sample and not declaration else 0)
     for frame in message["cond_indep_stack"]:
         if batch_rank + frame.dim >= 0 and value.shape[batch_rank + frame.dim] == frame.size:
             plates[batch_rank + frame.dim] = frame.name
-    scale = message.get("scale")
     return Site(
         name=message["name"],
         family=unwrap(message["fn"]) if is_sample else None,
         value=value,
         plates=tuple(plates),
-        is_scaled=scale is not None and bool(np.any(np.asarray(scale) != 1)),
+        is_scaled=scale is not None and bool(np.any(scale != 1)),
         declaration=declaration,
+        joined_axes=message["fn"].event_dim - _by_entry(message["fn"]).event_dim
+        if is_sample
+        else 0,
     )
 
 
-def _check_observations(site: Site) -> None:
-    if isinstance(site.family, dist.MaskedDistribution | dist.Unit):
+def _check_observations(message: Message) -> None:
+    name, distribution, value = message["name"], message["fn"], message["value"]
+    shape, predicted = np.shape(value), distribution.shape()
+    if (size := np.prod(shape)) > 1 and np.prod(np.broadcast_shapes(shape, predicted)) == size**2:
+        raise ValueError(
+            f"Site {name!r} observes an array of shape {shape}, but its distribution has shape "
+            f"{predicted}, so every observation would meet every prediction. Give both the same "
+            "shape, with ravel() for example."
+        )
+    if isinstance(unwrap(distribution), dist.MaskedDistribution) or isinstance(value, jax.Array):
         return
-    if site.value.dtype.kind not in "iuf" or site.value.size == 0:
-        found = site.value.dtype if site.value.size else "an empty array"
-        raise ValueError(f"The observations of site {site.name!r} must be numbers, not {found}.")
+    value = np.asarray(value)
+    if value.dtype.kind not in "iuf" or value.size == 0:
+        found = value.dtype if value.size else "an empty array"
+        raise ValueError(f"The observations of site {name!r} must be numbers, not {found}.")
+    if problem := not_finite(value):
+        raise ValueError(f"The observations of site {name!r} contain {problem}.")
+
+
+def _check_support(site: Site, is_possible: Array) -> None:
     if problem := not_finite(site.value):
         raise ValueError(f"The observations of site {site.name!r} contain {problem}.")
-    support = site.family.support
-    if not support.event_dim and not np.all(inside := support(site.value)):
-        example = np.broadcast_to(site.value, np.shape(inside))[~np.asarray(inside)][0]
-        hint = " Labels must be 0 or 1." if support is dist.constraints.boolean else ""
+    if not is_possible.all():
+        example = np.broadcast_to(site.value, is_possible.shape)[~is_possible][0]
+        hint = " Labels must be 0 or 1." if site.family.support is dist.constraints.boolean else ""
         raise ValueError(
             f"Site {site.name!r} observes {example}, which {type(site.family).__name__} cannot "
             f"produce.{hint}"
@@ -213,51 +307,60 @@ def _check_observations(site: Site) -> None:
 
 
 @jax.jit
-def _compiled_log_prob(distribution: Any, value: Any) -> Any:
+def _compiled_log_prob(distribution: Distribution, value: Array) -> Array:
     """Traced once, not on every call. A user's own class might not survive being an argument."""
     return distribution.log_prob(value)
 
 
-def _log_density(message: dict[str, Any]) -> Any:
-    distribution = message["fn"]
+def _by_entry(distribution: Distribution) -> Distribution:
     while type(distribution) is dist.Independent:
         distribution = distribution.base_dist
+    return distribution
+
+
+def _log_density(message: Message) -> Traced:
+    distribution = _by_entry(message["fn"])
     if type(family := unwrap(distribution)) in _COMMON:
         shape = jnp.broadcast_shapes(distribution.shape(), jnp.shape(message["value"]))
         density = jnp.broadcast_to(_compiled_log_prob(family, message["value"]), shape)
     else:
         density = distribution.log_prob(message["value"])
-    return density if message["scale"] is None else density * message["scale"]
+    if message["scale"] is None:
+        return density
+    joined = (1,) * (message["fn"].event_dim - distribution.event_dim)
+    return density * jnp.reshape(message["scale"], jnp.shape(message["scale"]) + joined)
 
 
-def _parameters(message: dict[str, Any]) -> dict[str, Any]:
-    if message["is_observed"] and (declaration := message["infer"].get(DECLARED)):
-        return {"score": declaration.score, "label_noise": declaration.likelihood.label_noise}
+def _numbers(owner: object, names: tuple[str, ...]) -> dict[str, Array]:
+    values = {name: getattr(owner, name, None) for name in names}
+    return {name: value for name, value in values.items() if isinstance(value, _NUMBERS)}  # type: ignore[misc]
+
+
+def _parameters(message: Message) -> dict[str, Array]:
+    if declaration := _declaration(message):
+        likelihood = declaration.likelihood
+        return {"score": declaration.score} | _numbers(likelihood, tuple(likelihood.domains))
     family = unwrap(message["fn"])
     if isinstance(family, dist.MaskedDistribution):
         family = unwrap(family.base_dist)
-    if family.event_shape:
-        return {}
-    values = {name: getattr(family, name, None) for name in family.arg_constraints}
-    kinds = (jax.Array, np.ndarray, np.number, float, int)
-    return {name: value for name, value in values.items() if isinstance(value, kinds)}
+    if type(family) is dist.MultivariateNormal:
+        return _numbers(family, ("loc", "scale_tril"))
+    return {} if family.event_shape else _numbers(family, tuple(family.arg_constraints))
 
 
-def _evaluation(function: Callable[..., Any], point: Point) -> Evaluation:
-    return function(point)[0]
-
-
-def each_draw(function: Callable[..., Any], *batches: Any) -> Any:
+def each_draw(function: Callable[..., Point], *batches: Point | Array) -> Point:
     return jax.lax.map(lambda one: function(*one), batches, batch_size=_DRAWS_AT_ONCE)
 
 
-def _deterministic(function: Callable[..., Any], draws: Point) -> Point:
+def _deterministic(function: Callable[[Point], Outputs], draws: Point) -> Point:
     return each_draw(lambda point: function(point)[1], draws)
 
 
-def _log_likelihood(function: Callable[..., Any], draws: Point, sites: tuple[str, ...]) -> Point:
+def _log_likelihood(
+    function: Callable[[Point], Outputs], draws: Point, sites: tuple[tuple[str, int], ...]
+) -> Point:
     def one(point: Point) -> Point:
         densities = function(point)[0].log_density
-        return {name: densities[name] for name in sites}
+        return {name: densities[name].sum(tuple(range(-axes, 0))) for name, axes in sites}
 
     return each_draw(one, draws)

@@ -50,7 +50,7 @@ def test_a_gaussian_model_gives_the_exact_posterior_and_evidence():
         w = sample("w", dist.Normal(0.5, 2.0).expand([zoo.N]))
         sample("y", dist.Normal(design @ w + 1, errors), obs=zoo.REALS)
 
-    fit = bs.infer(model, draws=20_000)
+    fit = bs.infer(model, method="ep", draws=20_000)
     covariance = np.linalg.inv(design.T / errors**2 @ design + np.eye(zoo.N) / 4)
     mean = covariance @ (design.T @ ((zoo.REALS - 1) / errors**2) + 0.5 / 4)
     whitened = (flat(fit, "w") - mean) @ np.linalg.inv(np.linalg.cholesky(covariance)).T
@@ -70,7 +70,7 @@ def test_a_noise_hyperprior_is_integrated_to_its_conjugate_posterior():
         w = jnp.sqrt(variance) * zoo.normal_weights("raw")
         sample("y", dist.Normal(X @ w, jnp.sqrt(variance)), obs=zoo.REALS)
 
-    fit = bs.infer(model, draws=8000)
+    fit = bs.infer(model, method="ep", draws=8000)
     residual = zoo.REALS @ np.linalg.solve(X @ X.T + np.eye(zoo.M), zoo.REALS)
     exact = stats.invgamma(3 + zoo.M / 2, scale=2 + residual / 2)
     assert stats.kstest(flat(fit, "variance"), exact.cdf).statistic < 0.025
@@ -167,7 +167,7 @@ def test_bad_options_are_named(model, options, cause):
 def test_predict_runs_the_model_that_was_solved():
     y = (zoo.SCORE + 1.5 > 0).astype(int)
     settings = {"prior": models.Laplace(1.0), "likelihood": models.Probit(), "intercept_scale": 3.0}
-    fit = bs.infer(models.sparse_glm, X, y, draws=2000, **settings)
+    fit = bs.infer(models.sparse_glm, X, y, method="ep", draws=2000, **settings)
     new = np.random.default_rng(1).normal(size=(9, zoo.N))
     drawn = bs.predict(models.sparse_glm, fit, new)["y"]
     assert drawn.shape == (2000, 9)

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,75 +13,118 @@ from scipy.special import logsumexp
 import bayes_sparse as bs
 from bayes_sparse import models
 from bayes_sparse._runtime.precision import double_precision
-from bayes_sparse.ppl import staging
+from bayes_sparse.inference.gibbs.hierarchy import engine, schemes
 from bayes_sparse.ppl.binding import bind
 from bayes_sparse.ppl.recognition.recognise import recognise
 from bayes_sparse.ppl.simulation import simulate
+from bayes_sparse.structure.stated import StatedLikelihood
 from tests.workflow import zoo
 from tests.workflow.problems import coding_problem
 
-# The first twelve are held to MCMC. Importance sampling is the cheaper oracle for the others.
-BY_MCMC, BY_IMPORTANCE = list(zoo.SUPPORTED)[:12], list(zoo.SUPPORTED)[12:]
+# A few are held to MCMC. Importance sampling is the cheaper oracle for the others.
+BY_MCMC = ["plates_and_probit_logits", "pandas_and_unknown_noise", "closure_and_laplace"]
+BY_IMPORTANCE = sorted(zoo.SUPPORTED.keys() - {*BY_MCMC, "vague_precisions"})
+ROWS = 3  # So few that draws from the prior cover the posterior.
 
 
-def recognised(model, *args, method="auto", **kwargs):
+def recognised(model, *args, **kwargs):
     with double_precision():
-        recognition = recognise(bind(model, args, kwargs), method)
-        if not hasattr(recognition, "given"):
-            return recognition
-        conditional = recognition.given({})
-        priors = [term.prior for term in conditional.priors]
-        return recognition.X, priors, conditional.observation.rows.likelihood
+        structure = recognise(bind(model, args, kwargs), "ep").structure
+    priors = [block.prior for block in structure.model.blocks]
+    return structure.data.X, priors, structure.model.likelihood
+
+
+def weighted_prior_draws(model, args, kwargs):
+    """The draws, their weights and the log evidence."""
+    with double_precision():
+        traced = bind(model, tuple(args), kwargs)
+        prior = simulate(traced, {}, 100_000, list(traced.latent), seed=1)
+        terms = traced.log_likelihood(prior).values()
+    log_weights = sum(np.nan_to_num(x.reshape(len(x), -1).sum(axis=1), nan=-np.inf) for x in terms)
+    weights = np.exp(log_weights - logsumexp(log_weights))
+    assert 1 / np.sum(weights**2) > 200
+    return prior, weights, logsumexp(log_weights) - np.log(len(weights))
+
+
+def assert_same_quartiles(fit, prior, weights, atol):
+    for site, values in prior.items():
+        draws = fit[site].to_numpy().reshape(-1, *values.shape[1:])
+        for level in (0.25, 0.75):
+            cut = np.quantile(draws, level, axis=0)
+            exact = np.tensordot(weights, values <= cut, 1)
+            np.testing.assert_allclose((draws <= cut).mean(axis=0), exact, atol=atol, err_msg=site)
 
 
 @pytest.mark.parametrize("name", BY_MCMC)
 def test_models_in_many_styles_pass_validation(name):
     model, args, kwargs = zoo.SUPPORTED[name]
-    report = bs.validate(model, *args, **kwargs)
-    assert report.method == "ep"
+    report = bs.validate(model, *args, method="ep", **kwargs)
     assert report.verdict == "pass", report
+    assert (
+        bs.validate(model, *args, method="gibbs", reference=report.mcmc, **kwargs).verdict == "pass"
+    )
 
 
-@pytest.mark.parametrize("name", [name for name in BY_IMPORTANCE if name != "vague_precisions"])
+@pytest.mark.parametrize("name", BY_IMPORTANCE)
 def test_more_styles_match_importance_sampling_from_the_prior(name):
     model, args, kwargs = zoo.SUPPORTED[name]
-    rows = 3  # So few that draws from the prior cover the posterior.
-    args = [value[:rows] for value in args]
+    args, kwargs = [x[:ROWS] for x in args], {key: x[:ROWS] for key, x in kwargs.items()}
+    prior, weights, evidence = weighted_prior_draws(model, args, kwargs)
     fit = bs.infer(model, *args, method="ep", draws=4000, **kwargs).posterior
-    with double_precision():
-        traced = bind(model, tuple(args), kwargs)
-        prior = simulate(traced, {}, 100_000, list(traced.latent), seed=1)
-        (pointwise,) = traced.log_likelihood(prior).values()
-    log_weights = np.nan_to_num(pointwise.reshape(-1, rows).sum(axis=1), nan=-np.inf)
-    weights = np.exp(log_weights - logsumexp(log_weights))
-    assert 1 / np.sum(weights**2) > 200
-    evidence = logsumexp(log_weights) - np.log(len(weights))
     assert fit.attrs["log_evidence"] == pytest.approx(evidence, abs=0.3)
-    for site, values in prior.items():
-        draws = fit[site].to_numpy()[0]
-        for level in (0.25, 0.75):
-            cut = np.quantile(draws, level, axis=0)
-            exact = np.tensordot(weights, values <= cut, 1)
-            np.testing.assert_allclose((draws <= cut).mean(axis=0), exact, atol=0.1, err_msg=site)
+    assert_same_quartiles(fit, prior, weights, atol=0.1)
+    fit = bs.infer(model, *args, method="gibbs", **kwargs).posterior
+    assert_same_quartiles(fit, prior, weights, atol=0.07)
+
+
+@pytest.mark.parametrize("name", zoo.HIERARCHIES)
+def test_both_schemes_of_the_sampler_match_importance_sampling(name, monkeypatch):
+    model, args, kwargs = zoo.HIERARCHIES[name]
+    args = [x[: ROWS + 1] for x in args]
+    prior, weights, _ = weighted_prior_draws(model, args, kwargs)
+    assert_same_quartiles(bs.infer(model, *args, draws=2000).posterior, prior, weights, atol=0.05)
+    monkeypatch.setattr(engine, "choose", schemes.Piecewise)
+    assert_same_quartiles(bs.infer(model, *args, draws=2000).posterior, prior, weights, atol=0.05)
 
 
 @pytest.mark.parametrize("name", zoo.NEAR_MISSES)
-def test_a_near_miss_is_refused_and_its_site_named(name):
+def test_a_near_miss_is_refused_with_its_site_and_a_remedy(name):
     model, args, site = zoo.NEAR_MISSES[name]
+    explanation = bs.explain(model, *args)
+    assert not explanation.recognised
+    assert re.fullmatch(f"Site '{site}' [^.]+\\. [A-Z].+\\.", explanation.reason), (
+        explanation.reason
+    )
     with pytest.raises(bs.UnsupportedModel, match=f"Site '{site}'"):
-        bs.infer(model, *args, method="ep")
+        bs.infer(model, *args, method="gibbs")
 
 
-def test_a_difference_only_where_the_posterior_lies_is_caught():
-    def model(X, y):
-        w = zoo.normal_weights()
-        near_the_mode = jnp.abs(w - mode).max() < 0.3
-        sample("y", dist.Normal(X @ w + near_the_mode, 0.2), obs=y)
+@pytest.mark.parametrize("name", zoo.ALMOST)
+def test_a_near_miss_of_a_closed_form_is_not_taken_for_it(name):
+    model, closed_form = zoo.ALMOST[name]
+    explanation = bs.explain(model, zoo.X, zoo.LABELS)
+    assert "gibbs" in explanation.methods
+    if closed_form in ("Logistic", "Probit", "GaussianNoise"):
+        assert type(recognised(model, zoo.X, zoo.LABELS)[2]) is StatedLikelihood
+    else:
+        assert "'w'" in explanation.refusals["ep"]
 
-    mode = np.linalg.lstsq(zoo.X, zoo.REALS)[0]
-    recognised(model, zoo.X, zoo.REALS)  # Random points miss it.
-    with pytest.raises(bs.UnsupportedModel, match="Site 'y'"):
-        bs.infer(model, zoo.X, zoo.REALS, method="ep")
+
+@pytest.mark.parametrize("where", ["everywhere", "near the posterior"])
+def test_verification_catches_a_wrong_reading(where):
+    def log_ndtr(z):  # The graph takes a function of this name for JAX's.
+        return jax.scipy.special.log_ndtr(z) + (where == "everywhere" or jnp.abs(z - 40) < 1)
+
+    impostor = jax.custom_jvp(log_ndtr)
+    impostor.defjvps(lambda tangent, value, z: tangent)
+
+    def model():
+        w = sample("w", dist.Normal(0, 100).expand([2]))
+        sample("y", dist.Normal(w + impostor(w), 0.1), obs=np.array([40.0, 40.0]))
+
+    assert bs.explain(model).recognised == (where != "everywhere")
+    with pytest.raises(bs.UnsupportedModel, match="Site 'y' was not read correctly"):
+        bs.infer(model, method="gibbs")
 
 
 @pytest.mark.parametrize(
@@ -90,14 +135,17 @@ def test_a_difference_only_where_the_posterior_lies_is_caught():
         (models.Laplace(2.0), models.Hinge()),
         (models.Gaussian(0.5), models.Probit(label_noise=0.05)),
         (models.GammaLaplace(2.0, 3.0), models.GaussianNoise(0.5)),
+        (models.Horseshoe(0.1, 2.0), models.Logistic()),
     ],
     ids=lambda part: type(part).__name__,
 )
 def test_our_own_models_come_back_in_closed_form(prior, likelihood):
     settings = {"prior": prior, "likelihood": likelihood, "intercept_scale": 3.0}
     X, priors, found = recognised(models.sparse_glm, zoo.X, zoo.LABELS, **settings)
-    np.testing.assert_allclose(X, np.column_stack([zoo.X, np.ones(zoo.M)]))
-    assert priors == [prior, models.Gaussian(3.0)]
+    scale = X[0, 0] / zoo.X[0, 0]  # A known scale moves into the design.
+    np.testing.assert_allclose(X, np.column_stack([scale * zoo.X, np.full(zoo.M, 3)]))
+    assert (type(priors[0]), priors[1]) == (type(prior), models.Gaussian(1.0))
+    np.testing.assert_allclose(priors[0].stretched(scale).theta(), prior.theta())
     assert found == likelihood
 
 
@@ -119,31 +167,50 @@ def test_any_data_and_settings_are_read_back(seed, log_size, sparsity, slab_scal
     X = np.random.default_rng(seed).normal(size=zoo.X.shape) * 10**log_size
     settings = {"sparsity": sparsity, "slab_scale": slab_scale}
     found, priors, likelihood = recognised(models.spike_slab_probit, X, zoo.LABELS, **settings)
-    np.testing.assert_allclose(found, X)
-    assert (priors, likelihood) == ([models.BernoulliGaussian(**settings)], models.Probit())
+    np.testing.assert_allclose(found, X * slab_scale)
+    assert (priors, likelihood) == ([models.BernoulliGaussian(sparsity, 1.0)], models.Probit())
 
 
-def test_nothing_stale_is_reused_and_new_numbers_compile_nothing():
-    state = {"X": zoo.X.copy(), "scale": 1.5, "bend": 0.0, "link": lambda z: z}
+def test_nothing_stale_is_reused():
+    state = {"X": zoo.X.copy(), "scale": 1.5, "link": lambda z: z}
 
     def model():
         z = state["X"] @ sample("w", dist.Normal(0.0, state["scale"]).expand([zoo.N]))
-        zoo.bernoulli(state["link"](z + state["bend"] * z**2), zoo.LABELS)
+        zoo.bernoulli(state["link"](z), zoo.LABELS)
 
-    recognised(model)
-    compiled = staging._shared.cache_info().misses
+    np.testing.assert_allclose(recognised(model)[0], 1.5 * zoo.X)
     state["X"] *= 2
     state["scale"] = 3.0
-    X, priors, _ = recognised(model)
-    np.testing.assert_allclose(X, 2 * zoo.X)
-    assert priors == [models.Gaussian(3.0)]
-    state["bend"] = 0.1
+    np.testing.assert_allclose(recognised(model)[0], 6 * zoo.X)
+    state["link"] = jnp.abs
     with pytest.raises(bs.UnsupportedModel):
         recognised(model)
-    assert staging._shared.cache_info().misses == compiled
-    state |= {"bend": 0.0, "link": jnp.tanh}
-    with pytest.raises(bs.UnsupportedModel):
-        recognised(model)
+
+
+def test_solving_a_model_compiles_nothing_with_xla(caplog):
+    model, args, _ = zoo.HIERARCHIES["ordinal"]
+    with jax.log_compiles():
+        bs.infer(model, *(x[:37] for x in args))
+        assert "Compiling" not in caplog.text
+        jnp.sin(np.ones((37, 41, 3)))
+    assert "Compiling" in caplog.text
+
+
+@pytest.mark.parametrize("name", [*zoo.SUPPORTED, *zoo.HIERARCHIES, *zoo.NEAR_MISSES][::4])
+def test_numpy_runs_a_traced_function_as_xla_does(name):
+    model, args, kwargs = (zoo.NEAR_MISSES | zoo.SUPPORTED | zoo.HIERARCHIES)[name]
+    with double_precision():
+        traced, rng = (
+            bind(model, args, kwargs if isinstance(kwargs, dict) else {}),
+            np.random.default_rng(0),
+        )
+        point = {
+            site: x + rng.uniform(0, 0.3, x.shape) * (x.dtype.kind == "f")
+            for site, x in traced.start.items()
+        }
+        point = {site: x.astype(traced.start[site].dtype) for site, x in point.items()}
+        ours, theirs = traced.evaluate(point), traced.staged(point)[0]
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), ours, theirs)
 
 
 def test_constants_inside_a_jitted_helper_are_not_reused():

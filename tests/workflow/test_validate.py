@@ -2,6 +2,7 @@ import itertools
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
@@ -146,16 +147,22 @@ def test_a_vague_gamma_hyperprior_starts_finite_and_passes():
 
 
 def test_a_near_miss_falls_back_to_mcmc_and_says_why():
-    model, args, _ = zoo.NEAR_MISSES["second_observed_site"]
-    with pytest.warns(UserWarning, match="'again' is a second observed site") as caught:
+    def model(X, y):
+        w = zoo.normal_weights()
+        zoo.bernoulli(X @ w, y)
+        sample("again", dist.Normal(w[0], 0.1), obs=2.0)
+        sample("sorted", dist.Normal(jnp.sort(w)[0], 10), obs=0.0)
+
+    args = zoo.X, zoo.LABELS
+    with pytest.warns(UserWarning, match="'sorted' applies sort") as caught:
         fit = bs.infer(model, *args).posterior
     assert caught[0].filename == __file__
     assert fit.attrs["inference_method"] == "mcmc"
-    assert "'again'" in fit.attrs["fallback_reason"]
+    assert "'sorted'" in fit.attrs["fallback_reason"]
     assert fit["w"][..., 0].std() < 0.11  # Only the second site makes it so narrow.
     report = bs.validate(model, *args)
     assert (report.verdict, report.fast) == ("inconclusive", None)
-    assert "'again'" in str(report) and "again" in report._repr_html_()
+    assert "'sorted'" in str(report) and "sorted" in report._repr_html_()
 
 
 @pytest.mark.parametrize("flag", [False, True])

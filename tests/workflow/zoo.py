@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 from jax.scipy.special import log_ndtr, ndtr
@@ -22,7 +21,7 @@ TRIALS = _rng.integers(1, 9, M)
 SUCCESSES = _rng.binomial(TRIALS, 1 / (1 + np.exp(-SCORE)))
 GROUP = np.arange(N) // 2
 
-SUPPORTED, NEAR_MISSES = {}, {}
+SUPPORTED, HIERARCHIES, NEAR_MISSES, ALMOST = {}, {}, {}, {}
 
 
 def supported(*args, **kwargs):
@@ -38,6 +37,26 @@ def near_miss(site, y=LABELS):
 
     def register(model):
         NEAR_MISSES[model.__name__] = (model, (X, y), site)
+        return model
+
+    return register
+
+
+def hierarchy(y=LABELS):
+    """For the sampler alone."""
+
+    def register(model):
+        HIERARCHIES[model.__name__] = (model, (X, y), {})
+        return model
+
+    return register
+
+
+def almost(closed_form):
+    """A model that must not be taken for this prior or likelihood."""
+
+    def register(model):
+        ALMOST[model.__name__] = (model, closed_form)
         return model
 
     return register
@@ -177,6 +196,18 @@ def huge_columns_and_cloglog(X, y):
 
 
 @supported(X, LABELS)
+def shifted_slab_with_group_indicators(X, y):
+    included = sample("included", dist.Bernoulli(np.array([0.3, 0.5, 0.7])))[GROUP[::-1]]
+    bernoulli(X @ (included * sample("slab", dist.Normal(0.7, 1).expand([N]))), y)
+
+
+@supported(X, LABELS)
+def horseshoe_at_known_scales(X, y):
+    local = sample("local", dist.HalfCauchy(np.ones(N)))
+    bernoulli(X @ sample("w", dist.Normal(0, (1 / 4 + 1 / (0.3 * local) ** 2) ** -0.5)), y)
+
+
+@supported(X, LABELS)
 def logit_of_a_probit(X, y):
     bernoulli(jax.scipy.special.logit(ndtr(X @ normal_weights())), y)
 
@@ -196,25 +227,100 @@ def three_hyperpriors(X, y):
     sample("y", dist.Normal(X @ (included * slab), sample("sigma", dist.Gamma(5, 5))), obs=y)
 
 
+@hierarchy()
+def horseshoe(X, y):
+    local = sample("local", dist.HalfCauchy(sample("tau", dist.HalfCauchy(0.5))).expand([N]))
+    bernoulli(X @ sample("w", dist.Normal(0, local)), y)
+
+
+@hierarchy(REALS)
+def regularised_horseshoe_in_noise_units(X, y):
+    sigma, cap = sample("sigma", dist.HalfNormal(2)), sample("cap", dist.InverseGamma(3, 6))
+    wide = (
+        sigma * sample("tau", dist.HalfNormal(0.5)) * sample("local", dist.HalfCauchy(np.ones(N)))
+    )
+    w = normal_weights("raw") * jnp.sqrt(cap * wide**2 / (cap + wide**2))
+    sample("y", dist.Normal(X @ w + sample("b", dist.Uniform(-2, 3)), sigma), obs=y)
+
+
+@hierarchy()
+def group_and_own_scales(X, y):
+    of_group = sample("of_group", dist.Gamma(2, 2).expand([N // 2]))
+    own = jnp.exp(sample("own", dist.Normal(0, 0.7).expand([N])))
+    bernoulli(
+        X @ sample("w", dist.StudentT(sample("df", dist.Gamma(6, 1)), 0, of_group[GROUP] * own)), y
+    )
+
+
+@hierarchy(COUNTS)
+def nested_means(X, y):
+    top, spread = (
+        sample("top", dist.Normal(0, 0.5)),
+        sample("spread", dist.HalfNormal(0.4).expand([2])),
+    )
+    middle = sample("middle", dist.Normal(top, spread[0]).expand([N // 2]))
+    w = sample("w", dist.Laplace(middle[GROUP], spread[1]))
+    sample("y", dist.NegativeBinomial2(jnp.exp(X @ w / 2), sample("k", dist.Gamma(4, 1))), obs=y)
+
+
+@hierarchy(REALS)
+def correlated_slopes(X, y):
+    root = sample("spread", dist.HalfNormal(np.ones(2)))[:, None] * sample("L", dist.LKJCholesky(2))
+    u = sample("u", dist.MultivariateNormal(jnp.zeros(2), root @ root.T).expand([2]))[
+        np.arange(len(y)) % 2
+    ]
+    sample("y", dist.Normal(u[:, 0] + u[:, 1] * X[:, 0], 0.8), obs=y)
+
+
+@hierarchy(SUCCESSES % 3)
+def ordinal(X, y):
+    prior = dist.TransformedDistribution(
+        dist.Normal(jnp.zeros(2)), dist.transforms.OrderedTransform()
+    )
+    sample("y", dist.OrderedLogistic(X @ normal_weights(), sample("cuts", prior)), obs=y)
+
+
+@hierarchy(SUCCESSES % 3)
+def three_classes_with_indicators(X, y):
+    w = sample("w", dist.Normal(0, 1).expand([N, 3])) * sample(
+        "on", dist.Bernoulli(0.4).expand([N, 1])
+    )
+    sample("y", dist.Categorical(logits=X @ w), obs=y)
+
+
+@hierarchy(POSITIVES)
+def censored_beside_a_second_site(X, y):
+    w, sigma = normal_weights(), sample("sigma", dist.LogNormal(0, 0.5))
+    sample("y", dist.RightCensoredDistribution(dist.LogNormal(X @ w, sigma), X[:, 0] > 0), obs=y)
+    with handlers.scale(scale=0.5):
+        sample("again", dist.Normal(w[0], sigma), obs=1.0)
+
+
+@hierarchy(REALS)
+def noise_with_its_own_predictor(X, y):
+    log_sigma = X[:, :2] @ sample("v", dist.Normal(0, 0.4).expand([2]))
+    sample("y", dist.Normal(X @ normal_weights(), jnp.exp(log_sigma)), obs=y)
+
+
 @near_miss("y")
 def squared(X, y):
     bernoulli((X @ normal_weights()) ** 2, y)
 
 
-@near_miss("y")
-def slightly_squared(X, y):
-    z = X @ normal_weights()
-    bernoulli(z + 1e-4 * z**2, y)
+@near_miss("w")
+def interaction(X, y):
+    w = normal_weights()
+    bernoulli(X @ w + 0.1 * w[0] * w[1], y)
 
 
-@near_miss("y")
-def tanh(X, y):
-    bernoulli(10 * jnp.tanh(X @ normal_weights() / 10), y)
+@near_miss("w")
+def signed_multiplier(X, y):
+    bernoulli((1 + sample("a", dist.Normal(0, 2))) * (X @ normal_weights()), y)
 
 
-@near_miss("y")
-def clipped_far_out(X, y):
-    bernoulli(jnp.clip(X @ normal_weights(), -200, 200), y)
+@near_miss("w")
+def hidden_layer(X, y):
+    bernoulli(jnp.tanh(X @ sample("w", dist.Normal().expand([N, 4]))) @ np.ones(4), y)
 
 
 @near_miss("y")
@@ -223,124 +329,92 @@ def one_clipped_weight(X, y):
     bernoulli(X @ w.at[3].set(jnp.minimum(w[3], 4)), y)
 
 
-@near_miss("y")
-def interaction(X, y):
-    w = normal_weights()
-    bernoulli(X @ w + 0.1 * w[0] * w[1], y)
-
-
-@near_miss("y")
-def lapse_rate(X, y):
-    sample("y", dist.Bernoulli(probs=0.001 + 0.998 * ndtr(X @ normal_weights())), obs=y)
-
-
-@near_miss("y")
+@near_miss("included")
 def indicator_also_shifts(X, y):
     included = sample("included", dist.Bernoulli(0.3).expand([N]))
     bernoulli(X @ (included * normal_weights()) + 0.1 * included[0], y)
 
 
-@near_miss("y")
-def indicators_reversed(X, y):
-    included = sample("included", dist.Bernoulli(np.linspace(0.1, 0.9, N)))
-    bernoulli(X @ (included[::-1] * normal_weights()), y)
+@near_miss("which")
+def group_drawn_from_categories(X, y):
+    which = sample("which", dist.Categorical(np.ones(3) / 3).expand([N]))
+    bernoulli(X @ (which * normal_weights()), y)
+
+
+@near_miss("local")
+def local_scales_also_in_the_noise(X, y):
+    local = sample("local", dist.HalfCauchy(np.ones(100)))
+    z = np.tile(X, 17)[:, :100] @ sample("w", dist.Normal(0, local))
+    sample("y", dist.Normal(z, local[:M]), obs=y)
 
 
 @near_miss("w")
-def correlated_prior(X, y):
-    bernoulli(X @ sample("w", dist.MultivariateNormal(np.zeros(N), np.eye(N) + 0.5)), y)
+def sorted_means(X, y):
+    bernoulli(X @ sample("w", dist.Normal(jnp.sort(normal_weights("means")), 1)), y)
 
 
-@near_miss("w")
-def shared_mean(X, y):
-    bernoulli(X @ sample("w", dist.Normal(sample("mu", dist.Normal()), 1).expand([N])), y)
+@near_miss("w", POSITIVES)
+def columns_raised_to_a_sampled_power(X, y):
+    power = sample("power", dist.Beta(2, 2))
+    sample("y", dist.Normal(np.abs(X) ** power @ normal_weights(), 1), obs=y)
 
 
-@near_miss("included")
-def group_indicators(X, y):
-    included = sample("included", dist.Bernoulli(0.5).expand([N // 2]))
-    bernoulli(X @ (included[GROUP] * normal_weights()), y)
+@near_miss("y", POSITIVES)
+def support_set_by_the_weights(X, y):
+    sample("y", dist.Uniform(0, 10 + jnp.exp(X @ normal_weights())), obs=y)
 
 
-@near_miss("w")
-def group_rates(X, y):
-    rate = sample("rate", dist.Gamma(2, 1).expand([N // 2]))
-    bernoulli(X @ sample("w", dist.Laplace(0, 1 / rate[GROUP])), y)
+@near_miss("y", SUCCESSES % 3)
+def softmax_over_the_rows(X, y):
+    z = np.tile(X, (2, 1)) @ normal_weights()
+    sample("y", dist.Categorical(logits=z), obs=y)
 
 
-@near_miss("w")
-def gamma_as_the_scale(X, y):
-    bernoulli(X @ sample("w", dist.Laplace(0, sample("scale", dist.Gamma(2, 1).expand([N])))), y)
+@almost("Logistic")
+def slightly_squared(X, y):
+    z = X @ normal_weights()
+    bernoulli(z + 1e-4 * z**2, y)
 
 
-@near_miss("w")
-def horseshoe(X, y):
-    bernoulli(X @ sample("w", dist.Normal(0, sample("local", dist.HalfCauchy(jnp.ones(N))))), y)
+@almost("Logistic")
+def clipped_far_out(X, y):
+    bernoulli(jnp.clip(X @ normal_weights(), -200, 200), y)
 
 
-@near_miss("w")
-def prior_bends_only_far_out(X, y):
-    first = sample("first", dist.Normal(0, 3).expand([2]))
-    w = sample("w", dist.StudentT(4, 0, jnp.maximum(1, first[0] - 3)).expand([N - 2]))
-    bernoulli(X @ jnp.concatenate([first, w]), y)
-
-
-@near_miss("again")
-def second_observed_site(X, y):
-    w = normal_weights()
-    bernoulli(X @ w, y)
-    sample("again", dist.Normal(w[0], 0.1), obs=2.0)
-
-
-@near_miss("penalty")
-def extra_factor(X, y):
-    w = normal_weights()
-    numpyro.factor("penalty", -jnp.abs(jnp.diff(w)).sum())
-    bernoulli(X @ w, y)
-
-
-@near_miss("y")
-def masked(X, y):
-    w = normal_weights()
-    with handlers.mask(mask=np.arange(M) > 0):
-        bernoulli(X @ w, y)
-
-
-@near_miss("y")
+@almost("Logistic")
 def scaled(X, y):
     w = normal_weights()
     with handlers.scale(scale=0.5):
         bernoulli(X @ w, y)
 
 
-@near_miss("y", REALS)
-def noise_grows_with_the_mean(X, y):
-    z = X @ normal_weights()
-    sample("y", dist.Normal(z, 1 + jnp.maximum(z - 6, 0)), obs=y)
+@almost("Probit")
+def lapse_rate(X, y):
+    sample("y", dist.Bernoulli(probs=1e-5 + (1 - 2e-5) * ndtr(X @ normal_weights())), obs=y)
 
 
-@near_miss("y", REALS)
+@almost("GaussianNoise")
 def exponential_mean(X, y):
     sample("y", dist.Normal(jnp.exp(X @ normal_weights()), 1), obs=y)
 
 
-@near_miss("y", COUNTS)
-def poisson_with_background(X, y):
-    sample("y", dist.Poisson(0.05 + jnp.exp(X @ normal_weights())), obs=y)
+@almost("GaussianNoise")
+def noise_that_is_not_one_scale(X, y):
+    scale = jnp.sqrt(X[:, 0] ** 2 + sample("extra", dist.HalfNormal()) ** 2)
+    sample("y", dist.Normal(X @ normal_weights(), scale), obs=y)
 
 
-@near_miss("w")
-def signed_multiplier(X, y):
-    bernoulli((1 + sample("a", dist.Normal(0, 2))) * (X @ normal_weights()), y)
+@almost("GammaLaplace")
+def gamma_as_the_scale(X, y):
+    bernoulli(X @ sample("w", dist.Laplace(0, sample("scale", dist.Gamma(2, 1).expand([N])))), y)
 
 
-@near_miss("y")
-def scale_on_some_weights(X, y):
-    tau = sample("tau", dist.HalfNormal(1))
-    bernoulli(X @ (normal_weights() * jnp.where(GROUP == 0, tau, 1)), y)
+@almost("Horseshoe")
+def half_cauchy_as_the_variance(X, y):
+    bernoulli(X @ (normal_weights() * jnp.sqrt(sample("local", dist.HalfCauchy(np.ones(N))))), y)
 
 
-@near_miss("y", SUCCESSES % 3)
-def three_classes(X, y):
-    w = sample("w", dist.Normal(0, 1).expand([N, 3]))
-    sample("y", dist.Categorical(logits=X @ w), obs=y)
+@almost("BernoulliGaussian")
+def spike_that_is_not_zero(X, y):
+    included = sample("included", dist.Bernoulli(0.3).expand([N]))
+    bernoulli(X @ sample("w", dist.Normal(0, jnp.where(included, 1, 0.01))), y)

@@ -100,7 +100,7 @@ def _weight_summary(fit: Any, interval: float, site: str | None, label: Any) -> 
     indicator = None if site else posterior_of(fit).attrs.get("indicator_site")
     site = _site(fit, site, "weights_site", "w")
     draws = _flat(fit, site)
-    if indicator:  # The site may be the slab alone.
+    if indicator and _flat(fit, indicator).shape == draws.shape:  # The site may be the slab alone.
         draws = draws * _flat(fit, indicator)
     low, high = np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
     return _Summary(np.array(entry_labels(fit, site)), draws.mean(axis=0), low, high)

@@ -75,6 +75,8 @@ class Translation:
             return self._accumulated(name, x[0], **settings)
         if name == "cholesky":
             return _cholesky(graph, x[0])
+        if name == "pow" and fixed[1] is None:  # The C library's pow takes one number at a time.
+            return graph.apply("exp", graph.apply("mul", x[1], graph.apply("log", x[0])))
         if name == "integer_pow":
             return graph.apply("pow", x[0], float(settings["y"]))
         kinds = step.input_types[0].dtype.kind + step.types[0].dtype.kind

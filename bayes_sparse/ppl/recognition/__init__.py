@@ -1,6 +1,6 @@
-"""Recognising a user's NumPyro function as a model that a fast engine solves.
+"""Recognising a user's NumPyro function as a model that one of our engines solves.
 
-`roles` proposes what each site is, `glm` or `coding` reads the numbers off, and `verification`
-holds the result to the function's own log density. Only the last step has to be right: whatever
-the others get wrong ends in `UnsupportedModel`.
+`dependencies` puts the sites in one graph, `roles` finds the weights in it, and `reading` takes it
+apart into rows, a design and priors. `rules` match patterns in those, and `verification` holds the
+reading to the function's own log density.
 """

@@ -1,56 +1,119 @@
-"""From a traced function to a verified model, or to the reason why there is none."""
+"""From a traced function to a verified structure, or to the reason why there is none."""
+
+from copy import copy
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
 
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse.ppl.recognition import links
+from bayes_sparse.fitting.hierarchy import suits_the_sampler
+from bayes_sparse.fitting.integration import MOST_INTEGRATED
 from bayes_sparse.ppl.recognition.coding import (
     RecognisedCoding,
     looks_like_coding,
     recognise_coding,
 )
-from bayes_sparse.ppl.recognition.glm import RecognisedGLM, parameter_derivative
-from bayes_sparse.ppl.recognition.roles import Roles, find_roles, refusal
-from bayes_sparse.ppl.recognition.verification import PredictorMismatch, verify_at_random
+from bayes_sparse.ppl.recognition.dependencies import Dependencies
+from bayes_sparse.ppl.recognition.independent import Independent, as_independent
+from bayes_sparse.ppl.recognition.reading import Reading, read
+from bayes_sparse.ppl.recognition.refusal import listed, refusal
+from bayes_sparse.ppl.recognition.rules import likelihoods
+from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
+from bayes_sparse.ppl.recognition.rules.mixtures import Mixture, as_mixture
+from bayes_sparse.ppl.recognition.verification import verify_at_random
 from bayes_sparse.ppl.tracing import TracedModel
+from bayes_sparse.structure.hierarchy import Hierarchy
+
+Recognition: TypeAlias = Independent | Mixture | RecognisedCoding
 
 
-def recognise(model: TracedModel, method: str = "auto") -> RecognisedGLM | RecognisedCoding:
-    """The model that the engine `method` should solve. Raises `UnsupportedModel` if none."""
-    try:
-        return _recognise(model, method)
-    except UnsupportedModel:
-        raise
-    except (TypeError, ValueError, LookupError, NotImplementedError) as error:
-        # The user's code need not be differentiable, or accept the values that it was probed with.
-        reason = f"could not be read as a function of the weights ({error})"
-        raise refusal(next(iter(model.observed)), reason) from error
-
-
-def _recognise(model: TracedModel, method: str) -> RecognisedGLM | RecognisedCoding:
-    is_coding = looks_like_coding(model)
-    if method == "vem" or (method in ("auto", "gibbs") and is_coding):
+def recognise(model: TracedModel, method: str = "auto") -> Recognition:
+    """The form in which `method` should be given the model. Raises `UnsupportedModel` if none."""
+    if method == "vem":
         return recognise_coding(model)
-    roles = find_roles(model)
-    shared = [
-        term
-        for term in roles.terms
-        if term.rate and roles.origin[term.rate].size < roles.origin[term.site].size
-    ]
-    if shared:
-        advice = "; use method='vem'" if is_coding else ""
-        reason = f"shares each rate in {shared[0].rate!r} among several weights{advice}"
-        raise refusal(shared[0].site, reason)
-    return _glm(model, roles)
-
-
-def _glm(model: TracedModel, roles: Roles) -> RecognisedGLM:
-    derivative = parameter_derivative(model, roles)
-    failures = []
-    for link in links.candidates(model.observed[roles.observed], roles.parameter):
-        glm = RecognisedGLM(model, roles, link, derivative)
+    if looks_like_coding(model):
         try:
-            verify_at_random(glm)
-        except PredictorMismatch as error:
-            failures.append(error)
+            coding = recognise_coding(model)
+        except UnsupportedModel:
+            pass  # Laplace weights that share rates, in a regression.
         else:
-            return glm
-    raise failures[0]
+            if method in ("auto", "gibbs"):
+                return coding
+            reason = f"shares each rate in {coding.sites.rates!r} among several signals"
+            raise refusal(coding.sites.codes, reason, "Use method='vem'.")
+    try:
+        return _regression(Dependencies(model), method)
+    except RecursionError:
+        raise refusal(
+            next(iter(model.observed)), "is the end of too long a chain of steps"
+        ) from None
+
+
+def _regression(sites: Dependencies, method: str) -> Independent | Mixture:
+    if method in ("ep", "gamp"):
+        found = _independent(sites)
+        if len(found.reading.hierarchy.position) > MOST_INTEGRATED:
+            names = list(found.reading.hyperparameters)
+            reason = f"and the rest of {listed(names)} are over {MOST_INTEGRATED} hyperparameters"
+            raise refusal(
+                names[-1], f"{reason}, the most that can be integrated over", "Use method='gibbs'."
+            )
+        return found
+    if any(latent.site.is_discrete for latent in sites.latent.values()):
+        try:
+            return _independent(sites)
+        except UnsupportedModel:
+            return _mixture(sites)
+    try:
+        mixture = _mixture(sites)
+    except UnsupportedModel as reason:
+        try:
+            return _independent(sites)
+        except UnsupportedModel:
+            raise reason from None
+    if suits_the_sampler(mixture.structure, method):
+        return mixture
+    try:
+        found = _independent(sites)
+    except UnsupportedModel:
+        return mixture
+    return mixture if any(block.draw_local for block in found.blocks) else found
+
+
+def _mixture(sites: Dependencies) -> Mixture:
+    reading = read(sites, any_prior=False)
+    return as_mixture(reading, _verified(reading)[0])
+
+
+def _independent(sites: Dependencies) -> Independent:
+    try:
+        reading = read(sites, any_prior=True)
+    except UnsupportedModel:
+        # A slab's location cannot be moved into the design, since its indicator switches it too.
+        shifted = {
+            name: replace(latent, kind="other")
+            for name, latent in sites.latent.items()
+            if latent.kind in SCALE_MIXTURES and latent.is_elementwise
+            if not np.all(sites.graph.values(latent.parameters["loc"]) == 0)
+        }
+        if not shifted or not any(x.site.is_discrete for x in sites.latent.values()):
+            raise
+        sites = copy(sites)
+        sites.latent = sites.latent | shifted
+        reading = read(sites, any_prior=True)
+    return as_independent(reading, *_verified(reading))
+
+
+def _verified(reading: Reading) -> tuple[Hierarchy, list[likelihoods.ClosedForm | None]]:
+    """The reading's hierarchy, with its rows in closed form where they have one."""
+    verify_at_random(reading)
+    parts, forms = [], []
+    for rows, source in zip(reading.hierarchy.rows, reading.sources, strict=True):
+        noise = likelihoods.gaussian_noise(reading, rows)
+        form = None if noise else likelihoods.closed_form(reading, rows, source)
+        if not (noise or form):
+            likelihoods.require_one_peak(reading, rows, source)
+        parts.append(form.rewritten(rows) if form else replace(rows, noise=noise))
+        forms.append(form)
+    return replace(reading.hierarchy, rows=tuple(parts)), forms

@@ -1,0 +1,102 @@
+"""The rule for the sampler of hierarchies: every weight becomes Normal given some locals.
+
+A Laplace or Student-t weight gains a local of its own, and an indicator becomes a local's sign.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.ppl.recognition.reading import Reading
+from bayes_sparse.ppl.recognition.refusal import refusal
+from bayes_sparse.ppl.recognition.rules.families import log_gamma, normal
+from bayes_sparse.structure.expression import Expression, evaluate, exp, substitute
+from bayes_sparse.structure.hierarchy import Hierarchy, Locals, Scales
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """`structure` is the model. The locals that it adds to the reading's stretch some ε."""
+
+    reading: Reading
+    structure: Hierarchy
+    stretches: tuple[Scales, ...]
+    indicators: Array  # The numbers of those locals.
+
+    def coordinates(self, position: Array, local: Array, unit: Array) -> tuple[Array, Array, Array]:
+        """The reading's, from draws of the structure's."""
+        for block in self.stretches:
+            values = {x: local[:, entries] for x, entries in block.locals.items()}
+            unit[:, block.weights] *= evaluate([block.scale], values)[0]
+        local[:, self.indicators] = local[:, self.indicators] > 0
+        return position, local[:, : self.reading.hierarchy.n_locals], unit
+
+
+def as_mixture(reading: Reading, hierarchy: Hierarchy) -> Mixture:
+    is_indicator = np.zeros(hierarchy.n_locals, dtype=bool)
+    for name, span in reading.locals.items():
+        is_indicator[span] = reading.sites.latent[name].site.is_discrete
+    hierarchy, stretches = _with_signs(hierarchy, is_indicator), []
+    for name, span in reading.weights.items():
+        if reading.sites.latent[name].kind == "Normal":
+            continue
+        first, local = hierarchy.n_locals, Expression()
+        is_laplace = reading.sites.latent[name].kind == "Laplace"
+        stretch = math.sqrt(2) * exp(0.5 * local) if is_laplace else exp(-0.5 * local)
+        weights = np.arange(span.start, span.stop)
+        stretches.append(Scales(weights, stretch, {local: first + np.arange(len(weights))}))
+        hierarchy = replace(
+            hierarchy,
+            locals=(*hierarchy.locals, *_mixing_priors(reading, name, first)),
+            scales=tuple(_stretched(hierarchy.scales, stretches[-1])),
+        )
+    return Mixture(reading, hierarchy, tuple(stretches), np.flatnonzero(is_indicator))
+
+
+def _with_signs(hierarchy: Hierarchy, is_indicator: Array) -> Hierarchy:
+    def prior(block: Locals) -> Locals:
+        (chance,) = substitute([block.log_density], {block.local: block.local > 0})
+        return replace(block, log_density=chance + normal(block.local) + math.log(2))
+
+    def scale(block: Scales) -> Scales:
+        signs = {x: x > 0 for x, entries in block.locals.items() if is_indicator[entries[0]]}
+        return replace(block, scale=substitute([block.scale], signs)[0])
+
+    return replace(
+        hierarchy,
+        locals=tuple(prior(x) if is_indicator[x.entries[0]] else x for x in hierarchy.locals),
+        scales=tuple(map(scale, hierarchy.scales)),
+        has_switches=bool(is_indicator.any()),
+    )
+
+
+def _mixing_priors(reading: Reading, name: str, first: int) -> Iterator[Locals]:
+    """Twice an Exponential variance gives a Laplace, and a Gamma precision a Student-t."""
+    latent, local = reading.sites.latent[name], Expression()
+    if "df" not in latent.parameters:
+        shape = 1.0 if latent.kind == "Laplace" else 0.5
+        yield Locals(first + np.arange(latent.position.size), local, log_gamma(local, shape))
+        return
+    names = np.broadcast_to(latent.parameters["df"], latent.position.shape).ravel()
+    for entries, lanes, df in reading.lifter.by_kind(
+        len(names), lambda on, some: on.lift(names[some])
+    ):
+        if lanes.unknowns:
+            raise refusal(name, "has degrees of freedom that are sampled weight by weight")
+        yield Locals(first + entries, local, log_gamma(local, 0.5 * df), lanes.data)
+
+
+def _stretched(scales: tuple[Scales, ...], stretch: Scales) -> Iterator[Scales]:
+    ((local, entries),), first = stretch.locals.items(), stretch.weights[0]
+    others = np.setdiff1d(stretch.weights, np.concatenate([[], *(x.weights for x in scales)]))
+    for block in (*scales, Scales(others, 1.0)):
+        is_mine = (block.weights >= first) & (block.weights <= stretch.weights[-1])
+        if not is_mine.all():
+            yield block.some(~is_mine)
+        if is_mine.any():
+            mine = block.some(is_mine)
+            locals = {**mine.locals, local: entries[mine.weights - first]}
+            yield replace(mine, scale=mine.scale * stretch.scale, locals=locals)
