@@ -1,10 +1,12 @@
 """Timing, memory and tables, shared by every benchmark."""
 
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from os import environ
 from typing import TypeVar
 
@@ -53,6 +55,33 @@ def first_call_seconds(setup: str, statement: str) -> tuple[float, float]:
             for _ in range(2)
         )
     return cold, warm
+
+
+def in_a_new_process(setup: str, statement: str) -> float:
+    """Processor seconds for `statement`, after `setup`."""
+    program = (
+        f"import time\n{setup}\nstart = time.process_time()\n{statement}\n"
+        "print(time.process_time() - start)"
+    )
+    return float(
+        subprocess.check_output([sys.executable, "-W", "ignore", "-c", program]).split()[-1]
+    )
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """XLA has threads of its own, so pin every thread of the process. Linux only."""
+    cores = os.sched_getaffinity(0)
+
+    def pin(allowed: set[int]) -> None:
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), allowed)
+
+    pin({min(cores)})
+    try:
+        yield
+    finally:
+        pin(cores)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

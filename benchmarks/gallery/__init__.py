@@ -1,0 +1,115 @@
+"""`infer` against NUTS on a gallery of models: accuracy, and effective samples a second.
+
+NUTS takes about a quarter of an hour. To keep its runs for next time, name a folder in GALLERY_CACHE.
+"""
+
+import os
+import pickle
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import bayes_sparse as bs
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.diagnostics.arviz_data import draws_of
+from bayes_sparse.posterior.mixing import r_hat_and_ess
+from benchmarks.gallery.models import GALLERY, WIDE, Case
+from benchmarks.gallery.nuts import Run, run_nuts
+from benchmarks.harness import in_a_new_process, one_core, table
+
+REFERENCE_DRAWS = 2500
+
+
+def cached(name: str, work: Callable[[], Run]) -> Run:
+    if "GALLERY_CACHE" not in os.environ:
+        return work()
+    path = Path(os.environ["GALLERY_CACHE"]) / f"{name}.pickle"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(pickle.dumps(work()))
+    return pickle.loads(path.read_bytes())
+
+
+def peer(case: Case, data: Path, chains: int = 2, draws: int = 1000) -> Run:
+    """With NumPyro's defaults, single precision among them."""
+    model = partial(case.model, **case.load(data), other=False)
+    return cached(f"{case.model.__name__}-peer", lambda: run_nuts(model, chains, draws))
+
+
+def reference(case: Case, data: Path) -> Run:
+    model, name = partial(case.model, **case.load(data), other=False), case.model.__name__
+    # A horseshoe's weights have such heavy tails that their deviations need more draws.
+    settings = (
+        {"target_accept_prob": 0.95} if "horseshoe" in name else {"dense_mass": "spike" not in name}
+    )
+    with jax.enable_x64():
+        return cached(f"{name}-reference", lambda: run_nuts(model, 4, REFERENCE_DRAWS, **settings))
+
+
+def ours(case: Case, data: Path, other: bool) -> tuple[float, dict[str, Array]]:
+    """Processor seconds of a whole call of `infer`, and its draws. A fallback is an error."""
+    arguments = case.load(data)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        start = time.process_time()
+        fit = bs.infer(case.model, **arguments, other=other)
+    return time.process_time() - start, draws_of(fit)
+
+
+def first_call(name: str, data: Path) -> float:
+    """Processor seconds in a new process, after its imports."""
+    setup = (
+        "import arviz, pathlib, bayes_sparse as bs, benchmarks.gallery as g\nbs.infer\n"
+        f"case = g.GALLERY.get({name!r}, g.WIDE)\narguments = case.load(pathlib.Path({str(data)!r}))"
+    )
+    return in_a_new_process(setup, "bs.infer(case.model, **arguments, other=False)")
+
+
+def least_ess(draws: dict[str, Array]) -> float:
+    return min(np.nanmin(r_hat_and_ess(x.astype(float))[1], initial=np.inf) for x in draws.values())
+
+
+def errors(draws: dict[str, Array], exact: dict[str, Array]) -> Array:
+    """The largest errors of a mean, a deviation and a 95% limit, in posterior deviations.
+
+    Positive sites are compared by their logarithms, since a half-Cauchy has no mean.
+    """
+    worst = np.zeros(3)
+    for name in (draws.keys() & exact.keys()) - {"included"}:
+        a, b = (x[name].reshape(-1, x[name][0, 0].size) for x in (draws, exact))
+        a, b = (np.log(a), np.log(b)) if min(a.min(), b.min()) > 0 else (a, b)
+        a, b = a[:, b.std(axis=0) > 0], b[:, b.std(axis=0) > 0]
+        limits = np.quantile(a, [0.025, 0.975], axis=0) - np.quantile(b, [0.025, 0.975], axis=0)
+        found = a.mean(axis=0) - b.mean(axis=0), a.std(axis=0) - b.std(axis=0), limits
+        worst = np.maximum(worst, [np.abs(x / b.std(axis=0)).max() for x in found])
+    return worst
+
+
+def measure(name: str, case: Case, data: Path) -> tuple[float, list[str]]:
+    is_wide = case is WIDE
+    nuts = peer(case, data, draws=500 if is_wide else 1000)
+    other = ours(case, data, other=True)[1]
+    seconds, draws = min(
+        (ours(case, data, False) for _ in range(3 - 2 * is_wide)), key=lambda x: x[0]
+    )
+    gain = least_ess(draws) / seconds / (least_ess(nuts.draws) / nuts.sampling)
+    cells = ["", "", ""]
+    if not is_wide:
+        exact = reference(case, data).draws
+        cells = [f"{x:.2f}" for x in np.maximum(errors(draws, exact), errors(other, exact))]
+    first = f"{first_call(name, data):.1f} / {nuts.compiling + nuts.sampling:.0f}"
+    return gain, [name.replace("_", " "), f"{seconds:.2f}", f"{gain:.0f}×", first, *cells]
+
+
+def run(data: Path) -> str:
+    with one_core(), threadpool_limits(1):
+        gains, rows = zip(*(measure(*item, data) for item in GALLERY.items()), strict=True)
+        wide = measure("ALLAML horseshoe", WIDE, data)[1]
+    header = ["Model", "Seconds", "Gain", "First call: ours / NUTS", "Mean", "Deviation", "Limit"]
+    return f"{table(header, [*rows, wide])}\n\nThe median gain is **{np.median(gains):.0f}×**."
