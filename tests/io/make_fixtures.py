@@ -11,9 +11,12 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import bayes_sparse as bs
 from bayes_sparse import models
@@ -29,6 +32,15 @@ GROUPS = _ROWS // 12
 X = np.abs(np.sin((_ROWS[:, None] + 1) ** 1.5 * np.arange(1, 7))) + 2 * np.eye(6)[_ROWS % 3]
 THREE_CLASSES = np.array(["a", "b", "c"])[_ROWS % 3]
 TWO_CLASSES = (_ROWS % 3 == 0).astype(int)
+COUNTS = (3 * X[:, 0]).astype(int)
+TABLE = pd.DataFrame(
+    {
+        "x": np.where(_ROWS % 7 == 6, np.nan, X[:, 0]),
+        "kind": np.array(["p", "q", "r", "s"])[_ROWS % 4],
+        "day": pd.to_datetime(_ROWS**2, unit="D"),
+    }
+)
+FEW_DRAWS = {"engine": "gibbs", "max_iter": 20}  # To keep the files small.
 
 
 def fitted_models():
@@ -44,12 +56,22 @@ def fitted_models():
         bs.SIFTFeatures((2, 3)),
         bs.SBSCClassifier(n_atoms=2, init="shared", whiten=False),
     )
+    encoder = make_column_transformer((SimpleImputer(), ["x"]), (OneHotEncoder(), ["kind"]))
     with warnings.catch_warnings(), config_context(enable_metadata_routing=True):
         warnings.simplefilter("ignore", bs.ApproximationWarning)
+        warnings.simplefilter("ignore", bs.io.DataWarning)
         return {
-            "gamp_binary": bs.GAMPClassifier().fit(X, TWO_CLASSES),
+            "gamp_binary": bs.GAMPClassifier(engine="ep").fit(X, TWO_CLASSES),
             "gamp_multiclass": bs.GAMPClassifier(engine="gamp").fit(X, THREE_CLASSES),
-            "gamp_regressor": bs.GAMPRegressor().fit(X, X[:, 0] + np.cos(_ROWS) / 10),
+            "gamp_regressor": bs.GAMPRegressor(engine="ep").fit(X, X[:, 0] + np.cos(_ROWS) / 10),
+            "gibbs_joint": bs.GAMPClassifier(**FEW_DRAWS).fit(X, THREE_CLASSES),
+            "gibbs_counts": bs.GAMPRegressor(likelihood="negative-binomial", **FEW_DRAWS).fit(
+                X, COUNTS, offset=X[:, 1]
+            ),
+            "table": bs.GAMPClassifier(**FEW_DRAWS).fit(TABLE, TWO_CLASSES),
+            "table_encoded": make_pipeline(encoder, bs.GAMPRegressor(engine="gamp")).fit(
+                TABLE, X[:, 0]
+            ),
             "sbsc": sbsc.fit(X, THREE_CLASSES),
             "sparse_dictionary": bs.SparseDictionary(n_atoms=4).fit(X),
             "sift": bs.SIFTFeatures((2, 3)).fit(X),
@@ -74,8 +96,9 @@ def output(name, model):
         return np.zeros(0)
     method = next(m for m in ("predict_proba", "predict", "transform") if hasattr(model, m))
     with config_context(enable_metadata_routing=True):
-        groups = {"groups": GROUPS[:6]} if name == "preprocessed" else {}
-        return getattr(model, method)(X[:6], **groups)
+        more = {"preprocessed": {"groups": GROUPS[:6]}, "gibbs_counts": {"offset": X[:6, 1]}}
+        rows = TABLE if name.startswith("table") else X
+        return getattr(model, method)(rows[:6], **more.get(name, {}))
 
 
 def write_all(folder):

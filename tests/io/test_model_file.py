@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import io
 import json
 import pickle
@@ -28,6 +29,7 @@ from sklearn.pipeline import make_pipeline
 import bayes_sparse as bs
 from bayes_sparse.io.store import distributions
 from bayes_sparse.io.store.model_file import FORMAT_VERSION
+from tests.io import make_fixtures
 from tests.io.make_fixtures import FIXTURES, THREE_CLASSES, TWO_CLASSES, X, output
 
 CURRENT = FIXTURES / f"v{FORMAT_VERSION}"
@@ -242,7 +244,9 @@ def test_a_stored_pipeline_reads_no_other_file(tmp_path):
         bs.save(text.CountVectorizer(input="filename"), tmp_path / "model")
 
 
-@pytest.mark.parametrize("name", ["gamp_binary", "gamp_regressor", "sbsc", "sparse_dictionary"])
+@pytest.mark.parametrize(
+    "name", ["gamp_binary", "gamp_regressor", "gibbs_joint", "table", "sbsc", "sparse_dictionary"]
+)
 def test_no_array_of_the_wrong_shape_reaches_a_prediction(name, tmp_path):
     manifest, arrays = unpacked(CURRENT / f"{name}.npz")
     expected, refused = output(name, bs.load(CURRENT / f"{name}.npz")), 0
@@ -266,7 +270,9 @@ def _leaves(node):
 
 @settings(max_examples=300)
 @given(
-    name=st.sampled_from(["gamp_binary", "gamp_multiclass", "sbsc", "preprocessed"]),
+    name=st.sampled_from(
+        ["gamp_binary", "gamp_multiclass", "gibbs_counts", "table", "sbsc", "preprocessed"]
+    ),
     position=st.integers(0, 10**6),
     value=st.sampled_from([None, -1, 0, 10**12, 1e308, "x", [], {}, [[1]], {"type": "array"}]),
 )
@@ -335,3 +341,35 @@ def test_equal_models_give_equal_bytes(tmp_path):
 def test_the_schema_admits_whatever_a_fit_produces(model, data, tmp_path):
     model.fit(data, TWO_CLASSES)
     assert_array_equal(output("", reloaded(model, tmp_path)), output("", model))
+
+
+@pytest.mark.filterwarnings("ignore::bayes_sparse.ApproximationWarning", "ignore:Filled gaps")
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (bs.GAMPClassifier(), TWO_CLASSES),
+        (bs.GAMPClassifier(), THREE_CLASSES),
+        (bs.GAMPClassifier(engine="gamp"), THREE_CLASSES),
+        (bs.GAMPClassifier(multiclass="ovr", **make_fixtures.FEW_DRAWS), THREE_CLASSES),
+        (bs.GAMPRegressor(likelihood="poisson"), make_fixtures.COUNTS),
+        (bs.GAMPRegressor(likelihood="student-t"), X[:, 1]),
+        (bs.GAMPRegressor("horseshoe"), X[:, 1]),
+    ],
+    ids=["binary", "joint", "joint-gamp", "ovr", "poisson", "student-t", "horseshoe"],
+)
+def test_a_loaded_model_says_all_that_the_fitted_one_did(model, y, tmp_path):
+    again = reloaded(model.fit(make_fixtures.TABLE, y), tmp_path)
+    np.testing.assert_equal(*(plain(vars(each)) for each in (again, model)))
+    pd.testing.assert_frame_equal(again.summary(), model.summary())
+    assert_array_equal(output("table", again), output("table", model))
+
+
+def plain(value):
+    """Every field, however deep, so that one which a file leaves out is missed."""
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return (value.data, value.indices, value.indptr) if sparse.issparse(value) else value

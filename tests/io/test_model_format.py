@@ -57,7 +57,7 @@ def test_every_version_has_fixtures_and_a_way_forward():
     assert set(MIGRATIONS) == set(range(1, FORMAT_VERSION))
     assert all(any(FIXTURES.glob(f"v{v}/*.npz")) for v in range(1, FORMAT_VERSION + 1))
     covered = {field[0] for path in CURRENT.glob("*.npz") for field in stored_fields(path)}
-    assert covered >= {*model_schema.ESTIMATORS, *model_schema.RECORDS} - {"TableEncoding"}
+    assert covered >= {*model_schema.ESTIMATORS, *model_schema.RECORDS}
 
 
 def test_every_public_estimator_can_be_stored():
