@@ -83,7 +83,7 @@ def evaluate(arguments: Namespace, console: Console) -> None:
 
 
 def select(arguments: Namespace, console: Console) -> None:
-    from bayes_sparse.cli.selection import credible_sets, selected_features
+    from bayes_sparse.cli.selection import as_table, credible_sets, ranked_rows
 
     _check_outputs(arguments)
     if is_model_file(arguments.source):
@@ -94,7 +94,7 @@ def select(arguments: Namespace, console: Console) -> None:
         arguments.method = arguments.method or "gamp"
         data = _read(arguments, console, arguments.source)
         model = _with_held_out_scores(arguments, console, _fit(arguments, console, data), data)
-    table = selected_features(model, arguments.threshold, arguments.top, arguments.fdr)
+    table = as_table(model, ranked_rows(model, arguments.threshold, arguments.top, arguments.fdr))
     count = len(set(table["feature"]))
     console.note(
         f"Selected {count:,} of {model.final.n_features_in_:,} features."

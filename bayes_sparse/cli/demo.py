@@ -14,9 +14,11 @@ from sklearn.model_selection import train_test_split
 
 import bayes_sparse as bs
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.cli.figures import png
-from bayes_sparse.cli.selection import Table, credible_sets, with_standardised_weights
+from bayes_sparse.cli.figures import features_png, png
+from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.selection import Table, credible_sets
 from bayes_sparse.io.atomic import atomic_write
+from bayes_sparse.io.dataset import Layout
 
 Working = Callable[[str], AbstractContextManager[None]]
 
@@ -94,9 +96,7 @@ def _breast_cancer(seed: int, n_jobs: int) -> Part:
         },
         {
             "cancer-inclusion.png": png(bs.plot.inclusion, model, size=(6, 5)),
-            "cancer-weights.png": png(
-                bs.plot.weights, with_standardised_weights(model), size=(6, 5)
-            ),
+            "cancer-weights.png": features_png(Model(model, Layout(X.shape[1], tuple(X.columns)))),
         },
         {"credible_sets": credible_sets(model, list(X.columns), most=3)},
     )

@@ -1,5 +1,6 @@
 """Scores on a test file, or by cross-validation."""
 
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -91,14 +92,20 @@ def cross_validate(
     values = np.zeros(len(labels), int if classifies else float)
     has_probabilities = classifies and hasattr(model.final, "predict_proba")
     probabilities = np.zeros((len(labels), len(classes))) if has_probabilities else None
+    doubts: dict[str, dict[int, warnings.WarningMessage]] = {}
     for number, (train, test) in enumerate(folds, 1):
         progress(number, len(folds))
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("ignore", "Filled gaps|Levels unseen", DataWarning)
             part = model.fitted(subset(data, train)).predict(subset(data, test))
+        for each in caught:  # Doubts that differ only in their figures are one doubt.
+            doubts.setdefault(re.sub(r"[\d.,]+", "", str(each.message)), {})[number] = each
         values[test] = class_indices(part.values, classes) if classifies else part.values
         if probabilities is not None and part.classes is not None:
             probabilities[np.ix_(test, class_indices(part.classes, classes))] = part.probabilities
+    for by_fold in doubts.values():
+        first = next(iter(by_fold.values()))
+        warn(f"In {len(by_fold)} of {len(folds)} folds: {first.message}", first.category)
     if not classifies:
         return Evaluation(
             labels.astype(float), Predictions(values, are_counts=part.are_counts), len(folds)

@@ -2,9 +2,20 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.selection import common_scale, ranked_rows
+from bayes_sparse.diagnostics.plots.comparison import plain
+from bayes_sparse.io.labels import label_text
+
+PLOTTED_FEATURES = 20
+_MOST_ROWS = 40  # A category has one for each level.
+_LONGEST_NAME = 40
 
 
 def png(
@@ -19,3 +30,36 @@ def png(
         stream = io.BytesIO()
         figure.savefig(stream, format="png", dpi=130, metadata={"Software": None})
     return stream.getvalue()
+
+
+def features_png(model: Model) -> bytes:
+    """The leading rows of `select`: each one's probability, credible set and interval."""
+    rows = ranked_rows(model, top=PLOTTED_FEATURES).head(_MOST_ROWS)
+    weights = rows[["mean", "lower", "upper"]].mul(common_scale(model.final)[rows["feature"]], 0)
+    names = pd.Series(model.feature_names()).iloc[rows["feature"]].set_axis(rows.index)
+    for column, form in (("level", " = {}"), ("class", " ({})")):
+        if column in rows:
+            names += (
+                rows[column]
+                .dropna()
+                .map(label_text)
+                .map(form.format)
+                .reindex(rows.index, fill_value="")
+            )
+    return png(
+        _features, rows.assign(name=names, **weights), size=(9, 1 + 0.2 * len(rows)), panels=2
+    )
+
+
+def _features(rows: pd.DataFrame, ax: Sequence[Axes]) -> None:
+    (left, right), places, sets = ax, range(len(rows)), rows["credible_set"]
+    colours = ["0.6" if pd.isna(k) else f"C{k % 7}" for k in sets]  # C7 is grey too.
+    bars = left.barh(places, rows["inclusion_probability"], height=0.7, color=colours)
+    left.bar_label(bars, ["" if pd.isna(k) else f" set {k}" for k in sets], fontsize="small")
+    names = (n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + "…" for n in rows["name"])
+    left.set_yticks(places, list(map(plain, names)), fontsize="small")
+    left.set(xlim=(0, 1.15), ylim=(len(rows) - 0.4, -0.6), xlabel="Inclusion probability")
+    right.axvline(0, color="0.6", linewidth=1)
+    right.hlines(places, rows["lower"], rows["upper"], colours, alpha=0.6, linewidth=2)
+    right.scatter(rows["mean"], places, s=16, c=colours)
+    right.set(ylim=left.get_ylim(), yticks=[], xlabel="Weight: mean and 95% interval")

@@ -25,7 +25,7 @@ tr > :first-child { text-align: left }
 figure { flex: 1 1 24rem; max-width: 32rem; margin: 0 }
 figure.wide { flex-basis: 100%; max-width: none }
 figcaption { font-size: .9rem }
-img { max-width: 100%; max-height: 34rem }
+img { max-width: 100%; max-height: 48rem }
 .warnings li { background: #fff8c5; padding: .3rem .8rem; margin: .3rem 0 }
 .warnings { list-style: none; padding: 0 }
 """

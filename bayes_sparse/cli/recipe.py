@@ -132,7 +132,9 @@ def _check_classes(data: Dataset, method: str, *, is_asked_for: bool) -> None:
             f"There are {len(classes):,} labels among {len(data):,} samples, so nearly every "
             "sample is a class of its own. Check --label."
         )
-    most = _MOST_UNEVEN_CLASSES if sizes.min() < sizes.mean() / 4 else _MOST_CLASSES_GUESSED
+    is_numbered = np.array_equal(classes, np.arange(1, len(classes) + 1))  # Counts start at 0.
+    is_uneven = sizes.min() < sizes.mean() / 4 and not is_numbered
+    most = _MOST_UNEVEN_CLASSES if is_uneven else _MOST_CLASSES_GUESSED
     if method == "gamp" and not is_asked_for and classes.dtype.kind in "iu" and len(classes) > most:
         warn(
             f"The labels are taken for {len(classes)} classes. If they are counts, pass "

@@ -1,7 +1,6 @@
 """The page that `--report` writes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,15 +11,9 @@ from bayes_sparse import __version__, plot
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli import page, summary
 from bayes_sparse.cli.evaluation import Evaluation
-from bayes_sparse.cli.figures import png
+from bayes_sparse.cli.figures import PLOTTED_FEATURES, features_png, png
 from bayes_sparse.cli.model import Model
-from bayes_sparse.cli.selection import (
-    Table,
-    credible_sets,
-    selected_features,
-    weight_scale,
-    with_standardised_weights,
-)
+from bayes_sparse.cli.selection import Table, as_table, credible_sets, ranked_rows, weight_scale
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.labels import label_text
 
@@ -28,7 +21,6 @@ if TYPE_CHECKING:
     from bayes_sparse.diagnostics.report import Report
 
 _MOST_ROWS = 500
-_PLOTTED_FEATURES = 20
 _MOST_PLOTTED_CLASSES = 50
 
 
@@ -78,13 +70,13 @@ def _features(model: Model, table: Table | None) -> Iterator[str]:
     else:
         yield page.paragraph("No feature, and no set of correlated ones, is 95% sure to matter.")
     yield page.heading("Selected features")
-    table = selected_features(model) if table is None else table
+    table = as_table(model, ranked_rows(model)) if table is None else table
     if count := len(set(table["feature"])):
         cut = f", and {_MOST_ROWS} rows are listed" * (len(table["feature"]) > _MOST_ROWS)
         yield page.paragraph(f"{count:,} of {model.final.n_features_in_:,} are selected{cut}.")
     else:
         yield page.paragraph("None is selected. These are the most probable.")
-        table = selected_features(model, top=_PLOTTED_FEATURES)
+        table = as_table(model, ranked_rows(model, top=PLOTTED_FEATURES))
     classes = getattr(model.final, "classes_", [])
     yield page.paragraph(
         "The inclusion probability is the model's probability that a weight is not 0. Lower and "
@@ -94,45 +86,19 @@ def _features(model: Model, table: Table | None) -> Iterator[str]:
     shown = [name for name in ("feature", "level") if name in table] + list(table)
     used = (name for name in shown if name != "group" and any(x is not None for x in table[name]))
     yield page.table({name: table[name][:_MOST_ROWS] for name in used})
-    yield _feature_plots(model)
-
-
-def _feature_plots(model: Model) -> str:
-    scaled = with_standardised_weights(model.final)
-    inclusion, weight, spread = map(
-        np.atleast_2d, (scaled.inclusion_probability_, scaled.coef_, scaled.coef_std_)
+    caption = (
+        "The most probable features, coloured by credible set, with their weights on a common "
+        f"scale, in {weight_scale(model)}."
     )
-    row = np.lexsort([np.abs(weight), inclusion], axis=0)[-1]  # The class that uses it most.
-    top = np.argsort(-inclusion.max(axis=0), kind="stable")[:_PLOTTED_FEATURES]
-    every = model.feature_names()
-    names = [every[j] if len(every[j]) <= 30 else every[j][:29] + "…" for j in top]
-    if len(weight) > 1:
-        labels = map(label_text, scaled.classes_[row[top]])
-        names = [f"{name} ({label[:20]})" for name, label in zip(names, labels, strict=True)]
-    shown = SimpleNamespace(
-        feature_names_in_=names,
-        inclusion_probability_=inclusion[row[top], top],
-        coef_=weight[row[top], top],
-        coef_std_=spread[row[top], top],
-    )
-    size = (5.0, 1 + 0.2 * len(names))
-    has_levels = model.final.encoding_ and any(model.final.encoding_.levels)
-    caption = f"Their weights on a common scale, in {weight_scale(model)}." + (
-        " A category shows the spread of its levels." if has_levels else ""
-    )
-    return page.side_by_side(
-        [
-            page.figure(png(plot.inclusion, shown, size=size), "The most probable features."),
-            page.figure(png(plot.weights, shown, size=size), caption),
-        ]
-    )
+    yield page.side_by_side([page.figure(features_png(model), caption, wide=True)])
 
 
 def _diagnostics(estimator: BaseEstimator) -> Iterator[str]:
     yield page.heading("Diagnostics")
-    yield page.facts(summary.readable(summary.of_fit(estimator)))
-    picture = png(plot.convergence, estimator, size=(5, 3))
-    yield page.side_by_side([page.figure(picture, "How far each iteration moved the answer.")])
+    yield page.facts(summary.readable(facts := summary.of_fit(estimator)))
+    if facts["engine"] != ["gibbs"]:  # Chains wander, and do not settle.
+        picture = png(plot.convergence, estimator, size=(5, 3))
+        yield page.side_by_side([page.figure(picture, "How far each iteration moved the answer.")])
 
 
 def _dictionaries(estimator: BaseEstimator) -> Iterator[str]:

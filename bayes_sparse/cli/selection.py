@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli.model import Model, steps_of
 from bayes_sparse.estimators.glm.features import feature_of_column
 from bayes_sparse.estimators.glm.table import DATE
@@ -23,9 +24,9 @@ _SCALES = {
 }
 
 
-def selected_features(
+def ranked_rows(
     model: Model, threshold: float | None = None, top: int | None = None, fdr: float | None = None
-) -> Table:
+) -> pd.DataFrame:
     """The rows of `summary()`, most probable first, by the given rule or else the estimator's own.
 
     With more than two classes, a row describes the class that most surely uses the feature.
@@ -43,10 +44,13 @@ def selected_features(
         rows = rows.sort_values(sureness, ascending=False, kind="stable")
         rows = rows.drop_duplicates(rows.columns.intersection(["feature", "level"])).sort_index()
     best = rows.groupby("feature")[sureness].transform("max")
-    rows = rows.iloc[np.lexsort([rows["feature"], -best["strength"], -best[sureness[0]]])]
+    return rows.iloc[np.lexsort([rows["feature"], -best["strength"], -best[sureness[0]]])]
 
+
+def as_table(model: Model, rows: pd.DataFrame) -> Table:
+    """Ranked rows under the names and in the columns that `select` prints."""
     names, features = model.feature_names(), rows["feature"].tolist()
-    group_of = {j: k for k, group in enumerate(estimator.feature_groups_, 1) for j in group}
+    group_of = {j: k for k, group in enumerate(model.final.feature_groups_, 1) for j in group}
     table: Table = {"feature": [names[j] for j in features]}
     if "class" in rows:
         table["class"] = list(map(label_text, rows["class"]))
@@ -95,11 +99,9 @@ def credible_sets(estimator: BaseEstimator, names: list[str], most: int) -> Tabl
     }
 
 
-def with_standardised_weights(estimator: BaseEstimator) -> BaseEstimator:
-    """A copy for plotting, whose weights are per standard deviation and so can be compared."""
-    scaled, scale = copy(estimator), np.ones(estimator.n_features_in_)
-    feature = feature_of_column(estimator)
+def common_scale(estimator: BaseEstimator) -> Array:
+    """What each feature's weight is multiplied by, so that weights can be compared."""
+    scale, feature = np.ones(estimator.n_features_in_), feature_of_column(estimator)
     scale[feature[estimator.layout_.columns]] = estimator.layout_.scale
-    scale[np.bincount(feature, minlength=len(scale)) > 1] = 1  # A category's weight is so already.
-    scaled.coef_, scaled.coef_std_ = estimator.coef_ * scale, estimator.coef_std_ * scale
-    return scaled
+    scale[np.bincount(feature, minlength=len(scale)) > 1] = 1  # A level is present or it is not.
+    return scale

@@ -37,6 +37,8 @@ def of_model(model: Model, data: Dataset | None = None) -> dict[str, object]:
     }
     if hasattr(final, "inclusion_probability_"):
         facts["n_selected"] = int(np.sum(final.get_support()))
+        facts["n_credible_sets"] = len(final.credible_sets_)
+        facts["engine"] = ", ".join(np.unique(final.engine_))
         facts["converged"] = bool(np.all(final.converged_))
     facts |= {f"held_out_{name}": score for name, score in (model.layout.held_out or {}).items()}
     if hasattr(final, "dictionaries_"):
@@ -46,18 +48,23 @@ def of_model(model: Model, data: Dataset | None = None) -> dict[str, object]:
 
 
 def of_fit(estimator: BaseEstimator) -> dict[str, object]:
-    """What a GAMP estimator learned, and how. With many classes, there is a fit for each."""
+    """What a GAMP estimator learned, and how. Classes fitted apart have a fit each."""
 
     def each(value: T | list[T]) -> list[T]:
         return value if isinstance(value, list) else [value]
 
-    return {
+    facts = {
         "engine": sorted(set(each(estimator.engine_))),
         "converged": estimator.converged_,
         "iterations": estimator.n_iter_,
-        "prior": list(map(_component, each(estimator.prior_))),
+        "prior": list(dict.fromkeys(map(_component, each(estimator.prior_)))),
         "likelihood": list(dict.fromkeys(map(_component, each(estimator.likelihood_)))),
     }
+    if samples := [p.sample for p in estimator.posteriors_ if p.engine == "gibbs"]:
+        facts["largest R-hat"] = max(sample.r_hat for sample in samples)
+        facts["least effective sample size"] = min(sample.ess for sample in samples)
+        facts["Monte Carlo error of inclusion"] = max(sample.inclusion_error for sample in samples)
+    return facts
 
 
 def _component(component: Component) -> str:
@@ -65,7 +72,7 @@ def _component(component: Component) -> str:
     parts = (
         f"{name} {first_few([f'{x:.3g}' for x in v[:3]], 3, len(v))}" for name, v in values.items()
     )
-    return f"{type(component).__name__} ({', '.join(parts).replace('_', ' ')})"
+    return f"{type(component).__name__} ({', '.join(parts).replace('_', ' ')})".removesuffix(" ()")
 
 
 def readable(facts: Mapping[str, object]) -> dict[str, str]:

@@ -64,8 +64,9 @@ def test_grouped_cross_validation_does_not_reward_recognising_the_patient(run):
     patient = np.arange(30).repeat(4)
     X = rng.normal(size=(30, 40))[patient] + 0.05 * rng.normal(size=(120, 40))
     np.savez("scans.npz", X=X, y=patient % 2, patient=patient)
-    assert run("evaluate scans.npz --cv 3 --json").json["accuracy"] > 0.85
-    assert run("evaluate scans.npz --cv 3 --groups patient --json").json["accuracy"] < 0.7
+    line = "evaluate scans.npz --cv 3 --engine ep --json"
+    assert run(line).json["accuracy"] > 0.85
+    assert run(line, "--groups", "patient").json["accuracy"] < 0.7
 
 
 def test_preprocessing_is_saved_with_the_model(run, samples):
@@ -218,13 +219,18 @@ def test_validate_checks_a_model_against_mcmc(run, samples):
     train = samples[0].rename(columns={"g0": "<script>"})
     train.loc[train.g2 > 1, "diagnosis"] = "another"
     train.to_csv("train.csv", index=False)
-    assert "has no class 'x'" in run("validate train.csv --class x", status=1).err
-    report = run("validate train.csv --class tumour --max-features 3 --json --report r.html").json
+    run("fit train.csv --multiclass ovr -o m")
+    assert "has no class 'x'" in run("validate m train.csv --class x", status=1).err
+    line = "validate m train.csv --class tumour --max-features 3 --json --report r.html"
+    report = run(line).json
     assert report["verdict"] == "pass"
-    assert "w[<script>]" in report["worst"]
+    assert report["scope"].startswith("the fitted posterior, with all 120 samples and 8 features")
+    assert "only the class tumour" in report["scope"]
     page = Page("r.html")
-    assert "Check against MCMC" in page.texts
+    assert {"Check against MCMC", "<script>"} <= set(page.texts)
     assert "script" not in page.tags
+    train[:80].to_csv("part.csv", index=False)
+    assert "Checked: a new fit" in run("validate m part.csv --max-features 3").out
 
 
 @pytest.mark.parametrize(
@@ -267,6 +273,7 @@ def test_the_demo_reports_and_saves_figures(run):
     assert facts["digits"]["test_accuracy"] > 0.97
     assert facts["breast_cancer"]["test_accuracy"] > 0.93
     assert facts["mcmc_check"]["verdict"] == "pass"
+    assert facts["breast_cancer"]["credible_sets"]["features"]
     assert "3/3" in result.err
     assert sorted(map(str, Path("bayes-sparse-demo").iterdir())) == sorted(facts["figures"])
     assert all(Path(path).read_bytes().startswith(b"\x89PNG") for path in facts["figures"])
@@ -282,10 +289,17 @@ def test_a_report_and_its_model_carry_the_held_out_score(run, samples):
 def test_doubtful_classes_are_pointed_out(run, samples):
     train = samples[0]
     train.assign(diagnosis=np.arange(120) ** 2 // 600).to_csv("counts.csv", index=False)
-    assert "--likelihood poisson" in run("fit counts.csv -o m -q --engine gamp").err
+    assert (
+        "--likelihood poisson" in run("fit counts.csv -o m -q --engine gamp --set max_iter=2").err
+    )
+    train.assign(diagnosis=1 + np.arange(120) ** 0.4 // 0.7).to_csv("codes.csv", index=False)
+    assert "poisson" not in run("fit codes.csv -o m -q --engine gamp --set max_iter=2").err
     train.loc[0, "diagnosis"] = "tumor"
     train.to_csv("slip.csv", index=False)
-    assert "one sample each, which is too few" in run("fit slip.csv -o m -q --engine gamp").err
+    assert (
+        "one sample each, which is too few"
+        in run("fit slip.csv -o m -q --engine gamp --set max_iter=2").err
+    )
 
 
 def test_help_lists_the_registry(capsys):

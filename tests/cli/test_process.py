@@ -59,22 +59,12 @@ def test_it_runs_with_nowhere_to_cache(run, samples):
 
 
 @posix_only
-def test_ctrl_c_stops_a_long_fit_and_keeps_the_old_model(run):
+@pytest.mark.parametrize("options", ["--method sbsc", "--engine gibbs"])
+def test_ctrl_c_stops_a_long_fit_and_keeps_the_old_model(run, options):
     rng = np.random.default_rng(0)
     np.savez("big.npz", X=rng.normal(size=(4000, 128)), y=np.arange(4000) % 2)
     Path("m").write_text("old")
-    arguments = [
-        "fit",
-        "big.npz",
-        "-o",
-        "m",
-        "--method",
-        "sbsc",
-        "--set",
-        "max_iter=100000",
-        "--jobs",
-        "2",
-    ]
+    arguments = f"fit big.npz -o m {options} --set max_iter=100000 --jobs 2".split()
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
         try:
             while not process.stderr.readline().startswith("Fitting"):

@@ -148,7 +148,13 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _checked(self, X: Matrix, *, reset: bool) -> Matrix:
         allowed = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
         X = validate_data(self, X, accept_sparse="csr", ensure_all_finite=allowed, reset=reset)
-        return self._finite(X)
+        try:
+            return self._finite(X)
+        except ValueError as error:  # All that is left to refuse is a huge value.
+            if not (hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray)):
+                raise
+            name = self.feature_names_in_[np.nanargmax(np.abs(X)) % X.shape[1]]
+            raise ValueError(f"{error} It is in the column {name!r}.") from None
 
     @staticmethod
     def _finite(X: Matrix) -> Matrix:
