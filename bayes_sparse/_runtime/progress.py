@@ -13,7 +13,7 @@ class Progress:
 
     on: bool = False
     start: float = field(default_factory=time.monotonic)
-    due: float = 0.0
+    due: float = field(default_factory=lambda: time.monotonic() + SECONDS_BETWEEN_LINES / 2)
 
     def __call__(self, message: str) -> None:
         if self.on and (now := time.monotonic()) >= self.due:

@@ -10,8 +10,8 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.integration import find_mode
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.inference.chains import Plan
-from bayes_sparse.inference.gibbs.engine import Gibbs, predicted_iteration
+from bayes_sparse.inference.chains import Plan, Sampled
+from bayes_sparse.inference.gibbs.engine import LEVELS, Gibbs, predicted_iteration
 from bayes_sparse.inference.gibbs.target import Target
 from bayes_sparse.posterior.posterior import Posterior, Rows
 from bayes_sparse.posterior.prediction import PREDICTING_DRAWS, NewRows
@@ -25,7 +25,7 @@ from bayes_sparse.structure.training_set import stored_entries
 FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS = 15, 150, 500
 STORED_WEIGHTS = 2_000_000
 SCORES_AT_ONCE = 100_000
-SLOW = 8.0  # Chains that need this many times their first draws are given flatter copies.
+TELLING = 0.08  # With a larger error in an inclusion probability, a run says nothing of GAMP's.
 
 
 class Sampling:
@@ -42,7 +42,8 @@ class Sampling:
         if options.tuning != "auto" and self.pilot.model and not stated.size:
             self.structure = replace(structure, model=self.pilot.model)  # As that tuning chose it.
         self.iteration = options.chains * predicted_iteration(structure, self.pilot.inclusion)
-        self.work, self.drawn = 0.0, 0
+        self.sampled: Sampled | None = None
+        self.fixed_length = options.max_iter if options.engine == "gibbs" else None
 
     def affords(self, budget: float, draws: int = FEWEST_DRAWS) -> bool:
         return self.cost(draws) <= budget
@@ -68,34 +69,51 @@ class Sampling:
     def glance(self, budget: float) -> Posterior:
         """A short run: enough for an easy problem, and a check of GAMP on any other."""
         draws = int(np.clip(budget / self.cost(1), FEWEST_DRAWS, USUAL_DRAWS))
-        return self._run(draws, budget)
+        found = self._run(draws, budget / 3)  # Enough to see a trap, where more would be wasted.
+        if found.converged or self._is_trapped or self.fixed_length:
+            return found
+        return self._run(draws, budget, self.sampled)
+
+    @property
+    def _is_trapped(self) -> bool:
+        return bool(self.sampled and self.gibbs.is_trapped(self.sampled.iterations))
+
+    @property
+    def remaining(self) -> float:
+        """The predicted seconds until the chains are precise enough."""
+        if not self.sampled:
+            return self.cost(USUAL_DRAWS)
+        spent = self.sampled.work - self.sampled.warmup_work
+        return np.inf if self._is_trapped else spent * (self.gibbs.precision.shortfall - 1)
 
     def finish(self, budget: float) -> Posterior:
-        """Go on from the glance, with a warm-up to suit what it showed."""
-        gibbs = self.gibbs
-        needed = gibbs.precision.shortfall * self.drawn if self.drawn else USUAL_DRAWS
-        if needed > SLOW * USUAL_DRAWS:
-            gibbs.temper()
-        draws = int(np.clip(min(needed, budget / self.cost(4)), FEWEST_DRAWS, MOST_DRAWS))
+        """Go on from the glance, or start again with a warm-up to suit what it showed."""
+        draws = int(np.clip(budget / self.cost(4), FEWEST_DRAWS, USUAL_DRAWS))
+        if self.sampled and not self._is_trapped and self.sampled.iterations >= draws / 2:
+            found = self._run(draws, budget / 2, self.sampled)
+            if found.converged or not self._is_trapped:
+                return self._run(draws, budget, self.sampled)
+        if self._is_trapped:
+            self.gibbs.temper()
+            draws = int(np.clip(budget / self.cost(4 * LEVELS), FEWEST_DRAWS, MOST_DRAWS))
         return self._run(draws, budget)
 
-    def _run(self, draws: int, budget: float) -> Posterior:
+    def _run(self, draws: int, budget: float, earlier: Sampled | None = None) -> Posterior:
         options, gibbs = self.options, self.gibbs
         stored = int(STORED_WEIGHTS / (options.chains * (self.pilot.inclusion.sum() + 1)))
         most = max(options.draws or 0, int(np.clip(stored, USUAL_DRAWS, MOST_DRAWS)))
         plan = Plan(draws // 3, draws, most, budget)
-        if options.engine == "gibbs" and options.max_iter:
-            plan = Plan(options.max_iter // 4, max(options.max_iter, 4), most, 0.0)
-        sampled = gibbs.run(plan, options.n_jobs, options.progress)
-        self.work, self.drawn = self.work + sampled.work, sampled.iterations
-        return gibbs.posterior(sampled)
+        if self.fixed_length:
+            plan = Plan(self.fixed_length // 4, max(self.fixed_length, 4), most, 0.0)
+        self.sampled = gibbs.run(plan, options.n_jobs, options.progress, earlier)
+        return gibbs.posterior(self.sampled)
 
     def completed(self, posterior: Posterior) -> Posterior:
         """With as many draws as were asked for, and held-out scores."""
         options, data = self.options, self.structure.data
-        assert posterior.sample
+        assert posterior.sample and self.sampled
         if options.draws and posterior.sample.size < options.chains * options.draws:
-            thin = -(-self.drawn // options.draws)
+            thin = -(-self.sampled.iterations // options.draws)
             count, most = thin * options.draws, options.draws
             sampled = self.gibbs.run(Plan(0, count, most, 0.0), options.n_jobs, options.progress)
             posterior = self.gibbs.posterior(sampled)
@@ -104,13 +122,21 @@ class Sampling:
             held_out = left_out(self.structure, posterior)
         return replace(posterior, held_out=held_out)
 
-    def agrees_with_pilot(self, glance: Posterior) -> bool:
-        """Whether the two differ by no more than `validate` passes, allowing for the short run."""
+    def allows(self, glance: Posterior | None, approximation: Posterior) -> bool:
+        """Whether the two differ by no more than `validate` passes, allowing for the short run.
+
+        Chains that disagree over a few features show that there are several modes. Over many they
+        have only not had time, and then no single feature can lead an approximation far astray.
+        """
+        if glance is None:
+            return True
         assert glance.sample
+        if glance.sample.inclusion_error > TELLING:
+            return not self.gibbs.has_few_active
         noise = 3 / np.sqrt(max(glance.sample.ess, 4))
-        apart = np.abs(glance.inclusion - self.pilot.inclusion).max()
-        spread = np.sqrt(np.maximum(glance.variance, self.pilot.variance)) + 1e-300
-        errors = (np.abs(glance.mean - self.pilot.mean) / spread)[glance.inclusion > 0.5]
+        apart = np.abs(glance.inclusion - approximation.inclusion).max()
+        spread = np.sqrt(np.maximum(glance.variance, approximation.variance)) + 1e-300
+        errors = (np.abs(glance.mean - approximation.mean) / spread)[glance.inclusion > 0.5]
         allowed = 0.15 + 3 * glance.sample.inclusion_error
         return bool(apart <= allowed and errors.max(initial=0) <= 0.35 + noise)
 

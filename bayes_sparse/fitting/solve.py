@@ -30,12 +30,11 @@ if TYPE_CHECKING:
 
 GLANCE = 0.5  # What "auto" spends on sampling before it knows whether that is needed.
 # What it spends once GAMP is in doubt: this, or the cost of the usual draws if that is more.
-BUDGET = 3.0
+BUDGET = 10.0
 MOST = 60.0  # A problem whose usual draws would cost more is left to GAMP, with its warning.
-NAMED_BUDGET = 10  # The sampler gets this many times as much when it is asked for by name.
-TALL = (
-    20  # With this many rows for each weight, a posterior has one mode unless columns are copies.
-)
+NAMED_BUDGET = 6  # The sampler gets this many times as much when it is asked for by name.
+TALL = 20  # With this many rows for each weight, there is one mode unless columns are copies.
+QUICK = 3.0  # Up to this cost the sampler is preferred to EP, and EP to GAMP.
 
 
 @overload
@@ -71,7 +70,7 @@ def solve(
         if options.engine in ("gamp", "ep"):
             posterior = by(options.engine)
         elif refusals["gibbs"]:
-            posterior = by("ep") if ep_cost <= BUDGET else by("gamp")
+            posterior = by("ep") if ep_cost <= QUICK else by("gamp")
             if posterior.engine == "ep" and not posterior.converged:
                 posterior = by("gamp")
         else:
@@ -94,27 +93,23 @@ def _sampled_if_need_be(
     if not is_named and options.max_iter and not pilot.converged:
         return examined(structure, pilot)  # The user said when to stop.
     glance = sampling.glance(GLANCE) if is_named or sampling.affords(GLANCE) else None
-    if glance and (glance.converged or (is_named and options.max_iter)):
+    if glance and (glance.converged or sampling.fixed_length):
         return examined(structure, sampling.completed(glance))
-    if not is_named:
-        rows, columns = structure.data.shape
-        disagrees = glance is not None and not sampling.agrees_with_pilot(glance)
-        is_sound = pilot.converged and not disagrees and not of_design(structure, pilot)
-        has_spike = any(block.prior.has_spike for block in structure.model.blocks)
-        if (
-            not is_sound
-            and (rows >= TALL * columns or not has_spike)
-            and ep_cost < min(usual, MOST)
-        ):
-            by_ep = by("ep")
-            if (
-                by_ep.converged
-                and not of_design(structure, by_ep)
-                and SEVERAL_MODES not in by_ep.doubts
-            ):
-                return by_ep
+
+    def is_sound(found: Posterior) -> bool:
+        has_doubts = SEVERAL_MODES in found.doubts or of_design(structure, found)
+        return found.converged and not has_doubts and sampling.allows(glance, found)
+
+    if not is_named and sampling.remaining > GLANCE:
         # Under stated hyperpriors GAMP runs on a whole lattice, which is no cheaper than sampling.
-        if (is_sound and not structure.hyperparameters) or usual > MOST:
+        if not structure.hyperparameters and is_sound(pilot):
+            return examined(structure, pilot)
+        rows, columns = structure.data.shape
+        has_spike = any(block.prior.has_spike for block in structure.model.blocks)
+        suits_ep = (rows >= TALL * columns or not has_spike) and sampling.remaining > QUICK
+        if suits_ep and ep_cost < min(usual, MOST) and is_sound(by_ep := by("ep")):
+            return by_ep
+        if usual > MOST:
             return by("gamp") if structure.hyperparameters else examined(structure, pilot)
     budget = max(BUDGET, usual) * (NAMED_BUDGET if is_named else 1)
     return examined(structure, sampling.completed(sampling.finish(budget)))

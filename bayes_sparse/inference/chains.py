@@ -41,6 +41,8 @@ class Sampled:
     iterations: int  # Of each chain, after the warm-up.
     work: float
     shortfalls: list[float]  # At each check.
+    thin: int
+    warmup_work: float
 
 
 def run_chains(
@@ -50,11 +52,13 @@ def run_chains(
     adapt: Callable[[list[Matrix]], None] | None = None,
     n_jobs: int | None = None,
     progress: Progress | None = None,
+    earlier: Sampled | None = None,
 ) -> Sampled:
     """Warm up, then draw until the answer is precise enough or the budget is spent.
 
     `shortfall` says how many times as long the chains need to be, so 1 or less ends the run.
-    `adapt` is given the draws of each window of the warm-up.
+    `adapt` is given the draws of each window of the warm-up. An `earlier` run of these chains is
+    continued, and its work counts against the budget.
     """
     work, say, status = [0.0] * len(chains), progress or Progress(), "warming up"
 
@@ -73,16 +77,20 @@ def run_chains(
 
         return thread_map(one, range(len(chains)), n_jobs)
 
-    for share in WINDOWS if plan.warmup else ():
-        window = max(1, round(share * plan.warmup))
-        thin = -(-window // plan.most_draws)
-        draws = advance(window // thin, thin, True)
-        if adapt:
-            adapt(draws)
-    status, before = "first draws", sum(work)
-    thin = max(1, plan.least_draws // plan.most_draws)
-    draws, iterations = advance(plan.least_draws // thin, thin, False), plan.least_draws
-    shortfalls = [shortfall(draws)]
+    if earlier:
+        draws, thin, iterations = earlier.draws, earlier.thin, earlier.iterations
+        work[0], before, shortfalls = earlier.work, earlier.warmup_work, [*earlier.shortfalls]
+    else:
+        for share in WINDOWS if plan.warmup else ():
+            window = max(1, round(share * plan.warmup))
+            thin = -(-window // plan.most_draws)
+            draws = advance(window // thin, thin, True)
+            if adapt:
+                adapt(draws)
+        status, before = "first draws", sum(work)
+        thin = max(1, plan.least_draws // plan.most_draws)
+        draws, iterations = advance(plan.least_draws // thin, thin, False), plan.least_draws
+        shortfalls = [shortfall(draws)]
     while not shortfalls[-1] <= 1:
         affordable = (plan.budget - sum(work)) / (sum(work) - before)
         # An estimate from a short run is rough: overshoot a little, and never trust it far.
@@ -96,4 +104,5 @@ def run_chains(
         draws = [stack_rows(pair) for pair in zip(draws, advance(count, thin, False), strict=True)]
         iterations += count * thin
         shortfalls.append(shortfall(draws))
-    return Sampled(draws, bool(shortfalls[-1] <= 1), iterations, sum(work), shortfalls)
+    converged = bool(shortfalls[-1] <= 1)
+    return Sampled(draws, converged, iterations, sum(work), shortfalls, thin, before)

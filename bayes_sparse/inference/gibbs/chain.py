@@ -9,6 +9,7 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.inference.gibbs.kernel.memory import (
     BLOCK,
     FIRST_HYPERPARAMETER_STEP,
+    GLIDING,
     TILE,
     Replica,
     Sampler,
@@ -17,7 +18,6 @@ from bayes_sparse.inference.gibbs.kernel.sweep import REBUILD_EVERY, sample
 from bayes_sparse.inference.gibbs.target import Target
 
 ADAPTATION = 0.2  # Each acceptance or refusal in the warm-up changes a step by about half this.
-SPARSE_BLOCKS = 2  # A block touches every row, so on sparse columns most moves are single.
 
 
 class GibbsChain:
@@ -26,14 +26,15 @@ class GibbsChain:
         shared, self.target = target.arrays, target
         M, K, N, H = shared["M"], shared["K"], shared["N"], len(target.position)
         F, widest = len(included), max(BLOCK, np.diff(target.first).max())
+        longest = max(widest, min(N, GLIDING))
         self.routines = derived, likelihood, *slabs = target.routines()
         assert derived and likelihood
         frame, n_derived = (3 * K + 1) * M + 1, derived.n_outputs
         sizes = {
-            **dict.fromkeys(["old", "new", "mean", "point", "chosen"], widest * K),
-            **dict.fromkeys(["gathered", "reduced", "trial"], frame),
+            **dict.fromkeys(["old", "new", "mean", "point", "momentum", "chosen"], longest * K),
+            **dict.fromkeys(["gathered", "reduced", "trial", "typical"], frame),
             **dict.fromkeys(["chance", "visits", "interest", "exponents", "factors", "odds"], F),
-            "root": K * widest * BLOCK,
+            "root": max(K * widest, longest) * BLOCK,
             "scratch": (BLOCK + 1) * M + 3 * TILE,
             "rounded": 2 * K * M,
             "pool": N,
@@ -46,8 +47,8 @@ class GibbsChain:
             likelihood=likelihood.address,
             slabs=[slab.address if slab else 0 for slab in slabs],
             random=[seed],
-            most_blocks=SPARSE_BLOCKS if shared["is_local"].mean() > 0.5 else N,
-            steps=np.repeat([1.0, 0.3], [2, FIRST_HYPERPARAMETER_STEP + H - 2]),
+            mass_width=1 if shared["is_local"].mean() > 0.5 else BLOCK,
+            steps=np.repeat([1.0, 0.3], [1, FIRST_HYPERPARAMETER_STEP + H - 1]),
         )
         active = np.intersect1d(np.flatnonzero(included), target.spiked)
         start = Replica(

@@ -22,13 +22,15 @@ from bayes_sparse.structure.structure import Structure
 from bayes_sparse.structure.training_set import stored_entries
 
 # The largest Monte Carlo error of an inclusion probability. A mean may err by twice this in
-# posterior deviations, which is 280 effective draws, and a hyperparameter's by four times.
+# posterior deviations, which is 280 effective draws, and a hyperparameter's by five times.
 TOLERANCE = 0.03
-MAX_R_HAT = 1.05
+# A slow hyperparameter also shows in the features' errors, as far as it matters to them.
+MAX_R_HAT, MAX_HYPERPARAMETER_R_HAT = 1.05, 1.1
 WATCHED = 60  # The features whose errors are estimated while the chains run.
 HOT = 0.004  # A feature that would enter at least this often is visited at every iteration.
 FEW_ACTIVE = 30  # With more than this, no single feature holds the rest in place.
 LEVELS = 4
+TRAPPED = 5000  # Iterations. Where fewer would do, flatter copies cost more than they gain.
 RARE = 0.05  # Below this, averaging conditional probabilities beats counting draws.
 
 
@@ -122,18 +124,29 @@ class Gibbs:
         self.interest = np.maximum(seen, self.interest / 2)
         self._focus()
 
-    def temper(self) -> None:
-        """Add flatter copies of the posterior, if it is one that a few features can trap."""
-        if 0 < self.n_active < FEW_ACTIVE:
-            weights = self.n_active * self.starts[-1] / len(self.interest)
-            # The log likelihood varies by √(weights / 2), and neighbours should swap most times.
-            heats = np.exp(-0.65 * np.arange(LEVELS) / np.sqrt(weights + 1))
-            for chain in self.chains:
-                chain.heat_to(heats)
-            self._focus()
+    @property
+    def has_few_active(self) -> bool:
+        return bool(0 < self.n_active < FEW_ACTIVE)
 
-    def run(self, plan: Plan, n_jobs: int | None, progress: Progress) -> Sampled:
-        return run_chains(self.chains, plan, self._shortfall, self._adapt, n_jobs, progress)
+    def is_trapped(self, iterations: int) -> bool:
+        """Whether a few features, after a run of this length, seem to hold the rest in place."""
+        needed = iterations * (self.precision.inclusion_error / TOLERANCE) ** 2
+        return self.has_few_active and needed > TRAPPED
+
+    def temper(self) -> None:
+        """Add flatter copies of the posterior to each chain."""
+        weights = self.n_active * self.starts[-1] / len(self.interest)
+        # The log likelihood varies by √(weights / 2), and neighbours should swap most times.
+        heats = np.exp(-0.65 * np.arange(LEVELS) / np.sqrt(weights + 1))
+        for chain in self.chains:
+            chain.heat_to(heats)
+        self._focus()
+
+    def run(
+        self, plan: Plan, n_jobs: int | None, progress: Progress, earlier: Sampled | None = None
+    ) -> Sampled:
+        judge, adapt = self._shortfall, self._adapt
+        return run_chains(self.chains, plan, judge, adapt, n_jobs, progress, earlier)
 
     def _sample(self, draws: list[Matrix]) -> Sample:
         joined, size = sparse.vstack(draws, "csr"), self.starts[-1]
@@ -142,14 +155,17 @@ class Gibbs:
     def _shortfall(self, draws: list[Matrix]) -> float:
         sample = self._sample(draws)
         mean, variance, frequency = (each[self.starts[:-1]] for each in sample.moments())
+        sample.weights.data /= abs(sample.weights.data).max(
+            initial=1e-300
+        )  # Lest squares overflow.
         # The most uncertain features, and the surest, each taken by its first weight.
         doubt, strength = frequency * (1 - frequency), frequency * mean**2 / (variance + 1e-300)
         watched = np.union1d(*(np.argsort(-by)[: WATCHED // 2] for by in (doubt, strength)))
         error, _, r_hat, _ = sample.monte_carlo_errors(self.starts[watched])
-        matters = frequency[watched] > 0.5
+        matters, is_common = frequency[watched] > 0.5, frequency[watched] > 0.1
         rest = sample.positions.reshape(len(draws), -1, sample.positions.shape[1])
         r_hat_rest, ess_rest = r_hat_and_ess(rest, ranked=False)
-        worst_r_hat = np.nanmax([1.0, *r_hat[frequency[watched] > 0.1], *r_hat_rest])
+        worst = np.array([np.nanmax(x, initial=1) for x in (r_hat[is_common], r_hat_rest)])
         # A nearly certain feature's indicator seldom changes, and needs no large sample.
         of_means = (
             r_hat_and_ess(
@@ -165,10 +181,10 @@ class Gibbs:
         shortfall = max(
             (error.max() / self.tol) ** 2,
             (2 * self.tol) ** -2 / least,
-            (4 * self.tol) ** -2 / least_rest,
-            (worst_r_hat - 1) / (MAX_R_HAT - 1),
+            (5 * self.tol) ** -2 / least_rest,
+            *((worst - 1) / [MAX_R_HAT - 1, MAX_HYPERPARAMETER_R_HAT - 1]),
         )
-        self.precision = Precision(worst_r_hat, min(least, least_rest), error.max(), shortfall)
+        self.precision = Precision(worst.max(), min(least, least_rest), error.max(), shortfall)
         return shortfall
 
     def posterior(self, sampled: Sampled) -> Posterior:

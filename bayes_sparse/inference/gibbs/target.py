@@ -22,6 +22,7 @@ from bayes_sparse.structure.structure import Structure
 
 PARTNER_CORRELATION = 0.8  # Less correlated columns each show enough of the pair's signal alone.
 PARTNER_PRODUCTS = 1.5e9  # About 30 ms. Beyond that, a partner is sought only among nearby columns.
+PAIRS = 10  # The most moves of two partners in an iteration. Few posteriors need that move.
 MOST_TILED_SCORES = 30  # A tile multiplies a factor for each score, and more could overflow.
 _PROBES = np.array([-3.1, -0.7, 0.0, 0.4, 2.3])
 # Predicted nanoseconds for one row, of a plain instruction and of a special function.
@@ -78,7 +79,10 @@ class Target:
         return [self._slab(block.prior) for block in self.structure.model.blocks]
 
     def _slab(self, prior: Prior) -> Program | None:
-        """From (w, position, the column's parameters) to the log density. None if it is Normal."""
+        """From (w, position, the column's parameters) to the log density and its slope.
+
+        None if it is Normal.
+        """
         w, own, position = Expression(), _slab_columns(prior), self.hyperparameters.position
         symbols = {name: Expression() for name in own}
         prior = replace(prior.slab, **symbols)
@@ -93,7 +97,7 @@ class Target:
                 probe([scale * _PROBES, *typical])[0], log_normal(scale * _PROBES, scale)
             ):
                 return None
-        return Program.of(inputs, [value])
+        return Program.of(inputs, [value, *symbolic.gradient(value, [w])])
 
     @cached_property
     def row_cost(self) -> float:
@@ -197,6 +201,7 @@ class Target:
             "stretch_direction": self._stretch_direction(),
             "row_cost": self.row_cost,
             "is_quadratic": self.is_quadratic,
+            "is_exact": self.is_exact,
             "ignores_shift": K > 1,
         }
 
@@ -216,6 +221,8 @@ class Target:
             "n_order": len(order),
             "n_hot": n_hot,
         }
+        n_paired = np.sum(self.arrays["partner"][order[: n_hot + size]] >= 0)
+        fields["pairs_every"] = max(3, int(n_paired / PAIRS))
         fields |= {"batch_size": size, "n_batches": max(1, -(-(len(order) - n_hot) // size))}
         if self._tiles is not None and isinstance(design, DenseDesign):
             for tile, start in zip(self._tiles, range(0, len(order), TILE), strict=True):

@@ -105,3 +105,12 @@ def log_slab(t: Sampler, s: Replica, j: int, w: float) -> float:
         program.registers[k * LANES] = t.slab_data[j * t.slab_width + k - 1 - t.n_hyperparameters]
     execute(t, program, 1)
     return output(program, 0)[0]
+
+
+@routine
+def slab_slope(t: Sampler, s: Replica, j: int, w: float) -> float:
+    f = t.feature_of[j]
+    if not t.slabs[t.prior_of[f]]:
+        return -w / slab_variance(t, s, f)
+    log_slab(t, s, j, w)
+    return output(routine_at(t.slabs[t.prior_of[f]]), 1)[0]

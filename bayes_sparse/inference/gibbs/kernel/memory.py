@@ -8,10 +8,11 @@ curvature h, each (K, M); then each row's log likelihood; then their total.
 from bayes_sparse._runtime.structs import Floats, Indices, Ints, Singles, Struct
 
 BLOCK = 32  # The most columns whose weights are proposed with their correlations.
+GLIDING = 1024  # The most columns in one Hamiltonian move.
 LANES = 256
 TILE = 64
 # Each replica's step sizes, of which the hyperparameters' come last.
-BLOCK_STEP, COLUMN_STEP, STRETCH_STEP, JOINT_STRETCH_STEP, FIRST_HYPERPARAMETER_STEP = range(5)
+LEAP_STEP, STRETCH_STEP, JOINT_STRETCH_STEP, FIRST_HYPERPARAMETER_STEP = range(4)
 
 # Predicted nanoseconds, by which work is counted. They were fitted to times on one processor.
 PER_PRODUCT, PER_SPARSE_PRODUCT, PER_VISIT, PER_CALL = 0.12, 1.0, 20.0, 150.0
@@ -86,6 +87,7 @@ class Sampler(Struct):
     stretch_direction: Floats
     row_cost: float
     is_quadratic: int
+    is_exact: int  # Whether the stand-in is the posterior itself.
     ignores_shift: int  # Whether adding one number to all K scores changes nothing.
 
     order: Ints  # The features with a spike: those visited every time, then the rest, in batches.
@@ -99,7 +101,9 @@ class Sampler(Struct):
     has_one_prior: int
     rounded: Singles
     n_replacements: Ints  # For each level.
-    most_blocks: int
+    pairs_every: int  # The iterations between a feature's turns to move with its partner.
+    mass_width: int  # BLOCK, or 1 if most columns are sparse.
+    typical: Floats  # A frame that holds only the first score's curvature.
     replicas: Ints
     n_levels: int
     steps: Floats
@@ -120,6 +124,7 @@ class Sampler(Struct):
     new: Floats
     mean: Floats
     point: Floats
+    momentum: Floats
     root: Floats  # (K, n_chosen, BLOCK): Cholesky factors of the proposal's precision.
     scratch: Floats  # (BLOCK + 1, M)
     gathered: Floats

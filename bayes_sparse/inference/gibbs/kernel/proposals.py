@@ -89,14 +89,14 @@ def stand_in(t: Sampler, s: Replica, frame: Floats, w: Floats, first: int, last:
                     solved -= row[d] * mean[d * K]
                 row[c] = math.sqrt(precision + max(dot(weighted, x, count) - dot(row, row, c), 0.0))
                 mean[c * K] = solved / row[c]
-            _solve_upper(root, mean, size, K)
+            solve_upper(root, mean, size, K)
             for c in range(size):
                 mean[c * K] += w[(start + c) * K + k]
             t.work += PER_CALL + size * (size + 7) / 2 * (8 + PER_PRODUCT * count)
 
 
 @routine
-def _solve_upper(root: Floats, x: Floats, size: int, stride: int) -> None:
+def solve_upper(root: Floats, x: Floats, size: int, stride: int) -> None:
     for c in range(size - 1, -1, -1):
         x[c * stride] /= root[c * BLOCK + c]
         for d in range(c):
@@ -112,7 +112,7 @@ def draw(t: Sampler, spread: float, first: int, last: int) -> None:
             t.new[c * K + k] = spread * normal(t)
         for start in range(0, t.n_chosen, BLOCK):
             root = at(t.root, (k * t.n_chosen + start) * BLOCK)
-            _solve_upper(root, at(t.new, start * K + k), min(BLOCK, t.n_chosen - start), K)
+            solve_upper(root, at(t.new, start * K + k), min(BLOCK, t.n_chosen - start), K)
         for c in range(t.n_chosen):
             t.new[c * K + k] += t.mean[c * K + k]
     t.work += 40.0 * t.n_chosen * (last - first)

@@ -2,11 +2,12 @@
 
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import Floats, at
-from bayes_sparse.inference.gibbs.kernel.basics import copy, execute, fill, log_slab, output
+from bayes_sparse.inference.gibbs.kernel.basics import copy, dot, execute, fill, log_slab, output
 from bayes_sparse.inference.gibbs.kernel.memory import (
     LANES,
     PER_CALL,
     PER_PRODUCT,
+    PER_SPARSE_PRODUCT,
     Replica,
     Sampler,
     routine_at,
@@ -57,6 +58,27 @@ def column(t: Sampler, j: int, slot: int) -> Floats:
 
 
 @routine
+def total(x: Floats, count: int) -> float:
+    found = 0.0
+    for i in range(count):
+        found += x[i]
+    return found
+
+
+@routine
+def along(t: Sampler, j: int, g: Floats, whole: float) -> float:
+    """Σ x g over all rows of column j. A sparse one needs `whole`, which is Σ g."""
+    if not t.is_sparse:
+        t.work += PER_PRODUCT * t.M
+        return dot(at(t.values, j * t.M), g, t.M)
+    found = -t.centre[j] * whole
+    for e in range(t.starts[j], t.starts[j + 1]):
+        found += t.values[e] * g[t.rows[e]]
+    t.work += PER_SPARSE_PRODUCT * (t.starts[j + 1] - t.starts[j])
+    return found
+
+
+@routine
 def add_column(t: Sampler, frame: Floats, x: Floats, k: int, change: float) -> None:
     z = at(frame, k * t.M)
     for i in range(t.count):
@@ -102,13 +124,19 @@ def evaluate(t: Sampler, s: Replica, frame: Floats) -> float:
 def move_to(t: Sampler, s: Replica, source: Floats, was: Floats, now: Floats, to: Floats) -> float:
     """The frame `to` is `source`, with the chosen weights changed. Returns its log likelihood."""
     for k in range(t.K):
-        copy(at(source, k * t.M), at(to, k * t.M), t.count)
-    for c in range(t.n_chosen):
-        x = column(t, t.chosen[c], 0)
-        for k in range(t.K):
-            change = now[c * t.K + k] - was[c * t.K + k]
-            if change != 0:
-                add_column(t, to, x, k, change)
+        z, shift = at(to, k * t.M), 0.0
+        copy(at(source, k * t.M), z, t.count)
+        for c in range(t.n_chosen):
+            j, change = t.chosen[c], now[c * t.K + k] - was[c * t.K + k]
+            if change != 0 and t.is_sparse and t.viewed < 0:
+                shift -= change * t.centre[j]
+                for e in range(t.starts[j], t.starts[j + 1]):
+                    z[t.rows[e]] += change * t.values[e]
+                t.work += PER_SPARSE_PRODUCT * (t.starts[j + 1] - t.starts[j])
+            elif change != 0:
+                add_column(t, to, column(t, j, 0), k, change)
+        for i in range(t.count if shift else 0):
+            z[i] += shift
     return evaluate(t, s, to)
 
 

@@ -39,7 +39,8 @@ from bayes_sparse.structure.interpreter import _exp as quick_exp
 # Newton's method from there mixed better on microarrays than four from 0.
 OVERSHOOT = 1.8
 REMOVING_SHARE = 0.75  # Of replacements. Toggling adds features too, but cannot swap them.
-PAIRS_EVERY = 7  # Each feature's turn to move with its partner. Few posteriors need that move.
+# A stand-in that is too sure of a feature would never offer the way back, so it could not enter.
+SUREST = 3.0  # In log odds.
 ROUNDING_MARGIN = 1.01  # Far more than float32 can put a probability off by.
 WIDE_SHARE, WIDE = 0.2, 2.0  # Some proposals are wider, to cover tails that a Normal lacks.
 
@@ -126,17 +127,20 @@ def toggle(t: Sampler, s: Replica, f: int, other: int, u: float) -> bool:
         odds += prior_log_odds(t, s, other)
     else:
         exponent, factor = screen(t, s, reduced, f, t.viewed >= 0)
-    chance = 1 / (1 + quick_exp(-odds - exponent) * math.sqrt(factor))
+    exponent -= 0.5 * math.log(factor)
     if other < 0 and s.level == 0:
-        t.chance[f] += chance
+        t.chance[f] += 1 / (1 + quick_exp(-odds - exponent))
         t.visits[f] += 1
-    if (u < chance) == is_in:
+    exponent = min(exponent, SUREST - odds)
+    if t.first[f + 1] - t.first[f] > 1:  # Its columns were scored apart, which may err either way.
+        exponent = max(exponent, -SUREST - odds)
+    if (u * (1 + quick_exp(-odds - exponent)) < 1) == is_in:
         return False
     if not is_in:
         choose(t, s, f, other)
         base = reduced = view(t, s)
     excess = weigh(t, s, reduced, False, log_likelihood(t, base) if is_in else math.nan)
-    excess -= exponent - 0.5 * math.log(factor)
+    excess -= exponent
     if not accepts(t, -excess if is_in else excess):
         return False
     commit(t, s, reduced if is_in else t.trial, t.point if is_in else t.new)
@@ -164,7 +168,7 @@ def visit(t: Sampler, s: Replica, start: int, count: int, turn: int) -> None:
             t.chance[f] += chances[lane]
             t.visits[f] += 1
         other = t.partner[f]
-        if other >= 0 and (turn + f) % PAIRS_EVERY == 0 and s.included[f] == s.included[other]:
+        if other >= 0 and (turn + f) % t.pairs_every == 0 and s.included[f] == s.included[other]:
             is_stale |= toggle(t, s, f, other, uniform(t))
     t.work += 6.0 * count
 

@@ -4,6 +4,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import entry_point, routine
 from bayes_sparse._runtime.structs import at
 from bayes_sparse.inference.gibbs.kernel.basics import accepts, derive
+from bayes_sparse.inference.gibbs.kernel.hamiltonian import note_curvature
 from bayes_sparse.inference.gibbs.kernel.memory import (
     FIRST_HYPERPARAMETER_STEP,
     JOINT_STRETCH_STEP,
@@ -27,6 +28,8 @@ def _iterate(t: Sampler, s: Replica) -> None:
     if t.iteration % REBUILD_EVERY == 0:
         derive(t, s)
         rebuild(t, s)
+    if s.level == 0 and (t.adaptation or not t.iteration):
+        note_curvature(t, s)
     start, size = batch_of(t, t.iteration % t.n_batches)
     visit(t, s, 0, t.n_hot, t.iteration)
     visit(t, s, start, size, t.iteration // t.n_batches)

@@ -14,18 +14,18 @@ from bayes_sparse.inference.gibbs.kernel.basics import (
     tune,
     uniform,
 )
+from bayes_sparse.inference.gibbs.kernel.hamiltonian import glide
 from bayes_sparse.inference.gibbs.kernel.memory import (
     BLOCK,
-    BLOCK_STEP,
-    COLUMN_STEP,
     FIRST_HYPERPARAMETER_STEP,
+    GLIDING,
     JOINT_STRETCH_STEP,
     STRETCH_STEP,
     Replica,
     Sampler,
     routine_at,
 )
-from bayes_sparse.inference.gibbs.kernel.proposals import distance, draw, log_slabs, stand_in
+from bayes_sparse.inference.gibbs.kernel.proposals import draw, log_slabs, stand_in
 from bayes_sparse.inference.gibbs.kernel.rows import (
     add_column,
     column,
@@ -42,54 +42,20 @@ WALK_ACCEPTANCE = 0.44  # The best rate for a random walk in one dimension.
 
 
 @routine
-def _take(t: Sampler, s: Replica, start: int, count: int, total: int) -> Floats:
-    """Choose a run of the pool, which is a ring, and return the frame in view."""
+def _take(t: Sampler, s: Replica, start: int, count: int) -> None:
+    """Choose a run of the pool."""
     t.n_chosen = count
     for c in range(count):
-        t.chosen[c] = t.pool[(start + c) % total]
+        t.chosen[c] = t.pool[start + c]
         copy(at(s.w, t.chosen[c] * t.K), at(t.old, c * t.K), t.K)
     copy(t.old, t.new, count * t.K)
-    return view(t, s)
+    view_all(t)
 
 
 @routine
-def _gain(t: Sampler, s: Replica, base: Floats, k: int) -> float:
-    """The log posterior at `new` less that at `old`, which differ in score k."""
-    gain = s.heat * (move_to(t, s, base, t.old, t.new, t.trial) - log_likelihood(t, base))
-    gain += log_slabs(t, s, t.new, k, k + 1) - log_slabs(t, s, t.old, k, k + 1)
-    return gain + intercept_gain(t, s, t.new[0])
-
-
-@routine
-def _aim(t: Sampler, s: Replica, frame: Floats, w: Floats, k: int, step: float) -> None:
-    """A step of 1 draws afresh from the stand-in at w. A shorter one also leaves it invariant."""
-    stand_in(t, s, frame, w, k, k + 1)
-    for c in range(k, t.n_chosen * t.K, t.K):
-        t.mean[c] += math.sqrt(1 - step * step) * (w[c] - t.mean[c])
-
-
-@routine
-def _newton(t: Sampler, s: Replica, base: Floats, k: int, steps: Floats, kind: int) -> None:
-    # Far from the mode the stand-in misleads, and only short steps are accepted.
-    is_short = uniform(t) < 0.15 and not (t.is_quadratic and steps[kind] == 1)
-    step = steps[kind] * (0.3 * uniform(t) if is_short else 1.0)
-    _aim(t, s, base, t.old, k, step)
-    draw(t, step, k, k + 1)
-    peak, square = distance(t, t.new, k, k + 1)
-    log_ratio = _gain(t, s, base, k) - peak + 0.5 * square / step**2
-    if not (t.is_quadratic and step == 1):
-        _aim(t, s, t.trial, t.new, k, step)
-    peak, square = distance(t, t.old, k, k + 1)
-    accepted = accepts(t, log_ratio + peak - 0.5 * square / step**2)
-    if accepted:
-        commit(t, s, t.trial, t.new)
-    if not is_short:
-        tune(t, steps, kind, accepted, 0.55, 1.0)
-
-
-@routine
-def _walk(t: Sampler, s: Replica, base: Floats, k: int) -> None:
+def _walk(t: Sampler, s: Replica, k: int) -> None:
     """A slab that is not Normal has peaks and tails that the stand-in misses. Try many scales."""
+    base = view(t, s)
     h, x = at(base, (2 * t.K + k) * t.M), column(t, t.chosen[0], 0)
     prior_precision = 1 / slab_variance(t, s, t.feature_of[t.chosen[0]])
     curvature = 0.0
@@ -97,7 +63,9 @@ def _walk(t: Sampler, s: Replica, base: Floats, k: int) -> None:
         curvature += x[i] * x[i] * h[i]
     widest = 3 / math.sqrt(prior_precision + s.heat * curvature)
     t.new[k] += widest * (0.2 if t.is_quadratic else 0.03) ** uniform(t) * normal(t)
-    if accepts(t, _gain(t, s, base, k)):
+    gain = s.heat * (move_to(t, s, base, t.old, t.new, t.trial) - log_likelihood(t, base))
+    gain += log_slabs(t, s, t.new, k, k + 1) - log_slabs(t, s, t.old, k, k + 1)
+    if accepts(t, gain + intercept_gain(t, s, t.new[0])):
         commit(t, s, t.trial, t.new)
 
 
@@ -121,32 +89,34 @@ def _shift(t: Sampler, s: Replica, j: int) -> None:
 
 @routine
 def refresh(t: Sampler, s: Replica, steps: Floats) -> None:
-    """Move the weights in blocks, and singly where that is cheap or the blocks may fail."""
+    """Move the included weights together, and singly under a slab that is not Normal."""
     total = 0
     for a in range(s.n_active + t.n_always):
         f = s.active[a] if a < s.n_active else t.always[a - s.n_active]
         for j in range(t.first[f], t.first[f + 1]):
             t.pool[total], total = j, total + 1
-    n_blocks = -(-total // BLOCK)
     for c in range(total):
-        f = t.feature_of[t.pool[c]]
-        for k in range(t.K):
-            if n_blocks > t.most_blocks:
-                _newton(t, s, _take(t, s, c, 1, total), k, steps, COLUMN_STEP)
-            if t.slabs[t.prior_of[f]]:
-                _walk(t, s, _take(t, s, c, 1, total), k)
+        for k in range(t.K if t.slabs[t.prior_of[t.feature_of[t.pool[c]]]] else 0):
+            _take(t, s, c, 1)
+            _walk(t, s, k)
         if t.ignores_shift:
             _shift(t, s, t.pool[c])
+    if t.is_exact and 0 < total <= BLOCK:
+        _take(t, s, 0, total)
+        stand_in(t, s, s.frame, t.old, 0, 1)
+        draw(t, 1.0, 0, 1)
+        move_to(t, s, s.frame, t.old, t.new, t.trial)
+        commit(t, s, t.trial, t.new)
+        return
     # Correlated columns often stand side by side, but not always.
-    for c in range(total if n_blocks > 1 and t.iteration % 2 else 0):
+    for c in range(total if total > BLOCK and t.iteration % 4 == 1 else 0):
         d = int(uniform(t) * (c + 1))
         t.pool[c], t.pool[d] = t.pool[d], t.pool[c]
-    start = int(uniform(t) * total) if n_blocks > 1 else 0
-    for block in range(min(n_blocks, t.most_blocks)):
-        size = (total + block) // n_blocks
-        for k in range(t.K):
-            _newton(t, s, _take(t, s, start, size, total), k, steps, BLOCK_STEP)
-        start += size
+    n_parts, start = -(-total // GLIDING), 0
+    for part in range(n_parts):
+        _take(t, s, start, (total + part) // n_parts)
+        glide(t, s, steps)
+        start += t.n_chosen
 
 
 @routine
