@@ -91,7 +91,9 @@ class Sampling:
         draws = int(np.clip(budget / self.cost(4), FEWEST_DRAWS, USUAL_DRAWS))
         if self.sampled and not self._is_trapped and self.sampled.iterations >= draws / 2:
             found = self._run(draws, budget / 2, self.sampled)
-            if found.converged or not self._is_trapped:
+            if found.converged:
+                return found
+            if not self._is_trapped:
                 return self._run(draws, budget, self.sampled)
         if self._is_trapped:
             self.gibbs.temper()
@@ -122,17 +124,17 @@ class Sampling:
             held_out = left_out(self.structure, posterior)
         return replace(posterior, held_out=held_out)
 
-    def allows(self, glance: Posterior | None, approximation: Posterior) -> bool:
+    def allows(self, glance: Posterior | None, approximation: Posterior, budget: float) -> bool:
         """Whether the two differ by no more than `validate` passes, allowing for the short run.
 
-        Chains that disagree over a few features show that there are several modes. Over many they
-        have only not had time, and then no single feature can lead an approximation far astray.
+        A run too short to tell is no support, unless many features are active, so that no single
+        one can lead an approximation far astray, and the budget is too small to learn more.
         """
         if glance is None:
             return True
         assert glance.sample
         if glance.sample.inclusion_error > TELLING:
-            return not self.gibbs.has_few_active
+            return not self.gibbs.has_few_active and self.remaining > budget
         noise = 3 / np.sqrt(max(glance.sample.ess, 4))
         apart = np.abs(glance.inclusion - approximation.inclusion).max()
         spread = np.sqrt(np.maximum(glance.variance, approximation.variance)) + 1e-300

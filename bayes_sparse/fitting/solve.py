@@ -98,7 +98,7 @@ def _sampled_if_need_be(
 
     def is_sound(found: Posterior) -> bool:
         has_doubts = SEVERAL_MODES in found.doubts or of_design(structure, found)
-        return found.converged and not has_doubts and sampling.allows(glance, found)
+        return found.converged and not has_doubts and sampling.allows(glance, found, BUDGET)
 
     if not is_named and sampling.remaining > GLANCE:
         # Under stated hyperpriors GAMP runs on a whole lattice, which is no cheaper than sampling.

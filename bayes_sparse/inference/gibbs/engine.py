@@ -155,9 +155,8 @@ class Gibbs:
     def _shortfall(self, draws: list[Matrix]) -> float:
         sample = self._sample(draws)
         mean, variance, frequency = (each[self.starts[:-1]] for each in sample.moments())
-        sample.weights.data /= abs(sample.weights.data).max(
-            initial=1e-300
-        )  # Lest squares overflow.
+        # In any units, squares must not overflow.
+        sample.weights.data /= abs(sample.weights.data).max(initial=1e-300)
         # The most uncertain features, and the surest, each taken by its first weight.
         doubt, strength = frequency * (1 - frequency), frequency * mean**2 / (variance + 1e-300)
         watched = np.union1d(*(np.argsort(-by)[: WATCHED // 2] for by in (doubt, strength)))
