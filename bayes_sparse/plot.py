@@ -9,7 +9,7 @@ from bayes_sparse.diagnostics.plots.coding import (
     similar_codes,
 )
 from bayes_sparse.diagnostics.plots.comparison import calibration, fast_vs_mcmc
-from bayes_sparse.diagnostics.plots.posterior import convergence, inclusion, weights
+from bayes_sparse.diagnostics.plots.posterior import convergence, credible_sets, inclusion, weights
 from bayes_sparse.diagnostics.plots.state_evolution import state_evolution
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "class_rates",
     "confusion",
     "convergence",
+    "credible_sets",
     "fast_vs_mcmc",
     "inclusion",
     "rate_intervals",

@@ -10,22 +10,22 @@ from bayes_sparse._workflow.prediction import remember_settings
 from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, posterior_of
 from bayes_sparse.diagnostics.export import find_labels, to_arviz
 from bayes_sparse.diagnostics.report import Report
-from bayes_sparse.diagnostics.validation import FAST_DRAWS, judge, judge_nothing
+from bayes_sparse.diagnostics.validation import fast_draws, judge, judge_nothing, reference_seed
 from bayes_sparse.fitting.doubts import announce
-from bayes_sparse.posterior.mixing import check_mixing
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.answer import Answer, approximate, from_chains
 from bayes_sparse.ppl.binding import bind, require_observations, stray_index
-from bayes_sparse.ppl.coding_answer import compiled_reference
 from bayes_sparse.ppl.explanation import Explanation, explain_model
 from bayes_sparse.ppl.mcmc_kernel import NUTS
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.recognise import recognise
 from bayes_sparse.ppl.recognition.rules.mixtures import Mixture
-from bayes_sparse.ppl.tracing import ModelFunction, Point, TracedModel
+from bayes_sparse.ppl.tracing import ModelFunction, TracedModel
 
 DRAWS = 1000
 _MOST_FOR_NUTS = 2000  # With more latent numbers, NUTS will not do what our sampler could not.
+_MOST_INDICATORS = 300  # NumPyro runs the whole model once for each, in every iteration.
+_SAMPLERS = ("mcmc", "gibbs")
 
 
 def infer(
@@ -92,7 +92,7 @@ def validate(
     chains: int = 4,
     warmup: int = 500,
     fast: ArviZData | None = None,
-    reference: ArviZData | NUTS | None = None,
+    reference: ArviZData | NUTS | str | None = None,
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, Any] | None = None,
     **kwargs: object,
@@ -102,34 +102,27 @@ def validate(
     The report's verdict is "pass", "warn" or "fail". It is "inconclusive" if the chains have not
     mixed, or if no fast engine solves the model. `draws`, `chains` and `warmup` are MCMC's, and
     the other options are those of `infer`. To judge a result that you have, pass it as `fast`. To
-    use chains that you have for this model and data, such as `report.mcmc`, pass `reference`,
-    which also takes `NUTS(...)` to set MCMC's options.
+    use chains that you have for this model and data, such as `report.mcmc`, pass `reference`.
+    It also takes "mcmc" or `NUTS(...)` for NumPyro's MCMC, and "gibbs" for the compiled sampler,
+    which is the default for a model too large for NumPyro.
     """
     check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
     with double_precision():
         traced = _bound(model, args, kwargs)
         labels = find_labels(traced, dims, coords)
         if fast is None:
-            answer, reason = try_fast(traced, method, FAST_DRAWS, seed)
+            answer, reason = try_fast(traced, method, fast_draws(_size(traced)), seed)
         else:
-            answer, reason = _answer_from(fast, traced), ""
-        settings = reference if isinstance(reference, NUTS) else None
-        sampled = None if reference is None or settings else _chains_from(reference, traced)
-        if (
-            not settings
-            and answer
-            and answer.method != "gibbs"
-            and isinstance(answer.recognition, RecognisedCoding)
-        ):
-            sampled = sampled or compiled_reference(answer.recognition, chains, draws, seed)
-        if sampled is None:
-            sampled = mcmc.sample(
-                traced, chains=chains, draws=draws, warmup=warmup, seed=seed, settings=settings
-            )
+            answer, reason = _answer_from(fast, traced, "fast"), ""
+        if reference is None or isinstance(reference, NUTS | str):
+            run = {"chains": chains, "draws": draws, "seed": seed}
+            exact = _reference(traced, answer, reference, warmup=warmup, **run)
+        else:
+            exact = _answer_from(reference, traced, "reference")
         if answer is None:
-            report = judge_nothing(traced, reason, sampled, labels)
+            report = judge_nothing(traced, reason, exact, labels)
         else:
-            report = judge(traced, answer, sampled, labels)
+            report = judge(traced, answer, exact, labels)
     for data in (report.fast, report.mcmc):
         if data is not None:
             remember_settings(data, traced, labels)
@@ -168,7 +161,7 @@ def try_fast(
         if method != "auto":
             raise UnsupportedModel(f"method={method!r} cannot solve this model. {error}") from None
         return None, str(error)
-    is_small = sum(site.value.size for site in model.latent.values()) <= _MOST_FOR_NUTS
+    is_small = _size(model) <= _MOST_FOR_NUTS
     if (
         method == "auto"
         and isinstance(answer.recognition, Mixture)
@@ -179,33 +172,58 @@ def try_fast(
     return answer, ""
 
 
-def _draws_from(data: ArviZData, model: TracedModel, option: str) -> Point:
-    draws, sites = draws_of(data), model.latent | model.deterministic
+def _size(model: TracedModel) -> int:
+    return sum(site.value.size for site in model.latent.values())
+
+
+def _reference(
+    model: TracedModel,
+    fast: Answer | None,
+    choice: NUTS | str | None,
+    *,
+    chains: int,
+    draws: int | None,
+    warmup: int,
+    seed: int,
+) -> Answer:
+    """NumPyro's MCMC wherever it can run, and else our sampler."""
+    if isinstance(choice, str) and choice not in _SAMPLERS:
+        raise ValueError(f"reference must be 'mcmc', 'gibbs', NUTS(...) or draws, not {choice!r}.")
+    if choice is None and fast:
+        indicators = sum(site.value.size for site in model.latent.values() if site.is_discrete)
+        if isinstance(coding := fast.recognition, RecognisedCoding):
+            is_ours = fast.method != "gibbs" and not coding.sites.dictionary
+        else:
+            is_ours = _size(model) > _MOST_FOR_NUTS or indicators > _MOST_INDICATORS
+        choice = "gibbs" if is_ours else None
+    if choice == "gibbs":
+        n = fast_draws(_size(model))
+        return approximate(model, "gibbs", n, reference_seed(seed), chains, draws)
+    settings = choice if isinstance(choice, NUTS) else None
+    return from_chains(
+        mcmc.sample(model, chains=chains, draws=draws, warmup=warmup, seed=seed, settings=settings)
+    )
+
+
+def _answer_from(data: ArviZData, model: TracedModel, option: str) -> Answer:
+    """`option` is the argument of `validate` that was given these draws."""
+    attrs, draws = posterior_of(data).attrs, draws_of(data)
+    method, sites = attrs.get("inference_method", "given draws"), model.latent | model.deterministic
+    if option == "reference" and method not in _SAMPLERS:
+        raise ValueError("reference must be report.mcmc, or infer's result by 'mcmc' or 'gibbs'.")
     for name, site in sites.items():
         if name not in draws or draws[name].shape[2:] != site.value.shape:
             raise ValueError(f"{option} has no draws of site {name!r} of shape {site.value.shape}.")
-    return {name: draws[name] for name in sites}
-
-
-def _chains_from(data: ArviZData, model: TracedModel) -> mcmc.Chains:
-    if posterior_of(data).attrs.get("inference_method") != "mcmc":
-        raise ValueError("reference must be report.mcmc, or a result of infer(method='mcmc').")
-    draws = _draws_from(data, model, "reference")
-    statistics = {name: values.to_numpy() for name, values in data.sample_stats.data_vars.items()}
-    sampler = posterior_of(data).attrs["draws_are"].partition(";")[0]
-    return mcmc.Chains(draws, statistics, sampler, check_mixing(draws))
-
-
-def _answer_from(data: ArviZData, model: TracedModel) -> Answer:
-    attrs = posterior_of(data).attrs
-    method = attrs.get("inference_method", "given draws")
+    statistics = data.sample_stats.data_vars if hasattr(data, "sample_stats") else {}
     return Answer(
-        _draws_from(data, model, "fast"),
+        {name: draws[name] for name in sites},
         method,
         bool(attrs.get("converged", True)),
         attrs.get("draws_are", ""),
-        recognise(model, "vem" if method == "vem" else "auto"),
+        recognise(model, "vem" if method == "vem" else "auto") if option == "fast" else None,
         attrs.get("hyperparameters", ""),
+        doubts=(attrs["doubts"],) if "doubts" in attrs else (),
+        statistics={name: values.to_numpy() for name, values in statistics.items()},
     )
 
 

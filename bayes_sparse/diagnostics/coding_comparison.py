@@ -21,7 +21,7 @@ def compare_coding(
 
     def gap(ours: Array, theirs: Array) -> Gap:
         by_chain = theirs.reshape(chains, -1, theirs[0].size)
-        return Gap.between(ours.reshape(len(ours), -1), by_chain, ranked=False)
+        return Gap.between(ours.reshape(1, len(ours), -1), by_chain, ranked=False)
 
     sites = coding.sites
     gaps = {

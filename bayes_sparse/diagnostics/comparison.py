@@ -23,9 +23,9 @@ from bayes_sparse.ppl.tracing import Point
 Labeller = Callable[[str], list[str]]
 
 _FEWEST_NON_ZERO = 20  # A weight included in fewer draws has no standard deviation worth comparing.
-_MOST_ROWS = _MOST_WATCHED = 500
+_MOST_WATCHED = 500
 _QUANTILE_NOISE = 2.67  # The error of a Normal's 2.5% quantile, in errors of its mean.
-PREDICTING_DRAWS = 1000  # For each chain.
+PREDICTING_DRAWS = 4000
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,14 @@ class Gap:
 
     @classmethod
     def between(cls, fast: Array, mcmc: Array, ranked: bool = True) -> "Gap":
-        """From draws of shapes (draws, entries) and (chains, draws, entries)."""
+        """From draws of shape (chains, draws, entries). A lone fast chain is independent draws."""
+        count = fast[..., 0].size
+        ours = np.nan_to_num(r_hat_and_ess(fast, False)[1], nan=count) if len(fast) > 1 else count
+        fast = fast.reshape(count, -1)
         r_hat, ess = r_hat_and_ess(mcmc, ranked)
         fast_sd, mcmc_sd = fast.std(axis=0), mcmc.std(axis=(0, 1))
         effective = np.nan_to_num(ess, nan=mcmc.shape[0] * mcmc.shape[1])
-        noise = np.sqrt(fast_sd**2 / len(fast) + np.maximum(fast_sd, mcmc_sd) ** 2 / effective)
+        noise = np.sqrt(fast_sd**2 / ours + np.maximum(fast_sd, mcmc_sd) ** 2 / effective)
         return cls(fast.mean(axis=0), mcmc.mean(axis=(0, 1)), fast_sd, mcmc_sd, noise, r_hat, ess)
 
     @property
@@ -83,10 +86,6 @@ class Gap:
         return pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
 
 
-def some_rows(count: int) -> slice:
-    return slice(None, None, -(-count // _MOST_ROWS))
-
-
 def compare(
     fast: Sample,
     reference: Sample,
@@ -117,13 +116,15 @@ def compare(
     table["inclusion_error"] = np.where(has_spike, included.size, np.nan)
     hyperparameters = {
         name: Gap.between(
-            values[:, None], reference.hyperparameters[name].reshape(reference.n_chains, -1, 1)
+            values.reshape(fast.n_chains, -1, 1),
+            reference.hyperparameters[name].reshape(reference.n_chains, -1, 1),
         )
         for name, values in fast.hyperparameters.items()
         if name in reference.hyperparameters
     }
     is_seen = np.minimum(fast_share * fast.size, share * reference.size) >= _FEWEST_NON_ZERO
     unit = np.where(is_seen, weights.unit, np.maximum(weights.unit, weights.fast_sd))
+    table["error"], table["sd_ratio"] = weights.size / unit, table["sd_ratio"].where(is_seen)
     largest = [
         weights.certain / unit,
         *(part.certain / part.unit for part in hyperparameters.values()),
@@ -158,11 +159,16 @@ def _tail_errors(fast: Sample, reference: Sample, columns: Array, effective: Arr
 
 
 def check_predictions(fast: Array, reference: Array, are_probabilities: bool) -> Check:
-    """From draws of shapes (draws, rows) and (chains, draws, rows)."""
+    """From draws of shape (chains, draws, rows)."""
     gap = Gap.between(fast, reference)
     if are_probabilities:
         return Check("mean error of a predicted probability", gap.typical.mean(), 0.025, 0.05)
     return Check("median error of a prediction", np.median(gap.typical / gap.unit), 0.10, 0.25)
+
+
+def separates(chances: Array) -> bool:
+    """Whether every row's own label is more likely than not, over chains and draws."""
+    return bool(np.all(chances.mean(axis=(0, 1)) > 0.5))
 
 
 def compare_glm(
@@ -184,15 +190,15 @@ def compare_glm(
             )
         }
         samples.append(Sample(sparse.csr_array(weights), weights[:, :0], named, chains))
-        rows = samples[-1].rows(chains * min(length, PREDICTING_DRAWS))
+        rows = samples[-1].rows(chains * min(length, PREDICTING_DRAWS // chains))
         values, is_binary = predictions(reading, {name: v[rows] for name, v in flat.items()})
-        predicted.append(values)
+        predicted.append(values.reshape(chains, -1, values.shape[1]))
     labels = [label for x in parts for label in row_labels(x.label, labeller(x.site))]
     has_spike = np.concatenate([effect.switches >= 0 for effect in parts])
     table, checks = compare(samples[0], samples[1], labels, has_spike)
     ours, theirs = predicted
-    checks.append(check_predictions(ours, theirs.reshape(chains, -1, ours.shape[1]), is_binary))
-    return table, checks, is_binary and bool(np.all(theirs.mean(axis=0) > 0.5))
+    checks.append(check_predictions(ours, theirs, is_binary))
+    return table, checks, is_binary and separates(theirs)
 
 
 def row_labels(name: str, entries: list[str]) -> list[str]:

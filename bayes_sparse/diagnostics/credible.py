@@ -13,6 +13,19 @@ def credible_sets(idata: ArviZData, X: Matrix, *, site: str | None = None) -> li
     Members of a set correlate at 0.5 or more. `site` names the indicators, or weights that are
     exactly 0 when left out, where the model does not make that plain.
     """
+    name = indicator_site(idata, site)
+    values = draws_of(idata)[name]
+    included = values.reshape(np.prod(values.shape[:2]), -1) != 0
+    if np.ndim(X) != 2 or np.shape(X)[1] != included.shape[1]:
+        raise ValueError(
+            f"X must have a column for each of the {included.shape[1]} entries of {name!r}. Its "
+            f"shape is {np.shape(X)}."
+        )
+    inclusion = included.mean(axis=0)
+    return all_sets(inclusion, shared_sets(inclusion, Correlations(X), lambda j: included[:, j]))
+
+
+def indicator_site(idata: ArviZData, site: str | None) -> str:
     draws, attrs = draws_of(idata), posterior_of(idata).attrs
     name = site or attrs.get("indicator_site")
     if name is None:
@@ -23,11 +36,4 @@ def credible_sets(idata: ArviZData, X: Matrix, *, site: str | None = None) -> li
             "Credible sets need a spike-and-slab prior. If the model has one, pass site= as the "
             f"name of its indicators, one of {', '.join(draws)}."
         )
-    included = draws[name].reshape(np.prod(draws[name].shape[:2]), -1) != 0
-    if np.ndim(X) != 2 or np.shape(X)[1] != included.shape[1]:
-        raise ValueError(
-            f"X must have a column for each of the {included.shape[1]} entries of {name!r}. Its "
-            f"shape is {np.shape(X)}."
-        )
-    inclusion = included.mean(axis=0)
-    return all_sets(inclusion, shared_sets(inclusion, Correlations(X), lambda j: included[:, j]))
+    return name

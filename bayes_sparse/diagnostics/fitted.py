@@ -5,28 +5,31 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, softmax
 
-from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.diagnostics import arviz_data
 from bayes_sparse.diagnostics.comparison import (
     PREDICTING_DRAWS,
     check_predictions,
     compare,
-    some_rows,
+    separates,
 )
 from bayes_sparse.diagnostics.report import Report
-from bayes_sparse.diagnostics.validation import FAST_DRAWS, Side, verdict_on
+from bayes_sparse.diagnostics.validation import Side, fast_draws, reference_seed, verdict_on
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.sampling import in_symbols
-from bayes_sparse.fitting.solve import solve
-from bayes_sparse.models.likelihoods.base import BinaryLikelihood
+from bayes_sparse.fitting.solve import MOST, solve
+from bayes_sparse.inference.ep.engine import EP
+from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.posterior.draws import as_sample
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.prediction import NewRows
 from bayes_sparse.posterior.sample import Sample
+from bayes_sparse.ppl.recognition.effects import some_rows
 from bayes_sparse.structure.layout import Layout
 from bayes_sparse.structure.structure import Structure
 
 EXPORTED_ENTRIES = 10_000_000  # A report's ArviZ data is dense, so a wide one gets fewer draws.
+_FEWEST_EXPORTED = 200
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,9 @@ def validate_fitted(
 ) -> Report:
     """Check a posterior against a run of NumPyro's MCMC, or of the compiled sampler."""
     assert posterior.model
-    model, layout, size = posterior.model, naming.layout, len(posterior.mean)
-    count = int(np.clip(4 * EXPORTED_ENTRIES / size, 500, FAST_DRAWS))
-    fast = as_sample(posterior, count, np.random.default_rng(options.seed))
+    model, layout, rng = posterior.model, naming.layout, np.random.default_rng(options.seed)
+    fast = as_sample(posterior, fast_draws(len(posterior.mean)), rng)
+    options = replace(options, seed=reference_seed(options.seed))
     if by_numpyro:
         from bayes_sparse.ppl.reference import sample_by_numpyro
 
@@ -89,52 +92,38 @@ def validate_fitted(
         assert exact.sample
         reference, description = exact.sample, exact.sample.description("gibbs")
 
-    def exported(source: Posterior, sample: Sample) -> arviz_data.ArviZData:
-        draws = (
-            min(sample.size, max(200, EXPORTED_ENTRIES // len(naming.columns))) // sample.n_chains
-        )
-        return fitted_to_arviz(source, sample.thinned(draws, sample.n_chains), naming)
+    def side(source: Posterior, sample: Sample, notes: tuple[str, ...]) -> Side:
+        most = max(_FEWEST_EXPORTED, EXPORTED_ENTRIES // len(naming.columns))
+        data = fitted_to_arviz(source, sample.at_most(most), naming)
+        return Side(source.engine, source.converged, notes, data)
 
-    chosen, likelihood = some_rows(len(structure.y)), model.likelihood
-    rows, K = NewRows(structure.data.X[structure.data.rows[chosen]], layout), likelihood.n_scores
-
-    def predict(weights: Matrix) -> Array:
-        z = (
-            np.array([rows.times(weights[:, k::K].T).T for k in range(K)])
-            + structure.offset[chosen]
-        )
-        if isinstance(likelihood, BinaryLikelihood):
-            return expit(likelihood.logits(z[0]))
-        return (
-            z[0]
-            if K == 1
-            else softmax(z, axis=0)[structure.y[chosen].astype(int), :, np.arange(z.shape[2])].T
-        )
-
-    labels = [f"w[{name}]" for name in naming.columns[layout.columns]] + [
-        "intercept"
-    ] * layout.intercept
+    K, is_binary = model.likelihood.n_scores, isinstance(model.likelihood, BinaryLikelihood)
+    labels = [f"w[{name}]" for name in naming.columns[layout.columns]]
+    labels += ["intercept"] * layout.intercept
     if K > 1 and naming.classes is not None:
         labels = [f"{label}[{each}]" for label in labels for each in naming.classes]
-    is_binary = isinstance(likelihood, BinaryLikelihood)
     scale = np.repeat(np.append(layout.scale, [1.0] * layout.intercept), K)
     table, checks = compare(fast, reference, labels, model.prior_inclusion() < 1, scale)
-    n_chains = reference.n_chains
-    some = reference.thinned(min(reference.size // n_chains, PREDICTING_DRAWS), n_chains)
-    ours, theirs = predict(fast.weights), predict(some.weights)
-    checks.append(
-        check_predictions(ours, theirs.reshape(n_chains, -1, ours.shape[1]), is_binary or K > 1)
-    )
-    is_separable = is_binary and bool(np.all(structure.y[chosen] * (theirs.mean(axis=0) - 0.5) > 0))
+    ours, theirs = (_predictions(structure, model.likelihood, x) for x in (fast, reference))
     return verdict_on(
         table,
-        checks,
-        Side(posterior.engine, posterior.converged, posterior.doubts, exported(posterior, fast)),
-        Side(
-            exact.engine,
-            exact.converged,
-            (f"Reference: {description}.", *notes),
-            exported(exact, reference),
-        ),
-        is_separable,
+        [*checks, check_predictions(ours, theirs, is_binary or K > 1)],
+        side(posterior, fast, posterior.doubts),
+        side(exact, reference, (f"Reference: {description}.", *notes)),
+        (is_binary or K > 1) and separates(theirs),
+        suits_ep=not EP.refusal(structure, options.backend)
+        and EP.predicted_seconds(*structure.data.shape) <= MOST,
     )
+
+
+def _predictions(structure: Structure, likelihood: Likelihood, sample: Sample) -> Array:
+    """Some rows' scores, or the chances of their labels, of shape (chains, draws, rows)."""
+    data, chosen, K = structure.data, some_rows(len(structure.y)), likelihood.n_scores
+    rows, y = NewRows(data.X[data.rows[chosen]], data.layout), structure.y[chosen]
+    weights = sample.at_most(PREDICTING_DRAWS).weights
+    z = np.array([rows.times(weights[:, k::K].T).T for k in range(K)]) + structure.offset[chosen]
+    if isinstance(likelihood, BinaryLikelihood):
+        z = expit(likelihood.logits(y * z))
+    elif K > 1:
+        z = np.take_along_axis(softmax(z, axis=0), y.astype(int)[None, None], axis=0)
+    return z[0].reshape(sample.n_chains, -1, len(y))

@@ -37,7 +37,8 @@ class Report:
 
     `table` has a row for each parameter; its `error` is that of the mean, in posterior standard
     deviations. `checks` has a row for each figure that the verdict rests on. `fast` and `mcmc` are
-    ArviZ data, and `fast` is None if no fast engine solves the model.
+    ArviZ data, and `fast` is None if no fast engine solves the model. If anything but the whole
+    fitted posterior was judged, `cut` says what, and is shown beside the verdict.
     """
 
     verdict: Verdict
@@ -48,6 +49,7 @@ class Report:
     advice: tuple[str, ...]
     fast: ArviZData
     mcmc: ArviZData
+    cut: str = ""
 
     @property
     def worst(self) -> pd.DataFrame:
@@ -64,7 +66,7 @@ class Report:
         return fast_vs_mcmc(self, ax=ax)
 
     def __repr__(self) -> str:
-        parts = [f"{self._title}: {self.verdict}"]
+        parts = [f"{self._title}: {self.verdict}{self._scope}"]
         for heading, table in self._tables():
             parts.append(heading + "\n" + table.to_string(float_format=_number, na_rep=""))
         parts += [textwrap.fill(note, 100) for note in self.notes]
@@ -75,7 +77,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         verdict = f'<span style="color: {_COLOURS[self.verdict]}">{self.verdict}</span>'
-        parts = [f"<h4>{escape(self._title)}: {verdict}</h4>"]
+        parts = [f"<h4>{escape(self._title)}: {verdict}{escape(self._scope)}</h4>"]
         for heading, table in self._tables():
             parts += [f"<p><b>{heading}</b></p>", table.to_html(float_format=_number, na_rep="")]
         parts += [f"<p>{escape(note)}</p>" for note in self.notes]
@@ -87,6 +89,10 @@ class Report:
     @property
     def _title(self) -> str:
         return "MCMC alone" if self.fast is None else f"{self.method.upper()} against MCMC"
+
+    @property
+    def _scope(self) -> str:
+        return self.cut and f", for {self.cut}"
 
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
         if self.table.empty:

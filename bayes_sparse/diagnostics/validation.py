@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bayes_sparse.diagnostics.arviz_data import ArviZData, entry_labels
@@ -10,19 +11,20 @@ from bayes_sparse.diagnostics.coding_comparison import compare_coding
 from bayes_sparse.diagnostics.comparison import compare_glm
 from bayes_sparse.diagnostics.export import Labels, to_arviz
 from bayes_sparse.diagnostics.report import Check, Report, Verdict
-from bayes_sparse.ppl.answer import Answer, from_chains
-from bayes_sparse.ppl.mcmc import Chains
+from bayes_sparse.ppl.answer import Answer
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.tracing import TracedModel
 
-FAST_DRAWS = 4000
+_FEWEST_DRAWS, _MOST_DRAWS = 500, 4000
+_DRAWN_NUMBERS = 20_000_000
 _USE_EXACT = "Use the exact sampler, 'gibbs', or MCMC. The reference's draws are in report.mcmc."
+_SAMPLE_LONGER = "Sample for longer: with more draws in infer, or a smaller tol in an estimator."
 _SEPARABLE = (
     "The classes are separable. Under complete separation only the prior bounds the weights, and "
     "the posterior is too skewed for a Gaussian. A narrower prior helps."
 )
 _HELP_MIXING = (
-    "Run longer, with larger draws= and warmup=.",
+    "Run longer, with larger draws=.",
     "Standardise the columns, merge near-duplicates, or tighten vague priors. Each helps mixing.",
 )
 
@@ -36,8 +38,17 @@ class Side(NamedTuple):
     data: ArviZData
 
 
-def judge(model: TracedModel, fast: Answer, sampled: Chains, labels: Labels) -> Report:
-    reference = from_chains(sampled)
+def fast_draws(size: int) -> int:
+    """How many draws of `size` numbers to judge an answer by."""
+    return int(np.clip(_DRAWN_NUMBERS // size, _FEWEST_DRAWS, _MOST_DRAWS))
+
+
+def reference_seed(seed: int) -> int:
+    """A fit may have had the same seed, and a sampler would then agree with it draw for draw."""
+    return int(np.random.SeedSequence([seed, 1]).generate_state(1)[0] >> 1)
+
+
+def judge(model: TracedModel, fast: Answer, reference: Answer, labels: Labels) -> Report:
     recognition, chains = fast.recognition, len(next(iter(reference.draws.values())))
     fast_data, mcmc_data = to_arviz(model, fast, labels), to_arviz(model, reference, labels)
     labeller, is_separable = partial(entry_labels, mcmc_data), False
@@ -58,17 +69,25 @@ def judge(model: TracedModel, fast: Answer, sampled: Chains, labels: Labels) -> 
 
 
 def verdict_on(
-    table: pd.DataFrame, checks: list[Check], fast: Side, reference: Side, is_separable: bool
+    table: pd.DataFrame,
+    checks: list[Check],
+    fast: Side,
+    reference: Side,
+    is_separable: bool,
+    suits_ep: bool = True,
 ) -> Report:
     verdicts = {check.verdict for check in checks} | ({"warn"} if fast.notes else set())
     verdict: Verdict = "fail" if "fail" in verdicts else "warn" if "warn" in verdicts else "pass"
     notes = [*reference.notes, *fast.notes]
-    advice = [] if verdict == "pass" else _advice(fast.method, checks, is_separable)
+    if fast.method == reference.method == "gibbs":
+        notes.append("Both are runs of one sampler, so this checks that its chains have mixed.")
+    remedies = _advice(fast.method, checks, is_separable, suits_ep)
+    advice = [] if verdict == "pass" else remedies
     if not reference.converged:
         verdict, advice = "inconclusive", [_SEPARABLE] * is_separable + list(_HELP_MIXING)
         notes.append("The chains have not mixed, so the figures above judge nothing.")
     if not fast.converged:
-        verdict, advice = "fail", _advice(fast.method, checks, is_separable)
+        verdict, advice = "fail", remedies
         notes.append(f"{fast.method.upper()} did not converge.")
     frame = pd.DataFrame(checks).set_index("name").assign(verdict=[c.verdict for c in checks])
     return Report(
@@ -76,9 +95,8 @@ def verdict_on(
     )
 
 
-def judge_nothing(model: TracedModel, reason: str, sampled: Chains, labels: Labels) -> Report:
+def judge_nothing(model: TracedModel, reason: str, reference: Answer, labels: Labels) -> Report:
     """The report on a model that only MCMC solves."""
-    reference = from_chains(sampled)
     notes = (f"There is no fast answer to check. {reason}", f"MCMC: {reference.description}.")
     advice = (
         ("The chains have mixed, so use report.mcmc.",) if reference.converged else _HELP_MIXING
@@ -87,9 +105,9 @@ def judge_nothing(model: TracedModel, reason: str, sampled: Chains, labels: Labe
     return Report("inconclusive", "mcmc", pd.DataFrame(), pd.DataFrame(), notes, advice, None, data)
 
 
-def _advice(method: str, checks: list[Check], is_separable: bool) -> list[str]:
+def _advice(method: str, checks: list[Check], is_separable: bool, suits_ep: bool) -> list[str]:
     advice = [_SEPARABLE] * is_separable
-    if method == "gamp":
+    if method == "gamp" and suits_ep:
         advice.append(
             "Use EP (method='ep', or engine='ep' in an estimator). GAMP assumes nearly independent "
             "columns, and its error bars are too narrow when they are correlated."
@@ -101,4 +119,4 @@ def _advice(method: str, checks: list[Check], is_separable: bool) -> list[str]:
         )
     if "predict" in checks[-1].name and checks[-1].verdict == "pass":
         advice.append("If you need only predictions, they agree with MCMC's as they are.")
-    return [*advice, "Sample for longer, with a smaller tol." if method == "gibbs" else _USE_EXACT]
+    return [*advice, _SAMPLE_LONGER if method == "gibbs" else _USE_EXACT]

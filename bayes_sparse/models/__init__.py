@@ -11,7 +11,11 @@ _FUNCTIONS = {
     "gamma_laplace_glm": "glm",
     "sparse_glm": "glm",
     "spike_slab_logistic": "glm",
+    "spike_slab_multinomial": "glm",
+    "spike_slab_negative_binomial": "glm",
+    "spike_slab_poisson": "glm",
     "spike_slab_probit": "glm",
+    "spike_slab_student_t": "glm",
 }
 __all__ = sorted([*registry.classes(), *_FUNCTIONS])
 

@@ -61,6 +61,10 @@ class Sample:
             n_chains=chains,
         )
 
+    def at_most(self, count: int) -> "Sample":
+        """The same chains, thinned to `count` draws in all if they have more."""
+        return self.thinned(min(self.size, count) // self.n_chains, self.n_chains)
+
     def monte_carlo_errors(self, columns: Array) -> tuple[Array, Array, Array, Array]:
         """For some weights: the errors of inclusion and of the mean, R-hat and ESS."""
         values = self.weights[:, columns].toarray()

@@ -1,6 +1,7 @@
 """Solving a traced model by any method, with draws under the user's own site names."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -84,14 +85,6 @@ def describe(method: str, n: int) -> str:
     return f"{n} independent draws from the {method.upper()} approximation, not a Markov chain"
 
 
-def _describe_chains(draws: Point, r_hat: float, ess: float) -> str:
-    chains, n = next(iter(draws.values())).shape[:2]
-    return (
-        f"Compiled Gibbs sampler; {chains} chains of {n} draws: largest R-hat {r_hat:.3f}, "
-        f"smallest ESS {ess:.0f}"
-    )
-
-
 def _sampled(reading: Reading) -> str:
     return ", ".join(reading.hyperparameters) and f"sampled {', '.join(reading.hyperparameters)}"
 
@@ -105,7 +98,8 @@ def _of_mixture(mixture: Mixture, options: Options) -> Answer:
         draws,
         "gibbs",
         run.converged,
-        _describe_chains(draws, run.r_hat, run.ess),
+        f"{chains * n} draws from the compiled exact sampler; largest R-hat {run.r_hat:.3f}, "
+        f"smallest ESS {run.ess:.0f}",
         mixture,
         _sampled(reading),
         run.doubts,
@@ -119,50 +113,37 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
     if options.engine in ("ep", "gamp"):
         options = replace(options, tol=TOLERANCE)
     posterior = solve(found.structure, options)
-    answer = Answer(
-        {},
-        posterior.engine,
-        posterior.converged,
-        "",
-        found,
-        "",
-        posterior.doubts,
-        posterior.history,
+    answer = partial(
+        Answer,
+        method=posterior.engine,
+        converged=posterior.converged,
+        recognition=found,
+        doubts=posterior.doubts,
+        history=posterior.history,
     )
-    if sample := getattr(posterior, "sample", None):
-        length = sample.size // sample.n_chains
-        count = options.draws or min(length, n)
-        rows = (
-            length * np.arange(sample.n_chains)[:, None] + np.arange(count) * length // count
-        ).ravel()
-        _require_room(reading, len(rows))
-        weights = sample.weights[rows]
-        slab = np.full(weights.shape, np.nan)
-        slab[np.repeat(np.arange(len(rows)), np.diff(weights.indptr)), weights.indices] = (
-            weights.data
-        )
-        coordinates = found.coordinates(sample.positions[rows], slab, ~np.isnan(slab), rng)
+    if sample := posterior.sample:
+        chains = sample.n_chains
+        sample = sample.thinned(options.draws or min(sample.size // chains, n), chains)
+        _require_room(reading, sample.size)
+        slab, stored = np.full(sample.weights.shape, np.nan), sample.weights.tocoo()
+        slab[stored.coords] = stored.data
+        coordinates = found.coordinates(sample.positions, slab, ~np.isnan(slab), rng)
         _fill_from_the_prior(reading, *coordinates, rng)
-        draws = _named(reading, coordinates, sample.n_chains, "gibbs")
-        precision = {
-            "r_hat": sample.r_hat,
-            "ess": sample.ess,
-            "inclusion_error": sample.inclusion_error,
-        }
-        description = _describe_chains(draws, sample.r_hat, sample.ess)
-        return replace(
-            answer,
-            draws=draws,
-            description=description,
+        return answer(
+            _named(reading, coordinates, chains, "gibbs"),
+            description=sample.description("gibbs"),
             hyperparameters=_sampled(reading),
-            precision=precision,
+            precision={x: getattr(sample, x) for x in ("r_hat", "ess", "inclusion_error")},
         )
     _require_room(reading, n)
-    coordinates = found.coordinates(*_independent_draws(posterior, n, rng), rng)
+    position, slab, included = _independent_draws(posterior, n, rng)
+    if any(block.is_grouped for block in found.structure.model.blocks):
+        slab[~included] = np.nan  # A group's slabs were drawn as if it were in.
+    coordinates = found.coordinates(position, slab, included, rng)
+    _fill_from_the_prior(reading, *coordinates, rng)
     names, lattice = ", ".join(reading.hyperparameters), posterior.lattice
-    return replace(
-        answer,
-        draws=_named(reading, coordinates, 1, posterior.engine),
+    return answer(
+        _named(reading, coordinates, 1, posterior.engine),
         description=describe(posterior.engine, n),
         hyperparameters=f"integrated over {names}, on a lattice of {len(lattice.positions)} points"
         if lattice
@@ -194,7 +175,7 @@ def _independent_draws(
 def _fill_from_the_prior(
     reading: Reading, position: Array, local: Array, unit: Array, rng: np.random.Generator
 ) -> None:
-    """The sampler keeps no value for a slab that is switched off."""
+    """NaN stands for a slab that is switched off, of which the data say nothing."""
     for name, span in reading.weights.items():
         if not (is_missing := np.isnan(values := unit[:, span])).any():
             continue

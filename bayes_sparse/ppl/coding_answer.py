@@ -50,18 +50,6 @@ def solve_coding(coding: RecognisedCoding, options: Options, n: int) -> CodingAn
     )
 
 
-def compiled_reference(
-    coding: RecognisedCoding, chains: int, draws: int | None, seed: int
-) -> Chains | None:
-    """Exact draws to judge variational EM by, or None if only NumPyro can make them."""
-    if coding.sites.dictionary:
-        return None
-    options = Options("gibbs", seed=seed, n_jobs=-1, chains=chains, draws=draws)
-    posterior = solve(coding.structure, options)
-    assert isinstance(posterior, SampledCoding)
-    return _as_chains(coding, posterior)
-
-
 def _as_chains(coding: RecognisedCoding, posterior: SampledCoding) -> Chains:
     draws = _user_draws(coding, posterior.draws)
     never = np.zeros(posterior.draws["codes"].shape[:2], bool)

@@ -196,8 +196,8 @@ class _Prepared(Messenger):
                 )  # Or NumPy would check the support.
         elif message["type"] == "param" and message["value"] is None:
             # No sampler moves a param, so every run must find it at the same start.
-            start = next(iter(message["args"]), None)
-            message["value"] = start(jax.random.PRNGKey(0)) if callable(start) else None
+            if not message["args"]:  # Its start is a function of a key.
+                message["value"] = handlers.seed(message["fn"], 0)()
 
 
 def _run_prepared(

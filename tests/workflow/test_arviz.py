@@ -23,7 +23,7 @@ IS_OLD = az.__version__.startswith("0.")
 @pytest.fixture(scope="module")
 def fit():
     extras = {"log_likelihood": True, "posterior_predictive": True, "intercept_scale": 1.0}
-    return bs.infer(models.spike_slab_probit, TABLE, zoo.LABELS, **extras)
+    return bs.infer(models.spike_slab_probit, TABLE, zoo.LABELS, method="ep", **extras)
 
 
 @pytest.fixture(autouse=True)

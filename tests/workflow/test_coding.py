@@ -52,7 +52,7 @@ def test_the_compiled_sampler_agrees_with_numpyro():
     dictionaries, labels, x = SMALL
     settings = {"alpha": dist.Gamma(8, 2), "beta": 2.0, "noise_scale": dist.LogNormal(-0.7, 0.3)}
     report = bs.validate(
-        SUPERVISED, dictionaries, labels, with_gaps(x, 0.2), **settings, method="gibbs", draws=2000
+        SUPERVISED, dictionaries, labels, with_gaps(x, 0.2), **settings, method="gibbs", draws=4000
     )
     assert (report.method, report.verdict) == ("gibbs", "pass"), report
     assert "NUTS" in report.notes[0]

@@ -106,7 +106,7 @@ def test_two_threads_get_their_own_answers():
 
     with ThreadPoolExecutor(2) as pool:
         together = list(pool.map(solve, [0.1, 0.8] * 2))
-    np.testing.assert_array_equal(together, [solve(0.1), solve(0.8)] * 2)
+    np.testing.assert_equal(together, [solve(0.1), solve(0.8)] * 2)
 
 
 def spoiled(array, value):

@@ -14,7 +14,6 @@ from scipy.special import softmax
 
 import bayes_sparse as bs
 from bayes_sparse import models
-from bayes_sparse.diagnostics.fitted import validate_fitted
 from bayes_sparse.ppl import answer
 from tests.workflow import zoo
 from tests.workflow.problems import probit_problem
@@ -65,7 +64,7 @@ def test_an_engine_that_did_not_converge_fails_and_warns(chains, monkeypatch):
 
 def test_correlated_columns_need_ep():
     X, y = probit_problem(60, 12, correlation=0.9, sparsity=0.2)
-    report = bs.validate(PROBIT, X, y, sparsity=0.2)
+    report = bs.validate(PROBIT, X, y, sparsity=0.2, method="ep")
     gamp = bs.validate(PROBIT, X, y, sparsity=0.2, method="gamp", reference=report.mcmc)
     assert (report.method, report.verdict) == ("ep", "pass"), report
     assert gamp.verdict == "fail"
@@ -132,7 +131,7 @@ def test_a_lopsided_split_between_duplicates_is_flagged():
     fast.posterior["included"][..., 0], fast.posterior["included"][..., -1] = 1, 0
     report = bs.validate(models.sparse_glm, X, zoo.REALS, fast=fast, **settings)
     assert report.verdict == "fail"
-    assert "lopsided: w[0] 1.00, w[6] 0.00" in report.notes[-1]
+    assert set(report.worst.index[:2]) == {"w[0]", "w[6]"}
     copies = report.table.iloc[[0, -1]]
     standard_error = 1 / np.sqrt(copies["ess"].min())  # Of the difference, which is ±1 in a draw.
     assert abs(np.subtract(*copies["mcmc_inclusion"])) < 3 * standard_error
@@ -170,19 +169,65 @@ def test_the_float64_flag_is_left_as_it_was(flag):
     before = jax.config.jax_enable_x64
     jax.config.update("jax_enable_x64", flag)
     try:
-        report = validate_fitted(
-            zoo.X,
-            zoo.LABELS,
-            models.Gaussian(1.0),
-            models.Hinge(),
-            intercept_scale=1.0,
-            engine="ep",
-            feature_names=list("abcdef"),
-        )
+        table = pd.DataFrame(zoo.X, columns=list("abcdef"))
+        estimator = bs.GAMPClassifier(models.Gaussian(1.0), "hinge", engine="gibbs")
+        report = estimator.fit(table, zoo.LABELS).validate(table, zoo.LABELS)
         assert jax.config.jax_enable_x64 is flag
         assert (jax.numpy.ones(1).dtype == np.float64) == flag
     finally:
         jax.config.update("jax_enable_x64", before)
     assert report.verdict == "pass", report
-    assert report.mcmc.posterior["w"].dtype == np.float64
+    assert report.mcmc.posterior["w"].dtype == np.float64 and "NUTS" in report.notes[0]
     assert list(report.table.index[-2:]) == ["w[f]", "intercept"]
+
+
+def test_a_wide_model_is_checked_whole_against_our_sampler():
+    X, y = probit_problem(100, 400, sparsity=0.005, seed=1)
+    report = bs.validate(PROBIT, X, y, sparsity=0.005, method="gibbs")
+    assert (report.verdict, len(report.table)) == ("pass", 400), report
+    assert "one sampler" in str(report) and report.table["error"].max() > 0
+    wrong = bs.infer(PROBIT, X, y, sparsity=0.2, method="gamp")
+    assert (
+        bs.validate(PROBIT, X, y, sparsity=0.005, fast=wrong, reference=report.mcmc).verdict
+        == "fail"
+    )
+    with pytest.raises(ValueError, match="reference must be"):
+        bs.validate(PROBIT, X, y, sparsity=0.005, reference=wrong)
+
+
+def test_wrong_tails_fail_where_means_and_deviations_pass():
+    model, args, _ = zoo.SUPPORTED["closure_and_laplace"]
+    fast = bs.infer(model, *args)
+    w = fast.posterior["w"].to_numpy()
+    w[:] = w.mean(axis=(0, 1)) + w.std(axis=(0, 1)) * np.sign(w - np.median(w, axis=(0, 1)))
+    verdicts = bs.validate(model, *args, fast=fast, reference="gibbs").checks["verdict"]
+    assert dict(verdicts[verdicts != "pass"]) == {
+        "largest error of a 2.5% or 97.5% quantile": "fail"
+    }
+
+
+@pytest.mark.parametrize("engine", ["gamp", "gibbs"])
+def test_an_estimator_is_checked_as_it_was_fitted_and_saved(engine, tmp_path):
+    X, y = probit_problem(200, 120, sparsity=0.02, seed=1)
+    X = X * np.linspace(1, 50, 120) + 3
+    bs.save(bs.GAMPClassifier(engine=engine).fit(X, y), tmp_path / "model")
+    fitted = bs.load(tmp_path / "model")
+    report = fitted.validate(X, y)
+    assert (report.verdict, report.method, report.cut) == ("pass", engine, ""), report
+    table = report.table[:120]
+    np.testing.assert_allclose(table["fast_inclusion"], fitted.inclusion_probability_[0], atol=0.03)
+    assert np.all(abs(table["fast_mean"] - fitted.coef_[0]) <= 0.2 * fitted.coef_std_[0] + 1e-4)
+    assert (table["fast_mean"] != table["mcmc_mean"]).any()
+    assert "a new fit to these rows" in str(fitted.validate(X[:150], y[:150])).partition("\n")[0]
+
+
+def test_the_advice_names_separation():
+    y = (zoo.X[:, 0] > 0).astype(int)
+    settings = {"prior": models.Gaussian(30.0), "likelihood": models.Logistic()}
+    estimator = bs.GAMPClassifier(**settings, engine="gamp").fit(zoo.X, y)
+    for report in (
+        bs.validate(models.sparse_glm, zoo.X, y, method="gamp", reference="gibbs", **settings),
+        estimator.validate(zoo.X, y, max_features=1),
+    ):
+        assert report.verdict != "pass" and "separable" in report.advice[0]
+        assert "duplicate" not in str(report)

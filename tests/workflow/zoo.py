@@ -148,7 +148,7 @@ def positive_weights_and_known_errors(X, y):
     up = sample("up", dist.HalfNormal(2).expand([2]))
     rest = sample("rest", dist.Uniform(-2, np.arange(1.0, 5)))
     mean = X[:, [0, 5]] @ up + X[:, 1:5] @ rest
-    sample("y", dist.Normal(mean, np.linspace(0.6, 1.2, M)), obs=y)
+    sample("y", dist.Normal(mean, np.linspace(0.6, 1.2, len(X))), obs=y)
 
 
 @supported(X, LABELS)

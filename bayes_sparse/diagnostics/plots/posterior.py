@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse.diagnostics import credible
 from bayes_sparse.diagnostics.arviz_data import draws_of, entry_labels, posterior_of
 from bayes_sparse.diagnostics.plots.comparison import plain
 
@@ -37,6 +38,39 @@ def inclusion(
     ax.barh(range(len(shown)), probability[shown], height=0.7)
     ax.axvline(0.5, color="0.6", linewidth=1, linestyle=":")
     ax.set(xlim=(0, 1), xlabel="Inclusion probability")
+    return ax
+
+
+def credible_sets(
+    fit: Any, X: Matrix | None = None, *, top: int = 10, site: str | None = None, ax: Any = None
+) -> Any:
+    """Every feature's inclusion probability, with the first `top` credible sets in colour.
+
+    ArviZ data needs `X`, and perhaps `site`, as for `bs.credible_sets`. An estimator does not.
+    """
+    if not hasattr(fit, "posterior"):
+        sets = _attribute(fit, "credible_sets_")
+        probability = np.atleast_2d(fit.inclusion_probability_).max(axis=0)
+        names = _feature_names(fit, len(probability))
+    elif X is None:
+        raise ValueError("Pass X as well. A credible set's members are correlated columns of it.")
+    else:
+        site = credible.indicator_site(fit, site)
+        sets = credible.credible_sets(fit, X, site=site)
+        names, probability = np.array(entry_labels(fit, site)), (_flat(fit, site) != 0).mean(axis=0)
+    ax = ax or plt.subplots(figsize=(7, 3.2), layout="constrained")[1]
+    ax.plot(probability, ".", color="0.7", markersize=4)
+    for k, members in enumerate(sets[:top]):
+        others = f" and {len(members) - 1} more" if len(members) > 1 else ""
+        leader = plain(names[members[probability[members].argmax()]])
+        ax.scatter(members, probability[members], s=28, zorder=3, label=f"{k}: {leader}{others}")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(ylim=(-0.03, 1.03), xlabel="Feature", ylabel="Inclusion probability")
+    if len(sets):
+        title = "95% credible sets" + (f", {top} of {len(sets)}" if top < len(sets) else "")
+        ax.legend(title=title, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    else:
+        ax.set_title("No credible set", fontsize="medium")
     return ax
 
 

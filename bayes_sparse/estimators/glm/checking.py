@@ -62,9 +62,10 @@ def validate(
     options = replace(twin._options(), engine="gibbs", backend="numba", tuning="auto", tol=None)
     options = replace(options, max_iter=None, seed=seed, draws=draws)
     is_small = structure.data.shape[0] <= limits[0] and len(new.columns) <= limits[1]
-    return validate_fitted(
+    report = validate_fitted(
         structure, posterior, _naming(fitted if is_same else twin), options, is_small, notes
     )
+    return report if is_same else replace(report, cut="a new fit to these rows")
 
 
 def _with_model(fitted: GAMPEstimator, k: int) -> Posterior:

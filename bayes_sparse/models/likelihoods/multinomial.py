@@ -22,6 +22,11 @@ class Multinomial(Likelihood):
     def n_scores(self) -> int:
         return self.n_classes
 
+    def distribution(self, z: Any) -> Any:
+        from numpyro.distributions import Categorical
+
+        return Categorical(logits=z)  # NumPyro has the classes last.
+
     def moments(self, y: Real, p: Real, tau_p: Real) -> tuple[Real, ...]:
         """For p of shape (classes, rows), and one τp for each row."""
         sharpness = softened(1.0, tau_p)

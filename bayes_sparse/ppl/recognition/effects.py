@@ -41,6 +41,11 @@ def effects(reading: Reading) -> list[Effect]:
     return [_effect(reading, name) for name in reading.weights]
 
 
+def some_rows(count: int) -> slice:
+    """The rows on which predictions are compared."""
+    return slice(None, None, -(-count // _MOST_ROWS))
+
+
 def predictions(reading: Reading, draws: Point) -> tuple[Array, bool]:
     """Some rows' predictors in each draw or, with True, the chances of their binary labels."""
     sites = reading.sites
@@ -49,7 +54,7 @@ def predictions(reading: Reading, draws: Point) -> tuple[Array, bool]:
     )
     scores = [names for source in reading.sources for names in source.predictors]
     names = np.concatenate([x.ravel() for x in (sites.observed.values() if is_binary else scores)])
-    (values,) = reading.at_sites([names[:: -(-len(names) // _MOST_ROWS)]], draws)
+    (values,) = reading.at_sites([names[some_rows(len(names))]], draws)
     return np.exp(values) if is_binary else values, is_binary
 
 

@@ -10,6 +10,7 @@ from numpyro import distributions as dist
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.models.likelihoods.logistic import Logistic
+from bayes_sparse.models.likelihoods.poisson import Poisson
 from bayes_sparse.models.likelihoods.probit import Probit
 from bayes_sparse.ppl.recognition.reading import Reading, Source
 from bayes_sparse.ppl.recognition.refusal import refusal
@@ -112,6 +113,8 @@ def _candidates(reading: Reading, rows: Rows, source: Source) -> Iterator[Closed
             replace(likelihood, **stated),
             2 * y - 1 if isinstance(likelihood, BinaryLikelihood) else y,
         )
+    if type(site.family) is dist.Poisson and site.value.size == rows.size:
+        yield ClosedForm(Poisson(), site.value.ravel()[source.entries].astype(float))
     if site.family.support is dist.constraints.boolean:
         (slope,) = gradient(rows.log_density, rows.predictors)
         at_zero = _at(slope, rows, 0.0, next(_positions(reading)))

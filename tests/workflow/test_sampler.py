@@ -1,0 +1,186 @@
+"""The compiled samplers behind `infer`: against NumPyro, in ArviZ, and beside the estimators."""
+
+import warnings
+
+import matplotlib.pyplot as plt
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from numpyro import sample
+
+import bayes_sparse as bs
+from bayes_sparse import models
+from bayes_sparse.models import registry
+from bayes_sparse.posterior.mixing import r_hat_and_ess
+from bayes_sparse.ppl.recognition import recognise
+from tests.workflow import zoo
+from tests.workflow.problems import probit_problem
+
+X = (zoo.X[:, :4] + 0.7 * zoo.X[:, :1])[:30]
+CLASSES = np.digitize(zoo.REALS, [-0.3, 1.2])
+MIXTURE = models.BernoulliGaussianMixture(0.5, [0.3, 2.0], [0.6, 0.4])
+# Every prior meets one likelihood, since each pair costs NumPyro a compilation.
+PAIRS = [
+    (models.BernoulliGaussian(dist.Beta(2, 2), 1.0), models.Probit(), zoo.LABELS),
+    (MIXTURE, models.GaussianNoise(dist.LogNormal(0, 0.5)), zoo.REALS),
+    (models.BernoulliLaplace(0.4, 1.5), models.Poisson(), zoo.COUNTS),
+    (models.Laplace(dist.Gamma(4, 2)), models.Hinge(), zoo.LABELS),
+    (models.Gaussian(0.8), models.Multinomial(3), CLASSES),
+    (models.ElasticNet(1.0, 2.0), models.StudentT(dist.LogNormal(0, 0.5)), zoo.REALS),
+    (models.GammaLaplace(4.0, 2.0), models.NegativeBinomial(dist.Gamma(4, 1)), zoo.COUNTS),
+    (models.Horseshoe(0.3, 1.0), models.Logistic(label_noise=0.05), zoo.LABELS),
+]
+
+
+def test_the_pairs_cover_the_registry():
+    assert {type(part) for pair in PAIRS for part in pair[:2]} == {*registry.classes().values()}
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "y"), PAIRS, ids=[type(pair[0]).__name__ for pair in PAIRS]
+)
+def test_both_samplers_match_numpyro(prior, likelihood, y, monkeypatch):
+    call, settings = (models.sparse_glm, X, y[: len(X)]), {"prior": prior, "likelihood": likelihood}
+    report = bs.validate(*call, method="gibbs", **settings)
+    assert (report.verdict, report.mcmc.posterior.attrs["inference_method"]) == ("pass", "mcmc")
+    if likelihood.n_scores > 1:  # Only an estimator gives the other sampler several scores.
+        estimator = bs.GAMPClassifier(prior, likelihood, engine="gibbs", fit_intercept=False)
+        other = estimator.fit(*call[1:]).validate(*call[1:])
+    elif type(report.fast.posterior.attrs.get("inclusion_error")) is float:
+        other = report
+    else:
+        monkeypatch.setattr(recognise, "_regression", lambda x, _: recognise._independent(x))
+        other = bs.validate(*call, method="gibbs", reference=report.mcmc, **settings)
+    for each in (report, other):
+        assert each.verdict == "pass", each
+        assert each.table["error"].max() < 0.2 and each.table["mcmc_sd"].min() > 0.01
+        np.testing.assert_allclose(each.table["sd_ratio"], 1, atol=0.2)
+
+
+def test_a_tabulated_prior_and_likelihood_match_numpyro():
+    def model(X, y):
+        included = sample("included", dist.Bernoulli(0.4).expand([X.shape[1]]))
+        slab = sample("slab", dist.Logistic(0.3, sample("s", dist.Gamma(6, 8))).expand([4]))
+        sample("y", dist.Gumbel(X @ (included * slab), 0.9), obs=y)
+
+    report = bs.validate(model, X, zoo.REALS[: len(X)], method="gibbs")
+    assert report.verdict == "pass", report
+    assert "2.5% or 97.5%" in str(report)
+    off = [
+        x.posterior["slab"].where(x.posterior["included"] == 0) for x in (report.fast, report.mcmc)
+    ]
+    assert float(off[0].std()) == pytest.approx(float(off[1].std()), rel=0.1)
+
+
+COPIES = np.column_stack([zoo.X, zoo.X[:, 0] + 0.01 * zoo.X[::-1, 2]])
+NOISY = {"prior": models.BernoulliGaussian(0.2, 1.0), "likelihood": models.GaussianNoise(0.7)}
+
+
+@pytest.fixture(scope="module")
+def fit():
+    table = pd.DataFrame(COPIES, columns=list("abcdefg"))
+    return bs.infer(
+        models.sparse_glm, table, zoo.REALS, method="gibbs", chains=3, draws=700, **NOISY
+    )
+
+
+def test_the_draws_are_chains_with_their_precision(fit):
+    attrs, w = fit.posterior.attrs, fit.posterior["w"].to_numpy()
+    assert w.shape == (3, 700, 7) and (attrs["inference_method"], attrs["converged"]) == (
+        "gibbs",
+        1,
+    )
+    r_hat, ess = r_hat_and_ess(w[..., :2], ranked=False)
+    assert r_hat.max() <= attrs["r_hat"] + 0.01 < 1.06 and ess.min() > 280
+    assert attrs["ess"] > 280 and 0 < attrs["inclusion_error"] < 0.03
+    shares = fit.posterior["included"].mean(("chain", "draw"))
+    assert abs(shares[0] - shares[6]) < 0.1 and shares[0] + shares[6] > 1
+
+
+def test_credible_sets_are_the_estimators_and_are_plotted(fit):
+    estimator = bs.GAMPRegressor(**NOISY, fit_intercept=False, standardize=False)
+    estimator.fit(COPIES, zoo.REALS)
+    sets = {tuple(members) for members in bs.credible_sets(fit, COPIES)}
+    assert sets == set(map(tuple, estimator.credible_sets_)) >= {(0, 6), (1,)}
+    for ax in (bs.plot.credible_sets(fit, COPIES), bs.plot.credible_sets(estimator)):
+        assert {tuple(part.get_offsets()[:, 0]) for part in ax.collections} == sets
+    assert "and 1 more" in ax.get_legend().get_texts()[-1].get_text()
+    plt.close("all")
+    with pytest.raises(ValueError, match="Pass X"):
+        bs.plot.credible_sets(fit)
+    with pytest.raises(ValueError, match="each of the 7 entries"):
+        bs.credible_sets(fit, zoo.X)
+    with pytest.raises(ValueError, match="spike-and-slab"):
+        bs.credible_sets(bs.infer(zoo.closure_and_laplace), zoo.X)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "methods"),
+    [
+        (models.spike_slab_poisson, {}, ["gibbs", "ep"]),
+        (models.spike_slab_negative_binomial, {"concentration": dist.Gamma(4, 1)}, ["auto"]),
+        (models.spike_slab_student_t, {"noise_scale": 0.5}, ["auto", "gamp"]),
+        (models.spike_slab_multinomial, {"n_classes": 3}, ["auto"]),
+    ],
+)
+def test_ready_made_models_recover_their_own_data_under_an_offset(model, settings, methods):
+    rng = np.random.default_rng(0)
+    design, w = rng.normal(size=(300, 20)), np.r_[0.7, -0.7, np.zeros(18)]
+    offset = design[:, 2]  # Were it dropped, feature 2 would be selected.
+    z = design @ w + offset
+    if "n_classes" in settings:
+        offset, y = (
+            np.outer(offset, [1, 0, -1]),
+            (np.outer(z, [1, 0, -1]) + rng.gumbel(size=(300, 3))).argmax(axis=1),
+        )
+    elif "noise_scale" in settings:
+        y = z + 0.5 * rng.standard_t(4, 300)
+    else:
+        y = rng.poisson(np.exp(z) * (rng.gamma(4, 0.25, 300) if settings else 1))
+    for method in methods:
+        fit = bs.infer(
+            model, design, y, method=method, offset=offset, intercept_scale=2.0, **settings
+        )
+        assert sorted(map(list, bs.credible_sets(fit, design))) == [[0], [1]]
+        mean = fit.posterior["w"].mean(("chain", "draw")).to_numpy()
+        np.testing.assert_allclose(mean if mean.ndim == 1 else (mean[0] - mean[2]) / 2, w, atol=0.2)
+    assert bs.predict(model, fit, design[:5], offset=offset[:5])["y"].shape[1:] == (5,)
+    with pytest.raises(ValueError, match="offset must be"):
+        bs.infer(model, design, y, offset=offset[:5], **settings)
+
+
+def doubts_of(work):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", bs.ApproximationWarning)
+        return work(), [str(each.message) for each in caught]
+
+
+@pytest.mark.parametrize("cause", ["strongly correlated", "vary"])
+def test_both_front_ends_have_the_same_doubts(cause):
+    design, y = probit_problem(200, 30, correlation=0.92 * (cause != "vary"))
+    kind, likelihood = bs.GAMPClassifier, models.Probit()
+    if cause == "vary":
+        kind, likelihood = bs.GAMPRegressor, models.Poisson()
+        y = np.random.default_rng(0).negative_binomial(0.3, 0.1, len(y))
+    settings = {"prior": models.BernoulliGaussian(0.1, 1.0), "likelihood": likelihood}
+    estimator = kind(**settings, engine="gamp", fit_intercept=False, standardize=False)
+    _, ours = doubts_of(lambda: bs.infer(models.sparse_glm, design, y, method="gamp", **settings))
+    _, theirs = doubts_of(lambda: estimator.fit(design, y))
+    assert ours == theirs and cause in ours[0]
+
+
+@pytest.mark.parametrize("method", ["gibbs", "ep"])
+def test_both_front_ends_take_hyperpriors(method):
+    settings = {
+        "prior": models.BernoulliGaussian(dist.Beta(8, 2), 1.0),
+        "likelihood": models.GaussianNoise(dist.LogNormal(1, 0.1)),  # Far above the data's.
+    }
+    fit = bs.infer(models.sparse_glm, zoo.X, zoo.REALS, method=method, **settings).posterior
+    estimator = bs.GAMPRegressor(**settings, engine=method, fit_intercept=False, standardize=False)
+    estimator.fit(zoo.X, zoo.REALS)
+    mean = fit.mean(("chain", "draw"))
+    np.testing.assert_allclose(estimator.inclusion_probability_, mean["included"], atol=0.07)
+    np.testing.assert_allclose(estimator.coef_, mean["w"], atol=0.04)
+    assert estimator.likelihood_.scale == pytest.approx(mean["noise_scale"], rel=0.03)
+    assert mean["noise_scale"] > 1.5
