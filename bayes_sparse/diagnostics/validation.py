@@ -76,7 +76,9 @@ def verdict_on(
     is_separable: bool,
     suits_ep: bool = True,
 ) -> Report:
-    verdicts = {check.verdict for check in checks} | ({"warn"} if fast.notes else set())
+    # An exact sampler's doubts are about the model, which is not what is judged here.
+    is_in_doubt = fast.notes and fast.method != "gibbs"
+    verdicts = {check.verdict for check in checks} | ({"warn"} if is_in_doubt else set())
     verdict: Verdict = "fail" if "fail" in verdicts else "warn" if "warn" in verdicts else "pass"
     notes = [*reference.notes, *fast.notes]
     if fast.method == reference.method == "gibbs":

@@ -15,6 +15,7 @@ from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.calibration import calibrated
 from bayes_sparse.fitting.doubts import SEVERAL_MODES, examined, of_design
 from bayes_sparse.fitting.hierarchy import solve_hierarchy
+from bayes_sparse.fitting.local_scales import has_local_scales, sample_with_locals
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.sampling import USUAL_DRAWS, Sampling
 from bayes_sparse.inference.ep.engine import EP
@@ -52,9 +53,10 @@ def solve(
         from bayes_sparse.fitting.coding import solve_coding  # Its imports would slow the others.
 
         return solve_coding(structure, options)
+    has_locals = has_local_scales(structure, options)
     refusals = {
         "ep": EP.refusal(structure, options.backend),
-        "gibbs": gibbs.refusal(structure, options.backend),
+        "gibbs": None if has_locals else gibbs.refusal(structure, options.backend),
     }
     if refusal := refusals.get(options.engine):
         raise UnsupportedModel(refusal)
@@ -69,6 +71,8 @@ def solve(
     with single_threaded_blas():
         if options.engine in ("gamp", "ep"):
             posterior = by(options.engine)
+        elif has_locals:
+            posterior = examined(structure, sample_with_locals(structure, options))
         elif refusals["gibbs"]:
             posterior = by("ep") if ep_cost <= QUICK else by("gamp")
             if posterior.engine == "ep" and not posterior.converged:

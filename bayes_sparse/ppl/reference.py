@@ -10,12 +10,14 @@ from numpyro import distributions as dist
 from scipy import sparse
 
 from bayes_sparse._runtime.precision import double_precision
+from bayes_sparse.models.component import Parameter
 from bayes_sparse.models.formula import is_symbolic
+from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.special import log_normal
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.binding import bind
-from bayes_sparse.structure.expression import Scalar, substitute
+from bayes_sparse.structure.expression import substitute
 from bayes_sparse.structure.hyperparameters import Hyperparameters, with_parameters
 from bayes_sparse.structure.program import Program
 from bayes_sparse.structure.structure import Structure
@@ -66,9 +68,7 @@ def _model(structure: Structure, hyperparameters: Hyperparameters) -> None:
     for b, block in enumerate(model.blocks):
         if not (size := block.n_columns):
             continue
-        scale = block.prior.slab_variance() ** 0.5
-        w = scale * numpyro.sample(f"slab_{b}", dist.Normal().expand([size]))
-        numpyro.factor(f"shape_{b}", block.prior.log_slab(w) - log_normal(w, scale))
+        w = _slabs(block.prior, size, b)
         if block.prior.has_spike:
             starts = np.arange(size) if block.starts is None else block.starts
             chance = jnp.broadcast_to(block.prior.inclusion, size)[starts]
@@ -81,7 +81,20 @@ def _model(structure: Structure, hyperparameters: Hyperparameters) -> None:
     numpyro.factor("y", structure.data.weight * rows)
 
 
-def _in_jax(value: Scalar | tuple[Scalar, ...], known: dict[Any, Any]) -> Any:
+def _slabs(prior: Prior, size: int, b: int) -> jax.Array:
+    unit = numpyro.sample(f"slab_{b}", base := dist.Normal().expand([size]))
+    if type(prior).given_local is Prior.given_local:
+        scale = prior.slab_variance() ** 0.5
+        shape = prior.log_slab(scale * unit) - log_normal(scale * unit, scale)
+    else:
+        local = numpyro.sample(f"local_{b}", base)
+        density, scale = prior.given_local(local)  # type: ignore[misc]
+        shape = density - base.log_prob(local)
+    numpyro.factor(f"shape_{b}", shape)
+    return scale * unit
+
+
+def _in_jax(value: Parameter, known: dict[Any, Any]) -> Any:
     def operate(name: str, *operands: Any) -> Any:
         name = _JAX_NAMES.get(name, name)
         home = next(each for each in (jnp, jax.scipy.special, jax.nn) if hasattr(each, name))

@@ -191,13 +191,14 @@ class _Prepared(Messenger):
             is_boolean = getattr(value, "dtype", None) == np.bool_
             message["value"] = value.astype(int) if is_boolean else value
             if any(map(_is_traced, _numbers(unwrap(message["fn"]).support, _BOUNDS).values())):
-                message["value"] = jnp.asarray(
-                    message["value"]
-                )  # Or NumPy would check the support.
-        elif message["type"] == "param" and message["value"] is None:
-            # No sampler moves a param, so every run must find it at the same start.
-            if not message["args"]:  # Its start is a function of a key.
+                # Or NumPy would check the support.
+                message["value"] = jnp.asarray(message["value"])
+        elif message["type"] == "param":
+            # No sampler moves a param, so every run must find it at the same start. NumPyro's
+            # samplers must not see it, since they would keep its value from an earlier trace.
+            if message["value"] is None and not message["args"]:  # The start is a function.
                 message["value"] = handlers.seed(message["fn"], 0)()
+            message["stop"] = True
 
 
 def _run_prepared(
@@ -337,15 +338,16 @@ def _numbers(owner: object, names: tuple[str, ...]) -> dict[str, Array]:
 
 
 def _parameters(message: Message) -> dict[str, Array]:
-    if declaration := _declaration(message):
-        likelihood = declaration.likelihood
-        return {"score": declaration.score} | _numbers(likelihood, tuple(likelihood.domains))
     family = unwrap(message["fn"])
     if isinstance(family, dist.MaskedDistribution):
         family = unwrap(family.base_dist)
     if type(family) is dist.MultivariateNormal:
         return _numbers(family, ("loc", "scale_tril"))
-    return {} if family.event_shape else _numbers(family, tuple(family.arg_constraints))
+    found = {} if family.event_shape else _numbers(family, tuple(family.arg_constraints))
+    if declaration := _declaration(message):
+        likelihood = declaration.likelihood
+        found |= {"score": declaration.score} | _numbers(likelihood, tuple(likelihood.domains))
+    return found
 
 
 def each_draw(function: Callable[..., Point], *batches: Point | Array) -> Point:

@@ -1,6 +1,7 @@
 """`infer` against NUTS on a gallery of models: accuracy, and effective samples a second.
 
-NUTS takes about a quarter of an hour. To keep its runs for next time, name a folder in GALLERY_CACHE.
+The long runs of NUTS that accuracy is judged by are not timed. To keep them for next time, name a
+folder in GALLERY_CACHE.
 """
 
 import os
@@ -38,8 +39,7 @@ def cached(name: str, work: Callable[[], Run]) -> Run:
 
 def peer(case: Case, data: Path, chains: int = 2, draws: int = 1000) -> Run:
     """With NumPyro's defaults, single precision among them."""
-    model = partial(case.model, **case.load(data), other=False)
-    return cached(f"{case.model.__name__}-peer", lambda: run_nuts(model, chains, draws))
+    return run_nuts(partial(case.model, **case.load(data), other=False), chains, draws)
 
 
 def reference(case: Case, data: Path) -> Run:
@@ -66,7 +66,8 @@ def first_call(name: str, data: Path) -> float:
     """Processor seconds in a new process, after its imports."""
     setup = (
         "import arviz, pathlib, bayes_sparse as bs, benchmarks.gallery as g\nbs.infer\n"
-        f"case = g.GALLERY.get({name!r}, g.WIDE)\narguments = case.load(pathlib.Path({str(data)!r}))"
+        f"case = g.GALLERY.get({name!r}, g.WIDE)\n"
+        f"arguments = case.load(pathlib.Path({str(data)!r}))"
     )
     return in_a_new_process(setup, "bs.infer(case.model, **arguments, other=False)")
 

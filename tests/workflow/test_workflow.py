@@ -169,6 +169,7 @@ def test_whatever_plain_nuts_samples_we_sample():
         tau = sample("tau", dist.LogNormal(0, 0.3))
         sample("heavy", dist.StudentT(3, 0, tau), sample_shape=(3,))
         shift = numpyro.param("shift", lambda key: jax.random.uniform(key, minval=4, maxval=4.001))
+        shift *= numpyro.param("unit", jnp.ones(()))
         sample(
             "y", dist.Uniform(0, sample("t", dist.Exponential(0.1)) + shift), obs=np.array([9.0])
         )
