@@ -6,6 +6,7 @@ bounds: arrays must be C-contiguous and padded to a whole number of vectors. Aft
 file, clear numba's cache: it does not notice.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -34,7 +35,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
     """Zeros that start on a cache line, so that no vector straddles two."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(n_bytes + 64, np.uint8)
-    start = -memory.ctypes.data % 64
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % 64
     return memory[start : start + n_bytes].view(dtype).reshape(shape)
 
 
@@ -75,6 +76,23 @@ def _call(builder: Builder, name: str, lanes: Lanes, returns: ir.Type, *args: Va
     return builder.call(function, args, fastmath=("reassoc", "nnan", "nsz"))
 
 
+def _masked(
+    builder: Builder,
+    name: str,
+    lanes: Lanes,
+    count: Value,
+    returns: ir.Type,
+    before: Values,
+    after: Values = (),
+) -> Value:
+    counts = _broadcast(builder, count, lanes.width)
+    mask = builder.icmp_signed("<", counts.type(list(range(lanes.width))), counts)
+    args = [*before, ir.IntType(32)(4), mask, *after]
+    kind = ir.FunctionType(returns, [argument.type for argument in args])
+    name = f"llvm.masked.{name}.v{lanes.width}f{lanes.bits}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
 @_intrinsic(prefer_literal=True)
 def load(
     _: object, array: types.Array, start: types.Integer, width: types.IntegerLiteral
@@ -88,6 +106,25 @@ def load(
     return lanes(array, types.intp, width), emit
 
 
+@_intrinsic(prefer_literal=True)
+def load_first(
+    _: object,
+    array: types.Array,
+    start: types.Integer,
+    count: types.Integer,
+    width: types.IntegerLiteral,
+) -> Lowering:
+    """As `load`, but only `count` entries are read, and the other lanes are 0."""
+    lanes = Lanes(array.dtype, width.literal_value)
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        address = _address(context, builder, signature, args, lanes)
+        zeros = context.get_value_type(lanes)(None)
+        return _masked(builder, "load", lanes, args[2], zeros.type, [address], [zeros])
+
+    return lanes(array, types.intp, types.intp, width), emit
+
+
 @_intrinsic
 def store(_: object, array: types.Array, start: types.Integer, lanes: Lanes) -> Lowering:
     """Write a vector at `array.flat[start]`."""
@@ -97,6 +134,27 @@ def store(_: object, array: types.Array, start: types.Integer, lanes: Lanes) -> 
         builder.store(args[2], address, align=4)
 
     return types.void(array, types.intp, Lanes(array.dtype, lanes.width)), emit
+
+
+@_intrinsic
+def store_first(
+    _: object, array: types.Array, start: types.Integer, count: types.Integer, lanes: Lanes
+) -> Lowering:
+    """As `store`, but only `count` entries are written."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> None:
+        address = _address(context, builder, signature, args, lanes)
+        _masked(builder, "store", lanes, args[2], ir.VoidType(), [args[3], address])
+
+    return types.void(array, types.intp, types.intp, lanes), emit
+
+
+@_intrinsic
+def lane(_: object, lanes: Lanes, position: types.Integer) -> Lowering:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        return builder.extract_element(*args)
+
+    return lanes.dtype(lanes, types.intp), emit
 
 
 @_intrinsic

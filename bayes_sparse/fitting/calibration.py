@@ -17,6 +17,7 @@ from bayes_sparse.posterior.prediction import Calibration, Member, standard_scor
 from bayes_sparse.structure.structure import Structure
 
 BIAS_SPREAD = 0.5
+MOST_ROWS = 100_000  # These fix three numbers to about 1%.
 # The sparse posterior's share of the slope before any held-out row is seen, and its deviation.
 # GAMP's held-out scores flatter it, since the held-out row helped to choose the features.
 SHARES = {"gamp": (0.1, 0.25), "gibbs": (0.35, 0.15)}
@@ -52,6 +53,9 @@ def calibrate(
 
     A prior pulls toward `slope`, shared out by `mix`, which is all that few rows support.
     """
+    if (n := len(held_out[0].y)) > MOST_ROWS:
+        some = np.sort(np.random.default_rng(0).choice(n, MOST_ROWS, replace=False))
+        held_out = [Rows(*(field[..., some] for field in rows)) for rows in held_out]
     y, weight, count = held_out[0].y, held_out[0].weight, len(held_out)
     share, share_spread = np.array([mix[0], 1 - mix[0]])[:count], mix[1]
     scores = [standard_score(rows.p, rows.tau_p) for rows in held_out]

@@ -105,7 +105,8 @@ class _Features:
     @cached_property
     def neighbours(self) -> Array:
         """The leading features' correlations with every other feature's first column."""
-        found = self.correlations.between(self.leading) * (self.before > 0)
+        found = self.correlations.between(self.leading)
+        found[:, ~(self.before > 0)] = 0
         found[np.arange(len(found)), self.leading] = 0
         return found
 

@@ -1,13 +1,13 @@
 """Learning hyperparameters between an engine's steps: by EM, or by the evidence."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.engine import Lesson, State
-from bayes_sparse.models.compiled import evaluate
+from bayes_sparse.models.compiled import log_z_of
 from bayes_sparse.models.component import Domain
 from bayes_sparse.structure.hyperprior import LOOSE_SPREAD, Hyperprior, Part, Unknowns
 from bayes_sparse.structure.problem import Model
@@ -16,95 +16,88 @@ from bayes_sparse.structure.problem import Model
 HYPERPARAMETER_CHANGE = 0.4
 
 
-@dataclass
 class EvidenceLearner:
     """Climb the evidence times the hyperprior, by Fisher scoring with the cavities held still.
 
     EM has the same gradient, but takes far shorter steps when most weights are poorly determined.
     """
 
-    unknowns: Unknowns
-    hyperprior: Hyperprior
-    centre: Array  # Every parameter is also held loosely to this.
-    offset: Array
-    gain: Array = field(init=False)
-    last_step: Array = field(init=False)
-
     LONGEST_STEP = 0.5
     NUDGE = 1e-5
     CAUTION = 0.3  # Below 0.1 the two steps in the scale fight on text; above 1 little is gained.
 
-    def __post_init__(self) -> None:
+    def __init__(self, unknowns: Unknowns, hyperprior: Hyperprior, start: Model, offset: Array):
+        self.unknowns, self.hyperprior, self.offset = unknowns, hyperprior, offset
+        self.centre = self.here = unknowns.read(start)  # Each is also held loosely to its start.
         self.gain, self.last_step = np.ones_like(self.centre), np.zeros_like(self.centre)
+        self.identity = np.eye(len(self.centre))
+        self.direction = unknowns.stretch_direction(start)
+        self.rest_variance = start.starting_variance()[start.tuned.stop :]
 
     def __call__(self, state: State, model: Model) -> Lesson:
-        here = self.unknowns.read(model)
-        nudged = [self.unknowns.write(model, at) for at in here + self.NUDGE * np.eye(len(here))]
+        """`model` is the start, or the last lesson's."""
+        here = self.here
+        nudged = [self.unknowns.write(model, at) for at in here + self.NUDGE * self.identity]
         residuals = self.hyperprior.residuals(model)
         slopes = np.array([self.hyperprior.residuals(m) - residuals for m in nudged]) / self.NUDGE
-        gradient = -slopes @ residuals - (here - self.centre) / LOOSE_SPREAD**2
-        curvature = slopes @ slopes.T + np.eye(len(here)) / LOOSE_SPREAD**2
+        pull = -slopes @ residuals - (here - self.centre) / LOOSE_SPREAD**2
+        stiffness = slopes @ slopes.T + self.identity / LOOSE_SPREAD**2
+        gradient, curvature = pull.copy(), stiffness.copy()
         split = len(here) - len(self.unknowns.of_likelihood)
         for span, log_z, weight in (
-            (slice(split), _weight_log_z, 1.0),
+            (slice(split), _weight_log_z, None),
             (slice(split, None), _row_log_z, state.rows.weight),
         ):
             if nudged[span]:
-                base = log_z(state, model)
-                scores = np.array([log_z(state, m) - base for m in nudged[span]]) / self.NUDGE
-                gradient[span] += np.sum(scores * weight, axis=1)
-                curvature[span, span] += (scores * weight) @ scores.T
+                scores = np.array([log_z(state, m) for m in nudged[span]])
+                scores -= log_z(state, model)
+                weighted = scores if weight is None else scores * weight
+                gradient[span] += weighted.sum(axis=1) / self.NUDGE
+                curvature[span, span] += weighted @ scores.T / self.NUDGE**2
         if not np.isfinite(curvature).all():
             return Lesson(model, np.nan)
-        step = np.linalg.lstsq(curvature, gradient)[0]
+        step = np.linalg.solve(curvature + 1e-14 * curvature.trace() * self.identity, gradient)
         # Still cavities overstate the curvature, so a steady direction earns a longer step.
         swings = step * self.last_step < 0
         self.gain, self.last_step = np.minimum(self.gain * np.where(swings, 0.4, 1.15), 3), step
         step = self.gain * step
         step /= max(1, np.abs(step).max() / self.LONGEST_STEP)
-        step = self.unknowns.near(self.centre, here + step) - here
-        following = self.unknowns.write(model, here + step)
-        stretch = self._log_stretch(state, model, following)
-        following = following.using(following.prior.stretched(np.exp(stretch)))
-        moved = np.abs(self.unknowns.read(following) - here).max()
-        return Lesson(following, HYPERPARAMETER_CHANGE * float(moved), np.exp(stretch))
+        step, stretch = self.unknowns.near(self.centre, here + step) - here, 0.0
+        if (along := self.direction) is not None:
+            of_hyperprior = along @ (pull - stiffness @ step), along @ stiffness @ along
+            stretch = self._log_stretch(state, model, *of_hyperprior)
+            step += stretch * along
+        self.here, moved = here + step, HYPERPARAMETER_CHANGE * float(np.abs(step).max())
+        return Lesson(self.unknowns.write(model, self.here), moved, np.exp(stretch))
 
-    def _log_stretch(self, state: State, model: Model, following: Model) -> float:
+    def _log_stretch(self, state: State, model: Model, gradient: float, curvature: float) -> float:
         """A scoring step for the scale that the weights share with their prior.
 
         Nearly separable classes say little of that scale, yet each weight holds the prior's where
-        it is. Moving them together is parameter expansion (Liu, Rubin and Wu 1998).
+        it is. Moving them together is parameter expansion (Liu, Rubin and Wu 1998). `gradient` and
+        `curvature` are the hyperprior's part.
         """
-        powers, (y, weight, p, tau_p) = model.prior.scale_powers, state.rows
-        is_free = powers and set(powers) <= set(self.unknowns.of_prior)
-        if not (is_free and len(y)) or np.ptp(self.offset):
-            return 0.0
-        _, s, tau_s = model.observe(y, p, tau_p)
-        scores = np.atleast_2d(s * (p - self.offset[0]) + tau_p * (s * s - tau_s)).sum(axis=0)
+        slope, information = state.scale_score(model, self.offset)
         rest = slice(model.tuned.stop, None)  # Their priors stay as they are.
-        squares = (state.mean**2 + state.variance)[rest] / model.starting_variance()[rest]
-        nudged = following.using(following.prior.stretched(np.exp(self.NUDGE)))
-        residuals = self._residuals(following)
-        slopes = (self._residuals(nudged) - residuals) / self.NUDGE
-        gradient = weight @ scores + np.sum(1 - squares) - slopes @ residuals
-        curvature = weight @ scores**2 + 2 * squares.sum() + slopes @ slopes
+        squares = ((state.mean[rest] ** 2 + state.variance[rest]) / self.rest_variance).sum()
+        gradient += slope + len(self.rest_variance) - squares
+        curvature += information + 2 * squares
         # The gradient lags behind the weights by an amount that grows with their number.
-        step = gradient / (curvature + self.CAUTION * state.A @ state.variance)
-        return float(np.clip(np.nan_to_num(step), -self.LONGEST_STEP / 2, self.LONGEST_STEP / 2))
-
-    def _residuals(self, model: Model) -> Array:
-        loose = (self.unknowns.read(model) - self.centre) / LOOSE_SPREAD
-        return np.append(self.hyperprior.residuals(model), loose)
+        step = float(gradient / (curvature + self.CAUTION * (state.A @ state.variance)))
+        limit = self.LONGEST_STEP / 2
+        return min(max(step, -limit), limit) if np.isfinite(step) else 0.0
 
 
 def _weight_log_z(state: State, model: Model) -> Array:
-    span = model.tuned
-    return replace(model, blocks=model.blocks[:1]).denoise(state.h[span], state.A[span])[0]
+    block, h, A = model.blocks[0], state.h[model.tuned], state.A[model.tuned]
+    if block.is_grouped:
+        return block.denoise_groups(h, A)[0][0]
+    return log_z_of(model.formula(block.prior), block.prior.theta(), h, A)
 
 
 def _row_log_z(state: State, model: Model) -> Array:
     y, _, p, tau_p = state.rows
-    return evaluate(model.likelihood.sum_product(), model.likelihood.theta(), y, p, tau_p)[0]
+    return log_z_of(model.likelihood.sum_product(), model.likelihood.theta(), y, p, tau_p)
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,12 @@ from bayes_sparse.structure.structure import Structure
 ROUGH_TOLERANCE = 0.02
 ROUGH_ITERATIONS = 60
 CV_FOLDS, GROUP_FOLDS = 5, 3
+ROWS_FOR_TWO_FOLDS = 200_000  # Half of so many rows ranks the settings well enough.
 # Learning by each method stops at this change. 0.02 is a step of 5% in a hyperparameter.
 LEARNING_TOLERANCE = {"auto": 0.02, "em": 4e-3}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
+
+Trial = tuple[float, Model, State | None]  # A setting's held-out loss, and where its fit ended.
 
 
 @dataclass(frozen=True)
@@ -97,25 +100,39 @@ class Tuner:
         )
         return (fit, self.held_out(fit)) if fit.converged else None
 
-    def held_out(self, fit: Fit, starts: dict[int, State] | None = None) -> Rows:
-        """Each row's score from a model that has not seen it, nor its group.
+    def held_out(self, fit: Fit) -> Rows:
+        """Each row's score from a model that has not seen it, nor its group."""
+        if self._folds is None:
+            return fit.engine.held_out(fit.state, fit.model)
+        return self._by_folds(fit.model, {})
 
-        `starts` carries each fold's state from one setting to the next.
-        """
-        starts = {} if starts is None else starts
-        data, model = self.structure.data, fit.model
+    @cached_property
+    def _folds(self) -> Array | None:
+        """Each row's fold, unless the engine's own leave-one-out scores will do."""
+        data, model = self.structure.data, self.template
         at_corner = model.max_sum and not model.likelihood.smooth
         if not (data.needs_folds or at_corner or self.tuning == "cv") or not np.ptp(data.units):
-            return fit.engine.held_out(fit.state, model)
+            return None
         count = CV_FOLDS if self.tuning == "cv" else GROUP_FOLDS
-        folds = data.folds(count, self.structure.y, self.options.seed)
+        count = 2 if len(data.rows) >= ROWS_FOR_TWO_FOLDS else count
+        return data.folds(count, self.structure.y, self.options.seed)
+
+    @cached_property
+    def _fold_engines(self) -> list[Engine]:
+        folds, weight = self._folds, self.structure.data.weight
+        assert folds is not None
+        return [next(self.engines(weight * (folds != k))) for k in range(folds.max() + 1)]
+
+    def _by_folds(self, model: Model, starts: dict[int, State]) -> Rows:
+        """`starts` carries each fold's state from one setting to the next."""
+        engines = self._fold_engines
 
         def predict(fold: int) -> Rows:
-            engine = next(self.engines(data.weight * (folds != fold)))
+            engine = engines[fold]
             starts[fold] = self._rough(engine, model, starts.get(fold)).state
             return engine.held_out(starts[fold], model)
 
-        each = thread_map(predict, range(folds.max() + 1), self.n_jobs)
+        each = thread_map(predict, range(len(engines)), self.n_jobs)
         # A cluster returns a sample of the rows, so each one's fold is read from its weights.
         y, weight, p, tau_p = (np.stack(field, axis=-2) for field in zip(*each, strict=True))
         held = ..., weight.argmin(axis=0), np.arange(y.shape[1])
@@ -140,15 +157,13 @@ class Tuner:
             return finish(self.template)
         model = self.hyperprior.start(self.template)
         if self.tuning in ("loo", "cv"):
-            chosen = self._search(engine)
-            return finish(chosen.model, start=chosen.state)
-        start = self.unknowns.read(model)
-        learn: Learner = EvidenceLearner(
-            self.unknowns, self.hyperprior, start, self.structure.offset
-        )
+            model, state = self._search(engine)
+            return finish(model, start=state)
+        offset = self.structure.offset
+        learn: Learner = EvidenceLearner(self.unknowns, self.hyperprior, model, offset)
         if self.tuning == "em":
             ceiling = EM_CEILING * self.hyperprior.score_variance
-            learn = EMLearner(self.unknowns, self.hyperprior, start, ceiling)
+            learn = EMLearner(self.unknowns, self.hyperprior, self.unknowns.read(model), ceiling)
         # GAMP's evidence peaks near EP's, and its steps are cheaper and far steadier.
         pilot = engine
         if isinstance(engine, EP):
@@ -165,20 +180,20 @@ class Tuner:
             learned, finish(learned.model, start=learned.state if pilot is engine else None)
         )
 
-    def _search(self, engine: Engine) -> Fit:
-        """The setting whose held-out loss is least."""
+    def _search(self, engine: Engine) -> tuple[Model, State | None]:
+        """The setting whose held-out loss is least, and a start for its fit."""
         sparsities = [1.0]
         if self.template.prior.inclusion is None:
             sparsities = list(np.geomspace(self.hyperprior.sparsity / 2, 1, 4))
         paths = thread_map(partial(self._path, engine), sparsities, self.n_jobs)
-        return min(paths, key=lambda found: found[0])[1]
+        return min(paths, key=lambda found: found[0])[1:]
 
-    def _path(self, engine: Engine, sparsity: float) -> tuple[float, Fit]:
+    def _path(self, engine: Engine, sparsity: float) -> Trial:
         """Widen the prior, each fit starting from the last, until the loss turns up."""
         widths = 4.0 ** (np.arange(-4, 14) if self.template.max_sum else np.arange(-3, 4))
         if not self.template.prior.slab.free:
             widths = np.ones(1)
-        tried: list[tuple[float, Fit]] = []
+        tried: list[Trial] = []
         starts: dict[int, State] = {}
         for width in widths:
             model = self.hyperprior.matched(
@@ -187,28 +202,33 @@ class Tuner:
             learn = None
             if names := self.template.likelihood.free:
                 unknowns = Unknowns((), names)
-                learn = EvidenceLearner(
-                    unknowns, self.hyperprior, unknowns.read(model), self.structure.offset
-                )
-            fit = self._rough(
-                engine, model, start=tried[-1][1].state if tried else None, learn=learn
-            )
-            tried.append((_loss(fit, self.held_out(fit, starts)), fit))
+                learn = EvidenceLearner(unknowns, self.hyperprior, model, self.structure.offset)
+            state = None
+            if learn or self._folds is None:
+                fit = self._rough(engine, model, tried[-1][2] if tried else None, learn)
+                model, state = fit.model, fit.state
+            if self._folds is None:
+                held_out = engine.held_out(state, model)
+            else:
+                held_out = self._by_folds(model, starts)
+                # The folds are solved by the best form, and their states suit no other.
+                state = state or (starts[0] if engine is self.engine else None)
+            tried.append((_loss(model, held_out), model, state))
             best = min(tried, key=lambda found: found[0])
             if len(tried) > 2 and min(tried[-1][0], tried[-2][0]) > 1.01 * best[0]:
                 break
         return best
 
 
-def _loss(fit: Fit, held_out: Rows) -> float:
+def _loss(model: Model, held_out: Rows) -> float:
     y, weight, p, tau_p = held_out
-    likelihood = fit.model.likelihood
+    likelihood = model.likelihood
     with np.errstate(all="ignore"):
         if isinstance(likelihood, BinaryLikelihood):
-            spread = 0 * tau_p if fit.model.max_sum else tau_p
+            spread = 0 * tau_p if model.max_sum else tau_p
             losses = np.logaddexp(0, -y * likelihood.log_odds(p, spread))
         elif likelihood.is_discrete or likelihood.n_scores > 1:
-            losses = -fit.model.observe(y, p, 0 * tau_p if fit.model.max_sum else tau_p)[0]
+            losses = -model.observe(y, p, 0 * tau_p if model.max_sum else tau_p)[0]
         else:
             losses = (y - p) ** 2
     return float(np.nan_to_num(np.average(losses, weights=weight), nan=np.inf))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.jit import kernel
 from bayes_sparse.inference.driver import History, Info, iterate
 from bayes_sparse.posterior.posterior import Covariance, Posterior, Rows
 from bayes_sparse.structure.problem import Model
@@ -28,6 +29,23 @@ class State:
 
     def covariance(self) -> Covariance | None:
         return None
+
+    def scale_score(self, model: Model, offset: Array) -> tuple[float, float]:
+        """See `scale_sums`."""
+        y, weight, p, tau_p = self.rows
+        return scale_sums(weight, p - offset, tau_p, *model.observe(y, p, tau_p)[1:])
+
+
+def scale_sums(
+    weight: Array, p: Array, tau_p: Array, s: Array, tau_s: Array
+) -> tuple[float, float]:
+    """The slope of the rows' log evidence in the log scale of all weights, and its information.
+
+    `p` has no offset in it.
+    """
+    scores = s * p + tau_p * (s * s - tau_s)
+    scores = scores.sum(axis=0) if scores.ndim == 2 else scores
+    return weight @ scores, weight @ scores**2
 
 
 class Engine(Protocol):
@@ -151,10 +169,16 @@ def turn(energy: Array, step: Array, last_step: Array) -> float:
     return float(energy @ (step * last_step) / np.sqrt(sizes + 1e-300))
 
 
+@kernel
 def relative_change(
     energy: Array, mean: Array, variance: Array, mean_step: Array, variance_step: Array
 ) -> float:
     """The size of a step against the posterior, each weight counted by its column's energy."""
-    spread = energy @ variance + 1e-300
-    of_means = np.sqrt(energy @ mean_step**2 / (energy @ mean**2 + 1e-2 * spread))
-    return float(np.maximum(of_means, 0.5 * (energy @ np.abs(variance_step)) / spread))
+    spread, size, of_means, of_variances = 1e-300, 0.0, 0.0, 0.0
+    for j in range(len(energy)):
+        spread += energy[j] * variance[j]
+        size += energy[j] * mean[j] ** 2
+        of_means += energy[j] * mean_step[j] ** 2
+        of_variances += energy[j] * abs(variance_step[j])
+    changes = np.sqrt(of_means / (size + 1e-2 * spread)), 0.5 * of_variances / spread
+    return np.nan if np.isnan(changes[0] + changes[1]) else max(changes)

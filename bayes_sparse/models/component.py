@@ -23,16 +23,20 @@ class Domain(Enum):
     SIMPLEX = "positive numbers that sum to 1"
     REAL = "finite"
 
-    def holds(self, value: Array) -> bool:
-        if self is Domain.REAL:
-            return bool(np.isfinite(value).all())
+    def holds(self, value: Array | float) -> bool:
+        low, high = (value, value) if isinstance(value, float) else _range(value)
         if self is Domain.BELOW_HALF:
-            return bool(np.all((value >= 0) & (value < 0.5)))
-        if not np.all((value > 0) & np.isfinite(value)):
+            return bool(low >= 0 and high < 0.5)
+        if not (low > 0 and high < np.inf):
             return False
         if self is Domain.SIMPLEX:
-            return bool(abs(value.sum() - 1) < 1e-6)
-        return self is Domain.POSITIVE or bool(np.all(value <= 1))
+            return bool(abs(np.sum(value) - 1) < 1e-6)
+        return self is Domain.POSITIVE or bool(high <= 1)
+
+
+def _range(values: Array) -> tuple[float, float]:
+    values = np.asarray(values, float)
+    return values.min(initial=np.inf), values.max(initial=-np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,9 @@ class Component:
     def __post_init__(self) -> None:
         for name, domain in self.domains.items():
             value = getattr(self, name)
+            if isinstance(value, float) and domain.holds(value):  # Tuning makes thousands.
+                object.__setattr__(self, name, float(value))
+                continue
             if value is None or type(value).__module__.startswith(("jax", "numpyro")):
                 continue
             if is_symbolic(value) or (isinstance(value, tuple) and any(map(is_symbolic, value))):
@@ -95,9 +102,11 @@ class Component:
 
     def theta(self) -> Array:
         """The numbers that the formulas read: shape (P,), or (P, N) if they vary by weight."""
+        values = [getattr(self, name) for name in self.domains]
+        if all(type(value) is float for value in values):
+            return np.array(values)
         self.require_fixed()
-        values = [np.asarray(getattr(self, name), dtype=float) for name in self.domains]
-        return np.array(np.broadcast_arrays(*values))
+        return np.array(np.broadcast_arrays(*(np.asarray(value, float) for value in values)))
 
     def sum_product(self) -> Formula:
         """The formula for posterior moments."""

@@ -5,7 +5,6 @@ other formulas. It never branches on a value except through `somewhere`, which o
 Loops have fixed lengths.
 """
 
-import math
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -100,19 +99,3 @@ def log_add_exp(a: Real, b: Real) -> Real:
 def somewhere(condition: Real) -> bool:
     """Whether `condition` may hold for any entry. JAX cannot look, so it says yes."""
     return _library(condition) is not np or bool(np.any(condition))
-
-
-# What numba runs in place of each operation.
-SCALAR_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
-    exp: lambda x: math.exp(x),
-    log: lambda x: math.log(x),
-    log1p: lambda x: math.log1p(x),
-    sqrt: lambda x: math.sqrt(x),
-    tanh: lambda x: math.tanh(x),
-    erfc: lambda x: math.erfc(x),
-    lgamma: lambda x: math.lgamma(x),
-    maximum: lambda a, b: max(a, b),
-    minimum: lambda a, b: min(a, b),
-    where: lambda condition, a, b: a if condition else b,
-    somewhere: lambda condition: condition,
-}

@@ -67,9 +67,10 @@ def positive_normal(c: Real) -> tuple[Real, Real, Real, Real, Real]:
     if somewhere(far):
         # The lines above cancel here. Laplace's continued fraction gives the small terms directly.
         t = maximum(-c, FAR_TAIL)
-        fraction = 0.0 * t
-        for k in range(14, 1, -1):
-            fraction = k / (t + fraction)
+        inverse, above, below = 1 / t, 0.0, 1.0
+        for k in range(13):
+            above, below = (14 - k) * inverse * below, below + above * inverse
+        fraction = above / below
         excess = 1 / (t + fraction)
         q = where(far, t + excess, q)
         log_q = where(far, log(t + excess), log_q)

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
+from bayes_sparse._runtime.threads import thread_map
 from bayes_sparse.structure.design import Layout, read_only
 
 # Unscaled columns must have a size between this and its inverse: engines take its fourth power.
@@ -16,6 +17,7 @@ LARGEST_UNSCALED = 1e30
 # A sparse column has a unit of its own if it is in this share of the rows, with entries this many
 # times larger or smaller than most columns'. In TF-IDF they differ up to tenfold.
 COMMON_SHARE, OTHER_UNIT = 0.1, 20.0
+PART_ENTRIES = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -30,18 +32,30 @@ class DistinctRows:
     point: Array  # Equal for rows with equal features, so that folds keep those together.
 
 
-def distinct_rows(X: Matrix, weight: Array, *labels: Array) -> DistinctRows:
+def distinct_rows(
+    X: Matrix, weight: Array, labels: list[Array], n_jobs: int | None
+) -> DistinctRows:
     """Merge the rows that agree in X and in every one of `labels`."""
-    if sparse.issparse(X):
-        keys = _hash_sparse(X.indptr, X.indices, X.data)
-    else:
-        keys = _hash_dense(read_only(X))
-    kept = np.flatnonzero(weight > 0)
-    order = kept[np.lexsort([values[kept] for values in (*labels, keys)])]
+
+    def hashed(rows: Array) -> Array:
+        if sparse.issparse(X):
+            return _hash_sparse(X.indptr, X.indices, X.data, rows)
+        return _hash_dense(read_only(X), rows)
+
+    parts = np.array_split(np.arange(len(weight)), _part_count(X))
+    keys, kept = np.concatenate(thread_map(hashed, parts, n_jobs)), np.flatnonzero(weight > 0)
+    order = kept[np.argsort(keys[kept])]
+    if not np.diff(keys[order]).all():
+        order = kept[np.lexsort([values[kept] for values in (*labels, keys)])]
     differs = [np.append(True, v[order][1:] != v[order][:-1]) for v in (keys, *labels)]
     firsts = np.flatnonzero(np.any(differs, axis=0))
     merged = np.add.reduceat(weight[order], firsts)
     return DistinctRows(order[firsts], merged, np.cumsum(differs[0])[firsts] - 1)
+
+
+def _part_count(X: Matrix) -> int:
+    """Into how many tasks a pass over X is cut, whatever the number of threads."""
+    return min(1 + X.size // PART_ENTRIES, X.shape[0])  # A sparse matrix's size is what it stores.
 
 
 @dataclass(frozen=True)
@@ -51,7 +65,16 @@ class ColumnMoments:
     variance: Array
 
     @classmethod
-    def of(cls, X: Matrix, rows: Array, weight: Array) -> "ColumnMoments":
+    def of(
+        cls, X: Matrix, rows: Array, weight: Array, n_jobs: int | None = None
+    ) -> "ColumnMoments":
+        count = min(_part_count(X), len(rows))
+        parts = zip(np.array_split(rows, count), np.array_split(weight, count), strict=True)
+        found = thread_map(lambda part: cls._of_part(X, *part), parts, n_jobs)
+        return cls.merged(found) if count > 1 else found[0]
+
+    @classmethod
+    def _of_part(cls, X: Matrix, rows: Array, weight: Array) -> "ColumnMoments":
         total = float(weight.sum())
         share = weight / (total or 1)
         if not sparse.issparse(X):
@@ -177,20 +200,24 @@ def _entry_hash(column: int, value: float) -> np.uint64:
 
 
 @kernel
-def _hash_dense(X: Array) -> Array:
-    keys = np.zeros(len(X), np.uint64)
-    for i in range(len(X)):
+def _hash_dense(X: Array, rows: Array) -> Array:
+    keys = np.empty(len(rows), np.uint64)
+    for position, i in enumerate(rows):
+        key = np.uint64(0)
         for j in range(X.shape[1]):
-            keys[i] += _entry_hash(j, X[i, j])
+            key += _entry_hash(j, X[i, j])
+        keys[position] = key
     return keys
 
 
 @kernel
-def _hash_sparse(indptr: Array, indices: Array, data: Array) -> Array:
-    keys = np.zeros(len(indptr) - 1, np.uint64)
-    for i in range(len(keys)):
-        for k in range(indptr[i], indptr[i + 1]):
-            keys[i] += _entry_hash(indices[k], data[k])
+def _hash_sparse(indptr: Array, indices: Array, data: Array, rows: Array) -> Array:
+    keys = np.empty(len(rows), np.uint64)
+    for position, i in enumerate(rows):
+        key = np.uint64(0)
+        for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            key += _entry_hash(indices[k], data[k])
+        keys[position] = key
     return keys
 
 
@@ -214,7 +241,8 @@ def _sparse_moments(
 ) -> Array:
     sums = np.zeros((n, 2))
     for position, i in enumerate(rows):
-        for k in range(indptr[i], indptr[i + 1]):
-            sums[indices[k], 0] += share[position] * data[k]
-            sums[indices[k], 1] += share[position] * data[k] * data[k]
+        for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            j, part = np.uint64(indices[k]), share[position] * data[k]
+            sums[j, 0] += part
+            sums[j, 1] += part * data[k]
     return sums

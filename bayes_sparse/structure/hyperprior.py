@@ -15,6 +15,7 @@ Part = TypeVar("Part", bound=Component)
 SPARSITY_SPREAD = 1.5
 LOOSE_SPREAD = 4.0  # Every free parameter's log or logit is also held this loosely to its start.
 PRIOR_REACH, LIKELIHOOD_REACH = 14.0, 7.0
+_TOPS = {Domain.PROBABILITY: 1.0, Domain.BELOW_HALF: 0.5}
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ class Hyperprior:
         return self.matched(template, self.sparsity**0.4, self.score_variance)
 
     def variance_of(self, model: Model) -> float:
-        return self.energy * float(np.mean(model.prior.second_moment()))
+        return self.energy * _mean(model.prior.second_moment())
 
     def residuals(self, model: Model) -> Array:
         """Deviations from the centre: minus half their squares add up to the log density."""
-        sparsity = np.clip(np.mean(model.prior.inclusion), 1e-15, 1 - 1e-15)
+        sparsity = min(max(_mean(model.prior.inclusion), 1e-15), 1 - 1e-15)
         of_sparsity = model.prior.has_spike * (logit(sparsity) - logit(self.sparsity))
         of_variance = np.log(self.variance_of(model) / self.score_variance)
         return np.array([of_sparsity / SPARSITY_SPREAD, of_variance / self.variance_spread])
@@ -67,19 +68,29 @@ class Unknowns:
         """Bound a vector, so that data with no noise, say, cannot drive a parameter to 0."""
         reach = np.full(len(vector), PRIOR_REACH)
         reach[len(vector) - len(self.of_likelihood) :] = LIKELIHOOD_REACH
-        return np.clip(vector, start - reach, start + reach)
+        return np.minimum(np.maximum(vector, start - reach), start + reach)
+
+    def stretch_direction(self, model: Model) -> Array | None:
+        """How the vector moves as the weights grow by e. None if the prior cannot follow them."""
+        powers = model.prior.scale_powers
+        if not (powers and set(powers) <= set(self.of_prior)):
+            return None
+        return np.round(self.read(model.using(model.prior.stretched(np.e))) - self.read(model))
 
     def write(self, model: Model, vector: Array) -> Model:
         prior, used = _write(model.prior, self.of_prior, vector)
         return model.using(prior, _write(model.likelihood, self.of_likelihood, vector[used:])[0])
 
 
+def _mean(value: Array | float) -> float:
+    return value if isinstance(value, float) else float(np.mean(value))
+
+
 def _read(part: Component, names: tuple[str, ...]) -> list[float]:
     values: list[float] = []
     for name in names:
-        value, domain = np.atleast_1d(getattr(part, name)), part.domains[name]
-        top = {Domain.PROBABILITY: 1.0, Domain.BELOW_HALF: 0.5}.get(domain)
-        values.extend(logit(np.minimum(value / top, 1 - 1e-12)) if top else np.log(value))
+        value, top = getattr(part, name), _TOPS.get(part.domains[name])
+        values.extend((logit(np.minimum(value / top, 1 - 1e-12)) if top else np.log(value)).flat)
     return values
 
 
@@ -87,9 +98,11 @@ def _write(part: Part, names: tuple[str, ...], vector: Array) -> tuple[Part, int
     values: dict[str, Any] = {}
     used = 0
     for name in names:
-        shape, domain = np.shape(getattr(part, name)), part.domains[name]
-        size = shape[0] if shape else 1
-        forward = {Domain.POSITIVE: np.exp, Domain.SIMPLEX: softmax}.get(domain, expit)
-        value = forward(vector[used : used + size]) * (0.5 if domain is Domain.BELOW_HALF else 1)
-        values[name], used = value.reshape(shape), used + size
+        size, domain = getattr(getattr(part, name), "size", None), part.domains[name]
+        free = vector[used : used + size] if size else vector[used]
+        if top := _TOPS.get(domain):
+            values[name] = top * expit(free)
+        else:
+            values[name] = softmax(free) if domain is Domain.SIMPLEX else np.exp(free)
+        used += size or 1
     return (replace(part, **values) if names else part), used

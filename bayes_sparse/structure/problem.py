@@ -64,10 +64,13 @@ class PriorBlock:
 
 
 class PackedPriors(NamedTuple):
-    """Every column's prior as a kernel reads it: column j uses row `block[j]` of `table`."""
+    """The priors as a kernel reads them, with a row of `table` for each block of columns.
 
-    block: Array
-    table: Array  # The routine's address; its theta starts at [1] + j × [2], and has length [3].
+    A row is the routine's address; where column j's theta starts, [1] + j × [2]; its length; and
+    the column after the block's last.
+    """
+
+    table: Array
     theta: Array
 
 
@@ -89,7 +92,8 @@ class Model:
         return slice(self.blocks[0].n_columns)
 
     def using(self, prior: Prior, likelihood: Likelihood | None = None) -> "Model":
-        blocks = (replace(self.blocks[0], prior=prior), *self.blocks[1:])
+        first, *rest = self.blocks
+        blocks = (PriorBlock(prior, first.n_columns, first.starts), *rest)
         return Model(blocks, likelihood or self.likelihood, self.max_sum)
 
     def formula(self, component: Prior | Likelihood) -> Formula:
@@ -158,16 +162,14 @@ class Model:
             theta = prior.theta()
             stride = len(theta) if theta.ndim == 2 else 0
             address = address_of(self.formula(prior))
-            table.append((address, used - span.start * stride, stride, len(theta)))
+            table.append((address, used - span.start * stride, stride, len(theta), span.stop))
             thetas.append(theta.T.ravel())
             used += theta.size
-        sizes = [block.n_columns for block in self.blocks]
-        block = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-        return PackedPriors(block, np.array(table, dtype=np.int64), np.concatenate(thetas))
+        return PackedPriors(np.array(table, dtype=np.int64), np.concatenate(thetas))
 
     def __post_init__(self) -> None:
         for block in self.blocks:
-            per_feature = np.shape(block.prior.inclusion)
+            per_feature = getattr(block.prior.inclusion, "shape", ())
             if per_feature not in ((), (block.n_columns,)):
                 raise ValueError(
                     f"The prior gives {per_feature[0]} values of sparsity for {block.n_columns} "

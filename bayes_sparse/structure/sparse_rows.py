@@ -11,7 +11,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
-from bayes_sparse._runtime.lanes import aligned_zeros, load, store
+from bayes_sparse._runtime.lanes import aligned_zeros, lane, load, store
 from bayes_sparse.structure.layout import Layout
 
 WIDTH = 4
@@ -72,20 +72,15 @@ def _products(
     indptr, indices, data = stored
     for n, j in enumerate(columns):
         table[j, 0], table[j, 1], table[j, 2] = vectors[0][n], vectors[1][n], vectors[2][n]
-    sums, zeros, lanes = np.empty((3, len(rows))), np.zeros(WIDTH), np.empty((2, WIDTH))
+    sums, zeros = np.empty((3, len(rows))), np.zeros(WIDTH)
     for position, i in enumerate(rows):
         linear = square = load(zeros, 0, WIDTH)
         for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             x = np.float64(data[k])
             product = load(table, np.uint64(WIDTH) * indices[k], WIDTH) * x
             linear, square = linear + product, square + product * x
-        store(lanes, 0, linear)
-        store(lanes, WIDTH, square)
-        sums[0, position], sums[1, position], sums[2, position] = (
-            lanes[0, 0],
-            lanes[0, 1],
-            lanes[1, 2],
-        )
+        sums[0, position], sums[1, position] = lane(linear, 0), lane(linear, 1)
+        sums[2, position] = lane(square, 2)
     return sums
 
 
@@ -103,14 +98,16 @@ def _gather(
     columns, centre, scale = placed
     for n, j in enumerate(columns):
         table[j, 3] = 2 * centre[n]
-    lanes = np.zeros((2, WIDTH))
+    unit = np.zeros(2 * WIDTH)
+    unit[2] = 1
+    first, second, third = load(unit, 2, WIDTH), load(unit, 1, WIDTH), load(unit, 0, WIDTH)
     for position, i in enumerate(rows):
-        lanes[0, 0], lanes[1, 1], lanes[1, 2] = vectors[:, position]
-        linear, square = load(lanes, 0, WIDTH), load(lanes, WIDTH, WIDTH)
+        linear = first * vectors[0, position]
+        square = second * vectors[1, position] + third * vectors[2, position]
         for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             x, at = np.float64(data[k]), np.uint64(WIDTH) * indices[k]
-            added = (linear + square * (x - table[indices[k], 3])) * x
-            store(table, at, load(table, at, WIDTH) + added)
+            before = load(table, at, WIDTH)
+            store(table, at, before + (linear + square * (x - lane(before, 3))) * x)
     for n, j in enumerate(columns):
         sums[0, n] = (table[j, 0] - centre[n] * sums[0, n]) / scale[n]
         for k in (1, 2):

@@ -43,16 +43,22 @@ class TrainingSet:
 
     @classmethod
     def of(
-        cls, X: Matrix, outcomes: list[Array], weight: Array, groups: Array | None, columns: Columns
+        cls,
+        X: Matrix,
+        outcomes: list[Array],
+        weight: Array,
+        groups: Array | None,
+        columns: Columns,
+        n_jobs: int | None = None,
     ) -> "TrainingSet":
         """Rows that agree in X, `outcomes` and `groups` become one, and their weights add."""
         X = canonical(X)
-        found = distinct_rows(X, weight, *outcomes, *([] if groups is None else [groups]))
+        found = distinct_rows(X, weight, outcomes + ([] if groups is None else [groups]), n_jobs)
         # Blocks read the matrix in place, which is fastest in its own order.
         order = np.argsort(found.index) if _block_count(X, len(found.index)) > 1 else slice(None)
         rows, weight = found.index[order], found.weight[order]
         units = found.point[order] if groups is None else groups[rows]
-        moments = ColumnMoments.of(X, rows, weight)
+        moments = ColumnMoments.of(X, rows, weight, n_jobs)
         sample = (
             X[found.index[: _sample_size(X)]]
             if _sample_size(X) < X.shape[0] or len(rows) < X.shape[0]
@@ -109,7 +115,13 @@ class ClusterTrainingSet(TrainingSet):
 
     @classmethod
     def of(
-        cls, X: Matrix, outcomes: list[Array], weight: Array, groups: Array | None, columns: Columns
+        cls,
+        X: Matrix,
+        outcomes: list[Array],
+        weight: Array,
+        groups: Array | None,
+        columns: Columns,
+        n_jobs: int | None = None,
     ) -> "TrainingSet":
         import dask
 

@@ -120,7 +120,14 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         standardize = True if self.encoding_ and self.standardize == "auto" else self.standardize
         codes = None if groups is None else group_codes(groups, len(weight))
         kind = ClusterTrainingSet if is_dask_array(X) else TrainingSet
-        return kind.of(X, outcomes, weight, codes, Columns(standardize, self.fit_intercept, forced))
+        return kind.of(
+            X,
+            outcomes,
+            weight,
+            codes,
+            Columns(standardize, self.fit_intercept, forced),
+            self.n_jobs,
+        )
 
     def _structures(
         self,

@@ -1,7 +1,7 @@
 """Rows in blocks for parallel GAMP: what each block computes, and blocks worked by threads."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import thread_map
-from bayes_sparse.inference.engine import Rows
+from bayes_sparse.inference.engine import Rows, scale_sums
 from bayes_sparse.inference.gamp import scores
 from bayes_sparse.inference.gamp.parallel import RowSummary
-from bayes_sparse.inference.gamp.rows import bethe_row_term, held_out_score, solve_rows
+from bayes_sparse.inference.gamp.rows import along, bethe_row_term, held_out_score, solve_rows
 from bayes_sparse.structure.problem import Model, Problem
+from bayes_sparse.structure.sparse_rows import SparseRows
 
 FEWEST_CURVATURE_BLOCKS = 2
 
@@ -47,13 +48,28 @@ class BlockedProblem:
         *rows, held_out_p = (
             np.concatenate(each, axis=-1) for each in zip(*(p[0] for p in parts), strict=True)
         )
-        return RowSummary(Rows(*rows), held_out_p, sum(term for _, term in parts))
+        return RowSummary(Rows(*rows), held_out_p, *np.sum([sums for _, sums in parts], axis=0))
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return thread_map(lambda block: function(block, *arguments), self.blocks, self.n_jobs)
 
     def _sum(self, function: Callable[..., Array], *arguments: Any) -> Array:
         return np.sum(self._each(function, *arguments), axis=0)
+
+
+def _counted(block: Problem) -> Problem:
+    """Without the rows that a fold holds out, if that needs no copy of the matrix."""
+    if not isinstance(block.design, SparseRows) or block.weight.all():
+        return block
+    kept = np.flatnonzero(block.weight)
+    design = replace(block.design, rows=block.design.rows[kept])
+    return Problem(design, block.y[kept], block.weight[kept], block.offset[kept])
+
+
+def block_weights(block: Problem, model: Model, mean: Array, variance: Array) -> Array:
+    """The second result of `block_messages`, for a worker that has not kept it."""
+    block = _counted(block)
+    return block.weight * solve_block(block, model, mean, variance)[2][-1]
 
 
 def block_energy(block: Problem) -> Array:
@@ -76,27 +92,33 @@ def solve_block(block: Problem, model: Model, mean: Array, variance: Array) -> t
 def block_messages(
     block: Problem, model: Model, mean: Array, variance: Array
 ) -> tuple[Array, Array]:
-    weighted = block.weight * solve_block(block, model, mean, variance)[2]
-    gather = partial(scores.messages, block) if weighted.ndim == 3 else block.design.gather
-    return gather(weighted), weighted[-1]
+    block = _counted(block)
+    z, tau_p, solved = solve_block(block, model, mean, variance)
+    of_scale = scale_sums(block.weight, z - tau_p * solved[0] - block.offset, tau_p, *solved[:2])
+    solved *= block.weight
+    gather = partial(scores.messages, block) if solved.ndim == 3 else block.design.gather
+    return np.append(gather(solved), of_scale), solved[-1].copy()
 
 
 @np.errstate(all="ignore")
 def block_curvature(block: Problem, c: Array, directions: Array) -> Array:
-    if c.ndim == 2:
-        return scores.curvature(block, c, directions)
-    moves = block.design.times(directions)
-    return (moves * c) @ moves.T
+    block = _counted(block)
+    if c.ndim == 1:
+        return along(block.design.times(directions), c)
+    return along(np.array([scores.times(block, d.reshape(-1, len(c))) for d in directions]), c)
 
 
 @np.errstate(all="ignore")
 def _block_summary(
     block: Problem, model: Model, mean: Array, variance: Array, stride: int
-) -> tuple[list[Array], float]:
-    z, tau_p, (s, *_) = solve_block(block, model, mean, variance)
+) -> tuple[list[Array], tuple[float, float]]:
+    z, tau_p, (s, *_, c) = solve_block(block, model, mean, variance)
     rows = Rows(block.y, block.weight, z - tau_p * s, tau_p)
     sample = [block.y, stride * block.weight, rows.p, tau_p, held_out_score(rows, s)]
     if stride > 1:
         chosen = np.random.default_rng(0).permutation(len(tau_p))[::stride]
         sample = [values[..., chosen] for values in sample]
-    return sample, bethe_row_term(model, *rows)
+    return sample, (
+        bethe_row_term(model, *rows),
+        along((z - block.offset)[None], block.weight * c)[0, 0],
+    )

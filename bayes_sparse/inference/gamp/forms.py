@@ -20,7 +20,7 @@ def gamp_forms(
     data, model = structure.data, structure.model
     vectors = (structure.y, data.weight if weight is None else weight, structure.offset)
     is_joint = model.likelihood.n_scores > 1
-    reports_rows = is_joint or bool(model.likelihood.free)
+    reports_rows = bool(model.likelihood.free)
     if data.on_cluster:
         from bayes_sparse.inference.gamp.on_dask import DaskProblem
 

@@ -16,7 +16,7 @@ from bayes_sparse.inference.gamp.blocks import (
     BlockedProblem,
     block_curvature,
     block_messages,
-    solve_block,
+    block_weights,
 )
 from bayes_sparse.inference.gamp.parallel import RowSummary
 from bayes_sparse.structure.problem import Model, Problem
@@ -77,5 +77,4 @@ def _messages(block: Problem, model: Model, mean: Array, variance: Array) -> Arr
 def _curvature(
     block: Problem, model: Model, mean: Array, variance: Array, directions: Array
 ) -> Array:
-    c = solve_block(block, model, mean, variance)[2][-1]
-    return block_curvature(block, block.weight * c, directions)
+    return block_curvature(block, block_weights(block, model, mean, variance), directions)

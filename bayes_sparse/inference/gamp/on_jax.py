@@ -10,11 +10,12 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.precision import double_precision
-from bayes_sparse.inference.engine import Rows
+from bayes_sparse.inference.engine import Rows, scale_sums
 from bayes_sparse.inference.gamp.parallel import RowSummary
 from bayes_sparse.inference.gamp.rows import (
     LEAST_SLOPE,
     NEWTON_STEPS,
+    along,
     bethe_row_term,
     held_out_score,
     newton_step,
@@ -45,9 +46,10 @@ class JaxProblem(Problem):
             return np.array(_curvature(self.on_device[0], handle, directions))
 
     def summary(self, model: Model, mean: Array, variance: Array) -> RowSummary:
-        z, tau_p, s, _, _ = map(np.asarray, self._call(_solve_rows, model, mean, variance))
+        z, tau_p, s, _, c = map(np.asarray, self._call(_solve_rows, model, mean, variance))
         rows = Rows(self.y, self.weight, z - tau_p * s, tau_p)
-        return RowSummary(rows, held_out_score(rows, s), bethe_row_term(model, *rows))
+        curvature = along((z - self.offset)[None], self.weight * np.maximum(c, 0))[0, 0]
+        return RowSummary(rows, held_out_score(rows, s), bethe_row_term(model, *rows), curvature)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -78,13 +80,14 @@ def _solve_rows(
 def _messages(
     formula: Formula, max_sum: bool, theta: Any, data: tuple[Any, ...], mean: Any, variance: Any
 ) -> tuple[Any, Any]:
-    X, squares, _, weight, _ = data
-    _, _, s, tau_s, c = _solve_rows(formula, max_sum, theta, data, mean, variance)
+    X, squares, _, weight, offset = data
+    z, tau_p, s, tau_s, c = _solve_rows(formula, max_sum, theta, data, mean, variance)
     c = weight * jnp.maximum(c, 1e-100)
-    return jnp.vstack([(weight * s) @ X, jnp.stack([weight * tau_s, c]) @ squares]), c
+    of_scale = scale_sums(weight, z - tau_p * s - offset, tau_p, s, tau_s)
+    second = jnp.stack([weight * tau_s, c]) @ squares
+    return jnp.hstack([(weight * s) @ X, second.ravel(), *of_scale]), c
 
 
 @jax.jit
 def _curvature(X: Any, c: Any, directions: Any) -> Any:
-    moves = directions @ X.T
-    return (moves * c) @ moves.T
+    return along(directions @ X.T, c)

@@ -5,7 +5,7 @@ step is the best mix of the new direction and the last step under the local quad
 in conjugate gradients. The symbols are those of rows.py and sweep.py.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +27,7 @@ class RowSummary(NamedTuple):
     rows: Rows  # All of them, or a sample whose weights stand for all.
     held_out_p: Array
     bethe_term: float
+    curvature_along_mean: float
 
 
 class RowSource(Protocol):
@@ -36,7 +37,7 @@ class RowSource(Protocol):
     def column_energy(self) -> Array: ...
 
     def messages(self, model: Model, mean: Array, variance: Array) -> tuple[Array, Any]:
-        """Rows g, A and C, and a handle to each row's c."""
+        """g, A, C and the two `scale_sums` as one vector, and a handle to each row's c."""
 
     def curvature(self, handle: Any, directions: Array) -> Array:
         """D Xᵀ diag(c) X Dᵀ, for two directions D."""
@@ -49,6 +50,11 @@ class ParallelState(State):
     last_step: Array
     pace: Array
     iterations: int = 0
+    scale_sums: tuple[float, float] = (0.0, 0.0)
+    summaries: list[tuple[Model, RowSummary]] = field(default_factory=list, init=False)
+
+    def scale_score(self, model: Model, offset: Array) -> tuple[float, float]:
+        return self.scale_sums
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,8 @@ class ParallelGAMP:
         )
 
     def step(self, state: ParallelState, model: Model) -> tuple[ParallelState, Info]:
-        (g, A, C), handle = self.problem.messages(model, state.mean, state.variance)
+        sums, handle = self.problem.messages(model, state.mean, state.variance)
+        g, A, C = sums[:-2].reshape(3, -1)
         A = np.maximum(A, 0)
         h = A * state.mean + g
         _, target, variance, inclusion = model.denoise(h, A)
@@ -104,9 +111,8 @@ class ParallelGAMP:
         variance = state.variance + damping * variance_pace(state.iterations) * variance_step
         rows = self.problem.summary(model, mean, variance).rows if self.reports_rows else NO_ROWS
         moments = (mean, variance, inclusion, h, A)
-        return ParallelState(*moments, rows, mean - state.mean, pace, state.iterations + 1), {
-            "change": change
-        }
+        progress = (mean - state.mean, pace, state.iterations + 1, tuple(sums[-2:]))
+        return ParallelState(*moments, rows, *progress), {"change": change}
 
     def resume(self, state: ParallelState, model: Model) -> ParallelState:
         return replace(
@@ -117,16 +123,20 @@ class ParallelGAMP:
         return replace(state, mean=factor * state.mean, variance=factor**2 * state.variance)
 
     def held_out(self, state: ParallelState, model: Model) -> Rows:
-        summary = self.problem.summary(model, state.mean, state.variance)
+        summary = self._summary(state, model)
         return summary.rows._replace(p=summary.held_out_p)
 
     def curvature_along_mean(self, state: ParallelState, model: Model) -> float:
-        _, handle = self.problem.messages(model, state.mean, state.variance)
-        return float(self.problem.curvature(handle, np.stack([state.mean] * 2))[0, 0])
+        return self._summary(state, model).curvature_along_mean
 
     def log_evidence(self, state: ParallelState, model: Model) -> float:
-        of_rows = self.problem.summary(model, state.mean, state.variance).bethe_term
-        return of_rows + bethe_weight_term(model, state.h, state.A)
+        return self._summary(state, model).bethe_term + bethe_weight_term(model, state.h, state.A)
+
+    def _summary(self, state: ParallelState, model: Model) -> RowSummary:
+        """One pass over the rows answers every question about a finished run."""
+        if not (state.summaries and state.summaries[0][0] is model):
+            state.summaries[:] = [(model, self.problem.summary(model, state.mean, state.variance))]
+        return state.summaries[0][1]
 
 
 def _best_mix(curvature: Array, gradient: Array) -> Array:

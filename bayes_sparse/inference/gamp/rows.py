@@ -9,7 +9,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import kernel
 from bayes_sparse.inference.engine import Rows
-from bayes_sparse.models.compiled import address_of, call
+from bayes_sparse.models.compiled import BATCH, BENCH_ROWS, OUTPUT, address_of, apply
 from bayes_sparse.models.formula import Real, formula, maximum, where
 from bayes_sparse.structure.problem import Model
 
@@ -42,18 +42,37 @@ def solve_rows(model: Model, y: Array, z: Array, tau_p: Array, s: Array, tol: fl
 def _solve_rows(
     address: int, theta: Array, y: Array, z: Array, tau_p: Array, guess: Array, tol: float
 ) -> Array:
-    solved, out = np.empty((3, len(y))), np.zeros(4)
-    for i in range(len(y)):
-        s, low, high = guess[i], -1e300, 1e300
+    solved, bench = np.empty((3, len(y))), np.ones((BENCH_ROWS, BATCH))
+    s, low, high = np.empty(BATCH), np.empty(BATCH), np.empty(BATCH)
+    for first in range(0, len(y), BATCH):
+        count, at = min(BATCH, len(y) - first), np.uint64(first)
+        for k in range(np.uint64(count)):
+            s[k], low[k], high[k] = guess[at + k], -1e300, 1e300
+            bench[0, k], bench[2, k] = y[at + k], tau_p[at + k]
         for _ in range(NEWTON_STEPS):
-            call(address, y[i], z[i] - tau_p[i] * s, tau_p[i], theta, 0, len(theta), out, 0)
-            before = s
-            slope: float = max(1 - tau_p[i] * out[2], LEAST_SLOPE)
-            s, low, high = newton_step(s, low, high, out[1], slope)
-            if (s - before) ** 2 * tau_p[i] <= tol * tol:  # p moved by under tol deviations.
+            for k in range(np.uint64(count)):
+                bench[1, k] = z[at + k] - bench[2, k] * s[k]
+            apply((address, 0, 0, len(theta)), theta, bench, count, 0)
+            unsettled = 0
+            for k in range(count):
+                before, slope = s[k], 1 - bench[2, k] * bench[OUTPUT + 2, k]
+                target = bench[OUTPUT + 1, k]
+                s[k], low[k], high[k] = newton_step(before, low[k], high[k], target, slope)
+                unsettled += (s[k] - before) ** 2 * bench[2, k] > tol * tol  # In deviations of p.
+            if not unsettled:
                 break
-        solved[0, i], solved[1, i], solved[2, i] = s, out[2], out[2] / slope
+        for k in range(np.uint64(count)):
+            tau_s = bench[OUTPUT + 2, k]
+            solved[0, at + k], solved[1, at + k] = s[k], tau_s
+            solved[2, at + k] = tau_s / max(1 - bench[2, k] * tau_s, LEAST_SLOPE)
     return solved
+
+
+def along(moves: Array, c: Array) -> Array:
+    """The rows' curvature between each pair of moves of their scores, from the weighted c."""
+    if c.ndim == 2:  # What raises all of a row's scores alike has none.
+        moves = moves - ((moves * c).sum(axis=1) / (c.sum(axis=0) + 1e-300))[:, None]
+    return (moves * c).reshape(len(moves), -1) @ moves.reshape(len(moves), -1).T
 
 
 def held_out_score(rows: Rows, s: Array) -> Array:

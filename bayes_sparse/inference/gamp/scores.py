@@ -56,10 +56,3 @@ def messages(block: Problem, weighted: Array) -> Array:
     A = block.design.squared @ weighted[1].T
     C = A * (weighted[2].sum(axis=1) / (weighted[1].sum(axis=1) + 1e-300))  # It only sets a step.
     return np.array([block.design.columns @ weighted[0].T, A, C]).reshape(3, -1)
-
-
-def curvature(block: Problem, share: Array, directions: Array) -> Array:
-    """Along two directions. What raises all of a row's scores alike has none."""
-    moves = np.array([times(block, each.reshape(-1, len(share))) for each in directions])
-    moves -= ((moves * share).sum(axis=1) / (share.sum(axis=0) + 1e-300))[:, None]
-    return (moves * share).reshape(2, -1) @ moves.reshape(2, -1).T

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.jit import kernel
+from bayes_sparse._runtime.lanes import aligned_zeros
 from bayes_sparse.inference.driver import Info
 from bayes_sparse.inference.engine import Rows, State, relative_change
 from bayes_sparse.inference.gamp.rows import (
@@ -16,11 +18,19 @@ from bayes_sparse.inference.gamp.rows import (
     held_out_score,
     solve_rows,
 )
-from bayes_sparse.inference.gamp.sweep import TAU_P, R, sweep_dense, sweep_sparse
+from bayes_sparse.inference.gamp.sweep import (
+    CURVATURE,
+    TAU_P,
+    TAU_S,
+    R,
+    sweep_dense,
+    sweep_sparse,
+)
+from bayes_sparse.models.compiled import VECTOR
 from bayes_sparse.structure.design import DenseDesign
 from bayes_sparse.structure.problem import Model, Problem
 
-SHUFFLED_RUNS = 512
+RUNS = 64  # Neighbours are visited in runs, which spares the cache, and these in a random order.
 
 
 @dataclass(frozen=True)
@@ -48,32 +58,30 @@ class SweptGAMP:
 
     def step(self, state: SweptState, model: Model) -> tuple[SweptState, Info]:
         problem, design = self.problem, self.problem.design
-        s, tau_s, c = solve_rows(model, problem.y, state.z, state.rows.tau_p, state.s, 0.05)
-        # The fixed point does not depend on c, so keep it positive, and s / c finite.
-        unit = np.sqrt(state.rows.tau_p.mean() + 1 / (np.abs(c).mean() + np.mean(s * s) + 1e-200))
-        c = np.maximum(c, (1e-6 * np.abs(s) + 1e-100 / unit) / unit)
-        residual = s / c
-        row_fields = (residual, problem.weight * c, problem.weight * tau_s, state.rows.tau_p)
-        weights = np.empty((8, len(state.mean)))
+        N, is_dense = design.shape[1], isinstance(design, DenseDesign)
+        solved = solve_rows(model, problem.y, state.z, state.rows.tau_p, state.s, 0.05)
+        M = len(problem.y)
+        table = aligned_zeros((4, M + -M % VECTOR) if is_dense else (M, 4))
+        places = (table.ravel(), table.shape[1], 1) if is_dense else (table.ravel(), 1, 4)
+        _linearise(solved, state.rows.tau_p, problem.weight, *places)
+        weights = np.empty((8, N))
         weights[0], weights[1], weights[5:] = state.mean, state.variance, state.pace
-        priors = model.ungrouped(state.h, state.A).packed
-        variance_damping = variance_pace(state.sweeps)
-        settings = (self._order(state.sweeps), priors, model.max_sum, variance_damping)
-        if isinstance(design, DenseDesign):
-            rows = np.stack(row_fields)
-            sweep_dense(design.columns, *settings, rows, weights)
+        priors, length = model.ungrouped(state.h, state.A).packed, -(-N // RUNS)
+        runs = _shuffled(-(-N // length), self.seed, state.sweeps)
+        settings = (runs, length, priors, model.max_sum, variance_pace(state.sweeps))
+        if is_dense:
+            sweep_dense(design.columns, *settings, table, weights)
         else:
-            rows = np.column_stack(row_fields).T
             stored = (design.starts, design.rows, design.values, design.centre)
-            sweep_sparse(*stored, *settings, rows.T, weights)
+            sweep_sparse(*stored, *settings, table, weights)
         mean, variance, inclusion, h, A, step, variance_step, _ = weights
         energy = problem.column_energy
         counted = 0 * variance_step if model.max_sum else variance_step  # The optimum ignores τw.
         change = relative_change(energy, mean, variance, step, counted)
-        z, tau_p, s = state.z + residual - rows[R], np.maximum(rows[TAU_P], 0), c * rows[R]
+        z, tau_p, s, p = _moved(solved, state.z, *places)
         if not np.isfinite(change):
             return state, {"change": np.nan}
-        cavities = Rows(problem.y, problem.weight, z - tau_p * s, tau_p)
+        cavities = Rows(problem.y, problem.weight, p, tau_p)
         moments = (mean, variance, inclusion, h, A)
         return SweptState(*moments, cavities, z, s, weights[5:], state.sweeps + 1), {
             "change": change
@@ -83,12 +91,11 @@ class SweptGAMP:
         return replace(state, pace=fresh_pace(len(state.mean)), sweeps=0)
 
     def stretch(self, state: SweptState, factor: float) -> SweptState:
-        offset, rows = self.problem.offset, state.rows
-        z, s = offset + factor * (state.z - offset), state.s / factor
-        tau_p = factor**2 * rows.tau_p
-        rows = rows._replace(p=z - tau_p * s, tau_p=tau_p)
-        mean, variance = factor * state.mean, factor**2 * state.variance
-        return replace(state, mean=mean, variance=variance, z=z, s=s, rows=rows)
+        offset, (y, weight, _, tau_p) = self.problem.offset, state.rows
+        z, s, tau_p = offset + factor * (state.z - offset), state.s / factor, factor**2 * tau_p
+        moments = (factor * state.mean, factor**2 * state.variance, state.inclusion)
+        rows = Rows(y, weight, z - tau_p * s, tau_p)
+        return SweptState(*moments, state.h, state.A, rows, z, s, state.pace, state.sweeps)
 
     def held_out(self, state: SweptState, model: Model) -> Rows:
         return state.rows._replace(p=held_out_score(state.rows, state.s))
@@ -101,13 +108,50 @@ class SweptGAMP:
     def log_evidence(self, state: SweptState, model: Model) -> float:
         return bethe_weight_term(model, state.h, state.A) + bethe_row_term(model, *state.rows)
 
-    def _order(self, sweep: int) -> Array:
-        """A new random order each sweep. Many columns go in short runs, which spares the cache."""
-        n = self.problem.design.shape[1]
-        length = -(-n // SHUFFLED_RUNS)
-        runs = np.random.default_rng([self.seed, sweep]).permutation(-(-n // length))
-        order = (length * runs[:, None] + np.arange(length)).ravel()
-        return order[order < n]
+
+@kernel
+def _linearise(
+    solved: Array, tau_p: Array, weight: Array, table: Array, by_field: int, by_row: int
+) -> None:
+    """Fill a sweep's table of rows, and put r in place of s in `solved`.
+
+    The fixed point does not depend on c, so it is kept positive, and r finite.
+    """
+    precision = spread = 0.0
+    for i in range(len(tau_p)):
+        precision += abs(solved[2, i]) + solved[0, i] ** 2
+        spread += tau_p[i]
+    unit = np.sqrt(spread / len(tau_p) + 1 / (precision / len(tau_p) + 1e-200))
+    for i in range(len(tau_p)):
+        c = solved[2, i] = max(solved[2, i], (1e-6 * abs(solved[0, i]) + 1e-100 / unit) / unit)
+        solved[0, i] /= c
+        at = i * by_row
+        table[at + R * by_field], table[at + TAU_P * by_field] = solved[0, i], tau_p[i]
+        table[at + CURVATURE * by_field] = weight[i] * c
+        table[at + TAU_S * by_field] = weight[i] * solved[1, i]
+
+
+@kernel
+def _moved(solved: Array, z: Array, table: Array, by_field: int, by_row: int) -> Array:
+    """z, τp, s and p after a sweep."""
+    found = np.empty((4, len(z)))
+    for i in range(len(z)):
+        r, tau_p = table[i * by_row + R * by_field], max(table[i * by_row + TAU_P * by_field], 0.0)
+        moved, s = z[i] + solved[0, i] - r, solved[2, i] * r
+        found[0, i], found[1, i], found[2, i], found[3, i] = moved, tau_p, s, moved - tau_p * s
+    return found
+
+
+@kernel
+def _shuffled(n: int, seed: int, sweep: int) -> Array:
+    """A new order for each sweep. Seeding one of NumPy's generators takes as long as a sweep."""
+    order, state = np.zeros(n, np.int64), np.uint64(seed) << np.uint64(32) ^ np.uint64(sweep)
+    for k in range(n):
+        state = (state ^ state >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) + np.uint64(1)
+        other = np.int64(state >> np.uint64(33)) % (k + 1)
+        order[k] = order[other]
+        order[other] = k
+    return order
 
 
 def variance_pace(iteration: int) -> float:
@@ -116,7 +160,7 @@ def variance_pace(iteration: int) -> float:
     Very sparse priors set off cycles between ŵ and τw, which die out when τw is the slower. Easy
     problems finish before the slowing starts.
     """
-    return float(np.interp(iteration, [8, 20, 40], [1, 0.5, 0.25]))
+    return min(1.0, max(1 - (iteration - 8) / 24, 0.5 - (iteration - 20) / 80, 0.25))
 
 
 def fresh_pace(n: int) -> Array:

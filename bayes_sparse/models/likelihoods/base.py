@@ -134,6 +134,11 @@ class BinaryLikelihood(Likelihood):
     label_noise: Parameter = 0.0
     domains: ClassVar = {"label_noise": Domain.BELOW_HALF}
 
+    @property
+    def is_noiseless(self) -> bool:
+        """Vector instructions take both sides of a branch, so this may pick a shorter formula."""
+        return isinstance(self.label_noise, float) and self.label_noise == 0
+
     def log_weight(self, margin: Any) -> Any:
         """The log likelihood of the margin yz, before label noise."""
         raise NotImplementedError
@@ -142,7 +147,7 @@ class BinaryLikelihood(Likelihood):
         raise NotImplementedError
 
     def noisy_log_weight(self, margin: Any) -> Any:
-        if isinstance(self.label_noise, float) and self.label_noise == 0:
+        if self.is_noiseless:
             return self.log_weight(margin)
         kept = log1p(-self.label_noise) + self.log_weight(margin)
         flipped = log(self.label_noise) + self.log_weight(-margin)

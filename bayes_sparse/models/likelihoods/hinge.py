@@ -9,7 +9,6 @@ from bayes_sparse.models.formula import (
     formula,
     maximum,
     minimum,
-    somewhere,
     sqrt,
     where,
 )
@@ -30,10 +29,12 @@ def _clean(y: Real, p: Real, tau_p: Real) -> tuple[Real, Real, Real]:
 
 @formula
 def hinge_moments(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
-    kept = _clean(y, p, tau_p)
-    if somewhere(theta[0] > 0):
-        return add_label_noise(kept, _clean(-y, p, tau_p), theta[0])
-    return kept
+    return add_label_noise(_clean(y, p, tau_p), _clean(-y, p, tau_p), theta[0])
+
+
+@formula
+def noiseless_hinge_moments(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
+    return _clean(y, p, tau_p)
 
 
 @formula
@@ -75,7 +76,7 @@ class Hinge(BinaryLikelihood):
         return y
 
     def sum_product(self) -> Formula:
-        return hinge_moments
+        return noiseless_hinge_moments if self.is_noiseless else hinge_moments
 
     def proximal_map(self) -> Formula:
         return hinge_prox

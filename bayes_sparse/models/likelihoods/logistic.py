@@ -9,7 +9,9 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.formula import (
     Formula,
     Real,
+    exp,
     formula,
+    log,
     log1p,
     maximum,
     somewhere,
@@ -19,11 +21,11 @@ from bayes_sparse.models.formula import (
 )
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, add_label_noise
 from bayes_sparse.models.likelihoods.probit import smoothed_probit
-from bayes_sparse.models.special import merge, sigmoid, softplus
+from bayes_sparse.models.special import sigmoid, softplus
 
 
 def _probit_mixture() -> tuple[Array, Array]:
-    """Variances and log weights of probits that add up to the logistic function.
+    """Variances and weights of probits that add up to the logistic function.
 
     A logistic variable is Normal(0, 4K²) with K from Kolmogorov's distribution. These are the
     nodes of a trapezoid rule in log K.
@@ -31,10 +33,10 @@ def _probit_mixture() -> tuple[Array, Array]:
     K = np.geomspace(0.29, 4.0, 15)
     n = np.arange(1, 60)[:, None]
     weights = np.sum((-1.0) ** (n - 1) * (n * K) ** 2 * np.exp(-2 * (n * K) ** 2), axis=0)
-    return 4 * K**2, np.log(weights / weights.sum())
+    return 4 * K**2, weights / weights.sum()
 
 
-VARIANCES, LOG_WEIGHTS = _probit_mixture()
+VARIANCES, WEIGHTS = _probit_mixture()
 
 
 @formula
@@ -43,12 +45,16 @@ def _accurate(y: Real, p: Real, tau_p: Real) -> tuple[Real, Real, Real]:
     margin = y * p
     reflect = margin < -tau_p / 2
     centre = where(reflect, -margin - tau_p, margin)
-    log_z, s, curvature = -1e300, 0.0, 0.0
+    # The widest probit is never much below another, so the rest are measured from it.
+    base = smoothed_probit(1.0, centre, VARIANCES[-1] + tau_p)
+    mass, first, second = 0.0, 0.0, 0.0
     for k in range(len(VARIANCES)):
         part = smoothed_probit(1.0, centre, VARIANCES[k] + tau_p)
-        log_z, s, curvature, _ = merge(
-            (log_z, s, curvature), (part[0] + LOG_WEIGHTS[k], part[1], -part[2])
-        )
+        share, apart = WEIGHTS[k] * exp(part[0] - base[0]), part[1] - base[1]
+        mass, first = mass + share, first + share * apart
+        second = second + share * (apart * apart - part[2])
+    log_z, s = base[0] + log(mass), base[1] + first / mass
+    curvature = second / mass - (first / mass) ** 2
     return log_z + where(reflect, margin + tau_p / 2, 0.0), y * where(reflect, 1 - s, s), -curvature
 
 

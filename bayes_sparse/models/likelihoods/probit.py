@@ -17,11 +17,14 @@ def smoothed_probit(y: Real, p: Real, variance: Real) -> tuple[Real, Real, Real]
 
 
 @formula
+def noiseless_probit_moments(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
+    return smoothed_probit(y, p, 1 + tau_p)
+
+
+@formula
 def probit_moments(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
-    kept = smoothed_probit(y, p, 1 + tau_p)
-    if somewhere(theta[0] > 0):
-        return add_label_noise(kept, smoothed_probit(-y, p, 1 + tau_p), theta[0])
-    return kept
+    kept, flipped = smoothed_probit(y, p, 1 + tau_p), smoothed_probit(-y, p, 1 + tau_p)
+    return add_label_noise(kept, flipped, theta[0])
 
 
 @formula
@@ -47,7 +50,7 @@ class Probit(BinaryLikelihood):
         return log_ndtr(margin)
 
     def sum_product(self) -> Formula:
-        return probit_moments
+        return noiseless_probit_moments if self.is_noiseless else probit_moments
 
     def proximal_map(self) -> Formula:
         return probit_prox

@@ -7,6 +7,7 @@ weight is its true density over the stand-in's.
 
 import math
 
+from bayes_sparse._runtime.elementary import exp as quick_exp
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import Floats, at
 from bayes_sparse.inference.gibbs.kernel.basics import (
@@ -33,7 +34,6 @@ from bayes_sparse.inference.gibbs.kernel.rows import (
     view_all,
 )
 from bayes_sparse.inference.gibbs.kernel.scores import prepare, score
-from bayes_sparse.structure.interpreter import _exp as quick_exp
 
 # A strong feature's weight lies about this far beyond where the stand-in at 0 puts it. One step of
 # Newton's method from there mixed better on microarrays than four from 0.
