@@ -43,8 +43,7 @@ def against_mcmc(model: Model, data: Dataset, seed: int, **options: object) -> R
 
 def scope(model: Model, data: Dataset, label: object, report: Report) -> str:
     """What the verdict is about."""
-    is_new = any("a new fit" in note for note in report.notes)
-    subject = "a new fit, as these are not the training rows" if is_new else "the fitted posterior"
+    subject = report.cut or "the fitted posterior"
     part = "" if label is None else f"; only the class {label_text(label)} (choose with --class)"
     size = f"all {len(data):,} samples and {model.final.n_features_in_:,} features"
     return f"{subject}, with {size}{part}"

@@ -109,7 +109,8 @@ def _mcmc_check(seed: int) -> Part:
     weights[:5] = 4 * rng.standard_normal(5)
     y = (rng.random(150) < ndtr(X @ weights)).astype(int)
     model = bs.models.spike_slab_probit
-    report = bs.validate(model, X, y, sparsity=0.1, slab_scale=4.0, method="gamp", seed=seed)
+    prior = {"sparsity": 0.1, "slab_scale": 4.0}
+    report = bs.validate(model, X, y, **prior, method="gamp", reference="gibbs", seed=seed)
     return Part(
         "A simulated spike-and-slab probit model, solved by GAMP and by MCMC",
         {

@@ -107,6 +107,7 @@ def test_codes_have_error_bars_that_the_sampler_confirms(model):
     rows = Y_TEST < 2
     report = model.validate(X_TEST[rows], Y_TEST[rows], max_rows=20, max_atoms=8)
     assert report.verdict == "pass", report
+    assert "rows and 8 of" in str(report).partition("\n")[0]
 
 
 def test_the_contrast_is_near_its_targets_in_single_and_double_precision():

@@ -4,7 +4,7 @@ A fit's noise and rates were chosen for sparse point codes, and would make poor 
 rates only centre a wide prior, and the noise and the rates' common level are learned again.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -139,7 +139,7 @@ def validate(
     labels = np.repeat(np.arange(len(pieces)), [len(piece.units) for piece in pieces])
     beta = [p.structure.gamma_prior(p.structure.effects(p.position))[1] for p in posteriors]
     noise = np.sqrt(coder.noise) * np.array([[p.noise_factor] for p in posteriors])
-    return validate_model(
+    report = validate_model(
         supervised_sparse_coding,
         np.array([piece.book.atoms for piece in pieces]),
         labels,
@@ -151,3 +151,6 @@ def validate(
         seed=seed,
         draws=draws,
     )
+    n_rows, most = sum(len(r.units) for r in groups), max(len(r.book.atoms) for r in groups)
+    cut = f"{len(labels)} of {n_rows} rows and {n_atoms} of {most} atoms, solved afresh"
+    return report if (len(labels), n_atoms) == (n_rows, most) else replace(report, cut=cut)
