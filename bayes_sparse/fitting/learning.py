@@ -30,6 +30,8 @@ class EvidenceLearner:
         self.unknowns, self.hyperprior, self.offset = unknowns, hyperprior, offset
         self.centre = self.here = unknowns.read(start)  # Each is also held loosely to its start.
         self.gain, self.last_step = np.ones_like(self.centre), np.zeros_like(self.centre)
+        self.most_gain = 3 * self.gain
+        self.stretch_gain, self.last_stretch = 1.0, 0.0
         self.identity = np.eye(len(self.centre))
         self.direction = unknowns.stretch_direction(start)
         self.rest_variance = start.starting_variance()[start.tuned.stop :]
@@ -56,36 +58,52 @@ class EvidenceLearner:
                 curvature[span, span] += weighted @ scores.T / self.NUDGE**2
         if not np.isfinite(curvature).all():
             return Lesson(model, np.nan)
+        along = self.direction
+        if along is not None:
+            slope, information = self._of_scale(state, model)
+            if model.likelihood.n_scores > 1:
+                # The weights' cavities leave out the scores' covariances, and on separable classes
+                # would inflate the scale without bound. It grows only while the rows agree.
+                of_weights, of_hyperprior = along @ gradient, along @ pull
+                agreed = min(of_weights, max(slope + of_hyperprior, 0))
+                gradient += along * (agreed - of_weights) / (along @ along)
+                slope = max(agreed, 0) - of_hyperprior
         step = np.linalg.solve(curvature + 1e-14 * curvature.trace() * self.identity, gradient)
         # Still cavities overstate the curvature, so a steady direction earns a longer step.
         swings = step * self.last_step < 0
-        self.gain, self.last_step = np.minimum(self.gain * np.where(swings, 0.4, 1.15), 3), step
+        self.most_gain *= np.where(swings, 0.7, 1)  # So that slow cycles die out too.
+        self.gain = np.minimum(self.gain * np.where(swings, 0.4, 1.15), self.most_gain)
+        self.last_step = step
         step = self.gain * step
         step /= max(1, np.abs(step).max() / self.LONGEST_STEP)
         step, stretch = self.unknowns.near(self.centre, here + step) - here, 0.0
-        if (along := self.direction) is not None:
-            of_hyperprior = along @ (pull - stiffness @ step), along @ stiffness @ along
-            stretch = self._log_stretch(state, model, *of_hyperprior)
+        if along is not None:
+            stretch = self._log_stretch(
+                slope + along @ (pull - stiffness @ step), information + along @ stiffness @ along
+            )
             step += stretch * along
         self.here, moved = here + step, HYPERPARAMETER_CHANGE * float(np.abs(step).max())
         return Lesson(self.unknowns.write(model, self.here), moved, np.exp(stretch))
 
-    def _log_stretch(self, state: State, model: Model, gradient: float, curvature: float) -> float:
-        """A scoring step for the scale that the weights share with their prior.
+    def _of_scale(self, state: State, model: Model) -> tuple[float, float]:
+        """The evidence's slope and curvature in the log scale that weights share with their prior.
 
         Nearly separable classes say little of that scale, yet each weight holds the prior's where
-        it is. Moving them together is parameter expansion (Liu, Rubin and Wu 1998). `gradient` and
-        `curvature` are the hyperprior's part.
+        it is. Moving them together is parameter expansion (Liu, Rubin and Wu 1998).
         """
         slope, information = state.scale_score(model, self.offset)
         rest = slice(model.tuned.stop, None)  # Their priors stay as they are.
         squares = ((state.mean[rest] ** 2 + state.variance[rest]) / self.rest_variance).sum()
-        gradient += slope + len(self.rest_variance) - squares
-        curvature += information + 2 * squares
-        # The gradient lags behind the weights by an amount that grows with their number.
-        step = float(gradient / (curvature + self.CAUTION * (state.A @ state.variance)))
-        limit = self.LONGEST_STEP / 2
-        return min(max(step, -limit), limit) if np.isfinite(step) else 0.0
+        # The slope lags behind the weights by an amount that grows with their number.
+        lag = self.CAUTION * (state.A @ state.variance)
+        return slope + len(self.rest_variance) - squares, information + 2 * squares + lag
+
+    def _log_stretch(self, slope: float, curvature: float) -> float:
+        step = float(slope / curvature)
+        swings = step * self.last_stretch < 0
+        self.stretch_gain = min(self.stretch_gain * (0.7 if swings else 1.3), 1.0)
+        self.last_stretch, limit = step, self.LONGEST_STEP / 2
+        return self.stretch_gain * min(max(step, -limit), limit) if np.isfinite(step) else 0.0
 
 
 def _weight_log_z(state: State, model: Model) -> Array:

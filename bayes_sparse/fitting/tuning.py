@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.inference.gamp.forms import gamp_forms
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood
+from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.posterior.posterior import Rows
 from bayes_sparse.structure.hyperprior import Hyperprior, Unknowns
 from bayes_sparse.structure.problem import Model
@@ -29,8 +31,14 @@ ROWS_FOR_TWO_FOLDS = 200_000  # Half of so many rows ranks the settings well eno
 # Learning by each method stops at this change. 0.02 is a step of 5% in a hyperparameter.
 LEARNING_TOLERANCE = {"auto": 0.02, "em": 4e-3}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
+RIDGE_WIDTHS, RIDGE_TOLERANCE = np.array([2.0, 16, 128]), 0.01  # Calibration mends the scale.
 
-Trial = tuple[float, Model, State | None]  # A setting's held-out loss, and where its fit ended.
+
+class Trial(NamedTuple):
+    loss: float
+    model: Model
+    state: State | None  # A start for the fit to all the rows.
+    held_out: Rows
 
 
 @dataclass(frozen=True)
@@ -94,11 +102,28 @@ class Tuner:
         """The same prior with no spike. It often predicts better than the sparse posterior."""
         if self.template.prior.inclusion is not None:
             return None
+        if self.template.likelihood.n_scores > 1:
+            return self._ridge()
         fit = self._rough(
             self.engine,
             self.hyperprior.matched(self.template, 1.0, 2 * self.hyperprior.score_variance),
         )
         return (fit, self.held_out(fit)) if fit.converged else None
+
+    def _ridge(self) -> tuple[Fit, Rows] | None:
+        """The companion of a joint model: a point estimate, tuned and judged by real folds.
+
+        With several scores on correlated columns, GAMP's variances are far too wide, which blunts
+        both its mean and its own held-out scores.
+        """
+        template = replace(self.template.using(Gaussian()), max_sum=True)
+        options = replace(self.options, tuning="cv", tol=RIDGE_TOLERANCE)
+        tuner = Tuner(replace(self.structure, model=template), options)
+        best = tuner._path(tuner.engine, RIDGE_WIDTHS, 1.0)
+        fit = tuner._rough(tuner.engine, best.model, best.state)
+        fit = replace(fit, state=replace(fit.state, variance=0 * fit.state.variance))
+        held_out = best.held_out._replace(tau_p=0 * best.held_out.tau_p)
+        return (fit, held_out) if fit.converged else None
 
     def held_out(self, fit: Fit) -> Rows:
         """Each row's score from a model that has not seen it, nor its group."""
@@ -157,8 +182,8 @@ class Tuner:
             return finish(self.template)
         model = self.hyperprior.start(self.template)
         if self.tuning in ("loo", "cv"):
-            model, state = self._search(engine)
-            return finish(model, start=state)
+            best = self._search(engine)
+            return finish(best.model, start=best.state)
         offset = self.structure.offset
         learn: Learner = EvidenceLearner(self.unknowns, self.hyperprior, model, offset)
         if self.tuning == "em":
@@ -180,19 +205,19 @@ class Tuner:
             learned, finish(learned.model, start=learned.state if pilot is engine else None)
         )
 
-    def _search(self, engine: Engine) -> tuple[Model, State | None]:
-        """The setting whose held-out loss is least, and a start for its fit."""
+    def _search(self, engine: Engine) -> Trial:
+        """The setting whose held-out loss is least."""
         sparsities = [1.0]
         if self.template.prior.inclusion is None:
             sparsities = list(np.geomspace(self.hyperprior.sparsity / 2, 1, 4))
-        paths = thread_map(partial(self._path, engine), sparsities, self.n_jobs)
-        return min(paths, key=lambda found: found[0])[1:]
-
-    def _path(self, engine: Engine, sparsity: float) -> Trial:
-        """Widen the prior, each fit starting from the last, until the loss turns up."""
         widths = 4.0 ** (np.arange(-4, 14) if self.template.max_sum else np.arange(-3, 4))
         if not self.template.prior.slab.free:
             widths = np.ones(1)
+        paths = thread_map(partial(self._path, engine, widths), sparsities, self.n_jobs)
+        return min(paths, key=lambda found: found.loss)
+
+    def _path(self, engine: Engine, widths: Array, sparsity: float) -> Trial:
+        """Widen the prior, each fit starting from the last, until the loss turns up."""
         tried: list[Trial] = []
         starts: dict[int, State] = {}
         for width in widths:
@@ -205,7 +230,7 @@ class Tuner:
                 learn = EvidenceLearner(unknowns, self.hyperprior, model, self.structure.offset)
             state = None
             if learn or self._folds is None:
-                fit = self._rough(engine, model, tried[-1][2] if tried else None, learn)
+                fit = self._rough(engine, model, tried[-1].state if tried else None, learn)
                 model, state = fit.model, fit.state
             if self._folds is None:
                 held_out = engine.held_out(state, model)
@@ -213,9 +238,9 @@ class Tuner:
                 held_out = self._by_folds(model, starts)
                 # The folds are solved by the best form, and their states suit no other.
                 state = state or (starts[0] if engine is self.engine else None)
-            tried.append((_loss(model, held_out), model, state))
-            best = min(tried, key=lambda found: found[0])
-            if len(tried) > 2 and min(tried[-1][0], tried[-2][0]) > 1.01 * best[0]:
+            tried.append(Trial(_loss(model, held_out), model, state, held_out))
+            best = min(tried, key=lambda found: found.loss)
+            if len(tried) > 2 and min(tried[-1].loss, tried[-2].loss) > 1.01 * best.loss:
                 break
         return best
 

@@ -9,6 +9,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import kernel
 from bayes_sparse.inference.driver import History, Info, iterate
+from bayes_sparse.models.special import softened
 from bayes_sparse.posterior.posterior import Covariance, Posterior, Rows
 from bayes_sparse.structure.problem import Model
 
@@ -43,8 +44,10 @@ def scale_sums(
 
     `p` has no offset in it.
     """
-    scores = s * p + tau_p * (s * s - tau_s)
-    scores = scores.sum(axis=0) if scores.ndim == 2 else scores
+    if p.ndim == 2:  # Several scores count only through p, softened by τp.
+        scores = (s * p).sum(axis=0) * softened(1.0, tau_p) ** 2
+    else:
+        scores = s * p + tau_p * (s * s - tau_s)
     return weight @ scores, weight @ scores**2
 
 

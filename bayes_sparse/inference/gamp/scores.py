@@ -30,6 +30,11 @@ def solve(block: Problem, model: Model, mean: Array, variance: Array) -> tuple[A
         times(block, mean.reshape(-1, K)) + block.offset,
         block.design.project(shared, shared)[1],
     )
+    if model.max_sum:  # The loss's own derivatives.
+        _, s, c = model.observe(block.y, z, 0 * tau_p)
+        # A badly mistaken row has no curvature, and would draw an endless step.
+        share = np.maximum((np.arange(K)[:, None] == block.y) - s, s / 2)
+        return z, tau_p, np.array([s, c / (1 + tau_p * c), np.maximum(c, np.abs(s) / 4), share])
     sharpness, s = softened(1.0, tau_p), np.zeros_like(z)
     is_label = np.arange(K)[:, None] == block.y
     for _ in range(NEWTON_STEPS):
