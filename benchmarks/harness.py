@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import environ
-from typing import TypeVar
+from statistics import median
+from typing import Any, TypeVar
+from unittest.mock import patch
 
 from threadpoolctl import threadpool_limits
 
@@ -24,6 +26,23 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
             result = work()
             best = min(best, time.perf_counter() - start)
     return best, result
+
+
+def iteration_seconds(model: Any, X: Any, y: Any) -> float:
+    """The median time of a step of parallel GAMP, while `model` is fitted."""
+    from bayes_sparse.inference.gamp.parallel import ParallelGAMP
+
+    step, times = ParallelGAMP.step, []
+
+    def watched(*arguments: Any) -> Any:
+        start = time.perf_counter()
+        result = step(*arguments)
+        times.append(time.perf_counter() - start)
+        return result
+
+    with patch.object(ParallelGAMP, "step", watched):
+        model.fit(X, y)
+    return median(times)
 
 
 def with_peak_memory(work: Callable[[], Result]) -> tuple[float, Result]:

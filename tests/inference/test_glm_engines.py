@@ -11,7 +11,7 @@ from bayes_sparse.inference.engine import run
 from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.inference.ep.gaussian import multiply_sites
 from bayes_sparse.inference.gamp.blocks import BlockedProblem
-from bayes_sparse.inference.gamp.on_jax import JaxProblem
+from bayes_sparse.inference.gamp.on_jax import JaxProblem, device_design
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
 from bayes_sparse.inference.gamp.swept import SweptGAMP
 from bayes_sparse.structure.design import Layout, build_design
@@ -134,7 +134,7 @@ def test_every_form_of_gamp_has_the_same_fixed_point(counts, prior, likelihood, 
         SweptGAMP(Problem(dense, *rows)),
         SweptGAMP(Problem(build_design(compressed, layout), *rows), seed=1),
         ParallelGAMP(BlockedProblem(blocks, n_jobs=2)),
-        ParallelGAMP(JaxProblem(dense, *rows)),
+        ParallelGAMP(JaxProblem(device_design(X, layout, np.arange(240)), *rows)),
     ]
     first, *others = (run(engine, model, tol=1e-6, max_iter=1000) for engine in engines)
     assert np.abs(first.state.mean).max() > 0.3

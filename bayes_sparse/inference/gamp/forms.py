@@ -27,11 +27,13 @@ def gamp_forms(
         yield ParallelGAMP(DaskProblem(data.blocks(*vectors), n_rows=len(data.rows)), reports_rows)
         return
     if backend == "jax":
-        from bayes_sparse.inference.gamp.on_jax import JaxProblem
+        from bayes_sparse.inference.gamp.on_jax import JaxProblem, device_design
 
         if sparse.issparse(data.X):
             raise ValueError("backend='jax' takes dense X. Use backend='numba' for sparse X.")
-        yield ParallelGAMP(JaxProblem(data.design, *vectors), reports_rows)
+        if backend not in data.copies:
+            data.copies[backend] = device_design(data.X, data.layout, data.rows)
+        yield ParallelGAMP(JaxProblem(data.copies[backend], *vectors), reports_rows)
         return
     if is_joint:
         yield ParallelGAMP(BlockedProblem(data.blocks(*vectors), n_jobs), reports_rows)

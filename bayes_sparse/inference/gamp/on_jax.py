@@ -21,16 +21,36 @@ from bayes_sparse.inference.gamp.rows import (
     newton_step,
 )
 from bayes_sparse.models.formula import Formula
+from bayes_sparse.structure.layout import Layout
 from bayes_sparse.structure.problem import Model, Problem
+
+
+def device_design(X: Array, layout: Layout, rows: Array) -> Any:
+    """The design, (M, N). X travels as it is, since a device centres and scales it far faster."""
+    with double_precision():
+        placed = (rows, layout.columns, layout.centre, layout.scale)
+        return _design(jax.device_put(np.asarray(X, float)), *placed, layout.intercept)
+
+
+@partial(jax.jit, static_argnums=5)
+def _design(X: Any, rows: Any, columns: Any, centre: Any, scale: Any, intercept: bool) -> Any:
+    chosen = (X[rows[:, None], columns] - centre) / scale
+    return jnp.pad(chosen, ((0, 0), (0, int(intercept))), constant_values=1)
 
 
 @dataclass(frozen=True)
 class JaxProblem(Problem):
+    """Its design is a `device_design`."""
+
     @cached_property
     def on_device(self) -> tuple[Any, ...]:
         with double_precision():
-            X = jnp.asarray(self.design.dense())
-            return X, X * X, *map(jnp.asarray, (self.y, self.weight, self.offset))
+            return self.design, *map(jax.device_put, (self.y, self.weight, self.offset))
+
+    @cached_property
+    def column_energy(self) -> Array:
+        with double_precision():
+            return np.array(_squares(self.design, self.weight / self.weight.sum()))
 
     def _call(self, function: Any, model: Model, mean: Array, variance: Array) -> Any:
         formula, theta = model.formula(model.likelihood), model.likelihood.theta()
@@ -56,9 +76,10 @@ class JaxProblem(Problem):
 def _solve_rows(
     formula: Formula, max_sum: bool, theta: Any, data: tuple[Any, ...], mean: Any, variance: Any
 ) -> tuple[Any, ...]:
-    """z, τp, s, τs and c: the array form of `gamp_rows.solve_rows`."""
-    X, squares, y, _, offset = data
-    z, tau_p = X @ mean + offset, squares @ variance
+    """z, τp, s, τs and c: the array form of `rows.solve_rows`."""
+    X, y, _, offset = data
+    # Written as sums, products share one pass over X. As matrix products, each would make its own.
+    z, tau_p = (X * mean).sum(axis=1) + offset, (X * X * variance).sum(axis=1)
     if max_sum:
         _, s, c = formula(y, z, 0 * z, theta)
         return z, tau_p, s, c / (1 + tau_p * c), c
@@ -80,14 +101,19 @@ def _solve_rows(
 def _messages(
     formula: Formula, max_sum: bool, theta: Any, data: tuple[Any, ...], mean: Any, variance: Any
 ) -> tuple[Any, Any]:
-    X, squares, _, weight, offset = data
+    X, _, weight, offset = data
     z, tau_p, s, tau_s, c = _solve_rows(formula, max_sum, theta, data, mean, variance)
     c = weight * jnp.maximum(c, 1e-100)
     of_scale = scale_sums(weight, z - tau_p * s - offset, tau_p, s, tau_s)
-    second = jnp.stack([weight * tau_s, c]) @ squares
-    return jnp.hstack([(weight * s) @ X, second.ravel(), *of_scale]), c
+    g = (X * (weight * s)[:, None]).sum(axis=0)
+    return jnp.hstack([g, _squares(X, weight * tau_s), _squares(X, c), *of_scale]), c
+
+
+@jax.jit
+def _squares(X: Any, weight: Any) -> Any:
+    return (X * X * weight[:, None]).sum(axis=0)
 
 
 @jax.jit
 def _curvature(X: Any, c: Any, directions: Any) -> Any:
-    return along(directions @ X.T, c)
+    return along(jnp.stack([(X * each).sum(axis=1) for each in directions]), c)
