@@ -33,6 +33,14 @@ def delayed_row_blocks(X: Any) -> tuple[list[Any], Array]:
     return list(blocks[sizes > 0]), np.cumsum([0, *sizes[sizes > 0]])
 
 
+def persisted(values: list[Any]) -> list[Any]:
+    """Delayed values, kept in the workers' memory. Without a cluster, they stay lazy."""
+    import dask
+
+    has_cluster = dask.config.get("scheduler", None) == "dask.distributed"
+    return list(dask.persist(*values)) if has_cluster else values
+
+
 def stack_rows(blocks: Sequence[Matrix]) -> Matrix:
     """One matrix from dense or sparse blocks."""
     if len(blocks) == 1:
@@ -83,12 +91,7 @@ class DaskRows:
         return DaskRows(self._apply(function), self.bounds)
 
     def persisted(self) -> "DaskRows":
-        """Kept in the workers' memory. Without a cluster, the blocks stay lazy."""
-        import dask
-
-        if dask.config.get("scheduler", None) != "dask.distributed":
-            return self
-        return DaskRows(list(dask.persist(*self.blocks)), self.bounds)
+        return DaskRows(persisted(self.blocks), self.bounds)
 
     def collect(self, function: Callable[[Matrix], Array]) -> Array:
         import dask

@@ -56,6 +56,13 @@ class Struct:
     def __getattr__(self, name: str) -> Any:
         return vars(self)["_memory"][name][0].item()
 
+    def fields(self) -> dict[str, Any]:
+        """Every number, and every array that has been set."""
+        held = (
+            name for name, kind in self._kinds.items() if kind in (int, float) or name in vars(self)
+        )
+        return {name: getattr(self, name) for name in held}
+
     @property
     def address(self) -> int:
         return vars(self)["_memory"].ctypes.data

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, stack_rows
+from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, persisted, stack_rows
+from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.structure.data import ColumnMoments, Columns, canonical, distinct_rows
 from bayes_sparse.structure.design import Design, Layout, build_design
 from bayes_sparse.structure.problem import Problem
@@ -31,6 +32,7 @@ class TrainingSet:
     sample: Matrix  # Some rows of X.
     energy: Array  # Each column's weighted mean square, after the layout.
     needs_folds: bool = False  # Leaving one row out says little of a group, or of copies of a row.
+    has_workers: bool = False  # X is here, but came from a cluster that can run chains.
     on_cluster = False
 
     @classmethod
@@ -76,6 +78,11 @@ class TrainingSet:
     @cached_property
     def design(self) -> Design:
         return build_design(self.X, self.layout, self.rows)
+
+    @cached_property
+    def copies(self) -> dict[str, Any]:
+        """The design as each other back end keeps it, shared by all the fits to these rows."""
+        return {}
 
     @cached_property
     def bounds(self) -> Array:
@@ -149,15 +156,25 @@ class ClusterTrainingSet(TrainingSet):
 
         layout = dask.delayed(self.layout, traverse=False)
         designs = [dask.delayed(_block_design)(block, layout) for block in self.X.blocks]
-        return DaskRows(designs, self.X.bounds).persisted().blocks
+        return persisted(designs)
 
     def blocks(self, *vectors: Array) -> list[Any]:
-        return DaskRows(super().blocks(*vectors), self.X.bounds).persisted().blocks
+        return persisted(super().blocks(*vectors))
 
     def _problem(self, *parts: Any) -> Any:
         import dask
 
         return dask.delayed(Problem)(*parts)
+
+
+def gathered(X: Any) -> Matrix:
+    """A Dask array, checked and brought to this process."""
+    import dask
+
+    blocks = DaskRows(*delayed_row_blocks(X)).transformed(_checked).persisted().blocks
+    size = 12.0 * sum(dask.compute(*map(dask.delayed(stored_entries), blocks)))
+    require_memory(3 * size, "Gathering X for the sampler", "Use engine='gamp'.")
+    return stack_rows(dask.compute(*blocks))
 
 
 def stored_entries(X: Matrix) -> int:

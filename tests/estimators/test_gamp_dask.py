@@ -2,6 +2,7 @@
 
 import os
 import signal
+from itertools import count
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scipy import sparse
 import bayes_sparse as bs
 from bayes_sparse import models as m
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
+from bayes_sparse.inference.gibbs.engine import Gibbs
 from tests.glm_problems import planted
 
 da = pytest.importorskip("dask.array")
@@ -58,22 +60,65 @@ def test_the_answer_is_the_local_one_and_the_matrix_stays_on_the_workers(
     assert np.abs(spread.predict_proba(array) - local.predict_proba(X)).mean() < 0.01
 
 
-def test_a_worker_killed_during_a_fit_changes_nothing(remote, dask_client, monkeypatch):
+@pytest.mark.parametrize(
+    ("engine", "owner", "method"), [("gamp", ParallelGAMP, "step"), ("gibbs", Gibbs, "_adapt")]
+)
+def test_a_worker_killed_during_a_fit_changes_nothing(
+    remote, dask_client, monkeypatch, engine, owner, method
+):
     array, _, y = remote
-    expected = bs.GAMPClassifier(PRIOR).fit(array, y).coef_
-    step, killed = ParallelGAMP.step, []
+    model = bs.GAMPClassifier(PRIOR, engine=engine)
+    expected = model.fit(array, y).coef_
+    original, calls, killed = getattr(owner, method), count(1), []
 
-    def sabotaged(self, state, model):
-        if state.iterations == 3:
+    def sabotaged(*arguments):
+        if next(calls) == 2:
             holder = max(dask_client.has_what().items(), key=lambda item: len(item[1]))[0]
             killed.append(dask_client.run(os.getpid)[holder])
             os.kill(killed[0], getattr(signal, "SIGKILL", signal.SIGTERM))
-        return step(self, state, model)
+        return original(*arguments)
 
-    monkeypatch.setattr(ParallelGAMP, "step", sabotaged)
-    np.testing.assert_array_equal(bs.GAMPClassifier(PRIOR).fit(array, y).coef_, expected)
+    monkeypatch.setattr(owner, method, sabotaged)
+    np.testing.assert_array_equal(model.fit(array, y).coef_, expected)
     assert len(killed) == 1
     dask_client.wait_for_workers(2)
+
+
+def test_chains_on_workers_make_the_draws_that_they_would_make_here(remote, monkeypatch):
+    array, X, y = remote
+    local = bs.GAMPClassifier(engine="gibbs").fit(X, y)
+    monkeypatch.delattr("bayes_sparse.inference.gibbs.chain.sample")  # The workers keep theirs.
+    spread = bs.GAMPClassifier(engine="gibbs").fit(array, y)
+    assert spread.engine_ == "gibbs"
+    np.testing.assert_array_equal(spread.coef_, local.coef_)
+
+
+def test_many_classes_with_groups():
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(600, 12)), np.arange(600) // 20
+    y = (X[:, :3] + rng.gumbel(size=(600, 3)) / 2).argmax(axis=1)
+    spread, local = (
+        bs.GAMPClassifier(engine="gamp").fit(data, y, groups=groups)
+        for data in (da.from_array(X, chunks=(300, 12)), X)
+    )
+    assert spread.converged_
+    np.testing.assert_array_equal(spread.get_support(indices=True), [0, 1, 2])
+    assert np.abs(spread.predict_proba(X) - local.predict_proba(X)).mean() < 0.01
+
+
+@pytest.mark.parametrize("likelihood", ["poisson", "negative-binomial"])
+def test_counts_with_groups_and_offsets(likelihood):
+    rng = np.random.default_rng(0)
+    X, offset = rng.normal(size=(600, 12)), rng.normal(0, 0.5, 600)
+    y = rng.poisson(np.exp(1 + X[:, :2] @ [0.5, -0.4] + offset))
+    given = {"offset": offset, "groups": np.arange(600) // 20}
+    spread, local = (
+        bs.GAMPRegressor(likelihood=likelihood, engine="gamp").fit(data, y, **given)
+        for data in (da.from_array(X, chunks=(300, 12)), X)
+    )
+    assert spread.converged_
+    np.testing.assert_allclose(spread.coef_[:2], [0.5, -0.4], atol=0.05)
+    np.testing.assert_allclose(spread.coef_, local.coef_, atol=0.01)
 
 
 def test_regression_on_sparse_blocks():

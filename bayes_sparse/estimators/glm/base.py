@@ -33,7 +33,7 @@ from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.selection import all_sets, select
 from bayes_sparse.structure.data import Columns, group_codes
 from bayes_sparse.structure.structure import Structure
-from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet
+from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet, gathered
 
 if TYPE_CHECKING:
     from bayes_sparse.diagnostics.arviz_data import ArviZData
@@ -119,15 +119,11 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         # A table's columns never share a unit, however they are stored.
         standardize = True if self.encoding_ and self.standardize == "auto" else self.standardize
         codes = None if groups is None else group_codes(groups, len(weight))
-        kind = ClusterTrainingSet if is_dask_array(X) else TrainingSet
-        return kind.of(
-            X,
-            outcomes,
-            weight,
-            codes,
-            Columns(standardize, self.fit_intercept, forced),
-            self.n_jobs,
-        )
+        columns = Columns(standardize, self.fit_intercept, forced)
+        given = (outcomes, weight, codes, columns, self.n_jobs)
+        if is_dask_array(X) and self.engine == "gibbs":
+            return replace(TrainingSet.of(gathered(X), *given), has_workers=True)
+        return (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
 
     def _structures(
         self,

@@ -1,6 +1,8 @@
 """The exact sampler for independent priors: several chains, adapted and judged together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -39,8 +41,10 @@ def refusal(structure: Structure, backend: str) -> str | None:
     model = structure.model
     if model.max_sum:
         return "The sampler draws from a posterior, and max-sum has none. Use mode='sum-product'."
-    if backend == "jax" or structure.data.on_cluster:
-        return "backend='jax' and a Dask array run GAMP only. Use engine='gamp' with them."
+    if backend == "jax":
+        return "backend='jax' runs GAMP only. Use engine='gamp' with it."
+    if structure.data.on_cluster:
+        return "The sampler needs the whole matrix, and gathers it only when chosen by name."
     if not isinstance(structure.hyperparameters, Hyperparameters | None):
         return "The sampler needs the hyperpriors as a program."
     lacking = [b.prior for b in model.blocks if type(b.prior).log_slab is Prior.log_slab]
@@ -75,6 +79,14 @@ class Precision:
     shortfall: float
 
 
+def _chain_maker(target: Target) -> Callable[[Array, Array, int], GibbsChain]:
+    if not target.structure.data.has_workers:
+        return partial(GibbsChain, target)
+    from bayes_sparse.inference.gibbs.on_dask import DaskChain, on_workers
+
+    return partial(DaskChain, on_workers(target), target)
+
+
 class Gibbs:
     """Half the chains start from a fast engine's answer, and half with no feature included.
 
@@ -89,13 +101,13 @@ class Gibbs:
         rng, sizes = np.random.default_rng(seed), np.diff(self.starts)
         inclusion = np.nan_to_num(start.inclusion[self.starts[:-1]])
         given_inclusion = np.nan_to_num(start.mean / np.maximum(start.inclusion, 1e-12))
-        self.chains = []
+        self.chains, new_chain = [], _chain_maker(target)
         for k in range(n_chains):
             included = np.ones(len(sizes), bool)
             chance = inclusion[target.spiked] * (k % 2 == 0 and start.converged)
             included[target.spiked] = rng.random(len(chance)) < chance
             w = given_inclusion * np.repeat(included, sizes) * start.converged
-            self.chains.append(GibbsChain(target, w, included, int(rng.integers(2**63))))
+            self.chains.append(new_chain(w, included, int(rng.integers(2**63))))
         self.interest, self.n_active = inclusion, inclusion[target.spiked].sum()
         self.precision = Precision(np.nan, np.nan, np.nan, np.inf)
         self._focus()
@@ -146,6 +158,8 @@ class Gibbs:
         self, plan: Plan, n_jobs: int | None, progress: Progress, earlier: Sampled | None = None
     ) -> Sampled:
         judge, adapt = self._shortfall, self._adapt
+        if self.target.structure.data.has_workers:
+            n_jobs = len(self.chains)  # Each thread only waits for a worker.
         return run_chains(self.chains, plan, judge, adapt, n_jobs, progress, earlier)
 
     def _sample(self, draws: list[Matrix]) -> Sample:

@@ -207,7 +207,7 @@ class Target:
 
     def schedule(self, interest: Array, n_hot: int) -> dict[str, Any]:
         """Visit the most interesting features at every iteration, and the rest in batches."""
-        spiked, design = self.spiked, self.structure.data.design
+        spiked = self.spiked
         n_hot = min(TILE * max(1, -(-n_hot // TILE)), len(spiked))
         order = spiked[np.argsort(-interest[spiked], kind="stable")]
         order[:n_hot].sort()
@@ -224,14 +224,23 @@ class Target:
         n_paired = np.sum(self.arrays["partner"][order[: n_hot + size]] >= 0)
         fields["pairs_every"] = max(3, int(n_paired / PAIRS))
         fields |= {"batch_size": size, "n_batches": max(1, -(-(len(order) - n_hot) // size))}
-        if self._tiles is not None and isinstance(design, DenseDesign):
+        if (tiles := self.tiles_in(order)) is not None:
+            priors = np.column_stack(list(self.features.values()))[spiked]
+            fields |= {"tiles": tiles, "tile_unit": np.sqrt(self.variances[spiked].mean())}
+            fields["has_one_prior"] = np.all(priors == priors[0])
+        return fields
+
+    def tiles_in(self, order: Array) -> Array | None:
+        """The tiles of the features in this order. Every chain shares them."""
+        design = self.structure.data.design
+        if self._tiles is None or not isinstance(design, DenseDesign):
+            return None
+        if not np.array_equal(order, vars(self).get("_tiled")):
             for tile, start in zip(self._tiles, range(0, len(order), TILE), strict=True):
                 columns = self.first[order[start : start + TILE]]
                 tile[:, : len(columns)] = design.columns[columns].T
-            priors = np.column_stack(list(self.features.values()))[spiked]
-            fields |= {"tiles": self._tiles, "tile_unit": np.sqrt(self.variances[spiked].mean())}
-            fields["has_one_prior"] = np.all(priors == priors[0])
-        return fields
+            vars(self)["_tiled"] = order
+        return self._tiles
 
     @cached_property
     def _tiles(self) -> Array | None:
