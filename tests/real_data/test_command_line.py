@@ -99,3 +99,17 @@ def test_letters(check, data_folder, tmp_path):
     lines = gzip.decompress((data_folder / "letters/letter.data.gz").read_bytes()).splitlines()
     path.write_bytes(b"\n".join(lines[::25]))
     check(path, path, ["--n-atoms", FEW_ATOMS], sbsc(), (images[::25], letters[::25]) * 2)
+
+
+# A lasso on the same folds, encoded by hand, has 0.322 and 31,452. The limits are 2% more.
+@pytest.mark.parametrize(
+    ("name", "label", "options", "score", "limit"),
+    [
+        ("attrition", "Attrition", [], "log_loss", 0.328),
+        ("ames", "Sale_Price", ["--engine", "ep"], "rmse", 32_080),  # Sampling takes a minute.
+    ],
+)
+def test_tables_need_only_their_label(capsys, data_folder, name, label, options, score, limit):
+    path = data_folder / f"tables/{name}.csv.gz"
+    assert main(["evaluate", str(path), "--label", label, "--json", *options]) == 0
+    assert json.loads(capsys.readouterr().out)[score] < limit
