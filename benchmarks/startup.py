@@ -10,7 +10,11 @@ import pandas as pd
 from benchmarks.harness import table, timed
 
 COMMAND = ("-m", "bayes_sparse")
-MODELS = {"classes": "Attrition", "regression": "MonthlyIncome"}
+MODELS = {
+    "classes": ("--label", "Attrition"),
+    "regression": ("--label", "MonthlyIncome"),
+    "SBSC": ("--label", "Attrition", "--method", "sbsc"),
+}
 ROWS, ROUNDS = 100, 7
 
 
@@ -24,10 +28,10 @@ def run(data: Path) -> str:
         new = Path(folder, "new.csv")
         pd.read_csv(training, nrows=ROWS).to_csv(new, index=False)
         commands = {"`import numpy, pandas`": ("-c", "import numpy, pandas")}
-        for task, label in MODELS.items():
+        for task, options in MODELS.items():
             model = Path(folder, task)
-            python(*COMMAND, "fit", training, "--label", label, "-o", model)
-            commands[f"`predict`, {ROWS} rows, {task}"] = (*COMMAND, "predict", model, new)
+            python(*COMMAND, "fit", training, *options, "-o", model)
+            commands[f"`predict`, {task}"] = (*COMMAND, "predict", model, new)
         # In turns, so that a slow spell of the machine falls on all of them.
         rounds = [
             [timed(lambda c=command: python(*c))[0] for command in commands.values()]
