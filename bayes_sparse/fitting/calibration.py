@@ -20,7 +20,7 @@ BIAS_SPREAD = 0.5
 MOST_ROWS = 100_000  # These fix three numbers to about 1%.
 # The sparse posterior's share of the slope before any held-out row is seen, and its deviation.
 # GAMP's held-out scores flatter it, since the held-out row helped to choose the features.
-SHARES = {"gamp": (0.1, 0.25), "gibbs": (0.35, 0.15)}
+SHARES = {"gamp": (0.1, 0.25), "gibbs": (0.5, 0.25)}
 
 
 def calibrated(structure: Structure, options: Options, posterior: Posterior) -> Posterior:

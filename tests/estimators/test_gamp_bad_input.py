@@ -75,7 +75,7 @@ def test_a_huge_value_and_a_constant_column(engine):
     assert model.score(extreme, y) > 0.8
     assert model.coef_[0, 9] == model.inclusion_probability_[0, 9] == 0
     with pytest.raises(ValueError, match=r"Column 4 .* too extreme"):
-        model.fit(sparse.csr_array(extreme), y)
+        model.set_params(standardize=False).fit(sparse.csr_array(extreme), y)
 
 
 def test_with_no_varying_column_the_base_rate_is_predicted():
@@ -105,7 +105,7 @@ def test_pure_noise_selects_nothing(engine):
 
 def test_a_duplicated_column_is_shared_or_named():
     twice = np.column_stack([X, X[:, 0]])
-    shared = bs.GAMPClassifier().fit(twice, y)
+    shared = bs.GAMPClassifier(engine="ep").fit(twice, y)
     assert shared.inclusion_probability_[0, 0] == pytest.approx(
         shared.inclusion_probability_[0, 30], abs=0.01
     )

@@ -38,6 +38,7 @@ class GibbsChain:
             "scratch": (BLOCK + 1) * M + 3 * TILE,
             "rounded": 2 * K * M,
             "pool": N,
+            "table": (N + 2) * (N + 1) * target.suits_surrogate,
             "saved": H + n_derived,
         }
         self.memory = Sampler(
@@ -64,9 +65,13 @@ class GibbsChain:
         self.heat_to(np.ones(1))
         self.width = N * K + H + 1
 
+    @property
+    def cold(self) -> Replica:
+        return min(self.replicas, key=lambda replica: replica.level)
+
     def heat_to(self, heats: Array) -> None:
         """Run at these heats from now on, each starting where the chain is."""
-        cold, memory = min(self.replicas, key=lambda replica: replica.level), self.memory
+        cold, memory = self.cold, self.memory
         arrays = ("w", "included", "active", "frame", "position", "derived")
         self.replicas = [
             Replica(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -112,9 +113,9 @@ class Gibbs:
         self.precision = Precision(np.nan, np.nan, np.nan, np.inf)
         self._focus()
 
-    def _focus(self) -> None:
+    def _focus(self, surrogate: dict[str, Any] | None = None) -> None:
         n_hot = int(np.sum(self.interest[self.target.spiked] > HOT))
-        schedule = self.target.schedule(self.interest, n_hot)
+        schedule = self.target.schedule(self.interest, n_hot) | (surrogate or {})
         each = int(np.clip(self.n_active, 2, 6)) if self.n_active < FEW_ACTIVE else 2
         levels = self.chains[0].memory.n_levels
         # Under tempering, most replacements that succeed do so at the flatter levels.
@@ -134,7 +135,7 @@ class Gibbs:
         as_replacement = total("interest") / visits / self.chains[0].memory.n_levels
         seen = np.maximum(np.maximum(frequency, total("chance") / visits), as_replacement / 2)
         self.interest = np.maximum(seen, self.interest / 2)
-        self._focus()
+        self._focus(self.target.surrogate([chain.cold.frame for chain in self.chains]))
 
     @property
     def has_few_active(self) -> bool:

@@ -1,5 +1,6 @@
 """A Structure as the programs and flat arrays that the sampler's kernel reads."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,9 @@ from bayes_sparse.structure.structure import Structure
 PARTNER_CORRELATION = 0.8  # Less correlated columns each show enough of the pair's signal alone.
 PARTNER_PRODUCTS = 1.5e9  # About 30 ms. Beyond that, a partner is sought only among nearby columns.
 PAIRS = 10  # The most moves of two partners in an iteration. Few posteriors need that move.
+# In columns. Each iteration takes up to their cube, and each chain's table their square.
+SMALL_SURROGATE, WIDEST_SURROGATE = 128, 400
+THINNINGS = 3
 MOST_TILED_SCORES = 30  # A tile multiplies a factor for each score, and more could overflow.
 _PROBES = np.array([-3.1, -0.7, 0.0, 0.4, 2.3])
 # Predicted nanoseconds for one row, of a plain instruction and of a special function.
@@ -199,6 +203,7 @@ class Target:
             "n_hyperparameters": len(position),
             "moves_likelihood": [x in in_rows for x in position],
             "stretch_direction": self._stretch_direction(),
+            **self._thinning(in_rows),
             "row_cost": self.row_cost,
             "is_quadratic": self.is_quadratic,
             "is_exact": self.is_exact,
@@ -255,6 +260,30 @@ class Target:
             return None
         return np.zeros((-(-len(spiked) // TILE), data.shape[0], TILE), np.float32)
 
+    @cached_property
+    def suits_surrogate(self) -> bool:
+        """Whether the design is narrow, and so tall that the likelihood is nearly quadratic."""
+        design, is_normal = self.structure.data.design, not any(self._slabs)
+        (M, N), K = design.shape, self.structure.model.likelihood.n_scores
+        if not (isinstance(design, DenseDesign) and is_normal and K == 1 and len(self.spiked)):
+            return False
+        is_small = self.is_quadratic and min(M, SMALL_SURROGATE) >= N
+        return is_small or min(M / (5 if self.is_quadratic else 10), WIDEST_SURROGATE) >= N
+
+    def surrogate(self, frames: list[Array]) -> dict[str, Any]:
+        """The mean of the likelihood's quadratic stand-ins at these frames."""
+        design, offset = self.structure.data.design, self.structure.offset
+        if not (self.suits_surrogate and isinstance(design, DenseDesign)):
+            return {}
+        z, g, h = np.array(frames)[:, : 3 * len(offset)].reshape(len(frames), 3, -1).swapaxes(0, 1)
+        slope, bend = np.mean([g + h * (z - offset), h], axis=1)
+        gram = np.zeros(np.add([design.shape[1]] * 2, 1))
+        gram[-1, :-1] = gram[:-1, -1] = design.columns @ slope
+        for rows in np.array_split(np.arange(len(bend)), 8):  # Lest the design be held twice.
+            scaled = design.columns[:, rows] * np.sqrt(bend[rows])
+            gram[:-1, :-1] += scaled @ scaled.T
+        return {"has_surrogate": 1, "surrogate": np.array([slope, bend]), "gram": gram}
+
     def routines(self) -> list[Routine | None]:
         """The hyperparameters', the likelihood's and each slab's, with registers for one chain."""
         programs = (self._derived, self._likelihood[0], *self._slabs)
@@ -281,6 +310,26 @@ class Target:
         moved = self._derived(self.position[:, None] + nudge * np.eye(size))[k]
         slopes = np.log(moved / self._derived(self.position)[k]) / (2 * nudge)
         return slopes / max(slopes @ slopes, 1e-12)
+
+    def _thinning(self, in_rows: Collection[Expression]) -> dict[str, Any]:
+        """A step in the position that gives e times the features, and the same total variance."""
+        position, spiked, nudge = self.hyperparameters.position, self.spiked, 1e-4
+        first, *others = (
+            symbolic.variables([block.prior.inclusion, block.prior.slab_variance()])
+            for block in self.structure.model.blocks
+        )
+        is_free = [
+            x in first and not any(x in used for used in (in_rows, *others)) for x in position
+        ]
+        if not (any(is_free) and len(spiked)) or self._slabs[0]:
+            return {}
+        if self.features["prior_of"][spiked].any() or np.ptp(self.features["log_odds"][spiked]):
+            return {}
+        here = self._derived(self.position)
+        moved = self._derived(self.position[:, None] + nudge * np.diag(is_free))
+        slopes = np.array([moved[2] - here[2], np.log(moved[1] / here[1])]) / nudge
+        direction = np.linalg.lstsq(slopes, [1, -1], rcond=1e-3)[0] * is_free
+        return {"thinning_direction": direction, "n_thinnings": THINNINGS * slopes[0].any()}
 
     def _partners(self) -> Array:
         """For each feature of one weight with a spike, the most correlated such feature."""

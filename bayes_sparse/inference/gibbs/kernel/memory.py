@@ -8,11 +8,11 @@ curvature h, each (K, M); then each row's log likelihood; then their total.
 from bayes_sparse._runtime.structs import Floats, Indices, Ints, Singles, Struct
 
 BLOCK = 32  # The most columns whose weights are proposed with their correlations.
-GLIDING = 1024  # The most columns in one Hamiltonian move.
+GLIDING = 1024  # The most columns in a move of all the weights.
 LANES = 256
 TILE = 64
 # Each replica's step sizes, of which the hyperparameters' come last.
-LEAP_STEP, STRETCH_STEP, JOINT_STRETCH_STEP, FIRST_HYPERPARAMETER_STEP = range(4)
+LEAP_STEP, THINNING_STEP, STRETCH_STEP, JOINT_STRETCH_STEP, FIRST_HYPERPARAMETER_STEP = range(5)
 
 # Predicted nanoseconds, by which work is counted. They were fitted to times on one processor.
 PER_PRODUCT, PER_SPARSE_PRODUCT, PER_VISIT, PER_CALL = 0.12, 1.0, 20.0, 150.0
@@ -85,6 +85,8 @@ class Sampler(Struct):
     n_hyperparameters: int
     moves_likelihood: Ints
     stretch_direction: Floats
+    thinning_direction: Floats
+    n_thinnings: int
     row_cost: float
     is_quadratic: int
     is_exact: int  # Whether the stand-in is the posterior itself.
@@ -104,6 +106,10 @@ class Sampler(Struct):
     pairs_every: int  # The iterations between a feature's turns to move with its partner.
     mass_width: int  # BLOCK, or 1 if most columns are sparse.
     typical: Floats  # A frame that holds only the first score's curvature.
+    has_surrogate: int
+    surrogate: Floats  # (2, M): the slope at Xw = 0 and the curvature of each row's quadratic.
+    gram: Floats  # (N + 1, N + 1): its precision in the weights, bordered by its pull.
+    table: Floats  # The same, and a row to spare.
     replicas: Ints
     n_levels: int
     steps: Floats

@@ -4,6 +4,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import entry_point, routine
 from bayes_sparse._runtime.structs import at
 from bayes_sparse.inference.gibbs.kernel.basics import accepts, derive
+from bayes_sparse.inference.gibbs.kernel.collapsed import collapse
 from bayes_sparse.inference.gibbs.kernel.hamiltonian import note_curvature
 from bayes_sparse.inference.gibbs.kernel.memory import (
     FIRST_HYPERPARAMETER_STEP,
@@ -16,6 +17,7 @@ from bayes_sparse.inference.gibbs.kernel.memory import (
 )
 from bayes_sparse.inference.gibbs.kernel.rows import log_likelihood, rebuild
 from bayes_sparse.inference.gibbs.kernel.support import batch_of, replace, visit
+from bayes_sparse.inference.gibbs.kernel.thinning import thin_out
 from bayes_sparse.inference.gibbs.kernel.weights import refresh, rescale
 
 REBUILD_EVERY = 32
@@ -35,8 +37,12 @@ def _iterate(t: Sampler, s: Replica) -> None:
     visit(t, s, start, size, t.iteration // t.n_batches)
     for _ in range(t.n_replacements[s.level]):
         replace(t, s)
+    if t.has_surrogate:
+        collapse(t, s)
     refresh(t, s, steps)
     rescale(t, s, steps, STRETCH_STEP)
+    for _ in range(t.n_thinnings):
+        thin_out(t, s, steps)
     for _ in range(HYPERPARAMETER_ROUNDS if t.n_hyperparameters else 0):
         for kind in range(JOINT_STRETCH_STEP, FIRST_HYPERPARAMETER_STEP + t.n_hyperparameters):
             rescale(t, s, steps, kind)
