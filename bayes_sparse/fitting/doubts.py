@@ -61,11 +61,10 @@ def examined(structure: Structure, posterior: Posterior) -> Posterior:
     if posterior.held_out and posterior.converged and not model.max_sum:
         with np.errstate(all="ignore"):
             doubts += filter(None, [model.likelihood.misfit(*posterior.held_out)])
-    sets = (
-        []
-        if model.max_sum
-        else shared_sets(features.uncertain, features.correlations, features.draws)
+    sets = shared_sets(
+        features.uncertain * (not model.max_sum), features.correlations, features.draws
     )
+    sets = [members for members in sets if features.has_gained(members)]
     groups = [
         g for g in features.groups(INTERCHANGEABLE) if features.draws(g).any(axis=1).mean() >= 0.5
     ]
@@ -126,6 +125,10 @@ class _Features:
             return sample.weights[:, self.weight[columns]].toarray() != 0
         return np.random.default_rng(0).random((DRAWS, len(columns))) < self.inclusion[columns]
 
+    def has_gained(self, columns: Array) -> bool:
+        """Whether the data make it more probable that one of these features is included."""
+        return bool(self.draws(columns).any(axis=1).mean() >= 1 - np.prod(1 - self.before[columns]))
+
     @cached_property
     def _sample(self) -> Sample | None:
         posterior = self.posterior
@@ -140,9 +143,16 @@ class _Features:
             or not len(self.leading)
         ):
             return []
-        return self._of_duplicates() + (
-            self._of_correlation() if self.posterior.engine == "gamp" else []
-        )
+        own = self._of_correlation() if self.posterior.engine == "gamp" else self._of_groups()
+        return self._of_duplicates() + own
+
+    def _of_groups(self) -> list[str]:
+        if not any(b.is_grouped and b.prior.has_spike for b in self.structure.model.blocks):
+            return []
+        return [
+            "EP weighs the columns of a category or group one at a time, so it may understate "
+            "their inclusion probability and overstate their error bars. Use the engine 'gibbs'."
+        ]
 
     def _of_correlation(self) -> list[str]:
         rows, columns = self.structure.data.sample.shape

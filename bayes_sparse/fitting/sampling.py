@@ -97,7 +97,7 @@ class Sampling:
                 return self._run(draws, budget, self.sampled)
         if self._is_trapped:
             self.gibbs.temper()
-            draws = int(np.clip(budget / self.cost(4 * LEVELS), FEWEST_DRAWS, MOST_DRAWS))
+            draws = int(np.clip(budget / self.cost(4 * LEVELS), FEWEST_DRAWS, 2 * USUAL_DRAWS))
         return self._run(draws, budget)
 
     def _run(self, draws: int, budget: float, earlier: Sampled | None = None) -> Posterior:

@@ -64,13 +64,16 @@ def run_chains(
 
     def advance(count: int, thin: int, adapting: bool) -> list[Matrix]:
         def one(k: int) -> Matrix:
-            parts, size, left = [], 1, count
-            while left:
+            parts, reach, done = [], 1, 0  # The last two are counts of iterations.
+            while done < count * thin:
                 stop_if_cancelled()
-                part, spent = chains[k].run(size, thin, adapting)
-                parts.append(part)
-                work[k], left = work[k] + spent, left - size
-                size = min(left, max(1, int(size * SLICE / max(spent, 1e-9))), 64 * size)
+                # One draw may take longer than a slice, and is then made in pieces.
+                whole = 0 if done % thin else min(reach // thin, count - done // thin)
+                size, gap = (whole, thin) if whole else (1, min(reach, thin - done % thin))
+                part, spent = chains[k].run(size, gap, adapting)
+                work[k], done = work[k] + spent, done + size * gap
+                parts += [] if done % thin else [part]
+                reach = max(1, int(min(size * gap * SLICE / max(spent, 1e-9), 64 * reach)))
                 used = sum(work) / max(plan.budget, sum(work))
                 say(f"Sampling: {status}, {used:.0%} of the budget used")
             return stack_rows(parts)

@@ -44,6 +44,8 @@ class Component:
     """A prior or a likelihood. Subclasses name their formulas and their parameters' domains."""
 
     domains: ClassVar[dict[str, Domain]] = {}
+    # For the sampler: the deviation of a free parameter's log about its start, if it is not loose.
+    spreads: ClassVar[dict[str, float]] = {}
     site_names: ClassVar[dict[str, str]] = {}  # For a parameter whose own name would be ambiguous.
 
     def __post_init__(self) -> None:

@@ -20,14 +20,20 @@ def select(
     inclusion: Array,
     strength: Array,
     sets: Sequence[Array],
+    discounted: Array,
     threshold: float,
     top_k: int | None,
     fdr: float | None,
 ) -> Array:
     """A mask: the top k, or the most that keep the expected false share within `fdr`, or else
-    those above `threshold`. `strength` breaks ties."""
+    those above `threshold`. `strength` breaks ties.
+
+    `discounted` are near-copies that the data tell against. Once one is in, the rest cost little,
+    so each stays close to its prior, and passing the threshold is no finding.
+    """
     if top_k is None and fdr is None:
         mask = inclusion > threshold
+        mask[discounted] &= threshold < 0.5
         # Features that share one role must not be lost, or told apart by chance, for sharing it.
         for members in sets if threshold <= COVERAGE else ():
             mask[members[inclusion[members] > 0.75 * inclusion[members].max()]] = True

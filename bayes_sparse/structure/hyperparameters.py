@@ -78,7 +78,7 @@ def of_free_parameters(
     """The default hyperprior as symbols, whose position is that of `Unknowns.read`."""
     centre = Unknowns.of(template).read(start)
     position = tuple(Expression() for _ in centre)
-    unused, names, values, parts = list(position), [], [], []
+    unused, names, values, parts, spreads = list(position), [], [], [], []
     for part, started in (template.prior, start.prior), (template.likelihood, start.likelihood):
         filled = {}
         for name in part.free:
@@ -93,9 +93,12 @@ def of_free_parameters(
             site = part.site_names.get(name, name)
             names += [f"{site}_{k}" for k in range(len(found))] if shape else [site]
             values += found
+            spreads += [part.spreads.get(name, LOOSE_SPREAD)] * len(found)
         parts.append(part.fill(**filled))
     model = template.using(*parts)  # type: ignore[arg-type]
-    deviations = [(x - at) / LOOSE_SPREAD for x, at in zip(position, centre.tolist(), strict=True)]
+    deviations = [
+        (x - at) / by for x, at, by in zip(position, centre.tolist(), spreads, strict=True)
+    ]
     prior, free = model.prior, template.prior.free
     inclusion = prior.inclusion if is_symbolic(prior.inclusion) else float(np.mean(prior.inclusion))
     if template.prior.inclusion is None:

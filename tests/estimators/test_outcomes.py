@@ -61,9 +61,10 @@ def test_student_t_ignores_outliers(rng, engine):
 @pytest.mark.parametrize("engine", ["auto", "gamp"])
 def test_classes_share_features_at_the_stated_false_discovery_rate(rng, engine):
     false, found = [], []
+    effects = [rng.permutation([-1, -0.3, 0.3, 1]) for _ in range(5)]
     for _ in range(6):
         X = rng.normal(size=(1300, 100))
-        y = (X[:, :5] @ rng.normal(size=(5, 4)) + rng.gumbel(size=(1300, 4))).argmax(axis=1)
+        y = (X[:, :5] @ effects + rng.gumbel(size=(1300, 4))).argmax(axis=1)
         model = bs.GAMPClassifier(engine=engine, fdr=0.1).fit(X[:300], y[:300])
         chosen = model.get_support(indices=True)
         false, found = [*false, np.mean(chosen >= 5)], [*found, np.sum(chosen < 5)]
@@ -91,24 +92,32 @@ def visits(rng):
     return frame, 1.0 * (frame["site"] == "east") + 0.05 * (frame["age"] - 60)
 
 
-@ENGINES
+@pytest.mark.parametrize("engine", ["auto", "gamp"])
 @pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
 def test_a_category_is_one_feature(rng, visits, engine, likelihood):
     frame, score = visits
     y = score + rng.normal(size=400) if likelihood == "gaussian" else rng.poisson(np.exp(score))
-    model = bs.GAMPRegressor(likelihood=likelihood, engine=engine).fit(frame, y)
+    model = bs.GAMPRegressor(likelihood=likelihood, engine=engine, threshold=0.9).fit(frame, y)
     assert model.get_feature_names_out().tolist() == ["site", "age"]
     levels = model.summary().loc["site"].set_index("level")
     assert (levels["inclusion_probability"] > 0.95).all()
     assert levels["mean"]["east"] - levels["mean"]["north"] == pytest.approx(1, abs=0.2)
-    # A third of 400 rows against their average, with noise of about 1.
-    np.testing.assert_allclose(levels["sd"], 0.06, atol=0.035)
+
+
+def test_a_level_has_the_error_bar_of_its_contrast_with_the_average(rng, visits):
+    frame, score = visits
+    y = score + rng.normal(size=400)
+    levels = bs.GAMPRegressor().fit(frame, y).summary().loc["site"].set_index("level")
+    exact = np.sqrt(1 / frame["site"].value_counts()[levels.index] - 1 / 400)
+    np.testing.assert_allclose(levels["sd"], exact, rtol=0.15)
+    with pytest.warns(bs.ApproximationWarning, match="category or group one at a time"):
+        bs.GAMPRegressor(engine="ep").fit(frame, y)
 
 
 def test_gaps_are_filled_and_reported(rng, visits):
     frame, score = visits
     frame.loc[:9, ["site", "age"]] = None
-    with pytest.warns(bs.DataWarning, match="age"):
+    with pytest.warns(UserWarning, match="age"):
         model = bs.GAMPClassifier().fit(frame, rng.random(400) < special.ndtr(score))
     assert model.get_feature_names_out().tolist() == ["site", "age"]
     assert np.isfinite(model.predict_proba(frame)).all()

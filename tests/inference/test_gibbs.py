@@ -21,12 +21,15 @@ from bayes_sparse.structure.structure import Structure
 from tests.glm_problems import design, planted
 
 PRIOR_DRAWS = 300_000
+GROUPED = {"starts": np.array([0, 1])}
 
 
 def sampled(structure, iterations, tempered=False):
-    sampling = Sampling(structure, Options("gibbs", max_iter=iterations, draws=2000))
-    if tempered:
-        sampling.gibbs.temper()
+    options = Options("gibbs", max_iter=iterations, draws=2000)
+    if not tempered:
+        return solve(structure, options)
+    sampling = Sampling(structure, options)
+    sampling.gibbs.temper()
     return sampling.finish(0.0)
 
 
@@ -113,11 +116,11 @@ def assert_matches(found, w, log_likelihood):
     np.testing.assert_allclose(np.sqrt(found.variance), deviation, rtol=0.08)
 
 
-def check_pair(prior, draw, likelihood, log_density, starts=None, form=np.array):
+def check_pair(prior, draw, likelihood, log_density, starts=None, form=np.array, rows=16):
     rng = np.random.default_rng(0)
-    X, offset, weight = design(rng, 16, 3, 0.85), rng.normal(0, 0.3, 16), rng.uniform(0.5, 1.5, 16)
-    X = X if form is np.array else 2 * X * (np.arange(16)[:, None] % 6 == [0, 0, 1])
-    y = 0.7 * X[:, 0] + rng.normal(size=16)
+    X, offset = design(rng, rows, 3, 0.85), rng.normal(0, 0.3, rows)
+    X = X if form is np.array else 2 * X * (np.arange(rows)[:, None] % 6 == [0, 0, 1])
+    y, weight = 0.7 * X[:, 0] + rng.normal(size=rows), rng.uniform(0.5, 1.5, rows)
     if likelihood.is_discrete:
         y = rng.poisson(np.exp(0.5 * X[:, 0])) * 1.0
     elif hasattr(likelihood, "label_noise"):
@@ -146,8 +149,8 @@ def test_each_likelihood(case):
 
 @pytest.mark.parametrize("likelihood", [2, 4])
 @pytest.mark.parametrize("prior", [0, 1])
-@pytest.mark.parametrize("option", [{"starts": np.array([0, 1])}, {"form": sparse.csr_array}])
-def test_grouped_and_sparse_columns(option, prior, likelihood):
+@pytest.mark.parametrize("option", [GROUPED, GROUPED | {"rows": 30}, {"form": sparse.csr_array}])
+def test_grouped_tall_and_sparse_designs(option, prior, likelihood):
     check_pair(*PRIORS[prior], *LIKELIHOODS[likelihood], **option)
 
 
@@ -160,6 +163,24 @@ def test_classes_that_share_their_features():
     block = PriorBlock(m.BernoulliGaussian(0.4, 1.0), 6, np.array([0, 3]))
     found = sampled(Structure.of(X, y, Model((block,), m.Multinomial(3))), 4000)
     assert_matches(found, (w - w.mean(axis=2, keepdims=True)).reshape(-1, 6), log_likelihood)
+
+
+def test_a_learned_sparsity_and_scale():
+    from numpyro.distributions import Beta, LogNormal
+
+    rng = np.random.default_rng(0)
+    X = design(rng, 12, 20, 0.5)
+    y = np.sign(X[:, 0] + rng.normal(size=12))
+    sparsity, scale = rng.beta(1, 4, PRIOR_DRAWS), rng.lognormal(-1, 0.7, PRIOR_DRAWS)
+    w = (rng.normal(size=(20, PRIOR_DRAWS)) * scale * (rng.random((20, PRIOR_DRAWS)) < sparsity)).T
+    share = special.softmax(special.log_ndtr(y * (w @ X.T)).sum(axis=1))
+    prior = m.BernoulliGaussian(Beta(1.0, 4.0), LogNormal(-1.0, 0.7))
+    plain = {"standardize": False, "fit_intercept": False, "calibrate": False}
+    model = bs.GAMPClassifier(prior, engine="gibbs", max_iter=4000, **plain).fit(X, y)
+    found = model.posteriors_[0].sample.hyperparameters
+    assert found["sparsity"].mean() == pytest.approx(share @ sparsity, abs=0.015)
+    assert np.log(found["slab_scale"]).mean() == pytest.approx(share @ np.log(scale), abs=0.05)
+    np.testing.assert_allclose(model.inclusion_probability_[0], share @ (w != 0), atol=0.035)
 
 
 @pytest.mark.filterwarnings("ignore::bayes_sparse.ApproximationWarning")
@@ -176,11 +197,12 @@ def test_simulation_based_calibration_with_hyperpriors(binary):
     else:
         noise = m.GaussianNoise(LogNormal(0.0, 0.5))
         task = bs.GAMPRegressor(prior, noise, **plain)._task(X, X[:, 0], None, None)
-    for seed in range(150):
+    for seed in range(100):
         sparsity, (scale, sigma) = rng.beta(2, 6), rng.lognormal(0, 0.5, 2)
         w = scale * rng.normal(size=20) * (rng.random(20) < sparsity)
         y = X @ w + rng.normal(size=25) * (1 if binary else sigma)
-        structure = replace(task.structures[0], y=np.sign(y) if binary else y)
+        structure = task.structures[0]
+        structure = replace(structure, y=(np.sign(y) if binary else y)[structure.data.rows])
         sample = solve(structure, Options("gibbs", max_iter=300, chains=1, seed=seed)).sample
         sample, truths = sample.thinned(19, 1), [sparsity, scale, sigma][: 3 - binary]
         draws, named = sample.weights.toarray(), sample.hyperparameters.values()

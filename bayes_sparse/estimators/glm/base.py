@@ -30,7 +30,7 @@ from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.posterior.draws import as_sample
 from bayes_sparse.posterior.posterior import Posterior
-from bayes_sparse.posterior.selection import all_sets, select
+from bayes_sparse.posterior.selection import COVERAGE, all_sets, select
 from bayes_sparse.structure.data import Columns, group_codes
 from bayes_sparse.structure.structure import Structure
 from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet, gathered
@@ -229,7 +229,12 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)
         check_selection(self.get_params(deep=False))
-        return select(*self._ranking(), self.shared_sets_, self.threshold, self.top_k, self.fdr)
+        inclusion, strength = self._ranking()
+        before = _as_list(self.prior_)[0].inclusion * np.ones(self.n_features_in_)
+        copies = np.concatenate([np.zeros(0, int), *self.feature_groups_])
+        discounted = copies[inclusion[copies] < np.minimum(before[copies], COVERAGE)]
+        rule = self.threshold, self.top_k, self.fdr
+        return select(inclusion, strength, self.shared_sets_, discounted, *rule)
 
 
 def check_level(level: float) -> None:

@@ -22,6 +22,10 @@ from bayes_sparse.models.component import Component, Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log, log1p, maximum
 from bayes_sparse.models.special import merge, softplus
 
+# Many weights can fit wide data with no noise at all, and under a loose prior on its log, half the
+# posterior would lie there. This gives 5% to noise below a fifth of y's spread.
+NOISE_SPREAD = 0.75
+
 
 @dataclass(frozen=True, eq=False)
 class Likelihood(Component):

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log
-from bayes_sparse.models.likelihoods.base import Likelihood
+from bayes_sparse.models.likelihoods.base import NOISE_SPREAD, Likelihood
 from bayes_sparse.models.special import LOG_SQRT_2PI, log_normal
 
 FEWEST_RESIDUALS = 20
@@ -33,6 +33,7 @@ class GaussianNoise(Likelihood):
     scale: Parameter = None
     domains: ClassVar = {"scale": Domain.POSITIVE}
     site_names: ClassVar = {"scale": "noise_scale"}
+    spreads: ClassVar = {"scale": NOISE_SPREAD}
 
     def distribution(self, z: Any) -> Any:
         from numpyro.distributions import Normal

@@ -11,7 +11,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, exp, formula, lgamma, log, log1p, sqrt
-from bayes_sparse.models.likelihoods.base import Likelihood
+from bayes_sparse.models.likelihoods.base import NOISE_SPREAD, Likelihood
 from bayes_sparse.models.special import LOG_SQRT_2PI, merge
 
 NODES = 40
@@ -43,6 +43,7 @@ class StudentT(Likelihood):
     df: Parameter = USUAL_DF
     domains: ClassVar = {"scale": Domain.POSITIVE, "df": Domain.POSITIVE}
     site_names: ClassVar = {"scale": "noise_scale"}
+    spreads: ClassVar = {"scale": NOISE_SPREAD}
 
     def distribution(self, z: Any) -> Any:
         from numpyro import distributions
