@@ -61,9 +61,8 @@ def examined(structure: Structure, posterior: Posterior) -> Posterior:
     if posterior.held_out and posterior.converged and not model.max_sum:
         with np.errstate(all="ignore"):
             doubts += filter(None, [model.likelihood.misfit(*posterior.held_out)])
-    sets = shared_sets(
-        features.uncertain * (not model.max_sum), features.correlations, features.draws
-    )
+    uncertain = features.uncertain * (not model.max_sum)
+    sets = shared_sets(uncertain, features.correlations, features.draws)
     sets = [members for members in sets if features.has_gained(members)]
     groups = [
         g for g in features.groups(INTERCHANGEABLE) if features.draws(g).any(axis=1).mean() >= 0.5

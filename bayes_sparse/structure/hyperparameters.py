@@ -96,9 +96,8 @@ def of_free_parameters(
             spreads += [part.spreads.get(name, LOOSE_SPREAD)] * len(found)
         parts.append(part.fill(**filled))
     model = template.using(*parts)  # type: ignore[arg-type]
-    deviations = [
-        (x - at) / by for x, at, by in zip(position, centre.tolist(), spreads, strict=True)
-    ]
+    terms = zip(position, centre.tolist(), spreads, strict=True)
+    deviations = [(x - at) / spread for x, at, spread in terms]
     prior, free = model.prior, template.prior.free
     inclusion = prior.inclusion if is_symbolic(prior.inclusion) else float(np.mean(prior.inclusion))
     if template.prior.inclusion is None:

@@ -117,10 +117,11 @@ def test_a_level_has_the_error_bar_of_its_contrast_with_the_average(rng, visits)
 def test_gaps_are_filled_and_reported(rng, visits):
     frame, score = visits
     frame.loc[:9, ["site", "age"]] = None
-    with pytest.warns(UserWarning, match="age"):
+    with pytest.warns(bs.io.DataWarning, match="age"):
         model = bs.GAMPClassifier().fit(frame, rng.random(400) < special.ndtr(score))
     assert model.get_feature_names_out().tolist() == ["site", "age"]
-    assert np.isfinite(model.predict_proba(frame)).all()
+    with pytest.warns(bs.io.DataWarning, match=r"10 in 'age' \(59\.8\d{0,3}\)"):
+        assert np.isfinite(model.predict_proba(frame)).all()
 
 
 @pytest.mark.parametrize(

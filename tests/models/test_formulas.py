@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -29,6 +30,10 @@ def mixture(w):
 
 def elastic_net(w):
     return -2 * abs(w) - w**2 / 4 - np.log(2 * np.sqrt(np.pi) * special.erfcx(2))
+
+
+def mean_of(z):
+    return np.exp(np.clip(z, -30, 30))
 
 
 def lomax(alpha, beta):
@@ -118,6 +123,22 @@ def test_likelihood_moments_match_quadrature(component, log_density):
         assert got[0] == pytest.approx(log_z, rel=1e-9, abs=1e-6)
         assert p + tau * y * got[1] == pytest.approx(mean, abs=1e-5 * variance**0.5)
         assert tau * (1 - tau * got[2]) == pytest.approx(variance, rel=1e-4)
+
+
+@table(
+    [
+        (m.Poisson(), lambda y, z: stats.poisson.logpmf(y, mean_of(z))),
+        (m.NegativeBinomial(2), lambda y, z: stats.nbinom.logpmf(y, 2, 2 / (2 + mean_of(z)))),
+        (m.StudentT(0.7, 3.0), lambda y, z: stats.t.logpdf(y, 3, z, 0.7)),
+    ]
+)
+def test_counts_and_outliers_match_quadrature(component, log_density):
+    for y, p, tau in itertools.product([0.0, 1.0, 7.0, 300.0], [-3, 0.3, 5], [1e-3, 0.3, 5]):
+        log_z, mean, variance = quadrature(partial(log_density, y), p, tau)
+        got = component.moments(y, p, tau)
+        assert got[0] == pytest.approx(log_z, rel=1e-6, abs=1e-3)
+        assert p + tau * got[1] == pytest.approx(mean, abs=2e-3 * variance**0.5)
+        assert tau * (1 - tau * got[2]) == pytest.approx(variance, rel=1e-2)
 
 
 @table(PRIORS[:6])

@@ -47,7 +47,7 @@ def build_model(
     count = np.count_nonzero(np.diff(features, prepend=-1)) + 1
     hyperprior = Hyperprior(
         energy=float(data.energy[:n].sum()) or 1.0,
-        sparsity=min(np.sqrt(min(len(data.rows), count)) / count, 0.2),
+        sparsity=min(min(len(data.rows), count) ** 0.5 / count, 0.2),
         score_variance=CLASS_SCORE_VARIANCE if is_classes else unit**2 / 2,
         variance_spread=1.5 if is_classes else 1.0,  # The variance of y bounds that of the scores.
     )

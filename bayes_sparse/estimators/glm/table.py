@@ -188,9 +188,9 @@ class TableEncoding:
             np.append(np.ones(len(marked)), np.tile(shares[common], len(new))),
         )
 
-    def _stand_in(self, j: int) -> float | np.datetime64:
+    def _stand_in(self, j: int) -> str | np.datetime64:
         value = float(self.fill[np.searchsorted(self.feature, j)])
-        return np.datetime64(int(value), "D") if self.kinds[j] == DATE else value
+        return np.datetime64(int(value), "D") if self.kinds[j] == DATE else f"{value:g}"
 
 
 def _kind_of(column: pd.Series) -> str:
