@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_sparse import __version__
@@ -106,7 +107,8 @@ def _dataset(
             *(f"{name}_dim_{k}" for k in range(len(dims.get(name, ())), rank)),
         ]
         axes = (*leading, *own[:rank])
-        variables[name] = (axes, values if values.flags.writeable else values.copy())
+        values = values if values.flags.writeable else values.copy()
+        variables[name] = xr.Variable(axes, values, fastpath=True)
         sizes |= zip(axes, values.shape, strict=True)
     for dim in sizes.keys() & coords.keys():
         if len(coords[dim]) != sizes[dim]:
@@ -114,10 +116,9 @@ def _dataset(
                 f"coords[{dim!r}] has {len(coords[dim])} labels, but that dimension has "
                 f"{sizes[dim]} entries."
             )
-    return xr.Dataset(
-        variables,
-        {
-            dim: np.asarray(coords[dim]) if dim in coords else np.arange(n)
-            for dim, n in sizes.items()
-        },
-    )
+    labels = {dim: np.asarray(coords.get(dim, np.arange(n))) for dim, n in sizes.items()}
+    # Given plain arrays, xarray imports Dask to inspect them, which is half of a first `infer`.
+    indexes = {
+        dim: pd.Index(x, object if x.dtype.kind in "UO" else None) for dim, x in labels.items()
+    }
+    return xr.Dataset(variables, {dim: (dim, index) for dim, index in indexes.items()})
