@@ -142,6 +142,10 @@ def _simplified(
             return b
         case ("neg", Expression(operation="neg"), _) | ("log", Expression(operation="exp"), _):
             return a.operands[0]  # type: ignore[union-attr]
+        case "log", Expression(operation="mul" | "div", operands=(x, y)), _ if "exp" in (
+            getattr(each, "operation", "") for each in (x, y)
+        ):
+            return log(x) + log(y) if a.operation == "mul" else log(x) - log(y)  # type: ignore[union-attr]
         case "add" | "sub", _, Expression(operation="neg", operands=(x,)):
             return a - x if operation == "add" else a + x
     return None

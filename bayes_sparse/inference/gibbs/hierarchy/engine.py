@@ -19,6 +19,7 @@ DRAWS, FEWEST_DRAWS = 1000, 250  # Of each chain.
 BUDGET = 60.0
 _ON_PRECISION = 5.0  # Up to this much goes into making the draws nearly independent.
 _NEGLIGIBLE = 0.15  # Nobody waits for this much.
+ON_TAILS = 0.4  # Up to this much goes into more draws than mixing needs, for steadier quantiles.
 _PER_STORED_NUMBER = 4e-8
 _PATIENCE = 100  # A chain that needs this many times the usual run is not going to mix.
 _STORED_NUMBERS = 16_000_000
@@ -95,7 +96,7 @@ def sample(
             time = values.shape[0] * values.shape[1] / np.quantile(_mixing(values)[1], 0.05)
             work = count * sum(chain.cost for chain in running)
             # Thinning to independence wastes some work, which matters only if there is much.
-            stride = max(min(1.5 * time, _NEGLIGIBLE / work), min(time / 1.5, _ON_PRECISION / work))
+            stride = max(min(time, _NEGLIGIBLE / work), min(time / 1.5, _ON_PRECISION / work))
             for chain in running:
                 chain.stride = int(max(1, stride))
 
@@ -126,7 +127,7 @@ def sample(
 
 def _default_draws(cost: float, numbers: int) -> int:
     """More where they cost next to nothing, and fewer where they would fill the memory."""
-    more = int(np.clip(_NEGLIGIBLE / (DRAWS * (cost + _PER_STORED_NUMBER * numbers)), 1, 3))
+    more = int(np.clip(ON_TAILS / (DRAWS * (cost + _PER_STORED_NUMBER * numbers)), 1, 3))
     return min(more * DRAWS, _STORED_NUMBERS // numbers)
 
 
@@ -139,7 +140,7 @@ def _mixing(values: Array) -> tuple[Array, Array]:
             values[:, : _STRETCHES * length].reshape(chains, _STRETCHES, length, size).mean(axis=2)
         )
         halves = means.reshape(2 * chains, -1, size).mean(axis=1)
-        variance = values[:, :: -(-n // 100)].var(axis=(0, 1))
+        variance = values.var(axis=(0, 1))  # Of every draw, or heavy tails would pose as slow.
         with np.errstate(all="ignore"):
             spreads = [x.reshape(-1, size).var(axis=0) / variance for x in (means, halves)]
         count = _WATCHED + size // 100  # NaN, of an entry that has never moved, sorts last too.

@@ -22,6 +22,8 @@ PRODUCT, INSTRUCTION, ENTRY = 1.5e-10, 3e-10, 1.5e-9
 _MOST_JOINT_PRODUCTS = 3e7  # Of one factorisation: a few milliseconds.
 _FITTED_DRAWS = 24
 _MOST_CLIMBS, _MOST_STAGES, _STAGE = 50, 12, 40
+# Where a hyperparameter's move costs this much, the slowest one's best move gets most of the work.
+_COSTLY_MOVE, _LEAST_SHARE = 5e-5, 0.15
 _NO_DRAWS = np.zeros((0, 0))
 
 
@@ -227,10 +229,15 @@ class Piecewise(Scheme):
         }
         product = PRODUCT * np.size(layout.fields["run_values"])
         product += ENTRY * np.size(layout.fields["entry_values"])
-        moves = 2 * len(hierarchy.position) + 2
-        self.fixed_cost = moves * (product + 2 * INSTRUCTION * layout.prior_instructions)
-        self.fixed_cost += ENTRY * (20 + 4 * moves) * layout.size
+        self.move_cost = product + 2 * INSTRUCTION * layout.prior_instructions
+        self.move_cost += 4 * ENTRY * layout.size
+        layout.fields["hyper_share"] = np.ones(2 * len(hierarchy.position))
+        self._count_moves(2 * len(hierarchy.position))
         self.likelihood_cost = INSTRUCTION * layout.row_instructions + 4 * product / n
+
+    def _count_moves(self, of_hyperparameters: float) -> None:
+        # Refreshing the weights and moving the locals each cost about as much as one of those.
+        self.fixed_cost = (of_hyperparameters + 2) * self.move_cost + 20 * ENTRY * self.layout.size
 
     def _exchangeable(self) -> Array:
         """The most weights that have one prior, with at most a local of their own, and a column."""
@@ -270,6 +277,15 @@ class Piecewise(Scheme):
             weights**2 * state.information[state.lead_column[self.swappable]] > 1, axis=0
         )
         self._share_swaps(state)
+        if d and self.move_cost > _COSTLY_MOVE:
+            steps = np.mean([each.hyper_step for each in states], axis=0).reshape(2, d)
+            steps[1, : self.layout.n_direct] = 0
+            # A random walk's pace goes with the square of its step.
+            pace = (steps / np.maximum(draws[:, n : n + d].std(axis=0), 1e-12)) ** 2
+            best = pace.max(axis=0)
+            share = np.maximum(best.min() / best * pace / best, _LEAST_SHARE) * (steps > 0)
+            state.hyper_share[:] = share.ravel()
+            self._count_moves(share.sum())
 
     def _fit(self, state: State, draws: Array) -> None:
         before, scores = state.v.copy(), []

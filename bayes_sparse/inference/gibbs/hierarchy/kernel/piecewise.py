@@ -28,11 +28,13 @@ from bayes_sparse.inference.gibbs.hierarchy.kernel.scales import (
 )
 from bayes_sparse.inference.gibbs.hierarchy.kernel.state import (
     FIRST_LOCAL,
+    LOG_PRIOR,
     LOG_TARGET,
     State,
     chance,
     clear,
     copy,
+    dot,
     fill_normal,
     inlined,
     read_state,
@@ -248,15 +250,18 @@ def advance(address: int, task: int, draws: Array, thin: int) -> None:
         s.totals[LOG_TARGET] = log_target(s, 1)
         return
     blocks = s.first_scale - FIRST_LOCAL
+    log_target(s, 0)
+    copy(s.z, s.z_saved, s.n_scores)
     for draw in range(len(draws)):
         for _ in range(thin):
             s.adapting += s.adapting > 0
             set_coefficients(s)
-            target = log_target(s, 0) + total_of(s.local_density, s.n_locals)
-            copy(s.z, s.z_saved, s.n_scores)
+            target = log_likelihood(s, 0) + s.totals[LOG_PRIOR] - 0.5 * dot(s.v, s.v, s.n_weights)
+            target += total_of(s.local_density, s.n_locals)
             for k in range(s.n_hyper):
                 for holds in range(1 + (k >= s.n_direct)):
-                    target = _move_hyperparameter(s, k, holds, target)
+                    if uniform(s) < s.hyper_share[holds * s.n_hyper + k]:
+                        target = _move_hyperparameter(s, k, holds, target)
             copy(s.z_saved, s.z, s.n_scores)
             current = log_likelihood(s, 0)
             for block in range(blocks + 1):

@@ -116,6 +116,7 @@ class State(Struct):
     column_ends: Ints  # Of each weight.
     information: Floats  # The likelihood's curvature in each column.
     weight_step: float
+    hyper_share: Floats  # Like `hyper_step`: the share of iterations in which each move is made.
     n_swappable: int
     swappable: Ints
     swap_shares: Floats  # Cumulative.
