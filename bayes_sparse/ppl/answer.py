@@ -12,6 +12,8 @@ from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.fitting.options import ENGINES, Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.driver import History
+from bayes_sparse.inference.gibbs.engine import predicted_iteration
+from bayes_sparse.inference.gibbs.hierarchy.engine import DRAWS, ON_TAILS
 from bayes_sparse.posterior.draws import draw_weights
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.ppl.coding_answer import solve_coding
@@ -24,6 +26,7 @@ from bayes_sparse.ppl.recognition.rules.mixtures import Mixture
 from bayes_sparse.ppl.recognition.verification import POSTERIOR_CHECKS, verify
 from bayes_sparse.ppl.simulation import simulate
 from bayes_sparse.ppl.tracing import Point, TracedModel
+from bayes_sparse.structure.structure import Structure
 
 METHODS = (*ENGINES, "vem", "mcmc")
 TOLERANCE = 3e-3  # Tighter than an estimator's, whose tuning is the larger error.
@@ -112,7 +115,10 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
     reading, rng = found.reading, np.random.default_rng(options.seed)
     if options.engine in ("ep", "gamp"):
         options = replace(options, tol=TOLERANCE)
-    posterior = solve(found.structure, options)
+    posterior = solve(
+        found.structure,
+        replace(options, draws=options.draws or _cheap_draws(found.structure, options.chains)),
+    )
     answer = partial(
         Answer,
         method=posterior.engine,
@@ -150,6 +156,14 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         else "",
         log_evidence=posterior.log_evidence + found.log_constant,
     )
+
+
+def _cheap_draws(structure: Structure, chains: int) -> int:
+    """The sampler stops once means are precise, but ArviZ will be asked for quantiles too."""
+    stated = structure.hyperparameters
+    typical = stated.fix(structure, np.zeros(stated.size))[0] if stated else structure
+    seconds = chains * predicted_iteration(structure, typical.model.prior_inclusion())
+    return int(min(ON_TAILS / seconds, DRAWS))
 
 
 def _require_room(reading: Reading, n: int) -> None:

@@ -44,12 +44,12 @@ def peer(case: Case, data: Path, chains: int = 2, draws: int = 1000) -> Run:
 
 def reference(case: Case, data: Path) -> Run:
     model, name = partial(case.model, **case.load(data), other=False), case.model.__name__
-    # A horseshoe's weights have such heavy tails that their deviations need more draws.
-    settings = (
-        {"target_accept_prob": 0.95} if "horseshoe" in name else {"dense_mass": "spike" not in name}
-    )
+    settings = {"target_accept_prob": 0.95} if "horseshoe" in name else {"dense_mass": True}
+    draws = REFERENCE_DRAWS
+    if "spike" in name:  # Gibbs steps mix slowly, and a spike makes quantiles jump.
+        settings, draws = {}, 8 * draws
     with jax.enable_x64():
-        return cached(f"{name}-reference", lambda: run_nuts(model, 4, REFERENCE_DRAWS, **settings))
+        return cached(f"{name}-reference", lambda: run_nuts(model, 4, draws, **settings))
 
 
 def ours(case: Case, data: Path, other: bool) -> tuple[float, dict[str, Array]]:
@@ -95,17 +95,17 @@ def errors(draws: dict[str, Array], exact: dict[str, Array]) -> Array:
 def measure(name: str, case: Case, data: Path) -> tuple[float, list[str]]:
     is_wide = case is WIDE
     nuts = peer(case, data, draws=500 if is_wide else 1000)
-    other = ours(case, data, other=True)[1]
     seconds, draws = min(
         (ours(case, data, False) for _ in range(3 - 2 * is_wide)), key=lambda x: x[0]
     )
     gain = least_ess(draws) / seconds / (least_ess(nuts.draws) / nuts.sampling)
-    cells = ["", "", ""]
-    if not is_wide:
-        exact = reference(case, data).draws
+    first, cells = seconds, ["", "", ""]
+    if not is_wide:  # There NUTS does not mix, and a first call takes as long as any other.
+        exact, other = reference(case, data).draws, ours(case, data, other=True)[1]
+        first = first_call(name, data)
         cells = [f"{x:.2f}" for x in np.maximum(errors(draws, exact), errors(other, exact))]
-    first = f"{first_call(name, data):.1f} / {nuts.compiling + nuts.sampling:.0f}"
-    return gain, [name.replace("_", " "), f"{seconds:.2f}", f"{gain:.0f}×", first, *cells]
+    both = f"{first:.1f} / {nuts.compiling + nuts.sampling:.0f}"
+    return gain, [name.replace("_", " "), f"{seconds:.2f}", f"{gain:.0f}×", both, *cells]
 
 
 def run(data: Path) -> str:

@@ -210,7 +210,11 @@ def test_simulation_based_calibration_tells_a_sound_engine_from_an_overconfident
 
 def test_simulation_based_calibration_runs_mcmc_on_any_model():
     def model():
-        sample("y", dist.Poisson(1 + sample("rate", dist.Exponential(0.2))), obs=3)
+        sample(
+            "y",
+            dist.Poisson(1 + sample("rate", dist.Exponential(0.2))).expand([2]),
+            obs=np.array([3, 4]),
+        )
 
     result = bs.simulation_based_calibration(model, simulations=12, draws=9)
     assert (result.method, result.verdict) == ("mcmc", "pass")
