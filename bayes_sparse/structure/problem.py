@@ -169,7 +169,7 @@ class Model:
 
     def __post_init__(self) -> None:
         for block in self.blocks:
-            per_feature = getattr(block.prior.inclusion, "shape", ())
+            per_feature: tuple[int, ...] = getattr(block.prior.inclusion, "shape", ())
             if per_feature not in ((), (block.n_columns,)):
                 raise ValueError(
                     f"The prior gives {per_feature[0]} values of sparsity for {block.n_columns} "

@@ -41,9 +41,10 @@ def _iterate(t: Sampler, s: Replica) -> None:
         collapse(t, s)
     refresh(t, s, steps)
     rescale(t, s, steps, STRETCH_STEP)
-    for _ in range(t.n_thinnings):
+    most = 1 if t.n_levels > 1 else t.n_thinnings + HYPERPARAMETER_ROUNDS  # Swaps move them too.
+    for _ in range(min(t.n_thinnings, most)):
         thin_out(t, s, steps)
-    for _ in range(HYPERPARAMETER_ROUNDS if t.n_hyperparameters else 0):
+    for _ in range(min(HYPERPARAMETER_ROUNDS, most) if t.n_hyperparameters else 0):
         for kind in range(JOINT_STRETCH_STEP, FIRST_HYPERPARAMETER_STEP + t.n_hyperparameters):
             rescale(t, s, steps, kind)
 
