@@ -1,23 +1,28 @@
 """The GAMP paper's text experiment, on a synthetic matrix of RCV1's shape."""
 
 import warnings
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
 import bayes_sparse as bs
-from benchmarks.harness import table, timed, with_peak_memory
+from benchmarks.harness import gamp_steps, table, timed, with_peak_memory
 
 ROWS, TEST_ROWS, COLUMNS, DENSITY = 677_399, 20_242, 47_236, 0.0016
 FOLDS, PENALTIES = 2, np.logspace(-2, 2, 10)
-PAPER = {
-    "Bernoulli-Gaussian, probit, EM": {"tuning": "em"},
-    "Bernoulli-Gaussian, hinge, EM": {"tuning": "em", "likelihood": "hinge"},
-    "max-sum ℓ1 logistic, EM": {"tuning": "em", "mode": "max-sum"},
-    "max-sum ℓ1 logistic, cross-validated": {"tuning": "cv", "mode": "max-sum"},
+TUNED, CROSS_VALIDATED = '`engine="gamp"`', "Max-sum, cross-validated"
+SETTINGS = {
+    TUNED: {},
+    "Probit, EM": {"tuning": "em"},
+    "Hinge, EM": {"tuning": "em", "likelihood": "hinge"},
+    "Max-sum, EM": {"tuning": "em", "mode": "max-sum"},
+    CROSS_VALIDATED: {"tuning": "cv", "mode": "max-sum"},
 }
 # Max-sum stops where liblinear's default tolerance roughly does, not at our default of 1e-6.
 MAX_SUM = {"prior": "laplace", "likelihood": "logistic", "tol": 3e-3}
@@ -46,9 +51,26 @@ def documents(rows: int, seed: int) -> tuple[Any, np.ndarray]:
     return X, np.where(X @ w + 0.02 * rng.normal(size=rows) > 0, 1, -1)
 
 
-def liblinear(X: Any, y: np.ndarray, test: tuple[Any, np.ndarray]) -> tuple[float, ...]:
-    """Accuracy, density, and total and post-tuning seconds. Converting X is not charged."""
+class Result(NamedTuple):
+    accuracy: float
+    density: float
+    seconds: float
+    memory: float = np.nan
+    steps: Sequence[float] = ()
+    coef: Any = None
+
+
+@cache
+def corpus() -> tuple[Any, np.ndarray, tuple[Any, np.ndarray]]:
+    return *documents(ROWS, seed=1), documents(TEST_ROWS, seed=2)
+
+
+@cache
+def liblinear() -> Result:
+    """Converting X is not charged."""
     from liblinear.liblinearutil import problem, train
+
+    X, y, test = corpus()
 
     def fit(converted: Any, C: float) -> np.ndarray:
         w, _ = train(converted, f"-s 6 -c {C} -q").get_decfun()
@@ -63,74 +85,36 @@ def liblinear(X: Any, y: np.ndarray, test: tuple[Any, np.ndarray]) -> tuple[floa
             total, right[k] = total + seconds, right[k] + np.sum((X_held @ w) * y[held] > 0)
     converted = problem(y, X)
     seconds, w = timed(lambda: fit(converted, PENALTIES[right.argmax()]))
-    return np.mean((test[0] @ w) * test[1] > 0), np.mean(w != 0), total + seconds, seconds
+    return Result(np.mean((test[0] @ w) * test[1] > 0), np.mean(w != 0), total + seconds)
 
 
-def gamp(X: Any, y: np.ndarray, test: tuple[Any, np.ndarray], options: dict) -> tuple[float, ...]:
-    options = options | (MAX_SUM if "mode" in options else {})
-    total, model = timed(lambda: bs.GAMPClassifier(**options).fit(X, y))
-    seconds, again = timed(lambda: bs.GAMPClassifier(**options | {"prior": model.prior_}).fit(X, y))
-    if not (model.converged_ and again.converged_):
+@cache
+def gamp(name: str, n_jobs: int = 1, rows: int = ROWS) -> Result:
+    warnings.simplefilter("ignore")
+    X, y, test = corpus()
+    options = SETTINGS[name] | (MAX_SUM if "mode" in SETTINGS[name] else {})
+    model = bs.GAMPClassifier(engine="gamp", n_jobs=n_jobs, **options)
+    # Loads the compiled kernels.
+    clone(model).set_params(tuning="em", max_iter=3).fit(X[: ROWS // 8], y[: ROWS // 8])
+    fit = partial(model.fit, X[:rows] if rows < ROWS else X, y[:rows])
+    with gamp_steps() as steps:
+        memory, (seconds, _) = with_peak_memory(partial(timed, fit))
+    if not model.converged_:
         raise RuntimeError(f"GAMP did not converge with {options}")
-    return model.score(*test), model.get_support().mean(), total, seconds
-
-
-def iteration_cost(X: Any, y: np.ndarray) -> float:
-    """One iteration's time over that of SciPy's X @ w plus X.T @ s."""
-    model = bs.GAMPClassifier(bs.models.BernoulliGaussian(0.1, 50.0))
-    (short, few), (long, many) = (
-        timed(lambda tol=tol: model.set_params(tol=tol).fit(X, y).n_iter_) for tol in (3, 0.03)
+    return Result(
+        model.score(*test), model.get_support().mean(), seconds, memory, steps, model.coef_
     )
-    w, s = np.ones(X.shape[1]), np.ones(X.shape[0])
-    return (long - short) / (many - few) / timed(lambda: (X @ w, X.T @ s), repeats=5)[0]
-
-
-def default_fit(X: Any, y: np.ndarray, n_jobs: int) -> tuple[float, float, Any]:
-    memory, (seconds, model) = with_peak_memory(
-        lambda: timed(lambda: bs.GAMPClassifier(n_jobs=n_jobs).fit(X, y))
-    )
-    return seconds, memory, model
 
 
 def run(data: Path) -> str:
-    warnings.simplefilter("ignore")
-    (X, y), test = documents(ROWS, seed=1), documents(TEST_ROWS, seed=2)
-    tenth = X[: ROWS // 10], y[: ROWS // 10]
-    for options in ({}, *PAPER.values()):  # Loads the compiled kernels.
-        bs.GAMPClassifier(**options | (MAX_SUM if "mode" in options else {}), max_iter=1).fit(
-            X[:99], y[:99]
-        )
-    bs.GAMPClassifier(max_iter=1, calibrate=False).fit(*tenth)
-    results = {"liblinear, ℓ1 logistic, cross-validated": liblinear(X, y, test)}
-    results |= {name: gamp(X, y, test, o) for name, o in ({"Our default": {}} | PAPER).items()}
-    peer = next(iter(results.values()))[2]
+    results = {"liblinear": liblinear()} | {name: gamp(name) for name in SETTINGS}
     rows = [
-        [
-            name,
-            f"{accuracy:.2%}",
-            f"{density:.1%}",
-            f"{total:.1f}",
-            f"{after:.1f}",
-            f"{peer / total:.1f}×",
-        ]
-        for name, (accuracy, density, total, after) in results.items()
+        [name, f"{found.accuracy:.2%}", f"{found.density:.1%}", f"{found.seconds:.1f}"]
+        for name, found in results.items()
     ]
-    small, one, two = default_fit(*tenth, 1), default_fit(X, y, 1), default_fit(X, y, 2)
-    size = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
-    same = np.array_equal(one[2].coef_, two[2].coef_)
-    return "\n".join(
-        [
-            table(
-                ["Classifier", "Accuracy", "Density", "Total, s", "Post-tuning, s", "Speed-up"],
-                rows,
-            ),
-            "",
-            f"- The matrix is {X.nnz / ROWS / COLUMNS:.2%} non-zero, in {size / 2**20:.0f} MiB."
-            f" The default fit's peak memory, matrix included: {1 + one[1] / size:.2f} times that.",
-            f"- An iteration costs {iteration_cost(X, y):.1f} times SciPy's `X @ w`, `X.T @ s`.",
-            f"- Ten times the rows takes {one[0] / small[0]:.1f} times the time and "
-            f"{one[1] / small[1]:.1f} times the extra memory.",
-            f"- Two threads are {one[0] / two[0]:.2f} times as fast as one, with "
-            f"{'identical' if same else 'different'} coefficients.",
-        ]
+    small, whole = gamp(TUNED, rows=ROWS // 10), gamp(TUNED)
+    return (
+        f"{table(['Classifier', 'Accuracy', 'Selected', 'Seconds'], rows)}\n\n"
+        f"Ten times the rows takes {whole.seconds / small.seconds:.1f} times the time and "
+        f"{whole.memory / small.memory:.1f} times the extra memory."
     )

@@ -2,16 +2,17 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import starmap
 from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
-from scipy.stats import gmean
 from sklearn.base import BaseEstimator
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
@@ -20,9 +21,10 @@ import bayes_sparse as bs
 from bayes_sparse._runtime.arrays import Array, Matrix
 from benchmarks.datasets import Fold, folds
 from benchmarks.gamp_tasks import PENALTIES, SPEED_TASKS, liblinear, ours
-from benchmarks.harness import table, timed, with_peak_memory
+from benchmarks.harness import gamp_steps, read_seconds, table, timed, with_peak_memory
 from benchmarks.r_peers import cv_glmnet, has_r
 
+MICROARRAYS = ("colon", "ALLAML")
 TIME_LIMIT = 8.0
 Measured = tuple[float, float]  # Seconds and held-out log loss.
 
@@ -123,35 +125,37 @@ def cell(seconds: float, loss: float) -> str:
     return f"{seconds:.3f}/{loss:.3f}"
 
 
-def run(data: Path) -> str:
+class Results(NamedTuple):
+    """The arrays are (solvers, tasks): our GAMP, our default, liblinear, and then `peers`."""
+
+    seconds: Array
+    loss: Array
+    peers: list[str]
+    memory: Array  # Bytes, for our two alone.
+    reading: Array  # For each task, the seconds to read X once in each of GAMP's iterations.
+
+
+@cache
+def measure(data: Path) -> Results:
     warnings.simplefilter("ignore")
-    others, results, memory = peers(), {}, {}
+    others, results, memory, reading = peers(), [], [], []
     for task in SPEED_TASKS:
         fold = next(folds(data, task))
-        fast(fold)  # Loads the compiled kernels.
-        memory[task] = with_peak_memory(partial(fast, fold))[0] / 2**20
-        results[task] = [
-            by_estimator(fast, fold, repeats=3),
-            by_estimator(ours, fold, repeats=2),
-            by_estimator(liblinear(True), fold),
-            *(measure(fold) for measure in others.values()),
-        ]
-    rows = [[t, *(cell(*each) for each in results[t]), f"{memory[t]:.0f}"] for t in results]
-    seconds, loss = np.transpose(list(results.values()))  # Each is (solvers, tasks).
-    is_microarray = np.isin(SPEED_TASKS, ("colon", "ALLAML"))
-    lines = [
-        f"- GAMP against liblinear: {gmean(seconds[2] / seconds[0]):.1f}× in geometric mean.",
-        "- On the microarrays, the default takes up to "
-        f"{(seconds[1] / seconds[2])[is_microarray].max():.1f} times liblinear's time.",
-    ]
-    if others:
-        lead = np.nanmin(seconds[3:], axis=0) / seconds[0]
-        lines.append(
-            f"- GAMP against each task's fastest other peer: {gmean(lead):.1f}×, and at least "
-            f"{lead.min():.1f}×. Mean log loss is {loss[0].mean():.3f}, and "
-            f"{loss[3 + np.nanargmin(seconds[3:], axis=0), range(len(lead))].mean():.3f} for those."
-        )
-    if absent := [name for name in ("glmnet", "adelie", "skglm", "celer") if name not in others]:
-        lines.append(f"- Not installed, so not measured: {', '.join(absent)}.")
-    header = ["Seconds/log loss", "GAMP", "Default", "liblinear", *others, "GAMP's MiB"]
-    return "\n".join([table(header, rows), "", *lines])
+        with gamp_steps() as steps:  # Also loads the compiled kernels.
+            fast(fold)
+        reading.append(len(steps) * read_seconds(fold.X_train))
+        default, memory_of_default = (np.nan, np.nan), np.nan
+        if task in MICROARRAYS:
+            default = by_estimator(ours, fold, repeats=2)
+            memory_of_default = with_peak_memory(partial(ours, fold))[0]
+        memory.append((with_peak_memory(partial(fast, fold))[0], memory_of_default))
+        row = [by_estimator(fast, fold, repeats=5), default, by_estimator(liblinear(True), fold)]
+        results.append([*row, *(peer(fold) for peer in others.values())])
+    return Results(*np.transpose(results), list(others), np.transpose(memory), np.array(reading))
+
+
+def run(data: Path) -> str:
+    found = measure(data)
+    shown = np.delete([found.seconds, found.loss], 1, axis=1).T
+    rows = [[task, *starmap(cell, cells)] for task, cells in zip(SPEED_TASKS, shown, strict=True)]
+    return table(["Seconds/log loss", "GAMP", "liblinear", *found.peers], rows)

@@ -10,7 +10,7 @@ import numpy as np
 
 import bayes_sparse as bs
 from bayes_sparse._runtime.precision import double_precision
-from benchmarks.harness import iteration_seconds, table, timed
+from benchmarks.harness import gamp_steps, table, timed
 
 SHAPES = [(2_000, 1_000), (20_000, 2_000), (100_000, 5_000)]
 PASSES = 3  # Over X in an iteration: the scores, the messages, and the curvature along the step.
@@ -28,6 +28,8 @@ def classification(rows: int, columns: int) -> list[str]:
     models[0].fit(X[:2_000], y[:2_000])  # Loads the compiled kernels.
     first = timed(partial(models[2].fit, X, y))[0]
     seconds = [timed(partial(model.fit, X, y), 2)[0] for model in models]
+    with gamp_steps() as steps:
+        models[2].fit(X, y)
     with double_precision():
         on_device = jax.device_put(X)
         limit = PASSES * timed(lambda: on_device.sum().block_until_ready(), 5)[0]
@@ -36,7 +38,7 @@ def classification(rows: int, columns: int) -> list[str]:
         f"{rows:,} × {columns:,}",
         *(f"{each:.2f}" for each in seconds[:2]),
         f"{seconds[2]:.2f} ({first:.1f})",
-        f"{1e3 * iteration_seconds(models[2], X, y):.1f} ({1e3 * limit:.1f})",
+        f"{1e3 * np.median(steps):.1f} ({1e3 * limit:.1f})",
         f"{apart:.3f}",
     ]
 

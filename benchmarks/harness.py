@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import environ
-from statistics import median
 from typing import Any, TypeVar
 from unittest.mock import patch
 
+import numpy as np
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 Result = TypeVar("Result")
@@ -28,21 +29,32 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
     return best, result
 
 
-def iteration_seconds(model: Any, X: Any, y: Any) -> float:
-    """The median time of a step of parallel GAMP, while `model` is fitted."""
+@contextmanager
+def gamp_steps() -> Iterator[list[float]]:
+    """Collects the seconds of every GAMP iteration that is made inside the block."""
     from bayes_sparse.inference.gamp.parallel import ParallelGAMP
+    from bayes_sparse.inference.gamp.swept import SweptGAMP
 
-    step, times = ParallelGAMP.step, []
+    times: list[float] = []
 
-    def watched(*arguments: Any) -> Any:
-        start = time.perf_counter()
-        result = step(*arguments)
-        times.append(time.perf_counter() - start)
-        return result
+    def watching(form: Any) -> Any:
+        def watched(*arguments: Any, step: Any = form.step) -> Any:
+            start = time.perf_counter()
+            result = step(*arguments)
+            times.append(time.perf_counter() - start)
+            return result
 
-    with patch.object(ParallelGAMP, "step", watched):
-        model.fit(X, y)
-    return median(times)
+        return patch.object(form, "step", watched)
+
+    with watching(ParallelGAMP), watching(SweptGAMP):
+        yield times
+
+
+def read_seconds(X: Any) -> float:
+    """The time to read every stored byte of a matrix once, from whichever cache can hold it."""
+    arrays = [X.data, X.indices] if sparse.issparse(X) else [X]
+    words = [array.ravel("K").view(np.uint32) for array in arrays]
+    return timed(lambda: [each.max() for each in words], 5)[0]
 
 
 def with_peak_memory(work: Callable[[], Result]) -> tuple[float, Result]:

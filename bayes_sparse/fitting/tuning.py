@@ -31,7 +31,7 @@ ROWS_FOR_TWO_FOLDS = 200_000  # Half of so many rows ranks the settings well eno
 # Learning by each method stops at this change. 0.02 is a step of 5% in a hyperparameter.
 LEARNING_TOLERANCE = {"auto": 0.02, "em": 4e-3}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
-RIDGE_WIDTHS, RIDGE_TOLERANCE = np.array([2.0, 16, 128]), 0.01  # Calibration mends the scale.
+RIDGE_WIDTHS = np.array([2.0, 16, 128])  # Few will do, since calibration mends the scale.
 
 
 class Trial(NamedTuple):
@@ -117,7 +117,7 @@ class Tuner:
         both its mean and its own held-out scores.
         """
         template = replace(self.template.using(Gaussian()), max_sum=True)
-        options = replace(self.options, tuning="cv", tol=RIDGE_TOLERANCE)
+        options = replace(self.options, tuning="cv", tol=ROUGH_TOLERANCE)
         tuner = Tuner(replace(self.structure, model=template), options)
         best = tuner._path(tuner.engine, RIDGE_WIDTHS, 1.0)
         fit = tuner._rough(tuner.engine, best.model, best.state)

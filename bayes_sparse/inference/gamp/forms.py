@@ -38,8 +38,9 @@ def gamp_forms(
     if is_joint:
         yield ParallelGAMP(BlockedProblem(data.blocks(*vectors), n_jobs), reports_rows)
         return
-    # Only sweeps can handle max-sum at a corner.
-    if len(data.bounds) > 2 and (model.likelihood.smooth or not model.max_sum):
+    # Only sweeps can handle max-sum at a corner, and with few rows parallel steps seldom settle.
+    is_tall = len(data.bounds) > 2 and data.shape[0] >= data.shape[1]
+    if is_tall and (model.likelihood.smooth or not model.max_sum):
         yield ParallelGAMP(BlockedProblem(data.blocks(*vectors), n_jobs), reports_rows)
     problem = structure.problem
     yield SweptGAMP(problem if weight is None else replace(problem, weight=weight), seed)
