@@ -22,6 +22,17 @@ def python(*arguments: object) -> None:
     subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
 
 
+def peak_mebibytes(*arguments: object) -> float:
+    """A child inherits its parent's peak, so a bare Python is put between them. Linux only."""
+    watcher = (
+        "import resource, subprocess, sys\n"
+        "subprocess.run(sys.argv[1:], check=True, capture_output=True)\n"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", watcher, sys.executable, *map(str, arguments)]
+    return float(subprocess.check_output(command)) / 1024
+
+
 def run(data: Path) -> str:
     training = data / "tables/attrition.csv.gz"
     with tempfile.TemporaryDirectory() as folder:
@@ -37,8 +48,10 @@ def run(data: Path) -> str:
             [timed(lambda c=command: python(*c))[0] for command in commands.values()]
             for _ in range(ROUNDS)
         ]
+        memory = [peak_mebibytes(*command) for command in commands.values()]
     best = list(map(min, zip(*rounds, strict=True)))
     rows = [
-        [name, f"{t:.2f}", f"{t / best[0]:.1f}"] for name, t in zip(commands, best, strict=True)
+        [name, f"{t:.2f}", f"{t / best[0]:.1f}", f"{peak:.0f}"]
+        for name, t, peak in zip(commands, best, memory, strict=True)
     ]
-    return table(["Process", "Seconds", "Ratio"], rows)
+    return table(["Process", "Seconds", "Ratio", "MiB"], rows)

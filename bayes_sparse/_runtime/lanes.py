@@ -150,6 +150,21 @@ def store_first(
 
 
 @_intrinsic
+def prefetch(_: object, array: types.Array, start: types.Integer) -> Lowering:
+    """Start to bring `array.flat[start]` into the cache."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> None:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        to_read_soon = [builder.gep(data, [args[1]]), *map(ir.IntType(32), (0, 3, 1))]
+        to_read_soon[0] = builder.bitcast(to_read_soon[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in to_read_soon])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, to_read_soon)
+
+    return types.void(array, types.intp), emit
+
+
+@_intrinsic
 def lane(_: object, lanes: Lanes, position: types.Integer) -> Lowering:
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return builder.extract_element(*args)

@@ -27,7 +27,7 @@ from bayes_sparse.structure.structure import Structure
 ROUGH_TOLERANCE = 0.02
 ROUGH_ITERATIONS = 60
 CV_FOLDS, GROUP_FOLDS = 5, 3
-ROWS_FOR_TWO_FOLDS = 200_000  # Half of so many rows ranks the settings well enough.
+MANY_ROWS = 200_000  # From here on two folds rank the settings, and a rise in loss is no accident.
 # Learning by each method stops at this change. 0.02 is a step of 5% in a hyperparameter.
 LEARNING_TOLERANCE = {"auto": 0.02, "em": 4e-3}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
@@ -139,7 +139,7 @@ class Tuner:
         if not (data.needs_folds or at_corner or self.tuning == "cv") or not np.ptp(data.units):
             return None
         count = CV_FOLDS if self.tuning == "cv" else GROUP_FOLDS
-        count = 2 if len(data.rows) >= ROWS_FOR_TWO_FOLDS else count
+        count = 2 if len(data.rows) >= MANY_ROWS else count
         return data.folds(count, self.structure.y, self.options.seed)
 
     @cached_property
@@ -218,6 +218,7 @@ class Tuner:
 
     def _path(self, engine: Engine, widths: Array, sparsity: float) -> Trial:
         """Widen the prior, each fit starting from the last, until the loss turns up."""
+        patience = 1 if len(self.structure.y) >= MANY_ROWS else 2
         tried: list[Trial] = []
         starts: dict[int, State] = {}
         for width in widths:
@@ -240,7 +241,7 @@ class Tuner:
                 state = state or (starts[0] if engine is self.engine else None)
             tried.append(Trial(_loss(model, held_out), model, state, held_out))
             best = min(tried, key=lambda found: found.loss)
-            if len(tried) > 2 and min(tried[-1].loss, tried[-2].loss) > 1.01 * best.loss:
+            if len(tried) > 2 and min(t.loss for t in tried[-patience:]) > 1.01 * best.loss:
                 break
         return best
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse._runtime.jit import kernel
-from bayes_sparse._runtime.lanes import aligned_zeros, lane, load, store
+from bayes_sparse._runtime.jit import kernel, routine
+from bayes_sparse._runtime.lanes import aligned_zeros, lane, load, prefetch, store
 from bayes_sparse.structure.layout import Layout
 
 WIDTH = 4
+AHEAD = 96  # The entries of a coming row that are fetched early.
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,17 @@ class SparseRows:
         return self.X.indptr, indices.view(f"u{indices.itemsize}"), self.X.data
 
 
+@routine
+def _look_ahead(stored: tuple[Array, ...], rows: Array, position: int) -> None:
+    """A fold skips rows, and the processor cannot guess where the next ones lie."""
+    indptr, indices, data = stored
+    start = indptr[rows[min(position + 2, len(rows) - 1)]]
+    for k in range(0, AHEAD, 16):
+        prefetch(indices, start + k)
+        prefetch(data, start + k)
+        prefetch(data, start + k + 8)
+
+
 @kernel
 def _products(
     stored: tuple[Array, ...], rows: Array, columns: Array, vectors: tuple[Array, ...], table: Array
@@ -74,6 +86,7 @@ def _products(
         table[j, 0], table[j, 1], table[j, 2] = vectors[0][n], vectors[1][n], vectors[2][n]
     sums, zeros = np.empty((3, len(rows))), np.zeros(WIDTH)
     for position, i in enumerate(rows):
+        _look_ahead(stored, rows, position)
         linear = square = load(zeros, 0, WIDTH)
         for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             x = np.float64(data[k])
@@ -102,6 +115,7 @@ def _gather(
     unit[2] = 1
     first, second, third = load(unit, 2, WIDTH), load(unit, 1, WIDTH), load(unit, 0, WIDTH)
     for position, i in enumerate(rows):
+        _look_ahead(stored, rows, position)
         linear = first * vectors[0, position]
         square = second * vectors[1, position] + third * vectors[2, position]
         for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
