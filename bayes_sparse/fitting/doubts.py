@@ -68,6 +68,8 @@ def examined(structure: Structure, posterior: Posterior) -> Posterior:
         g for g in features.groups(INTERCHANGEABLE) if features.draws(g).any(axis=1).mean() >= 0.5
     ]
     doubts = [*posterior.doubts, *doubts]
+    if posterior.engine == "gibbs":
+        posterior = replace(posterior, inclusion=features.evened())
     return replace(posterior, doubts=tuple(doubts), groups=tuple(groups), shared_sets=tuple(sets))
 
 
@@ -123,6 +125,20 @@ class _Features:
         if sample := self._sample:
             return sample.weights[:, self.weight[columns]].toarray() != 0
         return np.random.default_rng(0).random((DRAWS, len(columns))) < self.inclusion[columns]
+
+    def evened(self) -> Array:
+        """The weights' inclusion, without the Monte Carlo noise between exact copies."""
+        inclusion, data = self.posterior.inclusion.copy(), self.structure.data
+        for group in self.groups(1 - 1e-12) if len(inclusion) == data.shape[1] else ():
+            at = self.weight[group]
+            is_alike = np.ptp(data.energy[at]) < 1e-9 * data.energy[at[0]]
+            if is_alike and self._is_one_prior(at):
+                inclusion[at] = inclusion[at].mean()
+        return inclusion
+
+    def _is_one_prior(self, weights: Array) -> bool:
+        block = self.structure.model.blocks[0]
+        return weights.max() < block.n_columns and not (block.is_grouped or block.prior.by_column())
 
     def has_gained(self, columns: Array) -> bool:
         """Whether the data make it more probable that one of these features is included."""

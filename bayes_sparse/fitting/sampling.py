@@ -25,6 +25,8 @@ from bayes_sparse.structure.training_set import stored_entries
 FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS = 15, 150, 500
 STORED_WEIGHTS = 2_000_000
 SCORES_AT_ONCE = 100_000
+# Shares of the budget. After each, a run goes on if it should end within the second share.
+STAGES = ((0.2, 8.0), (0.5, 4.0), (1.0, 1.5), (1.5, 0.0))
 TELLING = 0.08  # With a larger error in an inclusion probability, a run says nothing of GAMP's.
 
 
@@ -89,16 +91,18 @@ class Sampling:
     def finish(self, budget: float) -> Posterior:
         """Go on from the glance, or start again with a warm-up to suit what it showed."""
         draws = int(np.clip(budget / self.cost(4), FEWEST_DRAWS, USUAL_DRAWS))
-        if self.sampled and not self._is_trapped and self.sampled.iterations >= draws / 2:
-            found = self._run(draws, budget / 2, self.sampled)
-            if found.converged:
-                return found
-            if not self._is_trapped:
-                return self._run(draws, budget, self.sampled)
-        if self._is_trapped:
-            self.gibbs.temper()
-            draws = int(np.clip(budget / self.cost(4 * LEVELS), FEWEST_DRAWS, 2 * USUAL_DRAWS))
-        return self._run(draws, budget)
+        earlier = self.sampled if self.sampled and self.sampled.iterations >= draws / 2 else None
+        for share, most in STAGES:
+            if share <= 1 and self._is_trapped:
+                self.gibbs.temper()
+                draws = int(np.clip(budget / self.cost(4 * LEVELS), FEWEST_DRAWS, 2 * USUAL_DRAWS))
+                earlier = None
+            found, earlier = self._run(draws, share * budget, earlier), self.sampled
+            assert earlier
+            is_in_reach = earlier.work + self.remaining <= most * budget
+            if found.converged or not (is_in_reach or (share < 1 and self._is_trapped)):
+                break
+        return found
 
     def _run(self, draws: int, budget: float, earlier: Sampled | None = None) -> Posterior:
         options, gibbs = self.options, self.gibbs

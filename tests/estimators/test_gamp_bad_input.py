@@ -55,7 +55,7 @@ def test_bad_data_is_named_before_any_kernel_runs(monkeypatch, data, cause):
         ({"mode": "max-sum"}, "BernoulliGaussian has none"),
         ({"mode": "max-sum", "prior": "laplace", "engine": "ep"}, "no posterior"),
         ({"likelihood": "gaussian"}, "Use GAMPRegressor"),
-        ({"prior": "horseshoe"}, "prior must be one of"),
+        ({"prior": "cauchy"}, "prior must be one of"),
         ({"prior": m.BernoulliGaussian([0.1, 0.2])}, "each of the 30"),
         ({"tuning": "grid"}, "tuning must be"),
         ({"always_include": ["age"]}, "neither a column name"),
@@ -105,7 +105,7 @@ def test_pure_noise_selects_nothing(engine):
 
 def test_a_duplicated_column_is_shared_or_named():
     twice = np.column_stack([X, X[:, 0]])
-    shared = bs.GAMPClassifier(engine="ep").fit(twice, y)
+    shared = bs.GAMPClassifier().fit(twice, y)
     assert shared.inclusion_probability_[0, 0] == pytest.approx(
         shared.inclusion_probability_[0, 30], abs=0.01
     )

@@ -34,6 +34,7 @@ HOT = 0.004  # A feature that would enter at least this often is visited at ever
 FEW_ACTIVE = 30  # With more than this, no single feature holds the rest in place.
 LEVELS = 4
 TRAPPED = 5000  # Iterations. Where fewer would do, flatter copies cost more than they gain.
+SEEN = 4.5  # Draws.
 RARE = 0.05  # Below this, averaging conditional probabilities beats counting draws.
 
 
@@ -101,7 +102,8 @@ class Gibbs:
         self.starts = target.structure.model.feature_starts()
         rng, sizes = np.random.default_rng(seed), np.diff(self.starts)
         inclusion = np.nan_to_num(start.inclusion[self.starts[:-1]])
-        given_inclusion = np.nan_to_num(start.mean / np.maximum(start.inclusion, 1e-12))
+        share = np.maximum(start.inclusion, 1e-12)
+        given_inclusion = np.nan_to_num(start.mean / share)
         self.chains, new_chain = [], _chain_maker(target)
         for k in range(n_chains):
             included = np.ones(len(sizes), bool)
@@ -109,6 +111,8 @@ class Gibbs:
             included[target.spiked] = rng.random(len(chance)) < chance
             w = given_inclusion * np.repeat(included, sizes) * start.converged
             self.chains.append(new_chain(w, included, int(rng.integers(2**63))))
+        squares = np.nan_to_num((start.variance + start.mean**2) / share)
+        self.given_inclusion = np.array([given_inclusion, squares]) * start.converged
         self.interest, self.n_active = inclusion, inclusion[target.spiked].sum()
         self.precision = Precision(np.nan, np.nan, np.nan, np.inf)
         self._focus()
@@ -144,7 +148,7 @@ class Gibbs:
     def is_trapped(self, iterations: int) -> bool:
         """Whether a few features, after a run of this length, seem to hold the rest in place."""
         needed = iterations * (self.precision.inclusion_error / TOLERANCE) ** 2
-        return self.has_few_active and needed > TRAPPED
+        return self.has_few_active and needed > TRAPPED and self.chains[0].memory.n_levels == 1
 
     def temper(self) -> None:
         """Add flatter copies of the posterior to each chain."""
@@ -219,11 +223,11 @@ class Gibbs:
             sample.n_chains,
             *map(float, (precision.r_hat, precision.ess, precision.inclusion_error)),
         )
-        mean, variance, frequency = sample.moments()
+        mean, variance, inclusion = self._marginals(sample)
         doubts = () if sampled.converged else (self._unmixed(),)
         zeros = np.zeros_like(mean)
         return Posterior(
-            *(mean, variance, self._inclusion(frequency, sample.size), zeros, zeros),
+            *(mean, variance, inclusion, zeros, zeros),
             covariance=None,
             log_evidence=np.nan,
             converged=sampled.converged,
@@ -234,6 +238,16 @@ class Gibbs:
             sample=sample,
             model=hyperparameters.model_at(target.structure.model, positions.mean(axis=0)),
         )
+
+    def _marginals(self, sample: Sample) -> tuple[Array, Array, Array]:
+        """A weight that was hardly ever drawn takes its size, if included, from the start."""
+        mean, variance, frequency = sample.moments()
+        inclusion, is_seen = self._inclusion(frequency, sample.size), frequency * sample.size > SEEN
+        drawn = np.array([mean, variance + mean**2]) / np.maximum(frequency, 1e-300)
+        is_seen |= self.given_inclusion[1] == 0
+        first, second = inclusion * np.where(is_seen, drawn, self.given_inclusion)
+        is_plain = is_seen & (inclusion == frequency)  # There the difference would lose digits.
+        return first, np.where(is_plain, variance, np.maximum(second - first**2, 0)), inclusion
 
     def _inclusion(self, frequency: Array, n_draws: int) -> Array:
         chance, visits = (
