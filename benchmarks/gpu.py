@@ -3,7 +3,6 @@
 import warnings
 from functools import partial
 from os import cpu_count
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -55,7 +54,7 @@ def coding(signals: int = 20_000, features: int = 128, atoms: int = 256) -> str:
     return f"`weighted_lasso` of {signals:,} signals takes {times}."
 
 
-def run(data: Path) -> str:
+def run() -> str:
     warnings.simplefilter("ignore")
     device = jax.devices()[0]
     shapes = SHAPES[:2] if device.platform == "cpu" else SHAPES
@@ -68,3 +67,7 @@ def run(data: Path) -> str:
         "Inclusion differs by",
     ]
     return f"{table(header, [classification(*shape) for shape in shapes])}\n\n{coding()}"
+
+
+if __name__ == "__main__":
+    print(run())

@@ -35,7 +35,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
     """Zeros that start on a cache line, so that no vector straddles two."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(n_bytes + 64, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % 64
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % 64
     return memory[start : start + n_bytes].view(dtype).reshape(shape)
 
 

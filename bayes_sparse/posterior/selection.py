@@ -144,7 +144,7 @@ def _grown(included: Array, is_pure: Array, near: Array, leader: int) -> Array:
             missed[d] &= ~included[best, d]
         if left / draws <= 1 - COVERAGE:
             return members
-        last, most, reach = best, 0, 0
+        last, most, reach = best, np.int32(0), 0
         for j in range(n):
             gains[j] *= is_pure[last, j]
             if gains[j] > most:

@@ -75,7 +75,7 @@ class Unknowns:
         powers = model.prior.scale_powers
         if not (powers and set(powers) <= set(self.of_prior)):
             return None
-        return np.round(self.read(model.using(model.prior.stretched(np.e))) - self.read(model))
+        return np.round(self.read(model.using(model.prior.stretched(np.exp(1)))) - self.read(model))
 
     def write(self, model: Model, vector: Array) -> Model:
         prior, used = _write(model.prior, self.of_prior, vector)

@@ -149,6 +149,37 @@ def test_every_form_of_gamp_has_the_same_fixed_point(counts, prior, likelihood, 
         np.testing.assert_allclose(*held_out, atol=2e-3)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_neighbours_that_move_together_do_not_overshoot_when_they_are_copies(form):
+    rng = np.random.default_rng(0)
+    X, y = np.repeat(rng.normal(size=(45, 40)), 50, axis=1), rng.normal(size=45)
+    model = Model((PriorBlock(m.Gaussian(0.02), 2000),), m.GaussianNoise(1.0))
+    problem = Problem(build_design(form(X), Layout.unchanged(2000)), y, 1 + 0 * y, 0 * y)
+    fit = run(SweptGAMP(problem), model, tol=1e-6, max_iter=500)
+    exact = X.T @ np.linalg.solve(X @ X.T + np.eye(45) / 0.02**2, y)
+    np.testing.assert_allclose(fit.state.mean, exact, atol=1e-3 * np.abs(exact).max())
+
+
+def test_blocks_skip_a_folds_rows_and_measure_the_scale_as_the_sweep_does(counts):
+    X, layout, (y, weight, offset) = counts
+    rows = (y, weight * (np.arange(240) % 3 > 0), offset)
+    model = Model((PriorBlock(m.BernoulliGaussian(0.1, 0.3), 60),), m.Probit())
+    block = Problem(SparseRows(sparse.csr_array(X), np.arange(240), layout), *rows)
+    engines = (
+        SweptGAMP(Problem(build_design(X, layout), *rows)),
+        ParallelGAMP(BlockedProblem([block])),
+    )
+    swept, parallel = (run(engine, model, tol=1e-7, max_iter=1000).state for engine in engines)
+    np.testing.assert_allclose(parallel.mean, swept.mean, atol=1e-4)
+    slope, _ = parallel.scale_score(model, offset)
+    assert slope == pytest.approx(swept.scale_score(model, offset)[0], rel=1e-3)
+    wider, narrower = (
+        run(engines[0], model.using(model.prior.stretched(np.exp(t))), tol=1e-7, max_iter=1000)
+        for t in (0.01, -0.01)
+    )
+    assert slope == pytest.approx((wider.log_evidence() - narrower.log_evidence()) / 0.02, rel=0.01)
+
+
 @pytest.mark.parametrize("kind", [SweptGAMP, EP])
 def test_a_weight_counts_as_copies_of_its_row(kind):
     X, y, _ = probit_problem(60, 12, sparsity=0.4)

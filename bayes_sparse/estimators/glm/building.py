@@ -44,7 +44,7 @@ def build_model(
     scale = unit * (FLAT_SCALE if max_sum else WIDE_SCALE)
     wide = [PriorBlock(Gaussian(scale / np.sqrt(each)), scores) for each in data.energy[n:]]
     is_classes = isinstance(likelihood, BinaryLikelihood) or scores > 1
-    count = np.count_nonzero(np.diff(features, prepend=-1)) + 1
+    count = int(np.count_nonzero(np.diff(features, prepend=-1))) + 1
     hyperprior = Hyperprior(
         energy=float(data.energy[:n].sum()) or 1.0,
         sparsity=min(min(len(data.rows), count) ** 0.5 / count, 0.2),

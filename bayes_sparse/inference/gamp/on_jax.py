@@ -116,4 +116,5 @@ def _squares(X: Any, weight: Any) -> Any:
 
 @jax.jit
 def _curvature(X: Any, c: Any, directions: Any) -> Any:
-    return along(jnp.stack([(X * each).sum(axis=1) for each in directions]), c)
+    moves: Any = jnp.stack([(X * each).sum(axis=1) for each in directions])
+    return along(moves, c)

@@ -240,7 +240,7 @@ class Target:
         design = self.structure.data.design
         if self._tiles is None or not isinstance(design, DenseDesign):
             return None
-        if not np.array_equal(order, vars(self).get("_tiled")):
+        if not np.array_equal(order, vars(self).get("_tiled", ())):
             for tile, start in zip(self._tiles, range(0, len(order), TILE), strict=True):
                 columns = self.first[order[start : start + TILE]]
                 tile[:, : len(columns)] = design.columns[columns].T
