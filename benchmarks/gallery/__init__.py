@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -92,25 +93,48 @@ def errors(draws: dict[str, Array], exact: dict[str, Array]) -> Array:
     return worst
 
 
-def measure(name: str, case: Case, data: Path) -> tuple[float, list[str]]:
+class Measured(NamedTuple):
+    name: str
+    seconds: float
+    gain: float
+    first: float
+    first_of_nuts: float
+    errors: Array
+
+    def cells(self) -> list[str]:
+        first = f"{self.first:.1f} / {self.first_of_nuts:.0f}"
+        return [self.name.replace("_", " "), f"{self.seconds:.2f}", f"{self.gain:.0f}×", first]
+
+
+def measure(name: str, case: Case, data: Path) -> Measured:
     is_wide = case is WIDE
     nuts = peer(case, data, draws=500 if is_wide else 1000)
-    seconds, draws = min(
-        (ours(case, data, False) for _ in range(3 - 2 * is_wide)), key=lambda x: x[0]
-    )
+    runs = (ours(case, data, other=False) for _ in range(1 if is_wide else 3))
+    seconds, draws = min(runs, key=lambda each: each[0])
     gain = least_ess(draws) / seconds / (least_ess(nuts.draws) / nuts.sampling)
-    first, cells = seconds, ["", "", ""]
+    first, worst = seconds, np.full(3, np.nan)
     if not is_wide:  # There NUTS does not mix, and a first call takes as long as any other.
         exact, other = reference(case, data).draws, ours(case, data, other=True)[1]
-        first = first_call(name, data)
-        cells = [f"{x:.2f}" for x in np.maximum(errors(draws, exact), errors(other, exact))]
-    both = f"{first:.1f} / {nuts.compiling + nuts.sampling:.0f}"
-    return gain, [name.replace("_", " "), f"{seconds:.2f}", f"{gain:.0f}×", both, *cells]
+        first, worst = (
+            first_call(name, data),
+            np.maximum(errors(draws, exact), errors(other, exact)),
+        )
+    found = Measured(name, seconds, gain, first, nuts.compiling + nuts.sampling, worst)
+    print(*found.cells(), "errors", worst.round(2), sep="\t", flush=True)
+    return found
 
 
 def run(data: Path) -> str:
+    """Prints every model's figures, and returns those of the slowest, middle and fastest."""
     with one_core(), threadpool_limits(1):
-        gains, rows = zip(*(measure(*item, data) for item in GALLERY.items()), strict=True)
-        wide = measure("ALLAML horseshoe", WIDE, data)[1]
-    header = ["Model", "Seconds", "Gain", "First call: ours / NUTS", "Mean", "Deviation", "Limit"]
-    return f"{table(header, [*rows, wide])}\n\nThe median gain is **{np.median(gains):.0f}×**."
+        found = sorted((measure(*item, data) for item in GALLERY.items()), key=lambda x: x.gain)
+        wide = measure("ALLAML horseshoe", WIDE, data)
+    shown = [each.cells() for each in (found[0], found[len(found) // 2], found[-1], wide)]
+    median = np.median([each.gain for each in found])
+    mean, deviation, limit = np.max([each.errors for each in found], axis=0)
+    return (
+        f"{table(['Model', 'Seconds', 'Gain', 'First call: ours / NUTS, s'], shown)}\n\n"
+        f"The median gain over {len(found)} models is **{median:.0f}×**. "
+        f"The largest errors are {mean:.2f} posterior deviations in a mean, {deviation:.0%} in a "
+        f"deviation and {limit:.2f} in a 95% limit."
+    )
