@@ -138,12 +138,10 @@ def _as_hierarchy(structure: Structure) -> tuple[Hierarchy, Structure, Hyperpara
 
 
 def _rows(structure: Structure, shifted: dict[Expression, Expression]) -> Rows:
-    likelihood, y, offset, weight = (
-        structure.model.likelihood,
-        structure.y,
-        Expression(),
-        Expression(),
-    )
+    likelihood = structure.model.likelihood
+    y = structure.y
+    offset = Expression()
+    weight = Expression()
     data = {Expression(): values for values in likelihood.row_data(y)}
     scores = tuple(Expression() for _ in range(likelihood.n_scores))
     density = weight * likelihood.log_density(list(data), [z + offset for z in scores])

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
+from numpyro.infer.hmc import HMCState
+from numpyro.infer.hmc_gibbs import HMCGibbsState
 from numpyro.infer.mcmc import MCMCKernel
 
 from bayes_sparse._runtime.arrays import Array
@@ -16,6 +18,9 @@ from bayes_sparse.posterior.mixing import MIN_ESS, Mixing, check_mixing
 from bayes_sparse.ppl.mcmc_kernel import NUTS, STARTS, Plan, build_kernel, first_plan
 from bayes_sparse.ppl.staging import Staged
 from bayes_sparse.ppl.tracing import Point, TracedModel
+
+State: TypeAlias = HMCState | HMCGibbsState
+Chunk: TypeAlias = tuple[Point, dict[str, Array]]  # Some draws, and their statistics.
 
 FIRST_DRAWS = 1000
 MAX_DRAWS = 16_000
@@ -122,7 +127,7 @@ class _Sampler:
             )
         advance = partial(_advance, kernel, warmup, tuple(model.latent))
         self.advance = Staged(advance, self.states[0])
-        self.chunks: list[list[Any]] = [[] for _ in keys]
+        self.chunks: list[list[Chunk]] = [[] for _ in keys]
         self._extend(0, steps=1)  # Compile once, before the threads start.
 
     def run(self, length: int) -> Chains:
@@ -144,22 +149,22 @@ class _Sampler:
                 self.chunks[chain].append(chunk)
 
 
-def _first_state(kernel: MCMCKernel, warmup: int, key: Array) -> Any:
+def _first_state(kernel: MCMCKernel, warmup: int, key: Array) -> State:
     return kernel.init(key, warmup, None, (), {})
 
 
-def _nuts_state(state: Any) -> Any:
+def _nuts_state(state: State) -> HMCState:
     return getattr(state, "hmc_state", state)
 
 
 def _advance(
-    kernel: MCMCKernel, warmup: int, names: tuple[str, ...], state: Any
-) -> tuple[Any, Any]:
+    kernel: MCMCKernel, warmup: int, names: tuple[str, ...], state: State
+) -> tuple[State, Chunk]:
     # A kernel keeps what `init` computes, which must belong to this trace. The state is unused.
     kernel.init(jax.random.PRNGKey(0), warmup, None, (), {})
     constrain: Callable[[Point], Point] = kernel.postprocess_fn((), {})
 
-    def step(state: Any, _: None) -> tuple[Any, Any]:
+    def step(state: State, _: None) -> tuple[State, Chunk]:
         state = kernel.sample(state, (), {})
         nuts = _nuts_state(state)
         values = constrain(state.z)
@@ -174,6 +179,6 @@ def _advance(
     return jax.lax.scan(step, state, length=_STEPS_AT_ONCE)
 
 
-def _join(chunks: list[list[Any]], kept: slice) -> tuple[Point, dict[str, Array]]:
+def _join(chunks: list[list[Chunk]], kept: slice) -> tuple[Point, dict[str, Array]]:
     chains = [jax.tree.map(lambda *parts: np.concatenate(parts)[kept], *chain) for chain in chunks]
     return jax.tree.map(lambda *parts: np.stack(parts), *chains)

@@ -114,10 +114,8 @@ class _EntryByEntry(Messenger):
         if repeats := message["kwargs"]["sample_shape"]:
             message["fn"], message["kwargs"]["sample_shape"] = message["fn"].expand_by(repeats), ()
         if name in plan.discrete:
-            message["fn"], message["infer"] = (
-                unwrap(message["fn"]).expand(message["fn"].shape()),
-                {},
-            )
+            message["fn"] = unwrap(message["fn"]).expand(message["fn"].shape())
+            message["infer"] = {}
 
 
 def _start_near_the_prior(site: Message) -> Array | jax.Array | None:

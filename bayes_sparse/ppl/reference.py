@@ -1,7 +1,5 @@
 """A Structure as a NumPyro function, so that NumPyro's MCMC can check an estimator."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,23 +15,15 @@ from bayes_sparse.models.special import log_normal
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.binding import bind
-from bayes_sparse.structure.expression import substitute
+from bayes_sparse.ppl.tracing import Traced
+from bayes_sparse.structure.expression import Expression, substitute
 from bayes_sparse.structure.hyperparameters import Hyperparameters, with_parameters
 from bayes_sparse.structure.program import Program
 from bayes_sparse.structure.structure import Structure
 
 _JAX_NAMES = {
-    "sub": "subtract",
-    "mul": "multiply",
-    "div": "divide",
-    "max": "maximum",
-    "min": "minimum",
-}
-_JAX_NAMES |= {
-    "lt": "less",
-    "le": "less_equal",
-    "eq": "equal",
-    "neg": "negative",
+    **{"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"},
+    **{"max": "maximum", "min": "minimum", "lt": "less", "le": "less_equal", "eq": "equal"},
     "lgamma": "gammaln",
 }
 
@@ -56,7 +46,7 @@ def sample_by_numpyro(
 
 def _model(structure: Structure, hyperparameters: Hyperparameters) -> None:
     """Sites are standard Normals, and a factor turns each into what the structure says."""
-    known: dict[Any, Any] = {}
+    known: dict[Expression, Traced] = {}
     if hyperparameters.size:
         base = dist.Normal().expand([hyperparameters.size])
         position = numpyro.sample("position", base)
@@ -94,8 +84,8 @@ def _slabs(prior: Prior, size: int, b: int) -> jax.Array:
     return scale * unit
 
 
-def _in_jax(value: Parameter, known: dict[Any, Any]) -> Any:
-    def operate(name: str, *operands: Any) -> Any:
+def _in_jax(value: Parameter, known: dict[Expression, Traced]) -> Traced:
+    def operate(name: str, *operands: Traced) -> Traced:
         name = _JAX_NAMES.get(name, name)
         home = next(each for each in (jnp, jax.scipy.special, jax.nn) if hasattr(each, name))
         return getattr(home, name)(*operands)

@@ -200,10 +200,8 @@ def test_solving_a_model_compiles_nothing_with_xla(caplog):
 def test_numpy_runs_a_traced_function_as_xla_does(name):
     model, args, kwargs = (zoo.NEAR_MISSES | zoo.SUPPORTED | zoo.HIERARCHIES)[name]
     with double_precision():
-        traced, rng = (
-            bind(model, args, kwargs if isinstance(kwargs, dict) else {}),
-            np.random.default_rng(0),
-        )
+        traced = bind(model, args, kwargs if isinstance(kwargs, dict) else {})
+        rng = np.random.default_rng(0)
         point = {
             site: x + rng.uniform(0, 0.3, x.shape) * (x.dtype.kind == "f")
             for site, x in traced.start.items()

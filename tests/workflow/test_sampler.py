@@ -144,10 +144,8 @@ def test_ready_made_models_recover_their_own_data_under_an_offset(model, setting
     offset = design[:, 2]  # Were it dropped, feature 2 would be selected.
     z = design @ w + offset
     if "n_classes" in settings:
-        offset, y = (
-            np.outer(offset, [1, 0, -1]),
-            (np.outer(z, [1, 0, -1]) + rng.gumbel(size=(300, 3))).argmax(axis=1),
-        )
+        offset = np.outer(offset, [1, 0, -1])
+        y = (np.outer(z, [1, 0, -1]) + rng.gumbel(size=(300, 3))).argmax(axis=1)
     elif "noise_scale" in settings:
         y = z + 0.5 * rng.standard_t(4, 300)
     else:

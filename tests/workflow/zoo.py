@@ -254,10 +254,8 @@ def group_and_own_scales(X, y):
 
 @hierarchy(COUNTS)
 def nested_means(X, y):
-    top, spread = (
-        sample("top", dist.Normal(0, 0.5)),
-        sample("spread", dist.HalfNormal(0.4).expand([2])),
-    )
+    top = sample("top", dist.Normal(0, 0.5))
+    spread = sample("spread", dist.HalfNormal(0.4).expand([2]))
     middle = sample("middle", dist.Normal(top, spread[0]).expand([N // 2]))
     w = sample("w", dist.Laplace(middle[GROUP], spread[1]))
     sample("y", dist.NegativeBinomial2(jnp.exp(X @ w / 2), sample("k", dist.Gamma(4, 1))), obs=y)

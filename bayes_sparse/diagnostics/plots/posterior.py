@@ -1,16 +1,19 @@
 """Plots of one posterior. Each takes a fitted estimator, or the ArviZ data that `infer` returns."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.diagnostics import credible
-from bayes_sparse.diagnostics.arviz_data import draws_of, entry_labels, posterior_of
+from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, entry_labels, posterior_of
 from bayes_sparse.diagnostics.plots.comparison import plain
+
+Fit: TypeAlias = ArviZData  # Or a fitted estimator, which is in a layer above this one.
 
 
 class _Summary(NamedTuple):
@@ -21,8 +24,13 @@ class _Summary(NamedTuple):
 
 
 def inclusion(
-    fit: Any, *, top: int = 20, site: str | None = None, label: Any = None, ax: Any = None
-) -> Any:
+    fit: Fit,
+    *,
+    top: int = 20,
+    site: str | None = None,
+    label: object = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The `top` features by the probability that their weight is not 0.
 
     `site` names the indicators in ArviZ data. `label` picks a class of a multiclass estimator.
@@ -42,8 +50,13 @@ def inclusion(
 
 
 def credible_sets(
-    fit: Any, X: Matrix | None = None, *, top: int = 10, site: str | None = None, ax: Any = None
-) -> Any:
+    fit: Fit,
+    X: Matrix | None = None,
+    *,
+    top: int = 10,
+    site: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Every feature's inclusion probability, with the first `top` credible sets in colour.
 
     ArviZ data needs `X`, and perhaps `site`, as for `bs.credible_sets`. An estimator does not.
@@ -75,14 +88,14 @@ def credible_sets(
 
 
 def weights(
-    fit: Any,
+    fit: Fit,
     *,
     top: int = 20,
     interval: float = 0.9,
     site: str | None = None,
-    label: Any = None,
-    ax: Any = None,
-) -> Any:
+    label: object = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The `top` weights by size, with their means and central intervals.
 
     For ArviZ data the intervals are quantiles of the draws of `site`. For an estimator they are
@@ -100,7 +113,7 @@ def weights(
     return ax
 
 
-def convergence(fit: Any, *, ax: Any = None) -> Any:
+def convergence(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """How far each iteration of a fast engine moved. For MCMC, each chain's energy."""
     if hasattr(fit, "posterior"):
         attrs = posterior_of(fit).attrs
@@ -126,7 +139,7 @@ def convergence(fit: Any, *, ax: Any = None) -> Any:
     return ax
 
 
-def _weight_summary(fit: Any, interval: float, site: str | None, label: Any) -> _Summary:
+def _weight_summary(fit: Fit, interval: float, site: str | None, label: object) -> _Summary:
     if not hasattr(fit, "posterior"):
         centre = _row(fit, "coef_", label)
         reach = ndtri((1 + interval) / 2) * _row(fit, "coef_std_", label)
@@ -140,7 +153,7 @@ def _weight_summary(fit: Any, interval: float, site: str | None, label: Any) -> 
     return _Summary(np.array(entry_labels(fit, site)), draws.mean(axis=0), low, high)
 
 
-def _site(data: Any, given: str | None, recorded: str, usual: str) -> str:
+def _site(data: ArviZData, given: str | None, recorded: str, usual: str) -> str:
     posterior = posterior_of(data)
     site = given or posterior.attrs.get(recorded, usual)
     if site not in posterior.data_vars:
@@ -149,12 +162,12 @@ def _site(data: Any, given: str | None, recorded: str, usual: str) -> str:
     return site
 
 
-def _flat(data: Any, site: str) -> Array:
+def _flat(data: ArviZData, site: str) -> Array:
     values = draws_of(data)[site]
     return values.reshape(values.shape[0] * values.shape[1], -1)
 
 
-def _attribute(estimator: Any, name: str) -> Any:
+def _attribute(estimator: Fit, name: str) -> Any:
     if not hasattr(estimator, name):
         raise ValueError(
             f"Expected ArviZ data or a fitted estimator with {name}, but this "
@@ -163,7 +176,7 @@ def _attribute(estimator: Any, name: str) -> Any:
     return getattr(estimator, name)
 
 
-def _row(estimator: Any, name: str, label: Any) -> Array:
+def _row(estimator: Fit, name: str, label: object) -> Array:
     values = np.atleast_2d(_attribute(estimator, name))
     if len(values) == 1:
         return values[0]
@@ -173,11 +186,11 @@ def _row(estimator: Any, name: str, label: Any) -> Array:
     return values[classes.index(label)]
 
 
-def _feature_names(estimator: Any, count: int) -> Array:
+def _feature_names(estimator: Fit, count: int) -> Array:
     return np.asarray(getattr(estimator, "feature_names_in_", np.arange(count)))
 
 
-def _ranked_axes(ax: Any, names: Array, shown: Array) -> Any:
+def _ranked_axes(ax: Axes | None, names: Array, shown: Array) -> Axes:
     ax = ax or plt.subplots(figsize=(5.5, 1 + 0.2 * len(shown)), layout="constrained")[1]
     ax.set_yticks(range(len(shown)), [plain(name) for name in names[shown]], fontsize="small")
     ax.set_ylim(len(shown) - 0.4, -0.6)

@@ -122,10 +122,8 @@ class Dependencies:
             kind, position = standard.kind, graph.variable(shape)
             parameters |= self.parameters(site.name) if standard.log_density else {}
             given = [position, *(parameters[key] for key in standard.parameters)]
-            value, slope = (
-                graph.call(standard.value, *given),
-                graph.call(standard.log_slope, *given),
-            )
+            value = graph.call(standard.value, *given)
+            slope = graph.call(standard.log_slope, *given)
             if standard.log_density:
                 shapes = [parameters[standard.shape]] if standard.shape else []
                 density = graph.call(standard.log_density, position, *shapes)

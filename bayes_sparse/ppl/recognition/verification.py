@@ -18,12 +18,10 @@ _TOLERANCE = 2e-5  # Leaves room for constants that the user computed in float32
 
 
 def verify_at_random(reading: Reading) -> None:
-    rng, sites, hierarchy, n = (
-        np.random.default_rng(0),
-        reading.sites,
-        reading.hierarchy,
-        len(_PREDICTOR_SIZES),
-    )
+    rng = np.random.default_rng(0)
+    sites = reading.sites
+    hierarchy = reading.hierarchy
+    n = len(_PREDICTOR_SIZES)
     given = {}
     for latent in sites.latent.values():
         values = rng.normal(0, 0.7, (n, latent.position.size))
@@ -78,10 +76,8 @@ def verify(reading: Reading, position: Array, local: Array, unit: Array) -> None
                 for x, rows in zip(reading.sources, rebuilt, strict=True)
                 if x.site == name
             ]
-            entries, rows = (
-                np.concatenate([x.entries for x, _ in mine]),
-                np.concatenate([x for _, x in mine]),
-            )
+            entries = np.concatenate([x.entries for x, _ in mine])
+            rows = np.concatenate([x for _, x in mine])
             if len(rows) == actual[name].size:
                 _compare(name, actual[name].ravel()[entries], rows)
             elif np.all(rows > -20):  # The function gives only their sum, so none can be forgiven.

@@ -64,11 +64,9 @@ class Layout:
 
     def __init__(self, hierarchy: Hierarchy, n_direct: int) -> None:
         self.hierarchy, self.n_direct, self.memory = hierarchy, n_direct, Memory()
-        n_weights, n_hyper, n_locals = (
-            hierarchy.n_weights,
-            len(hierarchy.position),
-            hierarchy.n_locals,
-        )
+        n_weights = hierarchy.n_weights
+        n_hyper = len(hierarchy.position)
+        n_locals = hierarchy.n_locals
         n_scores, n_columns = hierarchy.design.shape
         self.size, add = n_weights + n_hyper + n_locals, self.memory.add
         n_work = self.size + 2 * n_hyper + 8
@@ -97,20 +95,16 @@ class Layout:
         if like is None:
             memory, fields = self.memory.filled(), self.fields
         else:
-            memory, fields = (
-                aligned_zeros(like.memory.shape),
-                {k: getattr(like, k) for k in self.fields},
-            )
+            memory = aligned_zeros(like.memory.shape)
+            fields = {k: getattr(like, k) for k in self.fields}
             memory[:] = like.memory
         views = {name: memory[span] for name, span in self.memory.fields.items()}
         return State(**fields, **views, memory=memory, random=seed)
 
     def _add_formulas(self) -> None:
         hierarchy, add = self.hierarchy, self.memory.add
-        formulas, direct = (
-            Formulas(self.memory, hierarchy.position),
-            hierarchy.position[: self.n_direct],
-        )
+        formulas = Formulas(self.memory, hierarchy.position)
+        direct = hierarchy.position[: self.n_direct]
         first = add(np.append(1.0, np.zeros(self.size)), "v", before=1) + hierarchy.n_weights
         position = {x: first + k for k, x in enumerate(hierarchy.position)}
         local, densities = first + len(position), add(hierarchy.n_locals, "local_density")

@@ -199,10 +199,8 @@ class Joint(Scheme):
             variances = np.diag(covariance)
             if is_known := bool(np.all(variances > 0)):
                 shrunk = covariance + np.diag(variances) * len(variances) / len(scales)
-                state.hyper_mean[:], state.hyper_root[:] = (
-                    scales.mean(axis=0),
-                    np.linalg.cholesky(shrunk),
-                )
+                state.hyper_mean[:] = scales.mean(axis=0)
+                state.hyper_root[:] = np.linalg.cholesky(shrunk)
                 state.hyper_inverse[:] = np.linalg.inv(state.hyper_root)
             for each in states:
                 each.has_proposal = is_known

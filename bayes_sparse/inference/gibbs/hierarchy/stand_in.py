@@ -23,10 +23,8 @@ class Curvature:
     """Of each row's log density in its predictors, made positive, as one sparse matrix."""
 
     def __init__(self, hierarchy: Hierarchy) -> None:
-        n_scores, most = (
-            hierarchy.design.shape[0],
-            max([1, *(len(x.predictors) for x in hierarchy.rows)]),
-        )
+        n_scores = hierarchy.design.shape[0]
+        most = max([1, *(len(x.predictors) for x in hierarchy.rows)])
         blocks = [np.zeros((0, most), dtype=int)]
         for rows in hierarchy.rows:
             blocks.append(np.full((rows.size, most), n_scores))  # A spare place, for padding.

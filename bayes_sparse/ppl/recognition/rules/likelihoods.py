@@ -70,10 +70,8 @@ def gaussian_noise(reading: Reading, rows: Rows) -> Noise | None:
     for position in _positions(reading):
         precisions = -_at(bend, rows, 0.0, position)
         centre = _at(slope, rows, 0.0, position) / precisions
-        unit, peak = (
-            np.sqrt(precisions[0] / precisions),
-            _at(rows.log_density, rows, centre, position),
-        )
+        unit = np.sqrt(precisions[0] / precisions)
+        peak = _at(rows.log_density, rows, centre, position)
         away = _at(rows.log_density, rows, centre + _SCORES / np.sqrt(precisions), position)
         if not np.allclose(peak - away, _SCORES**2 / 2, rtol=1e-4, atol=1e-4):
             return None
