@@ -25,6 +25,8 @@ class Domain(Enum):
 
     def holds(self, value: Array | float) -> bool:
         low, high = (value, value) if isinstance(value, float) else _range(value)
+        if self is Domain.REAL:
+            return bool(low > -np.inf and high < np.inf)
         if self is Domain.BELOW_HALF:
             return bool(low >= 0 and high < 0.5)
         if not (low > 0 and high < np.inf):

@@ -115,10 +115,8 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
     reading, rng = found.reading, np.random.default_rng(options.seed)
     if options.engine in ("ep", "gamp"):
         options = replace(options, tol=TOLERANCE)
-    posterior = solve(
-        found.structure,
-        replace(options, draws=options.draws or _cheap_draws(found.structure, options.chains)),
-    )
+    least = options.draws or _cheap_draws(found.structure, options.chains)
+    posterior = solve(found.structure, replace(options, draws=least))
     answer = partial(
         Answer,
         method=posterior.engine,

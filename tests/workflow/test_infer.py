@@ -216,7 +216,7 @@ def test_simulation_based_calibration_runs_mcmc_on_any_model():
             obs=np.array([3, 4]),
         )
 
-    result = bs.simulation_based_calibration(model, simulations=12, draws=9)
+    result = bs.simulation_based_calibration(model, method="mcmc", simulations=12, draws=9)
     assert (result.method, result.verdict) == ("mcmc", "pass")
     assert len(np.unique(result.ranks["rate"])) > 4
 

@@ -65,6 +65,7 @@ def test_models_in_many_styles_pass_validation(name):
     )
 
 
+@pytest.mark.filterwarnings("ignore:EP weighs the columns of a category")
 @pytest.mark.parametrize("name", BY_IMPORTANCE)
 def test_more_styles_match_importance_sampling_from_the_prior(name):
     model, args, kwargs = zoo.SUPPORTED[name]
