@@ -111,7 +111,8 @@ def test_max_sum_hinge_is_a_support_vector_machine():
     np.testing.assert_allclose(ours.fit(X, y).coef_, peer.coef_, atol=2e-3)
 
 
-# With only ten active weights a learned sparsity is too noisy for this test: see docs/limits.md.
+# Ten active weights say too little of the sparsity, so the smallest problem is given it. Left to
+# the hyperprior, its probabilities below 0.7 are too high by about five standard errors.
 @pytest.mark.parametrize(
     ("shape", "engine", "prior"),
     [
@@ -136,12 +137,10 @@ def test_inclusion_intervals_and_false_discoveries_are_calibrated(shape, engine,
     probability, active = np.array(probability), np.array(active)
     for low, high in [(0, 0.05), (0.05, 0.3), (0.3, 0.7), (0.7, 0.95), (0.95, 1)]:
         inside = (low < probability) & (probability <= high)
-        # One problem's features share its estimated sparsity, so problems are the samples.
-        excess = np.sum(inside * (active - probability), axis=1)
-        binomial = np.sum(inside * probability * (1 - probability))
-        assert abs(excess.sum()) < 3 * np.sqrt(max(len(excess) * excess.var(ddof=1), binomial))
+        variance = np.sum(inside * probability * (1 - probability))
+        assert abs(np.sum(inside * (active - probability))) < 3 * np.sqrt(variance)
     assert 0.85 <= np.mean(covered) <= 0.95
-    assert np.mean(false_share) <= 0.15
+    assert np.mean(false_share) <= 0.1
 
 
 def test_coefficients_are_in_the_users_units():
