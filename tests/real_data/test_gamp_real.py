@@ -8,19 +8,20 @@ from benchmarks.datasets import folds
 pytestmark = pytest.mark.filterwarnings("ignore:.*overconfident")
 
 
-# Log loss must be below the ℓ1 peer's on eight tasks, and within 10% of it on the ninth.
+# Limits are just beyond what we measure. The first six tasks are sampled, and theirs leave room for
+# the chains, which another processor sends along other paths. Comments give our loss, then ℓ1's.
 @pytest.mark.parametrize(
     ("task", "least_accuracy", "most_log_loss"),
     [
-        ("heart_scale", 0.83, 0.390),
-        ("breast cancer", 0.96, 0.097),
-        ("colon", 0.8, 1.1 * 0.452),  # The one task that the peer wins.
-        ("ALLAML", 0.94, 0.251),
-        ("Haxby face/house", 0.95, 0.250),
-        ("Haxby cat/scissors", 0.6, 0.959),
-        ("BASEHOCK TF-IDF", 0.97, 0.048),
-        ("BASEHOCK counts", 0.97, 0.076),
-        ("polarity", 0.738, 0.523),
+        ("heart_scale", 0.83, 0.390),  # 0.387, 0.390
+        ("breast cancer", 0.97, 0.082),  # 0.077, 0.097
+        ("colon", 0.81, 0.49),  # 0.477, 0.450: the one task that the peer wins.
+        ("ALLAML", 0.94, 0.145),  # 0.128, 0.206
+        ("Haxby face/house", 0.97, 0.075),  # 0.059, 0.082
+        ("Haxby cat/scissors", 0.68, 0.72),  # 0.646 (0.701 with another seed), 0.858
+        ("BASEHOCK TF-IDF", 0.988, 0.031),  # 0.029, 0.050
+        ("BASEHOCK counts", 0.983, 0.045),  # 0.043, 0.078
+        ("polarity", 0.765, 0.515),  # 0.512, 0.523
     ],
 )
 def test_defaults_converge_and_predict_well(data_folder, task, least_accuracy, most_log_loss):
