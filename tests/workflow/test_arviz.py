@@ -111,6 +111,7 @@ def test_our_plots_show_the_draws(fit):
     assert [label.get_text() for label in ax.get_yticklabels()] == list(expected.index)
     interval = bs.plot.weights(fit, interval=0.5).collections[0].get_segments()[0][:, 0]
     np.testing.assert_allclose(interval, fit.posterior["w"].sel(feature="a").quantile([0.25, 0.75]))
+    # The engine promises no more than its stopping rule. This fit ends at half of that.
     assert bs.plot.convergence(fit).lines[0].get_ydata()[-1] <= TOLERANCE
     with pytest.raises(ValueError, match="Pass site="):
         bs.plot.weights(fit, site="beta")
