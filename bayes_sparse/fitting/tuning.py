@@ -31,6 +31,7 @@ MANY_ROWS = 200_000  # From here on two folds rank the settings, and a rise in l
 # Learning by each method stops at this change. 0.02 is a step of 5% in a hyperparameter.
 LEARNING_TOLERANCE = {"auto": 0.02, "em": 4e-3}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
+CLEAR_RISE = 1.2  # A convex path does not come back from this, and its widest fits cost most.
 RIDGE_WIDTHS = np.array([2.0, 16, 128])  # Few will do, since calibration mends the scale.
 
 
@@ -219,7 +220,9 @@ class Tuner:
     def _path(self, engine: Engine, widths: Array, sparsity: float) -> Trial:
         """Widen the prior, each fit starting from the last, until the loss turns up."""
         patience = 1 if len(self.structure.y) >= MANY_ROWS else 2
-        tried: list[Trial] = []
+        losses: list[float] = []
+        state: State | None = None
+        best: Trial | None = None
         starts: dict[int, State] = {}
         for width in widths:
             model = self.hyperprior.matched(
@@ -229,20 +232,23 @@ class Tuner:
             if names := self.template.likelihood.free:
                 unknowns = Unknowns((), names)
                 learn = EvidenceLearner(unknowns, self.hyperprior, model, self.structure.offset)
-            state = None
             if learn or self._folds is None:
-                fit = self._rough(engine, model, tried[-1].state if tried else None, learn)
+                fit = self._rough(engine, model, state, learn)
                 model, state = fit.model, fit.state
             if self._folds is None:
                 held_out = engine.held_out(state, model)
             else:
                 held_out = self._by_folds(model, starts)
-                # The folds are solved by the best form, and their states suit no other.
-                state = state or (starts[0] if engine is self.engine else None)
-            tried.append(Trial(_loss(model, held_out), model, state, held_out))
-            best = min(tried, key=lambda found: found.loss)
-            if len(tried) > 2 and min(t.loss for t in tried[-patience:]) > 1.01 * best.loss:
+                if not learn and engine is self.engine:  # A fold's state suits only its own form.
+                    state = starts[0]
+            losses.append(_loss(model, held_out))
+            if best is None or losses[-1] < best.loss:
+                best = Trial(losses[-1], model, state, held_out)
+            if len(losses) > 2 and min(losses[-patience:]) > 1.01 * best.loss:
                 break
+            if model.max_sum and losses[-1] > CLEAR_RISE * best.loss:
+                break
+        assert best
         return best
 
 
