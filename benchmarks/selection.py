@@ -12,7 +12,7 @@ import bayes_sparse as bs
 from benchmarks.datasets import autoregressive, folds
 from benchmarks.harness import timed
 
-SEEDS, SIMULATIONS = 5, 100
+SEEDS, SIMULATIONS, TEXT_ITERATIONS = 5, 100, 3000
 
 
 def against_the_reference(data: Path) -> list[str]:
@@ -54,16 +54,16 @@ def coverage() -> str:
 def gamp_on_text(data: Path) -> str:
     fold = next(folds(data, "BASEHOCK TF-IDF"))
     fast = bs.GAMPClassifier(engine="gamp").fit(fold.X_train, fold.y_train)
-    sampler = bs.GAMPClassifier(fast.prior_, engine="gibbs")
+    sampler = bs.GAMPClassifier(fast.prior_, engine="gibbs", max_iter=TEXT_ITERATIONS)
     seconds, exact = timed(lambda: sampler.fit(fold.X_train, fold.y_train))
     gap = np.abs(fast.inclusion_probability_ - exact.inclusion_probability_)
-    varies = exact.coef_std_ > 0
-    shift = np.abs(fast.coef_ - exact.coef_)[varies] / exact.coef_std_[varies]
+    is_settled = exact.summary()["mcse_inclusion"].to_numpy() < 0.05
+    sure, truth = fast.inclusion_probability_ > 0.9, exact.inclusion_probability_
     return (
-        f"- BASEHOCK, GAMP against the sampler ({seconds:.0f} s"
-        f"{'' if exact.converged_ else ', short of its own target'}) at GAMP's prior: inclusion "
-        f"probabilities differ by {gap.mean():.3f} on average and {gap.max():.2f} at most; means "
-        f"by {shift.mean():.2f} and {shift.max():.2f} standard deviations."
+        f"- BASEHOCK, at GAMP's prior: inclusion probabilities differ from the sampler's by "
+        f"{gap.mean():.3f} on average, and by up to {gap[0, is_settled].max():.2f} apart from "
+        f"{np.sum(~is_settled)} words on which its chains still disagree after {seconds:.0f} s. "
+        f"GAMP's {sure.sum()} words above 0.9 average {truth[sure].mean():.2f}."
     )
 
 

@@ -82,9 +82,12 @@ class Correlations:
             products = products.toarray("C") if sparse.issparse(products) else products
             _normalise(products, X.shape[0] * mean[others], scale[others], mean[some], scale[some])
             return products.T
-        centred = X[:, some] - mean[some]
-        products = centred.T @ X[:, others]
-        _normalise(products, centred.sum(axis=0), scale[some], mean[others], scale[others])
+        products, totals = np.zeros((len(some), len(mean[others]))), np.zeros(len(some))
+        for strip in np.array_split(X, min(8, 1 + X.size // 2**19)):  # Lest X be held twice.
+            centred = strip[:, some] - mean[some]
+            products += centred.T @ strip[:, others]
+            totals += centred.sum(axis=0)
+        _normalise(products, totals, scale[some], mean[others], scale[others])
         return products
 
 

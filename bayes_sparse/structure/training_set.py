@@ -61,11 +61,9 @@ class TrainingSet:
         rows, weight = found.index[order], found.weight[order]
         units = found.point[order] if groups is None else groups[rows]
         moments = ColumnMoments.of(X, rows, weight, n_jobs)
-        sample = (
-            X[found.index[: _sample_size(X)]]
-            if _sample_size(X) < X.shape[0] or len(rows) < X.shape[0]
-            else X
-        )
+        # A sample of over a quarter of the rows would save little time, and cost their memory.
+        is_whole = len(rows) == X.shape[0] <= 4 * _sample_size(X)
+        sample = X if is_whole else X[found.index[: _sample_size(X)]]
         layout = columns.layout(moments, sample)
         return cls(
             X, layout, rows, weight, units, sample, moments.energy(layout), groups is not None

@@ -1,6 +1,5 @@
 """GAMP's tuning, where it has gone wrong: separable classes, and data too large for many folds."""
 
-import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss

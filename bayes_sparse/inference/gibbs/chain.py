@@ -35,7 +35,7 @@ class GibbsChain:
             **dict.fromkeys(["gathered", "reduced", "trial", "typical"], frame),
             **dict.fromkeys(["chance", "visits", "interest", "exponents", "factors", "odds"], F),
             "root": max(K * widest, longest) * BLOCK,
-            "scratch": (BLOCK + 1) * M + 3 * TILE,
+            "scratch": (1 + BLOCK * ("starts" in shared)) * M + 3 * TILE,
             "rounded": 2 * K * M,
             "pool": N,
             "table": (N + 2) * (N + 1) * target.suits_surrogate,

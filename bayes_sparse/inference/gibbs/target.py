@@ -23,6 +23,7 @@ from bayes_sparse.structure.structure import Structure
 
 PARTNER_CORRELATION = 0.8  # Less correlated columns each show enough of the pair's signal alone.
 PARTNER_PRODUCTS = 1.5e9  # About 30 ms. Beyond that, a partner is sought only among nearby columns.
+MOST_DENSIFIED = 4e6  # Entries. A larger sparse design has no partners.
 PAIRS = 10  # The most moves of two partners in an iteration. Few posteriors need that move.
 # In columns. Each iteration takes up to their cube, and each chain's table their square.
 SMALL_SURROGATE, WIDEST_SURROGATE = 128, 400
@@ -279,7 +280,7 @@ class Target:
         slope, bend = np.mean([g + h * (z - offset), h], axis=1)
         gram = np.zeros(np.add([design.shape[1]] * 2, 1))
         gram[-1, :-1] = gram[:-1, -1] = design.columns @ slope
-        for rows in np.array_split(np.arange(len(bend)), 8):  # Lest the design be held twice.
+        for rows in np.array_split(np.arange(len(bend)), 16):  # Lest the design be held twice.
             scaled = design.columns[:, rows] * np.sqrt(bend[rows])
             gram[:-1, :-1] += scaled @ scaled.T
         return {"has_surrogate": 1, "surrogate": np.array([slope, bend]), "gram": gram}
@@ -342,15 +343,13 @@ class Target:
         if n < 2 or not reach:
             return partner
         step = int(np.clip(reach, 16, 256))
-        columns = (
-            np.empty((n, M), np.float32) if isinstance(design, DenseDesign) or n * M < 4e6 else None
-        )
-        if columns is None:
+        if not isinstance(design, DenseDesign) and n * M > MOST_DENSIFIED:
             return partner
-        whole = design.dense().T
-        for start in range(0, n, step):
-            part = whole[self.first[single[start : start + step]]]
-            columns[start : start + step] = part / (np.linalg.norm(part, axis=1)[:, None] + 1e-300)
+        whole, columns = design.dense().T, np.empty((n, M), np.float32)
+        for start in range(0, n, 32):
+            part = whole[self.first[single[start : start + 32]]]
+            norms = np.sqrt(np.einsum("ij,ij->i", part, part)) + 1e-300
+            np.divide(part, norms[:, None], out=columns[start : start + 32], casting="same_kind")
         for start in range(0, n, step):
             low, own = max(0, start - reach), np.arange(min(step, n - start))
             products = columns[start : start + step] @ columns[low : start + step + reach].T

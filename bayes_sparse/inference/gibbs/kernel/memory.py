@@ -132,7 +132,7 @@ class Sampler(Struct):
     point: Floats
     momentum: Floats
     root: Floats  # (K, n_chosen, BLOCK): Cholesky factors of the proposal's precision.
-    scratch: Floats  # (BLOCK + 1, M)
+    scratch: Floats  # A row of M, after BLOCK more if the columns are sparse.
     gathered: Floats
     reduced: Floats
     trial: Floats

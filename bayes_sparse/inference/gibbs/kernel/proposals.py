@@ -67,7 +67,7 @@ def stand_in(t: Sampler, s: Replica, frame: Floats, w: Floats, first: int, last:
     Scores, and blocks of columns, are taken as independent.
     """
     M, K, count = t.M, t.K, t.count
-    weighted = at(t.scratch, BLOCK * M)
+    weighted = at(t.scratch, BLOCK * M * t.is_sparse)
     # Taken one at a time, scores that compete with each other seem freer than they are.
     stiffness = s.heat * (K / (K - 1) if t.ignores_shift and last - first > 1 else 1.0)
     for start in range(0, t.n_chosen, BLOCK):
