@@ -77,8 +77,8 @@ def test_other_outcomes_with_an_offset(run, visits, likelihood):
     offset = np.log(rng.integers(1, 9, 200)).round(3)
     y = rng.poisson(np.exp(score + offset))
     table.assign(falls=y, log_weeks=offset).to_csv("t.csv", index=False)
-    run(f"fit t.csv --label falls --likelihood {likelihood} --offset log_weeks --engine ep -o m")
-    model = bs.GAMPRegressor(likelihood=likelihood, engine="ep").fit(table, y, offset=offset)
+    run(f"fit t.csv --label falls --likelihood {likelihood} --offset log_weeks -o m")
+    model = bs.GAMPRegressor(likelihood=likelihood).fit(table, y, offset=offset)
     predicted = run("predict m t.csv --interval 0.9").table
     assert_allclose(predicted.prediction, model.predict(table, offset=offset), atol=1e-9)
     limits = model.predict_interval(table, 0.9, offset)
