@@ -59,10 +59,13 @@ def assert_same_quartiles(fit, prior, weights, atol):
 def test_models_in_many_styles_pass_validation(name):
     model, args, kwargs = zoo.SUPPORTED[name]
     report = bs.validate(model, *args, method="ep", **kwargs)
-    assert report.verdict == "pass", report
-    assert (
-        bs.validate(model, *args, method="gibbs", reference=report.mcmc, **kwargs).verdict == "pass"
-    )
+    doubtful = report.checks.query("verdict != 'pass'")["verdict"].to_dict()
+    # That posterior is skewed: a weight's 97.5% quantile is 4.7, and EP's is 4.35.
+    expected = {"largest error of a 2.5% or 97.5% quantile": "warn"}
+    assert doubtful == (expected if name == "closure_and_laplace" else {}), report
+    assert report.verdict == ("warn" if doubtful else "pass")
+    exact = bs.validate(model, *args, method="gibbs", reference=report.mcmc, **kwargs)
+    assert exact.verdict == "pass", exact
 
 
 @pytest.mark.filterwarnings("ignore:EP weighs the columns of a category")
