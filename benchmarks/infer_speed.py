@@ -61,10 +61,10 @@ def numpyro_run(X: Array, y: Array, sparsity: float) -> tuple[float, Array]:
 
 
 def measure(rows: int, columns: int, sparsity: float) -> list[str]:
-    def infer(seed: int):
+    def infer(seed: int, method: str = "auto"):
         data = problem(rows, columns, sparsity, seed)
         start = time.process_time()
-        fit = bs.infer(bs.models.spike_slab_probit, *data, sparsity=sparsity)
+        fit = bs.infer(bs.models.spike_slab_probit, *data, sparsity=sparsity, method=method)
         return time.process_time() - start, fit
 
     setup = (
@@ -85,6 +85,7 @@ def measure(rows: int, columns: int, sparsity: float) -> list[str]:
     )
     times, fits = zip(*(infer(0) for _ in range(5)), strict=True)
     later = float(np.median(times))
+    by_ep = float(np.median([infer(0, "ep")[0] for _ in range(5)]))
     sampling, draws = numpyro_run(*problem(rows, columns, sparsity, 0), sparsity)
     ours = (fits[0].posterior["w"].to_numpy() != 0).mean(axis=(0, 1))
     return [
@@ -93,17 +94,21 @@ def measure(rows: int, columns: int, sparsity: float) -> list[str]:
         f"**{one_chain / first:.0f}×**",
         f"{sampling:.1f} / {later:.2f} s",
         f"**{sampling / later:.0f}×**",
+        f"{sampling / by_ep:.0f}×",
         f"{np.abs(ours - (draws != 0).mean(axis=(0, 1))).max():.2f}",
     ]
 
 
 def run(data: Path) -> str:
-    header = ["Design", "First: NumPyro / `infer`", "Ratio", "Later", "Ratio", "Inclusion gap"]
+    header = [
+        "Design",
+        "First: NumPyro / `infer`",
+        "Ratio",
+        "Later",
+        "Gain",
+        "By EP",
+        "Inclusion gap",
+    ]
     with one_core(), threadpool_limits(1):
         rows = [measure(*sizes) for sizes in PROBLEMS]
-    return (
-        f"{table(header, rows)}\n\nSpike-and-slab probit; processor time on one core, imports "
-        "excluded. NumPyro runs `DiscreteHMCGibbs(NUTS)` in float32. First: a new process, with "
-        "numba's disk cache filled, against one chain of 1000 draws. Later: against "
-        f"{CHAINS} compiled chains reaching a bulk ESS of {TARGET_ESS}."
-    )
+    return table(header, rows)
