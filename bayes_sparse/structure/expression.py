@@ -145,7 +145,7 @@ def _simplified(
         case "log", Expression(operation="mul" | "div", operands=(x, y)), _ if "exp" in (
             getattr(each, "operation", "") for each in (x, y)
         ):
-            return log(x) + log(y) if a.operation == "mul" else log(x) - log(y)  # type: ignore[union-attr]
+            return log(x) + log(y) if a.operation == "mul" else log(x) - log(y)
         case "add" | "sub", _, Expression(operation="neg", operands=(x,)):
             return a - x if operation == "add" else a + x
     return None
