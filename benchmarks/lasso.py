@@ -56,7 +56,7 @@ def run(data: Path) -> str:
     return (
         f"{len(X)} USPS SIFT features and 256 atoms after {ROUNDS} EM rounds, against SPAMS's "
         "`lassoWeighted`; = marks equal weights. Warm starts from the previous round's codes. The "
-        "limit is the gain if only the product of signals and atoms took time.\n\n"
+        "limit counts only the product of signals and atoms.\n\n"
         f"{table(['Non-zeros', 'SPAMS, µs', 'Cold', 'Warm', 'Limit'], rows)}\n\n"
         f"Our objective exceeds SPAMS's by {max(excesses):.0e} at most. Peak memory is "
         f"{memory / 2**20:.0f} MiB, of which the codes are {codes.nbytes / 2**20:.0f}. "

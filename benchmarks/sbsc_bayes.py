@@ -76,7 +76,7 @@ def run(data: Path) -> str:
     tasks = {"USPS": (sift(images), digits), "Letters": (sift(shapes[chosen]), letters[chosen])}
     rows = [coder_row(name, c, *task) for name, task in tasks.items() for c in ("bayes", "l1")]
     return (
-        f"Both coders tuned alike on {TRAINING} rows, and scored on other training rows:\n\n"
+        f"Both coders tuned alike on {TRAINING} rows, scored on other training rows:\n\n"
         f"{table(['Coder', 'Error, %', 'Log loss', 'Novelty AUC', 'Atoms kept'], rows)}\n\n"
         f"{missing_pixels(images)}\n{validation_time()}"
     )

@@ -29,4 +29,4 @@ def mean_loss(data: Path, name: str) -> float:
 def run(data: Path) -> str:
     warnings.filterwarnings("ignore", "The least populated class")
     losses = ", ".join(f"{name} {mean_loss(data, name):.3f}" for name in FOLDS_USED)
-    return f"- Log loss on plain features, in the folds of the many-class table: {losses}."
+    return f"- Log loss on plain features, in the many-class table's folds: {losses}."

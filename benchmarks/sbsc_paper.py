@@ -73,9 +73,9 @@ def tables(X: Array, y: Array, data: Path) -> str:
     columns += [accuracies(X, y, letter_splits(len(y), *size), 128) for size in SPLITS.items()]
     rows = [[name, *(f"{column[name]:.2f}" for column in columns)] for name in columns[0]]
     return (
-        "USPS error and letters accuracy by training size, in %, on the same SIFT features. "
+        "USPS error and letters accuracy by training size, in %, on SIFT features. "
         "Shuffled USPS is the mean of 5 splits, and letters of 10, 10, 10, 5 and 3, each tested on "
-        f"{TEST_LETTERS}; the paper's recipes ran on one or two. The SVM has C = 10.\n\n"
+        f"{TEST_LETTERS}; the paper's recipes, one or two. SVM: C=10.\n\n"
         + table(["Method", "USPS", "Shuffled", *map(str, SPLITS)], [*rows, PUBLISHED])
     )
 

@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bayes_sparse.cli import main
-from benchmarks.harness import table
 
 LABELS = {"attrition": "Attrition", "ames": "Sale_Price"}
 TITLES = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE"}
@@ -53,5 +52,5 @@ def run(data: Path) -> str:
         ours = from_the_shell(path, label)
         for score, peer in by_lasso(path, label).items():
             shown = (f"{x:,.0f}" if score == "rmse" else f"{x:.3f}" for x in (ours[score], peer))
-            rows.append([f"{name}, {TITLES[score]}", *shown])
-    return table(["Score", "Ours", "Lasso"], rows)
+            rows.append("{} {} {} ({})".format(name, TITLES[score], *shown))
+    return f"Ours (the lasso's): {'; '.join(rows)}."
