@@ -17,6 +17,7 @@ from bayes_sparse.structure.hierarchy import Hierarchy
 DRAWS, FEWEST_DRAWS = 1000, 250  # Of each chain.
 # Work, in predicted seconds of one core.
 BUDGET = 60.0
+_LEAST_BUDGET = 30.0  # About what NumPyro's MCMC, the alternative, takes on a small model.
 _ON_PRECISION = 5.0  # Up to this much goes into making the draws nearly independent.
 _NEGLIGIBLE = 0.15  # Nobody waits for this much.
 ON_TAILS = 0.4  # Up to this much goes into more draws than mixing needs, for steadier quantiles.
@@ -110,7 +111,7 @@ def sample(
         limit = MAX_R_HAT - 1 + np.log(layout.size) / np.maximum(ess, MIN_ESS)
         return max(MIN_ESS / ess.min(), ((r_hat - 1) / limit).max())
 
-    budget = np.clip(_PATIENCE * count * cost, _ON_PRECISION * 2, BUDGET * max(1, count / DRAWS))
+    budget = np.clip(_PATIENCE * count * cost, _LEAST_BUDGET, BUDGET * max(1, count / DRAWS))
     plan = Plan(scheme.warmup, count, count, budget)
     sampled = run_chains(running, plan, shortfall, adapt, n_jobs, progress)
     kept = np.array(sampled.draws[:chains])
