@@ -99,7 +99,7 @@ def cross_validate(
             warnings.filterwarnings("ignore", "Filled gaps|Levels unseen", DataWarning)
             part = model.fitted(subset(data, train)).predict(subset(data, test))
         for each in caught:  # Doubts that differ only in their figures are one doubt.
-            doubts.setdefault(re.sub(r"[\d.,]+", "", str(each.message)), {})[number] = each
+            doubts.setdefault(re.sub(r"[\d.,-]+", "", str(each.message)), {})[number] = each
         values[test] = class_indices(part.values, classes) if classifies else part.values
         if probabilities is not None and part.classes is not None:
             probabilities[np.ix_(test, class_indices(part.classes, classes))] = part.probabilities
