@@ -16,7 +16,7 @@ from benchmarks.datasets import many_classes, planted
 from benchmarks.harness import table, timed
 from benchmarks.r_peers import cv_glmnet, has_r
 
-FOLDS_USED = {"lymphoma": 3, "Isolet": 1, "digits": 1}  # Of five; glmnet is slow on the others.
+FOLDS_USED = {"lymphoma": 5, "Isolet": 1, "digits": 1}  # Of five; glmnet is slow on the others.
 FEWEST_IN_A_CLASS = 4  # glmnet refuses a class with one row in any of its inner folds.
 FDR = 0.1
 

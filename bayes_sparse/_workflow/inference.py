@@ -115,8 +115,9 @@ def validate(
         else:
             answer, reason = _answer_from(fast, traced, "fast"), ""
         if reference is None or isinstance(reference, NUTS | str):
-            run = {"chains": chains, "draws": draws, "seed": seed}
-            exact = _reference(traced, answer, reference, warmup=warmup, **run)
+            exact = _reference(
+                traced, answer, reference, chains=chains, draws=draws, warmup=warmup, seed=seed
+            )
         else:
             exact = _answer_from(reference, traced, "reference")
         if answer is None:

@@ -109,8 +109,9 @@ def _mcmc_check(seed: int) -> Part:
     weights[:5] = 4 * rng.standard_normal(5)
     y = (rng.random(150) < ndtr(X @ weights)).astype(int)
     model = bs.models.spike_slab_probit
-    prior = {"sparsity": 0.1, "slab_scale": 4.0}
-    report = bs.validate(model, X, y, **prior, method="gamp", reference="gibbs", seed=seed)
+    report = bs.validate(
+        model, X, y, sparsity=0.1, slab_scale=4.0, method="gamp", reference="gibbs", seed=seed
+    )
     return Part(
         "A simulated spike-and-slab probit model, solved by GAMP and by MCMC",
         {

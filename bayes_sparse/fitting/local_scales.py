@@ -17,7 +17,7 @@ from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.sample import Sample
-from bayes_sparse.structure.expression import Expression, substitute
+from bayes_sparse.structure.expression import Expression, Scalar, substitute
 from bayes_sparse.structure.hierarchy import Hierarchy, Locals, Noise, Rows, Scales
 from bayes_sparse.structure.hyperparameters import Hyperparameters
 from bayes_sparse.structure.hyperprior import Unknowns
@@ -137,7 +137,7 @@ def _as_hierarchy(structure: Structure) -> tuple[Hierarchy, Structure, Hyperpara
     return hierarchy, symbolic, named, origin
 
 
-def _rows(structure: Structure, shifted: dict[Expression, Expression]) -> Rows:
+def _rows(structure: Structure, shifted: dict[Expression, Scalar]) -> Rows:
     likelihood = structure.model.likelihood
     y = structure.y
     offset = Expression()
