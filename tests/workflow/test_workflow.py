@@ -76,7 +76,12 @@ def test_censoring_by_mask_and_factor_keeps_every_term_for_loo():
     terms = log_likelihood(model, draws_of(fit))
     theirs = np.reshape(terms["y"] + terms["alive"], (4, 250, -1))
     np.testing.assert_allclose(fit.log_likelihood["y"], theirs, atol=1e-4)
-    assert np.abs(terms["alive"]).max() > 1 and az.loo(fit) is not None
+    assert np.abs(terms["alive"]).max() > 1
+    loo = az.loo(fit)
+    by_numpyro = log_likelihood(model, draws_of(bs.infer(model, method="mcmc", draws=500)))
+    by_row = np.asarray(by_numpyro["y"] + by_numpyro["alive"])
+    elpd = -np.log(np.exp(-by_row).mean(axis=0)).sum()  # Leaving out by importance sampling.
+    assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(elpd, abs=1)
 
 
 def test_the_log_likelihood_is_by_event_with_a_scale_for_each_row():
