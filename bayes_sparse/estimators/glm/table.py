@@ -143,7 +143,7 @@ class TableEncoding:
         if (empty := np.isnan(numbers)).any():
             numbers = np.where(empty, self.fill[first[measured]], numbers)
             counts = zip(measured, empty.sum(axis=0), strict=True)
-            told = [f"{n:,} in {self.names[j]!r} ({self._stand_in(j)})" for j, n in counts if n]
+            told = [f"{n:,} in {self.names[j]!r} ({self._shown(j)})" for j, n in counts if n]
             warn(f"Filled gaps with the training median: {_few(told)}.", DataWarning)
         if len(measured) == len(self.fill):
             return numbers
@@ -188,9 +188,12 @@ class TableEncoding:
             np.append(np.ones(len(marked)), np.tile(shares[common], len(new))),
         )
 
-    def _stand_in(self, j: int) -> str | np.datetime64:
+    def _shown(self, j: int) -> str:
+        return format(self._stand_in(j), "" if self.kinds[j] == DATE else "g")
+
+    def _stand_in(self, j: int) -> float | np.datetime64:
         value = float(self.fill[np.searchsorted(self.feature, j)])
-        return np.datetime64(int(value), "D") if self.kinds[j] == DATE else f"{value:g}"
+        return np.datetime64(int(value), "D") if self.kinds[j] == DATE else value
 
 
 def _kind_of(column: pd.Series) -> str:
