@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+gc.set_threshold(50_000)  # Compiling makes millions of objects, which it would walk too often.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -12,6 +14,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--data", type=Path, help="folder of real data sets; see docs/data.md")
+    parser.addoption("--slow", action="store_true", help="also run the long Monte Carlo checks")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
 
 
 @pytest.fixture(scope="session")

@@ -121,6 +121,7 @@ def test_max_sum_hinge_is_a_support_vector_machine():
         ((600, 500), "gamp", m.BernoulliGaussian()),
     ],
 )
+@pytest.mark.slow
 def test_inclusion_intervals_and_false_discoveries_are_calibrated(shape, engine, prior):
     probability, active, covered, false_share = [], [], [], []
     for seed in range(20_000 // shape[1]):  # About 1000 active weights in all.

@@ -48,6 +48,7 @@ def test_a_wrong_noise_or_prior_fails(report, wrong):
     assert judged.verdict == "fail", judged
 
 
+@pytest.mark.slow
 def test_the_compiled_sampler_agrees_with_numpyro():
     dictionaries, labels, x = SMALL
     settings = {"alpha": dist.Gamma(8, 2), "beta": 2.0, "noise_scale": dist.LogNormal(-0.7, 0.3)}

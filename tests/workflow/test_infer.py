@@ -197,6 +197,7 @@ def test_predict_refuses_reordered_columns():
         bs.predict(PROBIT, bs.infer(PROBIT, table, Y), table[list("fabcde")])
 
 
+@pytest.mark.slow
 def test_simulation_based_calibration_tells_a_sound_engine_from_an_overconfident_one():
     design = X[:25] + 2 * X[:25, :1]
     ep, gamp = (
@@ -208,6 +209,7 @@ def test_simulation_based_calibration_tells_a_sound_engine_from_an_overconfident
     assert ep.ranks["w"].shape == (100, zoo.N)
 
 
+@pytest.mark.slow
 def test_simulation_based_calibration_runs_mcmc_on_any_model():
     def model():
         sample(

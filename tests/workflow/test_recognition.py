@@ -70,6 +70,7 @@ def test_models_in_many_styles_pass_validation(name):
 
 @pytest.mark.filterwarnings("ignore:EP weighs the columns of a category")
 @pytest.mark.parametrize("name", BY_IMPORTANCE)
+@pytest.mark.slow
 def test_more_styles_match_importance_sampling_from_the_prior(name):
     model, args, kwargs = zoo.SUPPORTED[name]
     args, kwargs = [x[:ROWS] for x in args], {key: x[:ROWS] for key, x in kwargs.items()}
@@ -82,6 +83,7 @@ def test_more_styles_match_importance_sampling_from_the_prior(name):
 
 
 @pytest.mark.parametrize("name", zoo.HIERARCHIES)
+@pytest.mark.slow
 def test_both_schemes_of_the_sampler_match_importance_sampling(name, monkeypatch):
     model, args, kwargs = zoo.HIERARCHIES[name]
     args = [x[: ROWS + 1] for x in args]

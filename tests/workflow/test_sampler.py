@@ -40,6 +40,7 @@ def test_the_pairs_cover_the_registry():
 @pytest.mark.parametrize(
     ("prior", "likelihood", "y"), PAIRS, ids=[type(pair[0]).__name__ for pair in PAIRS]
 )
+@pytest.mark.slow
 def test_both_samplers_match_numpyro(prior, likelihood, y):
     call, settings = (models.sparse_glm, X, y[: len(X)]), {"prior": prior, "likelihood": likelihood}
     report = bs.validate(*call, method="gibbs", **settings)
@@ -60,6 +61,7 @@ def test_both_samplers_match_numpyro(prior, likelihood, y):
     np.testing.assert_allclose(estimator.coef_std_ / w.std(axis=(0, 1)), 1, atol=0.2)
 
 
+@pytest.mark.slow
 def test_an_estimators_horseshoe_is_sampled_with_its_scales_in_any_units():
     y, weight = 1e6 * zoo.REALS, 1.0 + np.arange(zoo.M) % 2
     estimator = bs.GAMPRegressor("horseshoe").fit(zoo.X, y, sample_weight=weight)
