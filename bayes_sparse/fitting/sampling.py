@@ -27,6 +27,8 @@ STORED_WEIGHTS = 2_000_000
 SCORES_AT_ONCE = 100_000
 # Shares of the budget. After each, a run goes on if it should end within the second share.
 STAGES = ((0.2, 8.0), (0.5, 4.0), (1.0, 1.5), (1.5, 0.0))
+STRIDE = 0.4  # Checks are cheap here, and early estimates of what is needed run high.
+AUTO_TOLERANCE = 0.035  # An error of 0.1 in a probability is then about three standard errors.
 TELLING = 0.08  # With a larger error in an inclusion probability, a run says nothing of GAMP's.
 
 
@@ -64,7 +66,7 @@ class Sampling:
             position = np.append(
                 position, unknowns.read(self.pilot.model if self.pilot.converged else start)
             )
-        tol = options.tol if options.engine == "gibbs" else None
+        tol = options.tol if options.engine == "gibbs" else AUTO_TOLERANCE
         target = Target(*in_symbols(structure), position)
         return Gibbs(target, self.pilot, options.chains, options.seed, tol)
 
@@ -108,7 +110,7 @@ class Sampling:
         options, gibbs = self.options, self.gibbs
         stored = int(STORED_WEIGHTS / (options.chains * (self.pilot.inclusion.sum() + 1)))
         most = max(options.draws or 0, int(np.clip(stored, USUAL_DRAWS, MOST_DRAWS)))
-        plan = Plan(draws // 3, draws, most, budget)
+        plan = Plan(draws // 3, draws, most, budget, STRIDE)
         if self.fixed_length:
             plan = Plan(self.fixed_length // 4, max(self.fixed_length, 4), most, 0.0)
         self.sampled = gibbs.run(plan, options.n_jobs, options.progress, earlier)

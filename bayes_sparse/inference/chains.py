@@ -32,6 +32,7 @@ class Plan:
     least_draws: int
     most_draws: int
     budget: float  # For all chains together. The warm-up and the least draws are made regardless.
+    stride: float = 2.0  # The most that a run grows, as a share of its length, between two checks.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ def run_chains(
     while not shortfalls[-1] <= 1:
         affordable = (plan.budget - sum(work)) / (sum(work) - before)
         # An estimate from a short run is rough: overshoot a little, and never trust it far.
-        growth = min(np.clip(np.nan_to_num(1.15 * shortfalls[-1] - 1, nan=2), 0.3, 2), affordable)
+        wanted = np.nan_to_num(1.15 * shortfalls[-1] - 1, nan=np.inf)
+        growth = min(max(wanted, 0.3), plan.stride, affordable)
         if growth < 0.1:
             break
         status = f"about {min(1 / shortfalls[-1], 1):.0%} of the precision reached"
