@@ -240,6 +240,15 @@ def test_a_short_run_says_so():
         assert not bs.GAMPClassifier(engine="gibbs", max_iter=12).fit(X, X[:, 9] > 0).converged_
 
 
+@pytest.fixture
+def ctrl_c_is_heard():
+    """A shell starts its background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_is_heard")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_long_run_tells_of_its_progress_and_ctrl_c_stops_it(monkeypatch, capsys, n_jobs):
     bs.GAMPClassifier(engine="gibbs").fit(*planted())
