@@ -67,7 +67,7 @@ def test_exact_copies_share_their_probability_and_a_set():
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_sets_and_intervals_cover_on_correlated_columns(binary):
-    rng, hits, covered = np.random.default_rng(0), [], []
+    rng, hits, covered, listed = np.random.default_rng(0), [], [], []
     for _ in range(16):
         X, w = design(rng, 150, 40, 0.95), np.zeros(40)
         w[rng.choice(40, 3, replace=False)] = rng.normal(size=3)
@@ -75,13 +75,17 @@ def test_sets_and_intervals_cover_on_correlated_columns(binary):
         model = (bs.GAMPClassifier if binary else bs.GAMPRegressor)().fit(X, y > 0 if binary else y)
         table = model.summary()
         hits += [w[members].any() for members in model.credible_sets_]
-        covered += list(((table["lower"] <= w) & (w <= table["upper"]))[w != 0])
+        covered += list((table["lower"] <= w) & (w <= table["upper"]))
+        listed += list(model.inclusion_probability_.ravel() > 0.5)
         for members in model.credible_sets_:
             assert np.abs(np.corrcoef(X[:, members].T)).min() >= 0.5
     assert len(hits) > 16
     assert np.mean(hits) > 0.9
-    # Of the active weights alone. A weak one that is seldom included has the interval [0, 0].
-    assert np.mean(covered) > 0.75
+    # An interval keeps its level among features chosen by the data, but not by their true weights:
+    # a weak one that is seldom included has the interval [0, 0].
+    assert sum(listed) > 20
+    assert np.mean(np.compress(listed, covered)) > 0.88
+    assert np.mean(covered) > 0.95
 
 
 def test_the_tail_of_a_trial_with_no_events_in_one_arm():
