@@ -1,6 +1,7 @@
 """JAX's common primitives in NumPy. Each takes the operands, then JAX's parameters by name."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -182,6 +183,7 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     **{"logistic": special.expit, "lgamma": special.gammaln, "digamma": special.digamma},
     **{"erf": special.erf, "erfc": special.erfc, "erf_inv": special.erfinv},
     "rsqrt": lambda x: 1 / np.sqrt(x),
+    "polynomial": lambda x, *coefficients: reduce(lambda p, c: p * x + c, coefficients[::-1]),
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
     "convert_element_type": lambda x: x,
     "stop_gradient": lambda x: x,
@@ -190,6 +192,7 @@ IN_NUMPY: dict[str, Callable[..., Array | list[Array]]] = {
     **REARRANGING,
     **{name: _plain(function) for name, function in _ELEMENTWISE.items()},
     "integer_pow": lambda x, *, y: x**y,
+    "bitcast_convert_type": lambda x, *, new_dtype: x.view(new_dtype),
     "iota": _iota,
     "dot_general": _dot_general,
     "scatter-add": _scatter(np.add.at),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import jax
@@ -14,7 +15,7 @@ from bayes_sparse.ppl.graph.primitives import IN_NUMPY, Settings, addressed
 Tree = TypeVar("Tree")
 
 # Functions that stay whole, since a graph has a better formula for each than JAX's steps.
-NAMED = ("logaddexp", "log_ndtr", "xlogy", "xlog1py")
+NAMED = ("betaln", "logaddexp", "log_ndtr", "ndtr", "xlogy", "xlog1py")
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint")
 
 
@@ -136,8 +137,8 @@ class Tape(Generic[Tree]):
             if name == "cond" and (platforms := settings.get("branches_platforms")):
                 ours = [k for k, names in enumerate(platforms) if names is None or "cpu" in names]
                 inner, operands = settings["branches"][ours[0]], operands[1:]
-            elif name == "custom_jvp_call" and inner.jaxpr.debug_info.func_name in NAMED:
-                name, body, inner = inner.jaxpr.debug_info.func_name, Tape(inner), None
+            elif inner is not None and (known := _known_name(inner)):
+                name, body, inner = known, Tape(inner), None
             if inner is not None:
                 results = self._inline(inner, operands)
             else:
@@ -157,6 +158,14 @@ class Tape(Generic[Tree]):
                     self.steps.append(step)
         read = {slot for step in self.steps for slot in step.inputs}.union(self._results)
         self.constants = {slot: x for slot, x in self.constants.items() if slot in read}
+
+
+def _known_name(closed: core.ClosedJaxpr | core.Jaxpr) -> str | None:
+    """Which of `NAMED` this is. A user's own function of such a name may mean anything."""
+    source = getattr(closed, "jaxpr", closed).debug_info
+    name = source.func_name.lstrip("_")
+    is_jaxs = Path(source.func_filename or "").is_relative_to(Path(jax.__file__).parent)
+    return name if name in NAMED and is_jaxs else None
 
 
 def _plain(value: Array) -> Array:

@@ -153,6 +153,14 @@ def _logaddexp(f: Callable[..., Names], a: Names, b: Names) -> Names:
     return f("add", f("max", a, b), f("softplus", f("neg", f("abs", f("sub", a, b)))))
 
 
+def _betaln(f: Callable[..., Names], a: Names, b: Names) -> Names:
+    return f("sub", f("add", f("lgamma", a), f("lgamma", b)), f("lgamma", f("add", a, b)))
+
+
+def _polynomial(f: Callable[..., Names], x: Names, *coefficients: Names) -> Names:
+    return reduce(lambda total, c: f("add", f("mul", total, x), c), coefficients[::-1])
+
+
 # Each takes `Graph.apply`, then the operands.
 _FORMULAS: dict[str, Callable[..., Names]] = {
     "gt": lambda f, a, b: f("lt", b, a),
@@ -166,6 +174,11 @@ _FORMULAS: dict[str, Callable[..., Names]] = {
     "square": lambda f, a: f("pow", a, 2.0),
     "rsqrt": lambda f, a: f("pow", a, -0.5),
     "exp2": lambda f, a: f("exp", f("mul", a, math.log(2))),
+    "log2": lambda f, a: f("div", f("log", a), math.log(2)),
+    "one_minus_square": lambda f, a: f("mul", f("sub", 1.0, a), f("add", 1.0, a)),
+    "polynomial": _polynomial,
+    "ndtr": lambda f, a: f("mul", 0.5, f("erfc", f("mul", a, -math.sqrt(0.5)))),
+    "betaln": _betaln,
     "cos": lambda f, a: f("sin", f("add", a, math.pi / 2)),
     "atanh": lambda f, a: f("mul", 0.5, f("sub", f("log1p", a), f("log1p", f("neg", a)))),
     "logaddexp": _logaddexp,
