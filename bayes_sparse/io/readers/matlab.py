@@ -27,14 +27,10 @@ def read_variables(content: bytes, request: Request) -> dict[str, Matrix]:
 
     if content.startswith(b"MATLAB 7.3"):
         raise ValueError("MATLAB's 7.3 format is not supported. Use save(file, ..., '-v7').")
-    declared, opaque = [], 0
-    # One variable at a time, since whosmat fails on a string or a table, which has no shape.
-    for name, stream in _call(matlab.varmats_from_mat, io.BytesIO(content)):
-        if name == "None":
-            opaque += 1
-        elif name:
-            declared += _call(matlab.whosmat, stream)
-    if opaque:
+    streams = _call(matlab.varmats_from_mat, io.BytesIO(content))
+    headers = [_call(_header, stream) for name, stream in streams if name]
+    declared = [header for header in headers if header]
+    if opaque := len(headers) - len(declared):
         request.warn(
             f"Left out {opaque} of its variables: only MATLAB reads its strings, tables and other "
             "objects. To use one, save it after cellstr or table2array."
@@ -50,6 +46,17 @@ def read_variables(content: bytes, request: Request) -> dict[str, Matrix]:
     variables = _call(matlab.loadmat, io.BytesIO(content), variable_names=names)
     plain = {name: _plain(variables[name]) for name in names if name in variables}
     return {name: value for name, value in plain.items() if value is not None}
+
+
+def _header(variable: io.BytesIO) -> tuple[str, tuple[int, ...], str] | None:
+    """The name, shape and class of one variable. A string or a table has no shape."""
+    from scipy.io import matlab
+
+    try:
+        name, shape, kind = matlab.whosmat(variable)[0]
+    except TypeError:
+        return None
+    return name, shape, kind
 
 
 def _call(function: Callable[..., T], stream: io.BytesIO, **options: object) -> T:
