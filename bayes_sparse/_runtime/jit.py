@@ -7,14 +7,39 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
 # Lets sums vectorise, while NaN and infinity keep their meaning.
 REORDER_SUMS = {"reassoc", "contract", "nsz", "arcp"}
 
 
+class _SelfContainedLibrary(JITCodeLibrary):
+    """Machine code that calls its own copies of the functions linked into it.
+
+    Numba optimises each copy again, so its sums round differently. Left shared, a name goes to
+    whichever copy the process met first, and the run that compiles differs from those that load.
+    """
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr":
+                function.linkage = "internal"
+
+
+class _SelfContained(Compiler):
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        codegen = self.state.targetctx.codegen()
+        self.state.library = _SelfContainedLibrary(codegen, func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
 def cached(decorate: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
     """Apply a numba decorator with the disk cache, or without it if no folder is writable."""
+    options["pipeline_class"] = _SelfContained
     try:
         return decorate(cache=True, **options)(function)
     except RuntimeError as error:
