@@ -59,6 +59,7 @@ def test_student_t_ignores_outliers(rng, engine):
 
 
 @pytest.mark.parametrize("engine", ["auto", "gamp"])
+@pytest.mark.filterwarnings("ignore:.*use_legacy_attributes")  # scikit-learn 1.9 asks for it.
 def test_classes_share_features_at_the_stated_false_discovery_rate(rng, engine):
     false, found = [], []
     effects = [rng.permutation([-1, -0.3, 0.3, 1]) for _ in range(5)]
