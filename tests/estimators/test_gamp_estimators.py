@@ -84,7 +84,8 @@ def test_the_prior_stays_bounded_on_separable_data(tuning):
 @pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
 @pytest.mark.parametrize("l1", [True, False])
 @pytest.mark.parametrize("C", [0.1, 10.0])
-@pytest.mark.filterwarnings("ignore:.C. was deprecated")  # Its successor needs scikit-learn 1.10.
+# scikit-learn 1.10 deprecates the peer's solver and its C, whose successors 1.9 lacks.
+@pytest.mark.filterwarnings("ignore:('C'|The solver 'liblinear') was deprecated")
 def test_max_sum_reaches_liblinears_objective(form, l1, C):
     X, y = load_breast_cancer(return_X_y=True)
     X = form(np.maximum(scale(X), 0))
