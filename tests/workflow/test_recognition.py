@@ -117,8 +117,14 @@ def test_a_near_miss_of_a_closed_form_is_not_taken_for_it(name):
 
 
 @pytest.mark.parametrize("where", ["everywhere", "near the posterior"])
-def test_verification_catches_a_wrong_reading(where):
-    def log_ndtr(z):  # The graph takes a function of this name for JAX's.
+def test_verification_catches_a_wrong_reading(where, monkeypatch):
+    def by_name_alone(closed):  # The planted fault: any function of this name passes for JAX's.
+        name = getattr(closed, "jaxpr", closed).debug_info.func_name
+        return name if name == "log_ndtr" else None
+
+    monkeypatch.setattr("bayes_sparse.ppl.graph.tape._known_name", by_name_alone)
+
+    def log_ndtr(z):
         return jax.scipy.special.log_ndtr(z) + (where == "everywhere" or jnp.abs(z - 40) < 1)
 
     impostor = jax.custom_jvp(log_ndtr)
