@@ -34,7 +34,10 @@ def data_folder(request):
 def dask_client():
     """A real cluster of two worker processes on loopback, as Dask's default for one module."""
     distributed = pytest.importorskip("distributed")
+    # By default a worker that is restarting 15 s after an earlier death is closed for good.
+    patience = {"distributed.deploy.lost-worker-timeout": "1h"}
     with (
+        pytest.importorskip("dask").config.set(patience),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,

@@ -2,7 +2,8 @@
 
 import os
 import signal
-from itertools import count
+from itertools import count, cycle
+from threading import Lock
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ from bayes_sparse.inference.gamp.parallel import ParallelGAMP
 from bayes_sparse.inference.gibbs.engine import Gibbs
 from tests.glm_problems import planted
 
-da = pytest.importorskip("dask.array")
+dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
+DaskChain = pytest.importorskip("bayes_sparse.inference.gibbs.on_dask").DaskChain
 pytestmark = pytest.mark.usefixtures("dask_client")
 PRIOR = m.BernoulliGaussian(0.1, 1.0)
 
@@ -27,8 +29,6 @@ def made_on_a_worker(seed, client_process):
 @pytest.fixture
 def remote():
     """A Dask array whose blocks refuse to be made in this process, its local copy, and labels."""
-    import dask
-
     blocks = [dask.delayed(made_on_a_worker)(seed, os.getpid()) for seed in range(4)]
     X, y = (
         np.concatenate(parts)
@@ -81,7 +81,25 @@ def test_a_worker_killed_during_a_fit_changes_nothing(
     monkeypatch.setattr(owner, method, sabotaged)
     np.testing.assert_array_equal(model.fit(array, y).coef_, expected)
     assert len(killed) == 1
-    dask_client.wait_for_workers(2)
+    dask_client.wait_for_workers(2, timeout=120)
+
+
+def test_a_problem_that_one_worker_has_sampled_can_be_copied_to_another(
+    remote, dask_client, monkeypatch
+):
+    array, X, y = remote
+    model = bs.GAMPClassifier(PRIOR, engine="gibbs")
+    expected = model.fit(X, y).coef_
+    processes = dask_client.run(os.getpid)
+    turns, run, lock = cycle(processes), DaskChain.run, Lock()
+
+    def on_each_worker_in_turn(*arguments):
+        with lock, dask.annotate(workers=[next(turns)], allow_other_workers=True):
+            return run(*arguments)
+
+    monkeypatch.setattr(DaskChain, "run", on_each_worker_in_turn)
+    np.testing.assert_array_equal(model.fit(array, y).coef_, expected)
+    assert dask_client.run(os.getpid) == processes  # Dask's retries would hide a crash.
 
 
 def test_chains_on_workers_make_the_draws_that_they_would_make_here(remote, monkeypatch):

@@ -16,6 +16,7 @@ from bayes_sparse.inference.gibbs.kernel.memory import (
 )
 from bayes_sparse.inference.gibbs.kernel.sweep import REBUILD_EVERY, sample
 from bayes_sparse.inference.gibbs.target import Target
+from bayes_sparse.structure import interpreter
 
 ADAPTATION = 0.2  # Each acceptance or refusal in the warm-up changes a step by about half this.
 
@@ -44,6 +45,7 @@ class GibbsChain:
         self.memory = Sampler(
             **shared,
             **{name: np.zeros(size) for name, size in sizes.items()},
+            interpreter=interpreter.address(),
             hyperparameters=derived.address,
             likelihood=likelihood.address,
             slabs=[slab.address if slab else 0 for slab in slabs],

@@ -5,7 +5,6 @@ are those that the chain would make here.
 """
 
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import dask
@@ -19,13 +18,12 @@ from bayes_sparse.inference.gibbs.target import Target
 Fields: TypeAlias = dict[str, Any]
 ChainState: TypeAlias = tuple[Fields, list[Fields]]  # The sampler's own fields, and its replicas'.
 # Addresses mean nothing in another process, and the tiles are a copy of the matrix.
-NOT_SENT = {"hyperparameters", "likelihood", "slabs", "replicas", "tiles"}
+NOT_SENT = {"interpreter", "hyperparameters", "likelihood", "slabs", "replicas", "tiles"}
 
 
 def on_workers(target: Target) -> Any:
-    """The target, sent once, without what it has worked out in this process."""
-    structure = replace(target.structure, data=replace(target.structure.data))
-    return persisted([dask.delayed(replace(target, structure=structure), traverse=False)])[0]
+    """The target, sent once."""
+    return persisted([dask.delayed(target, traverse=False)])[0]
 
 
 class DaskChain(GibbsChain):

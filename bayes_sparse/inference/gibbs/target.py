@@ -42,6 +42,11 @@ class Target:
     hyperparameters: Hyperparameters
     position: Array  # A typical one.
 
+    def __reduce__(self) -> tuple[type, tuple[Structure, Hyperparameters, Array]]:
+        """Travel between processes without what has been worked out, which copies the matrix."""
+        structure = replace(self.structure, data=replace(self.structure.data))
+        return Target, (structure, self.hyperparameters, self.position)
+
     @cached_property
     def _likelihood(self) -> tuple[Program, list[Scalar]]:
         """From (row, z, constants) to g, h and the log likelihood; and what the constants are."""
@@ -196,7 +201,6 @@ class Target:
             "partner": self._partners(),
             "always": always,
             "n_always": len(always),
-            "interpreter": interpreter.address(),
             "slab_data": slab_data[::K],
             "slab_width": slab_data.shape[1],
             "n_priors": len(model.blocks),
