@@ -146,13 +146,29 @@ def test_inclusion_intervals_and_false_discoveries_are_calibrated(shape, engine,
     assert np.mean(false_share) <= 0.1
 
 
-def test_coefficients_are_in_the_users_units():
+def fits_in_two_units(**options):
+    """The plain fit, and the weights and score errors of one on stretched and shifted columns."""
     X, y = planted()
     factor, shift = np.geomspace(1e-3, 1e3, 30), np.arange(30)
-    plain, moved = bs.GAMPClassifier().fit(X, y), bs.GAMPClassifier().fit(X * factor + shift, y)
-    np.testing.assert_allclose(moved.coef_ * factor, plain.coef_, atol=1e-6)
+    plain, moved = (bs.GAMPClassifier(**options).fit(each, y) for each in (X, X * factor + shift))
     scores = (X * factor + shift) @ moved.coef_[0] + moved.intercept_
-    np.testing.assert_allclose(scores, X @ plain.coef_[0] + plain.intercept_, atol=1e-5)
+    return plain, moved.coef_ * factor, scores - (X @ plain.coef_[0] + plain.intercept_)
+
+
+@pytest.mark.parametrize("engine", ["gamp", "ep"])
+def test_coefficients_are_in_the_users_units(engine):
+    plain, weights, score_errors = fits_in_two_units(engine=engine)
+    np.testing.assert_allclose(weights, plain.coef_, atol=1e-6)
+    np.testing.assert_allclose(score_errors, 0, atol=1e-5)
+
+
+def test_other_units_move_the_default_by_less_than_its_monte_carlo_error():
+    """Rounding grows along a chain, and parts the two runs in about one seed of ten."""
+    plain, weights, score_errors = fits_in_two_units()
+    # The chains stop at an error of 0.07 posterior deviations. This is twice that of a difference.
+    limit = 2 * np.sqrt(2) * 0.07
+    assert np.abs(weights - plain.coef_).max() < limit * plain.coef_std_.max()
+    assert np.sqrt(np.mean(score_errors**2)) < limit * np.linalg.norm(plain.coef_std_)
 
 
 @pytest.mark.parametrize("engine", ["gamp", "ep"])
