@@ -1,6 +1,6 @@
 """The one loop that every compiled sampler runs in.
 
-Work is counted, never timed, so a seed gives the same draws on any machine and at any `n_jobs`.
+Work is counted, never timed, so a seed gives the same draws under any load and at any `n_jobs`.
 Its unit is a predicted second of one core.
 """
 

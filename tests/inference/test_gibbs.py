@@ -154,6 +154,19 @@ def test_grouped_tall_and_sparse_designs(option, prior, likelihood):
     check_pair(*PRIORS[prior], *LIKELIHOODS[likelihood], **option)
 
 
+@pytest.mark.parametrize("likelihood", [2, 4])
+@pytest.mark.parametrize(
+    ("sparsity", "option"),
+    [(0.5, {}), (1.0, {}), (0.5, GROUPED), (0.5, {"form": sparse.csr_array})],
+)
+def test_a_slab_with_a_narrow_peak(sparsity, option, likelihood):
+    def draw(rng, shape):
+        return rng.normal(size=shape) * rng.choice([1e-7, 1.0], shape, p=[0.6, 0.4])
+
+    prior = m.BernoulliGaussianMixture(sparsity, [1e-7, 1.0], [0.6, 0.4])
+    check_pair(prior, draw, *LIKELIHOODS[likelihood], **option)
+
+
 def test_classes_that_share_their_features():
     rng = np.random.default_rng(0)
     X = design(rng, 14, 2, 0.7)

@@ -25,6 +25,7 @@ from bayes_sparse.inference.gibbs.kernel.memory import (
     Sampler,
     routine_at,
 )
+from bayes_sparse.inference.gibbs.kernel.peaks import normal_density, peak_width
 from bayes_sparse.inference.gibbs.kernel.proposals import draw, log_slabs, stand_in
 from bayes_sparse.inference.gibbs.kernel.rows import (
     add_column,
@@ -62,9 +63,15 @@ def _walk(t: Sampler, s: Replica, k: int) -> None:
     for i in range(t.count if t.is_quadratic else 0):
         curvature += x[i] * x[i] * h[i]
     widest = 3 / math.sqrt(prior_precision + s.heat * curvature)
-    t.new[k] += widest * (0.2 if t.is_quadratic else 0.03) ** uniform(t) * normal(t)
+    step = widest * (0.2 if t.is_quadratic else 0.03) ** uniform(t)
+    peak = peak_width(t, s, t.chosen[0])
+    t.new[k] = peak * normal(t) if peak and uniform(t) < 0.5 else t.old[k] + step * normal(t)
     gain = s.heat * (move_to(t, s, base, t.old, t.new, t.trial) - log_likelihood(t, base))
     gain += log_slabs(t, s, t.new, k, k + 1) - log_slabs(t, s, t.old, k, k + 1)
+    if peak:  # Half the proposals go there, so the two directions are not equally likely.
+        by_step = normal_density(t.new[k] - t.old[k], step)
+        back, forth = normal_density(t.old[k], peak), normal_density(t.new[k], peak)
+        gain += math.log((by_step + back) / (by_step + forth))
     if accepts(t, gain + intercept_gain(t, s, t.new[0])):
         commit(t, s, t.trial, t.new)
 
