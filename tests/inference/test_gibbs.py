@@ -167,6 +167,30 @@ def test_a_slab_with_a_narrow_peak(sparsity, option, likelihood):
     check_pair(prior, draw, *LIKELIHOODS[likelihood], **option)
 
 
+def test_a_narrow_peak_holds_its_share_of_the_draws():
+    """Empty columns leave the prior, and a Hamiltonian step often ends at this peak's edge."""
+    scales, shares = np.array([0.03, 1.0]), np.array([0.5, 0.5])
+    prior = m.BernoulliGaussianMixture(1.0, scales, shares)
+    X = 1e-6 * np.random.default_rng(0).normal(size=(5, 2))
+    model = Model((PriorBlock(prior, 2),), m.GaussianNoise(1.0))
+    found = solve(
+        Structure.of(X, np.ones(5), model), Options("gibbs", max_iter=20_000, draws=20_000)
+    )
+    edges = np.array([0.03, 0.1, 0.24, 0.5])
+    inside = np.mean(np.abs(found.sample.weights.toarray()).reshape(-1, 1) < edges, axis=0)
+    expected = stats.halfnorm.cdf(edges[:, None] / scales) @ shares
+    np.testing.assert_allclose(inside, expected, atol=0.015)
+
+
+@pytest.mark.parametrize("narrow", [1e-3, 1e-6])
+def test_weights_in_a_narrow_peak_do_not_hold_up_the_others(narrow):
+    prior = m.BernoulliGaussianMixture(0.3, [narrow, 1.5], [0.6, 0.4])
+    model = bs.GAMPClassifier(prior, m.Hinge(None), engine="gibbs", random_state=0)
+    model.fit(*planted(200))
+    assert model.converged_
+    assert model.n_iter_ < 6000  # If they do, it takes 20,000 or never converges.
+
+
 def test_classes_that_share_their_features():
     rng = np.random.default_rng(0)
     X = design(rng, 14, 2, 0.7)

@@ -19,6 +19,7 @@ from bayes_sparse.inference.gibbs.kernel.basics import (
     uniform,
 )
 from bayes_sparse.inference.gibbs.kernel.memory import BLOCK, LEAP_STEP, Replica, Sampler
+from bayes_sparse.inference.gibbs.kernel.peaks import is_in_peak
 from bayes_sparse.inference.gibbs.kernel.proposals import log_slabs, solve_upper, stand_in
 from bayes_sparse.inference.gibbs.kernel.rows import along, commit, log_likelihood, move_to, total
 
@@ -110,7 +111,9 @@ def glide(t: Sampler, s: Replica, steps: Floats) -> None:
         _drift(t, s, step)
         _push(t, s, t.trial, step / 2 if leap == leaps - 1 else step)
     accepted = accepts(t, before - _energy(t, s, t.trial))
+    tune(t, steps, LEAP_STEP, accepted, ACCEPTANCE, 2.5)
+    for c in range(t.n_chosen):  # No glide starts in a narrow peak, so none may end in one.
+        accepted = accepted and not is_in_peak(t, s, t.chosen[c], at(t.new, c * t.K))
     if accepted:
         commit(t, s, t.trial, t.new)
-    tune(t, steps, LEAP_STEP, accepted, ACCEPTANCE, 2.5)
     t.work += 30.0 * t.n_chosen * t.K

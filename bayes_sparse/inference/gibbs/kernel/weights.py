@@ -25,7 +25,7 @@ from bayes_sparse.inference.gibbs.kernel.memory import (
     Sampler,
     routine_at,
 )
-from bayes_sparse.inference.gibbs.kernel.peaks import normal_density, peak_width
+from bayes_sparse.inference.gibbs.kernel.peaks import is_in_peak, normal_density, peak_width
 from bayes_sparse.inference.gibbs.kernel.proposals import draw, log_slabs, stand_in
 from bayes_sparse.inference.gibbs.kernel.rows import (
     add_column,
@@ -115,6 +115,11 @@ def refresh(t: Sampler, s: Replica, steps: Floats) -> None:
         move_to(t, s, s.frame, t.old, t.new, t.trial)
         commit(t, s, t.trial, t.new)
         return
+    kept = 0
+    for c in range(total):  # One weight in a narrow peak would stop the glide of all.
+        if not is_in_peak(t, s, t.pool[c], at(s.w, t.pool[c] * t.K)):
+            t.pool[kept], kept = t.pool[c], kept + 1
+    total = kept
     # Correlated columns often stand side by side, but not always.
     for c in range(total if total > BLOCK and t.iteration % 4 == 1 else 0):
         d = int(uniform(t) * (c + 1))
