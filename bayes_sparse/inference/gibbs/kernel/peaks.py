@@ -1,7 +1,7 @@
-"""Moves into and out of a slab's narrow peak at 0, such as a mixture's narrowest part.
+"""Finding a slab's narrow peak at 0, such as a mixture's narrowest part.
 
-The stand-in has the width of the whole slab. It never proposes a weight inside such a peak, and
-so a weight that is there can never leave.
+The stand-in has the width of the whole slab, so its moves neither enter nor leave such a peak.
+The walk of single weights proposes it on purpose, and the glide keeps out of it.
 """
 
 import math
