@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from bayes_sparse import io, models, plot
     from bayes_sparse._runtime.errors import ApproximationWarning, UnsupportedModel
+    from bayes_sparse._runtime.settings import settings
     from bayes_sparse._workflow import (
         explain,
         infer,
@@ -48,6 +49,7 @@ __all__ = [
     "predictions",
     "prior_predictive",
     "save",
+    "settings",
     "simulation_based_calibration",
     "state_evolution",
     "validate",
@@ -58,6 +60,7 @@ _SUBMODULES = ("io", "models", "plot")
 _HOMES = {
     "ApproximationWarning": "_runtime.errors",
     "UnsupportedModel": "_runtime.errors",
+    "settings": "_runtime.settings",
     "credible_sets": "diagnostics.credible",
     "infer": "_workflow",
     "explain": "_workflow",

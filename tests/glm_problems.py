@@ -5,7 +5,7 @@ import numpy as np
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.structure.problem import Model
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 
 def design(rng, rows, columns, correlation=0.0):
@@ -31,5 +31,5 @@ def planted(rows=200, columns=30, seed=0):
 
 
 def solve_glm(X, y, blocks, likelihood, engine, offset=0.0, seed=0, **options):
-    structure = Structure.of(X, y, Model(tuple(blocks), likelihood), offset)
+    structure = Regression.of(X, y, Model(tuple(blocks), likelihood), offset)
     return solve(structure, Options(engine, tol=3e-3, max_iter=1000, seed=seed, **options))

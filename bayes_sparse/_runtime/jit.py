@@ -1,62 +1,31 @@
-"""Compiling with numba, cached on disk wherever that is possible."""
+"""Compiling with numba, once on a machine."""
 
 import hashlib
 import inspect
+import re
+import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numba
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 from numba.extending import register_jitable
+
+from bayes_sparse._runtime.clock import compiling
+from bayes_sparse._runtime.numba_internals import cached_c_function, cached_function
+from bayes_sparse._runtime.progress import wants_progress
+from bayes_sparse._runtime.structs import CHECKS_BOUNDS
 
 # Lets sums vectorise, while NaN and infinity keep their meaning.
 REORDER_SUMS = {"reassoc", "contract", "nsz", "arcp"}
-
-
-class _SelfContainedLibrary(JITCodeLibrary):
-    """Machine code that calls its own copies of the functions linked into it.
-
-    Numba optimises each copy again, so its sums round differently. Left shared, a name goes to
-    whichever copy the process met first, and the run that compiles differs from those that load.
-    """
-
-    def _optimize_final_module(self) -> None:
-        super()._optimize_final_module()
-        for function in self._final_module.functions:
-            if function.linkage.name == "linkonce_odr":
-                function.linkage = "internal"
-
-
-class _SelfContained(Compiler):
-    def compile_extra(self, func: Callable[..., Any]) -> Any:
-        codegen = self.state.targetctx.codegen()
-        self.state.library = _SelfContainedLibrary(codegen, func.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(func)
-
-
-def cached(decorate: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
-    """Apply a numba decorator with the disk cache, or without it if no folder is writable."""
-    options["pipeline_class"] = _SelfContained
-    try:
-        return decorate(cache=True, **options)(function)
-    except RuntimeError as error:
-        if "cannot cache" not in str(error):
-            raise
-        return decorate(**options)(function)
+_BARE: Any = {"fastmath": REORDER_SUMS, "error_model": "numpy", "_nrt": False}
+_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(rb"^from (bayes_sparse[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function of arrays and scalars that releases the GIL.
-
-    Numba notices edits to the kernel's own file only, so a kernel calls no kernel from another.
-    """
-    return cached(numba.njit, function, nogil=True, fastmath=REORDER_SUMS, error_model="numpy")
-
-
-_BARE: Any = {"fastmath": REORDER_SUMS, "error_model": "numpy", "_nrt": False}
+    """Compile a function of arrays and scalars that releases the GIL."""
+    return cached(function, nogil=True, fastmath=REORDER_SUMS, error_model="numpy")
 
 
 def routine(function: Callable[..., Any]) -> Any:
@@ -65,8 +34,62 @@ def routine(function: Callable[..., Any]) -> Any:
 
 
 def entry_point(function: Callable[..., Any]) -> Any:
-    """A kernel made of routines from any file of its folder, compiled again when one changes."""
-    files = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))
-    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    function.__qualname__ += f"_{digest[:12]}"
-    return cached(numba.njit, function, nogil=True, **_BARE)
+    """A kernel that is made of routines."""
+    return cached(function, nogil=True, **_BARE)
+
+
+def cached(function: Callable[..., Any], **options: Any) -> Any:
+    """`numba.njit` with the disk cache. It compiles, or loads, at its first call."""
+    compiled = cached_function(_stamped(function), options, _say_compiling)
+    compiled.compile = compiling()(compiled.compile)
+    return compiled
+
+
+def c_function(
+    function: Callable[..., Any], signature: Any, *inlined: Callable[..., Any], **options: Any
+) -> Any:
+    """`numba.cfunc` with the disk cache, for kernels to call by address. It compiles at once.
+
+    `inlined` are the functions that it calls and that its own module does not import.
+    """
+    with compiling():
+        return cached_c_function(_stamped(function, *inlined), signature, options, _say_compiling)
+
+
+def _stamped(function: Callable[..., Any], *inlined: Callable[..., Any]) -> Callable[..., Any]:
+    """Name a function after every source that it can depend on.
+
+    Numba names a cache file after the function, and notices edits to that function's file alone.
+    """
+    found: set[Path] = set()
+    waiting = {Path(inspect.getfile(each)) for each in (function, *inlined)}
+    while waiting:
+        found |= waiting
+        waiting = {imported for file in waiting for imported in _source(file)[1]} - found
+    digests = sorted(_source(file)[0] for file in found)
+    stamp = hashlib.sha256(repr([digests, CHECKS_BOUNDS]).encode()).hexdigest()
+    function.__qualname__ = f"{function.__name__}_{stamp[:12]}"
+    return function
+
+
+@cache
+def _source(file: Path) -> tuple[str, list[Path]]:
+    """A file's digest, and the package's files that it imports."""
+    text = file.read_bytes() if file.is_file() else b""  # A frozen program has no sources.
+    modules = [
+        "/".join([*module.decode().split("."), *member])
+        for module, names in _IMPORT.findall(text)
+        for member in [(), *zip(re.findall(r"\w+", names.decode()))]
+    ]
+    files = [_ROOT / f"{module}.py" for module in modules]
+    return hashlib.sha256(text).hexdigest(), [each for each in files if each.is_file()]
+
+
+def _say_compiling() -> None:
+    if wants_progress():
+        _say_once("Compiling for this machine. Later fits will start at once.")
+
+
+@cache
+def _say_once(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

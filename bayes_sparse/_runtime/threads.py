@@ -5,11 +5,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from functools import cache
-from numbers import Integral
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from bayes_sparse._runtime.settings import check_n_jobs
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,12 +21,9 @@ _worker = threading.local()
 
 def thread_count(n_jobs: int | None) -> int:
     """Read `n_jobs` as scikit-learn does: None is one thread and -1 is every core."""
+    check_n_jobs(n_jobs)
     if n_jobs is None:
         return 1
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise ValueError(
-            f"n_jobs must be None or a non-zero integer (-1: all cores), not {n_jobs!r}."
-        )
     if n_jobs > 0:
         return int(n_jobs)
     from joblib import cpu_count
@@ -48,11 +47,12 @@ def thread_map(
         return [function(item) for item in items]
     cancelled = threading.Event()
     events = (*getattr(_worker, "cancelled", ()), cancelled)
+    context = copy_context()  # The caller's settings and clock.
 
     def task(item: Item) -> Result:
         _worker.cancelled = events
         stop_if_cancelled()
-        return function(item)
+        return context.copy().run(function, item)
 
     with ThreadPoolExecutor(threads) as pool:
         try:

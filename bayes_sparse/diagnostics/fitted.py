@@ -26,7 +26,7 @@ from bayes_sparse.posterior.prediction import NewRows
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.ppl.recognition.effects import some_rows
 from bayes_sparse.structure.layout import Layout
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 EXPORTED_ENTRIES = 10_000_000  # A report's ArviZ data is dense, so a wide one gets fewer draws.
 _FEWEST_EXPORTED = 200
@@ -69,7 +69,7 @@ def fitted_to_arviz(
 
 
 def validate_fitted(
-    structure: Structure,
+    structure: Regression,
     posterior: Posterior,
     naming: Naming,
     options: Options,
@@ -116,7 +116,7 @@ def validate_fitted(
     )
 
 
-def _predictions(structure: Structure, likelihood: Likelihood, sample: Sample) -> Array:
+def _predictions(structure: Regression, likelihood: Likelihood, sample: Sample) -> Array:
     """Some rows' scores, or the chances of their labels, of shape (chains, draws, rows)."""
     data, chosen, K = structure.data, some_rows(len(structure.y)), likelihood.n_scores
     rows, y = NewRows(data.X[data.rows[chosen]], data.layout), structure.y[chosen]

@@ -1,1 +1,1 @@
-"""From a Structure to a Posterior: the choice of engine, hyperparameters and doubts."""
+"""From a Regression to a Posterior: the choice of engine, hyperparameters and doubts."""

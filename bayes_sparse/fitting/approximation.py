@@ -10,12 +10,12 @@ from bayes_sparse.fitting.integration import integrate
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.tuning import Tuner
 from bayes_sparse.posterior.posterior import Posterior
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 UNCONVERGED_MASS = 0.05  # Of the hyperparameters' posterior, that may lie in cells that failed.
 
 
-def approximate(structure: Structure, options: Options) -> Posterior:
+def approximate(structure: Regression, options: Options) -> Posterior:
     if (stated := structure.hyperparameters) is None:
         return _at_fixed(structure, options)
 
@@ -46,7 +46,7 @@ def approximate(structure: Structure, options: Options) -> Posterior:
     )
 
 
-def _at_fixed(structure: Structure, options: Options) -> Posterior:
+def _at_fixed(structure: Regression, options: Options) -> Posterior:
     tuner = Tuner(structure, options)
     fit = tuner.fit()
     learns_scale = structure.hyperprior and structure.model.prior.slab.free

@@ -14,7 +14,7 @@ from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.tuning import Tuner
 from bayes_sparse.posterior.posterior import Posterior, Rows
 from bayes_sparse.posterior.prediction import Calibration, Member, standard_score
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 BIAS_SPREAD = 0.5
 MOST_ROWS = 100_000  # These fix three numbers to about 1%.
@@ -23,7 +23,7 @@ MOST_ROWS = 100_000  # These fix three numbers to about 1%.
 SHARES = {"gamp": (0.1, 0.25), "gibbs": (0.5, 0.25)}
 
 
-def calibrated(structure: Structure, options: Options, posterior: Posterior) -> Posterior:
+def calibrated(structure: Regression, options: Options, posterior: Posterior) -> Posterior:
     """`options` name the engine for the companion."""
     assert posterior.held_out and posterior.model
     held_out, slope = posterior.held_out, posterior.model.likelihood.logit_slope

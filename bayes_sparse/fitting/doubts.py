@@ -15,7 +15,7 @@ from bayes_sparse.posterior.draws import MAX_SEQUENTIAL, as_sample
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.posterior.selection import Correlations, shared_sets
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 # Against MCMC, GAMP's error bars hold up at a correlation of 0.5 and are 3 times too narrow at 0.9.
 STRONG_CORRELATION = 0.75
@@ -53,7 +53,7 @@ def of_run(fit: Fit) -> tuple[str, ...]:
     return ()
 
 
-def examined(structure: Structure, posterior: Posterior) -> Posterior:
+def examined(structure: Regression, posterior: Posterior) -> Posterior:
     """With its credible sets, its interchangeable features and the doubts that the data raise."""
     features, model = _Features(structure, posterior), posterior.model
     assert model
@@ -73,7 +73,7 @@ def examined(structure: Structure, posterior: Posterior) -> Posterior:
     return replace(posterior, doubts=tuple(doubts), groups=tuple(groups), shared_sets=tuple(sets))
 
 
-def of_design(structure: Structure, posterior: Posterior) -> list[str]:
+def of_design(structure: Regression, posterior: Posterior) -> list[str]:
     """The doubts that the columns' correlations raise about an approximation."""
     return _Features(structure, posterior).doubts()
 
@@ -81,7 +81,7 @@ def of_design(structure: Structure, posterior: Posterior) -> list[str]:
 class _Features:
     """A posterior by the columns of X. Each feature's figures stand at its first column."""
 
-    def __init__(self, structure: Structure, posterior: Posterior) -> None:
+    def __init__(self, structure: Regression, posterior: Posterior) -> None:
         assert posterior.model
         self.structure, self.posterior, model = structure, posterior, posterior.model
         X, columns = structure.data.sample, structure.data.layout.columns

@@ -2,8 +2,8 @@
 
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.inference.gibbs.hierarchy.engine import SampledHierarchy, sample
-from bayes_sparse.inference.gibbs.hierarchy.schemes import rough_cost
+from bayes_sparse.inference.hierarchy.engine import SampledHierarchy, sample
+from bayes_sparse.inference.hierarchy.schemes import rough_cost
 from bayes_sparse.structure.hierarchy import Hierarchy
 
 # The predicted seconds beyond which the engines for independent priors are the better choice.

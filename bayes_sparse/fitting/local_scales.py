@@ -1,4 +1,4 @@
-"""Exact draws of a Structure whose prior is Normal given local scales, as a hierarchy."""
+"""Exact draws of a Regression whose prior is Normal given local scales, as a hierarchy."""
 
 from dataclasses import replace
 
@@ -17,17 +17,17 @@ from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.sample import Sample
-from bayes_sparse.structure.expression import Expression, Scalar, substitute
 from bayes_sparse.structure.hierarchy import Hierarchy, Locals, Noise, Rows, Scales
 from bayes_sparse.structure.hyperparameters import Hyperparameters
 from bayes_sparse.structure.hyperprior import Unknowns
-from bayes_sparse.structure.program import Program
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
+from bayes_sparse.symbolic.expression import Expression, Scalar, substitute
+from bayes_sparse.symbolic.program import Program
 
 _MOST_AUTO_ENTRIES = 1_000_000  # No larger design would be sampled within "auto"'s budget.
 
 
-def has_local_scales(structure: Structure, options: Options) -> bool:
+def has_local_scales(structure: Regression, options: Options) -> bool:
     """Whether `sample_with_locals` can solve it and, for "auto", should."""
     model, data = structure.model, structure.data
     others = [type(b.prior) for b in model.blocks if type(b.prior) is not Gaussian]
@@ -46,7 +46,7 @@ def has_local_scales(structure: Structure, options: Options) -> bool:
     return bool(is_small) and suits_the_sampler(_as_hierarchy(structure)[0], "auto")
 
 
-def sample_with_locals(structure: Structure, options: Options) -> Posterior:
+def sample_with_locals(structure: Regression, options: Options) -> Posterior:
     if options.tuning != "auto":  # The sampler then keeps what that tuning chose.
         tuned = approximate(structure, replace(options, engine="gamp"))
         assert tuned.model
@@ -86,7 +86,7 @@ def sample_with_locals(structure: Structure, options: Options) -> Posterior:
     return replace(posterior, held_out=held_out)
 
 
-def _as_hierarchy(structure: Structure) -> tuple[Hierarchy, Structure, Hyperparameters, Array]:
+def _as_hierarchy(structure: Regression) -> tuple[Hierarchy, Regression, Hyperparameters, Array]:
     """Also `in_symbols` of it, and the position that the hierarchy's is measured from.
 
     That sampler starts at 0, which must be near the posterior in any units of y.
@@ -137,7 +137,7 @@ def _as_hierarchy(structure: Structure) -> tuple[Hierarchy, Structure, Hyperpara
     return hierarchy, symbolic, named, origin
 
 
-def _rows(structure: Structure, shifted: dict[Expression, Scalar]) -> Rows:
+def _rows(structure: Regression, shifted: dict[Expression, Scalar]) -> Rows:
     likelihood = structure.model.likelihood
     y = structure.y
     offset = Expression()

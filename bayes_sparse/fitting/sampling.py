@@ -10,16 +10,16 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.integration import find_mode
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.inference.chains import Plan, Sampled
-from bayes_sparse.inference.gibbs.engine import LEVELS, Gibbs, predicted_iteration
-from bayes_sparse.inference.gibbs.target import Target
+from bayes_sparse.inference.mcmc.chains import Plan, Sampled
+from bayes_sparse.inference.spike_slab.engine import LEVELS, Gibbs, predicted_iteration
+from bayes_sparse.inference.spike_slab.target import Target
 from bayes_sparse.posterior.posterior import Posterior, Rows
 from bayes_sparse.posterior.prediction import PREDICTING_DRAWS, NewRows
 from bayes_sparse.structure.hyperparameters import Hyperparameters, of_free_parameters
 from bayes_sparse.structure.hyperprior import Unknowns
-from bayes_sparse.structure.program import Program
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import stored_entries
+from bayes_sparse.symbolic.program import Program
 
 # For each chain. A third as many again go to the warm-up.
 FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS = 15, 150, 500
@@ -35,7 +35,7 @@ TELLING = 0.08  # With a larger error in an inclusion probability, a run says no
 class Sampling:
     """GAMP's answer, and the sampler that can take over from it."""
 
-    def __init__(self, structure: Structure, options: Options) -> None:
+    def __init__(self, structure: Regression, options: Options) -> None:
         self.structure, self.options = structure, options
         stated = structure.hyperparameters or Hyperparameters()
         assert isinstance(stated, Hyperparameters)
@@ -149,7 +149,7 @@ class Sampling:
         return bool(apart <= allowed and errors.max(initial=0) <= 0.35 + noise)
 
 
-def left_out(structure: Structure, posterior: Posterior) -> Rows:
+def left_out(structure: Regression, posterior: Posterior) -> Rows:
     """Each row's score without it, by weighting the draws with 1 / its likelihood.
 
     Weights are capped at √draws times their mean (Ionides 2008).
@@ -176,7 +176,7 @@ def left_out(structure: Structure, posterior: Posterior) -> Rows:
     return Rows(y, data.weight, found[0] if K == 1 else found[:K], found[K])
 
 
-def in_symbols(structure: Structure) -> tuple[Structure, Hyperparameters]:
+def in_symbols(structure: Regression) -> tuple[Regression, Hyperparameters]:
     """With the free parameters as hyperparameters too, after the stated ones."""
     stated = structure.hyperparameters or Hyperparameters()
     assert isinstance(stated, Hyperparameters)

@@ -19,11 +19,11 @@ from bayes_sparse.fitting.local_scales import has_local_scales, sample_with_loca
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.sampling import USUAL_DRAWS, Sampling
 from bayes_sparse.inference.ep.engine import EP
-from bayes_sparse.inference.gibbs import engine as gibbs
-from bayes_sparse.inference.gibbs.hierarchy.engine import SampledHierarchy
+from bayes_sparse.inference.hierarchy.engine import SampledHierarchy
+from bayes_sparse.inference.spike_slab import engine as gibbs
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.hierarchy import Hierarchy
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 if TYPE_CHECKING:
     from bayes_sparse.fitting.coding import CodingPosterior
@@ -39,17 +39,17 @@ QUICK = 3.0  # Up to this cost the sampler is preferred to EP, and EP to GAMP.
 
 
 @overload
-def solve(structure: Structure, options: Options) -> Posterior: ...
+def solve(structure: Regression, options: Options) -> Posterior: ...
 @overload
 def solve(structure: Hierarchy, options: Options) -> SampledHierarchy: ...
 @overload
 def solve(structure: "CodingStructure", options: Options) -> "CodingPosterior": ...
 def solve(
-    structure: "Structure | CodingStructure | Hierarchy", options: Options
+    structure: "Regression | CodingStructure | Hierarchy", options: Options
 ) -> "Posterior | CodingPosterior | SampledHierarchy":
     if isinstance(structure, Hierarchy):
         return solve_hierarchy(structure, options)
-    if not isinstance(structure, Structure):
+    if not isinstance(structure, Regression):
         from bayes_sparse.fitting.coding import solve_coding  # Its imports would slow the others.
 
         return solve_coding(structure, options)

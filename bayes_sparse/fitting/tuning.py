@@ -21,7 +21,7 @@ from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.posterior.posterior import Rows
 from bayes_sparse.structure.hyperprior import Hyperprior, Unknowns
 from bayes_sparse.structure.problem import Model
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 # Fits that only rank settings or feed the calibration need less precision than the posterior.
 ROUGH_TOLERANCE = 0.02
@@ -46,7 +46,7 @@ class Trial(NamedTuple):
 class Tuner:
     """Runs GAMP or EP on a structure, and chooses the parameters that it leaves free."""
 
-    structure: Structure
+    structure: Regression
     options: Options
 
     def engines(self, weight: Array | None = None) -> Iterator[Engine]:

@@ -7,6 +7,7 @@ from typing import Generic, TypeAlias, TypeVar
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.clock import is_out_of_time
 from bayes_sparse._runtime.threads import stop_if_cancelled
 
 State = TypeVar("State")
@@ -32,13 +33,13 @@ def iterate(
     max_iter: int,
     progress: Callable[[int, Info], None] | None = None,
 ) -> Run[State]:
-    """Repeat `step` until the "change" in its info is at most `tol`.
+    """Repeat `step` until the "change" in its info is at most `tol`, or the time is up.
 
     A step that cannot go on reports a change of NaN, and returns its last sound state.
     """
     infos: list[Info] = []
     converged = False
-    while not converged and len(infos) < max_iter:
+    while not converged and len(infos) < max_iter and not (infos and is_out_of_time()):
         stop_if_cancelled()
         state, info = step(state)
         infos.append(info)

@@ -4,12 +4,10 @@ A jitted function passed as an argument would miss numba's disk cache. An addres
 integer, so each kernel compiles once for every prior and likelihood.
 """
 
-import hashlib
 import inspect
 import math
 import threading
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +18,7 @@ from numba.extending import intrinsic, overload, register_jitable
 
 from bayes_sparse._runtime import elementary
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.jit import cached, kernel
+from bayes_sparse._runtime.jit import c_function, kernel
 from bayes_sparse.models import formula as formulas
 from bayes_sparse.models.formula import Formula
 
@@ -168,20 +166,10 @@ def _compile(formula: Formula) -> Any:
                 _, v[out1 + i], v[out2 + i] = formula(v[i], v[second + i], v[third + i], theta)
 
     routine: Any = prior if formula.__code__.co_argcount == 3 else likelihood
-    # Numba names the cache file after the function, and would not notice an edit to a formula.
-    if not (file := Path(inspect.getfile(formula))).is_file():  # A notebook's cell has none.
+    if not Path(inspect.getfile(formula)).is_file():  # A notebook's cell cannot be cached.
         return numba.cfunc(_SIGNATURE, **_OPTIONS)(routine)
-    sources = _shared_sources() + file.read_bytes()
-    routine.__qualname__ = f"{formula.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
-    return cached(lambda **options: numba.cfunc(_SIGNATURE, **options), routine, **_OPTIONS)
-
-
-@cache
-def _shared_sources() -> bytes:
-    models = Path(formulas.__file__).parent
-    patterns = ("formula.py", "special.py", "priors/*.py", "likelihoods/*.py")
-    paths = [path for pattern in patterns for path in sorted(models.glob(pattern))]
-    return b"".join(path.read_bytes() for path in [*paths, Path(elementary.__file__)])
+    routine.__name__ = formula.__name__
+    return c_function(routine, _SIGNATURE, formula, **_OPTIONS)
 
 
 def _register() -> None:

@@ -10,7 +10,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.formula import Formula, is_symbolic
 
 # A number, an array, None to have it learned, or a NumPyro distribution as its hyperprior. Inside a
-# Structure, a hyperprior's place is taken by a symbol, or for a list by a tuple of symbols.
+# Regression, a hyperprior's place is taken by a symbol, or for a list by a tuple of symbols.
 Parameter: TypeAlias = Any
 
 

@@ -12,8 +12,8 @@ from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.fitting.options import ENGINES, Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.driver import History
-from bayes_sparse.inference.gibbs.engine import predicted_iteration
-from bayes_sparse.inference.gibbs.hierarchy.engine import DRAWS, ON_TAILS
+from bayes_sparse.inference.hierarchy.engine import DRAWS, ON_TAILS
+from bayes_sparse.inference.spike_slab.engine import predicted_iteration
 from bayes_sparse.posterior.draws import draw_weights
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.ppl.coding_answer import solve_coding
@@ -26,7 +26,7 @@ from bayes_sparse.ppl.recognition.rules.mixtures import Mixture
 from bayes_sparse.ppl.recognition.verification import POSTERIOR_CHECKS, verify
 from bayes_sparse.ppl.simulation import simulate
 from bayes_sparse.ppl.tracing import Point, TracedModel
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 METHODS = (*ENGINES, "vem", "mcmc")
 TOLERANCE = 3e-3  # Tighter than an estimator's, whose tuning is the larger error.
@@ -156,7 +156,7 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
     )
 
 
-def _cheap_draws(structure: Structure, chains: int) -> int:
+def _cheap_draws(structure: Regression, chains: int) -> int:
     """The sampler stops once means are precise, but ArviZ will be asked for quantiles too."""
     stated = structure.hyperparameters
     typical = stated.fix(structure, np.zeros(stated.size))[0] if stated else structure

@@ -9,8 +9,8 @@ from bayes_sparse.ppl.graph.formulas import scalar_formula
 from bayes_sparse.ppl.graph.nodes import Graph
 from bayes_sparse.ppl.graph.tape import Tape
 from bayes_sparse.ppl.graph.translation import Translation, Untranslatable
-from bayes_sparse.structure.expression import Expression, Scalar
-from bayes_sparse.structure.program import Program
+from bayes_sparse.symbolic.expression import Expression, Scalar
+from bayes_sparse.symbolic.program import Program
 
 
 def hyperprior(distribution: Distribution) -> Program:

@@ -1,4 +1,4 @@
-"""A Structure as a NumPyro function, so that NumPyro's MCMC can check an estimator."""
+"""A Regression as a NumPyro function, so that NumPyro's MCMC can check an estimator."""
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,10 @@ from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.binding import bind
 from bayes_sparse.ppl.tracing import Traced
-from bayes_sparse.structure.expression import Expression, substitute
 from bayes_sparse.structure.hyperparameters import Hyperparameters, with_parameters
-from bayes_sparse.structure.program import Program
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
+from bayes_sparse.symbolic.expression import Expression, substitute
+from bayes_sparse.symbolic.program import Program
 
 _JAX_NAMES = {
     **{"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"},
@@ -29,7 +29,7 @@ _JAX_NAMES = {
 
 
 def sample_by_numpyro(
-    structure: Structure, hyperparameters: Hyperparameters, draws: int | None, seed: int
+    structure: Regression, hyperparameters: Hyperparameters, draws: int | None, seed: int
 ) -> tuple[Sample, mcmc.Chains]:
     with double_precision():
         model = bind(_model, (structure, hyperparameters), {})
@@ -44,7 +44,7 @@ def sample_by_numpyro(
     return Sample(sparse.csr_array(w), positions, named, n_chains), chains
 
 
-def _model(structure: Structure, hyperparameters: Hyperparameters) -> None:
+def _model(structure: Regression, hyperparameters: Hyperparameters) -> None:
     """Sites are standard Normals, and a factor turns each into what the structure says."""
     known: dict[Expression, Traced] = {}
     if hyperparameters.size:

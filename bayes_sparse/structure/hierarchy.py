@@ -17,7 +17,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.structure.expression import Expression, Scalar, evaluate
+from bayes_sparse.symbolic.expression import Expression, Scalar, evaluate
 
 Data: TypeAlias = Mapping[Expression, Array]  # What a variable is in each lane of a formula.
 NO_WEIGHT = -1

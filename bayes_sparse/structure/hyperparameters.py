@@ -10,8 +10,6 @@ from scipy.special import logit
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Component, Domain, Parameter
 from bayes_sparse.models.formula import is_symbolic
-from bayes_sparse.structure import expression
-from bayes_sparse.structure.expression import Expression, Scalar, substitute
 from bayes_sparse.structure.hyperprior import (
     LOOSE_SPREAD,
     SPARSITY_SPREAD,
@@ -20,9 +18,11 @@ from bayes_sparse.structure.hyperprior import (
     Unknowns,
 )
 from bayes_sparse.structure.problem import Model
+from bayes_sparse.symbolic import expression
+from bayes_sparse.symbolic.expression import Expression, Scalar, substitute
 
 if TYPE_CHECKING:
-    from bayes_sparse.structure.structure import Structure
+    from bayes_sparse.structure.regression import Regression
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Hyperparameters:
 
         return with_parameters(model, lambda part, name: number(getattr(part, name)))
 
-    def fix(self, structure: "Structure", position: Array) -> tuple["Structure", float]:
+    def fix(self, structure: "Regression", position: Array) -> tuple["Regression", float]:
         """The structure at this position, and the position's log prior density."""
         known = dict(zip(self.position, position.tolist(), strict=True))
         (log_prior,) = substitute([self.log_prior], known)

@@ -21,8 +21,8 @@ from bayes_sparse.models.likelihoods.tabulated import (
 from bayes_sparse.models.priors.spike import SpikeAndSlab
 from bayes_sparse.models.priors.table import tabulate
 from bayes_sparse.models.priors.tabulated import TabulatedPrior, tabulated_prior_moments
-from bayes_sparse.structure.expression import where
-from bayes_sparse.structure.program import Program
+from bayes_sparse.symbolic.expression import where
+from bayes_sparse.symbolic.program import Program
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,11 @@ from scipy import sparse
 import bayes_sparse as bs
 from bayes_sparse import models as m
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
-from bayes_sparse.inference.gibbs.engine import Gibbs
+from bayes_sparse.inference.spike_slab.engine import Gibbs
 from tests.glm_problems import planted
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
-DaskChain = pytest.importorskip("bayes_sparse.inference.gibbs.on_dask").DaskChain
+DaskChain = pytest.importorskip("bayes_sparse.inference.spike_slab.on_dask").DaskChain
 pytestmark = pytest.mark.usefixtures("dask_client")
 PRIOR = m.BernoulliGaussian(0.1, 1.0)
 
@@ -105,7 +105,9 @@ def test_a_problem_that_one_worker_has_sampled_can_be_copied_to_another(
 def test_chains_on_workers_make_the_draws_that_they_would_make_here(remote, monkeypatch):
     array, X, y = remote
     local = bs.GAMPClassifier(engine="gibbs").fit(X, y)
-    monkeypatch.delattr("bayes_sparse.inference.gibbs.chain.sample")  # The workers keep theirs.
+    monkeypatch.delattr(
+        "bayes_sparse.inference.spike_slab.chain.sample"
+    )  # The workers keep theirs.
     spread = bs.GAMPClassifier(engine="gibbs").fit(array, y)
     assert spread.engine_ == "gibbs"
     np.testing.assert_array_equal(spread.coef_, local.coef_)

@@ -12,8 +12,8 @@ from bayes_sparse.ppl.graph.formulas import scalar_formula
 from bayes_sparse.ppl.graph.nodes import Graph
 from bayes_sparse.ppl.graph.tape import Tape
 from bayes_sparse.ppl.graph.translation import Translation
-from bayes_sparse.structure.expression import Expression
-from bayes_sparse.structure.program import Program
+from bayes_sparse.symbolic.expression import Expression
+from bayes_sparse.symbolic.program import Program
 
 FUNCTIONS = {
     "betaln": lambda xp, sp, x: sp.betaln(x, 40 * x),

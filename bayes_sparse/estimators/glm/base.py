@@ -32,7 +32,7 @@ from bayes_sparse.posterior.draws import as_sample
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.selection import COVERAGE, all_sets, select
 from bayes_sparse.structure.data import Columns, group_codes
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet, gathered
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ LATTICE_DRAWS = 1000  # What stands for a posterior that is a mixture over hyper
 class Task(NamedTuple):
     """What `fit` is to solve: one structure, or one for each class against the rest."""
 
-    structures: list[Structure]
+    structures: list[Regression]
     prior: Prior
     likelihood: Likelihood
     centre: float = 0.0  # What is added to every score.
@@ -133,7 +133,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         prior: Prior,
         likelihood: Likelihood,
         unit: float = 1.0,
-    ) -> list[Structure]:
+    ) -> list[Regression]:
         if np.shape(prior.inclusion) not in ((), (self.n_features_in_,)) and not prior.stated:
             raise ValueError(
                 "The prior's sparsity must be one number, or one for each of the "
@@ -154,7 +154,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         )
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[feature]
         given = (model, hyperprior, stated if stated.size else None, names)
-        return [Structure(data, target, offset, *given) for target in targets]
+        return [Regression(data, target, offset, *given) for target in targets]
 
     def _options(self, calibrate: bool = False) -> Options:
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))

@@ -1,4 +1,4 @@
-"""An estimator's prior and likelihood as the model of a Structure."""
+"""An estimator's prior and likelihood as the model of a Regression."""
 
 from dataclasses import replace
 
@@ -8,11 +8,11 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.gaussian import Gaussian
-from bayes_sparse.structure.expression import Expression
 from bayes_sparse.structure.hyperparameters import Hyperparameters
 from bayes_sparse.structure.hyperprior import Hyperprior, Part
 from bayes_sparse.structure.problem import Model, PriorBlock
 from bayes_sparse.structure.training_set import TrainingSet
+from bayes_sparse.symbolic.expression import Expression
 
 # The prior deviation of the intercept, and of each always-included feature's part of the score.
 # Max-sum leaves them unpenalised, as other solvers do.

@@ -8,8 +8,8 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.threads import single_threaded_blas
-from bayes_sparse.inference.chains import Plan, run_chains
 from bayes_sparse.inference.coding.gibbs_kernel import Problem, sweep
+from bayes_sparse.inference.mcmc.chains import Plan, run_chains
 from bayes_sparse.posterior.mixing import MAX_R_HAT, MIN_ESS, Mixing, check_mixing, r_hat_and_ess
 from bayes_sparse.structure.coding import POSITIONS, CodingStructure
 

@@ -82,7 +82,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": REORDER_SUMS, "error_mode
 # Only `solve_rows` is called from Python. Wrappers for the rest would slow the first compile.
 _NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _kernel: Any = numba.njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
-_entry_point: Any = partial(cached, numba.njit, nogil=True, **_OPTIONS)
+_entry_point: Any = partial(cached, nogil=True, **_OPTIONS)
 
 
 @_kernel

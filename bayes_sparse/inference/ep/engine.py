@@ -17,7 +17,7 @@ from bayes_sparse.inference.engine import Rows, State, relative_change, turn
 from bayes_sparse.inference.ep.gaussian import Joint, multiply_sites
 from bayes_sparse.posterior.posterior import Covariance
 from bayes_sparse.structure.problem import Model, Problem
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 
 class Stage(NamedTuple):
@@ -70,7 +70,7 @@ class EP:
     name = "ep"
 
     @staticmethod
-    def refusal(structure: Structure, backend: str) -> str | None:
+    def refusal(structure: Regression, backend: str) -> str | None:
         """Why EP cannot solve this, if it cannot."""
         if structure.model.max_sum:
             return (

@@ -10,11 +10,11 @@ from bayes_sparse.inference.engine import Engine
 from bayes_sparse.inference.gamp.blocks import BlockedProblem
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
 from bayes_sparse.inference.gamp.swept import SweptGAMP
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.structure.regression import Regression
 
 
 def gamp_forms(
-    structure: Structure, weight: Array | None, backend: str, seed: int, n_jobs: int | None
+    structure: Regression, weight: Array | None, backend: str, seed: int, n_jobs: int | None
 ) -> Iterator[Engine]:
     """Best first, each built only when it is asked for. `weight` replaces the rows' own."""
     data, model = structure.data, structure.model

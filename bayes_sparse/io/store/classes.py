@@ -6,8 +6,9 @@ from typing import Any
 from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Layout, quoted
 from bayes_sparse.io.store import sklearn_steps
-from bayes_sparse.io.store.field_types import check_fields
-from bayes_sparse.io.store.schema import ESTIMATORS, FILE_LAYOUT, RECORDS, Stored, component_entry
+from bayes_sparse.io.store.field_types import Stored, check_fields
+from bayes_sparse.io.store.schema import ESTIMATORS, RECORDS, component_entry
+from bayes_sparse.io.store.table_schema import FILE_LAYOUT
 
 
 def record_entry(name: str) -> Stored | None:

@@ -3,8 +3,9 @@
 A field is described by a Python type, an `Arrays`, a `ListOf`, or a tuple of alternatives.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -81,3 +82,12 @@ def _matches(value: object, expected: object, lengths: dict[str | int, int]) -> 
         case str():  # A class by name, so that checking imports nothing.
             return any(parent.__name__ == expected for parent in type(value).__mro__)
     return isinstance(value, expected) if isinstance(expected, type) else value is ABSENT
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Where a class lives, its fields, and a check of what the fields cannot express."""
+
+    module: str
+    fields: dict[str, Any] = field(default_factory=dict)
+    is_consistent: Callable[[Any], bool] = lambda _: True

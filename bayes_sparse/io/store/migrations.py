@@ -33,6 +33,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "GAMPRegressor": [adding("fitted", encoding_=None, shared_sets_=[], has_offset_=False)],
         "Posterior": [adding("fields", sample=None)],
     },
+    2: {},
 }
 
 

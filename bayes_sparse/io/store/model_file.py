@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
 FORMAT = "bayes_sparse model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MAX_MANIFEST_BYTES = 2**30
 
 

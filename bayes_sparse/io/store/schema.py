@@ -6,8 +6,7 @@ model_file.py and add a step to migrations.py.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,20 +18,13 @@ from bayes_sparse.io.store.field_types import (
     Arrays,
     Length,
     ListOf,
+    Stored,
     floats,
 )
+from bayes_sparse.io.store.table_schema import TABLE_RECORDS
 
 if TYPE_CHECKING:
     from bayes_sparse.models.component import Component
-
-
-@dataclass(frozen=True)
-class Stored:
-    """Where a class lives, its fields, and a check of what the fields cannot express."""
-
-    module: str
-    fields: dict[str, Any] = field(default_factory=dict)
-    is_consistent: Callable[[Any], bool] = lambda _: True
 
 
 def _codebook_is_sound(book: Any) -> bool:
@@ -227,21 +219,7 @@ RECORDS = {
             and bool(np.isfinite(sample.weights.data).all())
         ),
     ),
-    "TableEncoding": Stored(
-        "estimators.glm.table",
-        {
-            "names": ListOf(str, "features"),
-            "kinds": ListOf(str, "features"),
-            "levels": ListOf(ListOf(str, None), "features"),
-            "gaps": Arrays("i", ("features",)),
-            "fill": floats("columns"),
-            "is_sparse": bool,
-        },
-        lambda encoding: (
-            len(encoding.feature) == len(encoding.fill)
-            and all(len(set(levels)) == len(levels) for levels in encoding.levels)
-        ),
-    ),
+    **TABLE_RECORDS,
     "Covariance": Stored(
         "posterior.posterior",
         {
@@ -306,20 +284,4 @@ RECORDS = {
         "estimators.sbsc.decision",
         {"coefficients": (floats(11), floats(9), floats(8), floats(2)), "bias": floats("classes")},
     ),
-}
-
-_TEXT = (NONE, str)
-FILE_LAYOUT = {
-    "n_features": (NONE, Length("features")),
-    "feature_names": (NONE, ListOf(str, "features")),
-    "columns": (NONE, ListOf(str, "columns")),
-    "feature_columns": (NONE, ListOf(int, "features")),
-    "label": _TEXT,
-    "id": _TEXT,
-    "groups": _TEXT,
-    "samples_in_columns": bool,
-    "index_base": (NONE, int),
-    "offset": _TEXT,
-    "held_out": (NONE, dict),
-    "text_features": (NONE, ListOf(int, None)),
 }

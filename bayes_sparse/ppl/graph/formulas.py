@@ -10,7 +10,7 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.graph.nodes import Batch, Graph, Names, batch_of, place_of
 from bayes_sparse.ppl.graph.translation import LONGEST_UNROLLED, Untranslatable
-from bayes_sparse.structure.expression import Scalar, apply
+from bayes_sparse.symbolic.expression import Scalar, apply
 
 
 def scalar_formula(graph: Graph, name: Names, known: dict[int, Scalar]) -> Scalar:

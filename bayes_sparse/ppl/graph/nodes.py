@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.structure.expression import OPERATIONS, Expression, Scalar, in_order
+from bayes_sparse.symbolic.expression import OPERATIONS, Expression, Scalar, in_order
 
 Names: TypeAlias = Array  # A batch's number in the high bits, and a place in it in the low ones.
 

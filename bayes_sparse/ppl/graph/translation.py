@@ -11,7 +11,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.graph.nodes import Graph, Names
 from bayes_sparse.ppl.graph.primitives import REARRANGING, as_matrices, scattered
 from bayes_sparse.ppl.graph.tape import Step, Tape
-from bayes_sparse.structure.expression import OPERATIONS
+from bayes_sparse.symbolic.expression import OPERATIONS
 
 LONGEST_UNROLLED = 64  # A maximum or a product over more numbers is no formula for one row.
 _RENAMED = {"logistic": "sigmoid", "add_any": "add", "and": "min", "or": "max"}

@@ -16,7 +16,7 @@ from bayes_sparse.ppl.recognition.refusal import listed, refusal
 from bayes_sparse.ppl.recognition.rules import families
 from bayes_sparse.ppl.recognition.rules.row_densities import ROW_DENSITIES
 from bayes_sparse.ppl.tracing import Site, TracedModel
-from bayes_sparse.structure.expression import sigmoid
+from bayes_sparse.symbolic.expression import sigmoid
 
 INDICATOR = "indicator"
 _ARITHMETIC = "Use arithmetic, elementwise functions, sums and indexing by data."

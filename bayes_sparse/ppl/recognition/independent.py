@@ -1,4 +1,4 @@
-"""A reading as a `Structure`: independent priors and one predictor, which every engine solves."""
+"""A reading as a `Regression`: independent priors and one predictor, which every engine solves."""
 
 from dataclasses import dataclass, replace
 
@@ -14,7 +14,12 @@ from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
 from bayes_sparse.ppl.recognition.rules.likelihoods import ClosedForm
 from bayes_sparse.ppl.recognition.rules.priors import Block, blocks
-from bayes_sparse.structure.expression import (
+from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Rows
+from bayes_sparse.structure.hyperparameters import Hyperparameters
+from bayes_sparse.structure.problem import Model, PriorBlock
+from bayes_sparse.structure.regression import Regression
+from bayes_sparse.structure.stated import StatedLikelihood
+from bayes_sparse.symbolic.expression import (
     Expression,
     Scalar,
     evaluate,
@@ -22,12 +27,7 @@ from bayes_sparse.structure.expression import (
     variables,
     where,
 )
-from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Rows
-from bayes_sparse.structure.hyperparameters import Hyperparameters
-from bayes_sparse.structure.problem import Model, PriorBlock
-from bayes_sparse.structure.program import Program
-from bayes_sparse.structure.stated import StatedLikelihood
-from bayes_sparse.structure.structure import Structure
+from bayes_sparse.symbolic.program import Program
 
 _USE_GIBBS = "Use method='gibbs'."
 
@@ -37,7 +37,7 @@ class Independent:
     """The structure's log evidence plus `log_constant` is the model's."""
 
     reading: Reading
-    structure: Structure
+    structure: Regression
     blocks: tuple[Block, ...]
     log_constant: float
 
@@ -90,7 +90,7 @@ def as_independent(
     is_whole = np.array_equal(order, np.arange(design.shape[1]))
     offset = design @ (hierarchy.weight_of == NO_WEIGHT).astype(float)
     model = Model(tuple(map(_prior_block, found)), likelihood)
-    structure = Structure.of(design if is_whole else design[:, order], y, model, offset)
+    structure = Regression.of(design if is_whole else design[:, order], y, model, offset)
     if hierarchy.position:
         stated = Hyperparameters((), hierarchy.position, hierarchy.log_prior)
         structure = replace(structure, hyperparameters=stated)

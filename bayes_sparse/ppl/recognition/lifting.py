@@ -18,7 +18,7 @@ from bayes_sparse.ppl.graph.nodes import Batch, Names, batch_of, batches_in, is_
 from bayes_sparse.ppl.graph.translation import Untranslatable
 from bayes_sparse.ppl.recognition.dependencies import Dependencies, batch
 from bayes_sparse.ppl.recognition.roles import FEW, Roles, Use
-from bayes_sparse.structure.expression import Expression, Scalar
+from bayes_sparse.symbolic.expression import Expression, Scalar
 
 Result = TypeVar("Result")
 MOST_KINDS = 128

@@ -14,8 +14,8 @@ from bayes_sparse.ppl.recognition.linear import Coefficient, Expansion, assemble
 from bayes_sparse.ppl.recognition.refusal import refusal
 from bayes_sparse.ppl.recognition.roles import FEW, Roles, find_roles
 from bayes_sparse.ppl.tracing import Point
-from bayes_sparse.structure.expression import Expression, Scalar, in_order
 from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Locals, Rows, Scales
+from bayes_sparse.symbolic.expression import Expression, Scalar, in_order
 
 MOST_HYPERPARAMETERS = 64  # They are moved together, by one dense approximation.
 MOST_PREDICTORS = 64

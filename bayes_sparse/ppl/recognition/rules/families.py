@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from numpyro import distributions as dist
 
-from bayes_sparse.structure.expression import Scalar, exp, lgamma, log, log1p, sigmoid, softplus
+from bayes_sparse.symbolic.expression import Scalar, exp, lgamma, log, log1p, sigmoid, softplus
 
 
 class Standard(NamedTuple):

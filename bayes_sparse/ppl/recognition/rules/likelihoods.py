@@ -14,7 +14,8 @@ from bayes_sparse.models.likelihoods.poisson import Poisson
 from bayes_sparse.models.likelihoods.probit import Probit
 from bayes_sparse.ppl.recognition.reading import Reading, Source
 from bayes_sparse.ppl.recognition.refusal import refusal
-from bayes_sparse.structure.expression import (
+from bayes_sparse.structure.hierarchy import Data, Noise, Rows
+from bayes_sparse.symbolic.expression import (
     Expression,
     Scalar,
     evaluate,
@@ -22,7 +23,6 @@ from bayes_sparse.structure.expression import (
     substitute,
     variables,
 )
-from bayes_sparse.structure.hierarchy import Data, Noise, Rows
 
 # A clip anywhere within a thousand of 0 would show at one of these.
 _SCORES = np.array([-1000, -100, -25, -6, -2.5, -0.6, 0.1, 1.1, 2.9, 7, 30, 120, 1000])[:, None]

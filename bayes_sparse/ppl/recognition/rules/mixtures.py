@@ -13,8 +13,8 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import refusal
 from bayes_sparse.ppl.recognition.rules.families import log_gamma, normal
-from bayes_sparse.structure.expression import Expression, evaluate, exp, substitute
 from bayes_sparse.structure.hierarchy import Hierarchy, Locals, Scales
+from bayes_sparse.symbolic.expression import Expression, evaluate, exp, substitute
 
 
 @dataclass(frozen=True)

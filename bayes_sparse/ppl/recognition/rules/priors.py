@@ -25,10 +25,10 @@ from bayes_sparse.ppl.recognition.linear import distinct
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
 from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
-from bayes_sparse.structure.expression import Expression, Scalar, evaluate, log, substitute
 from bayes_sparse.structure.hierarchy import Data, Scales
-from bayes_sparse.structure.program import Program
 from bayes_sparse.structure.stated import StatedPrior
+from bayes_sparse.symbolic.expression import Expression, Scalar, evaluate, log, substitute
+from bayes_sparse.symbolic.program import Program
 
 _LOCALS = np.array([-9.0, -2.0, -0.3, 0.0, 1.4, 4.0, 11.0])
 _FAR = 40.0  # A log local at which a horseshoe's scale has reached its limit to the last digit.

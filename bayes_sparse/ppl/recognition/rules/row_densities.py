@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from numpyro import distributions as dist
 
-from bayes_sparse.structure.expression import Scalar, lgamma, log, softplus
+from bayes_sparse.symbolic.expression import Scalar, lgamma, log, softplus
 
 
 def _counted(y: Scalar, size: Scalar, logit: Scalar) -> Scalar:

@@ -1,0 +1,109 @@
+"""A hierarchy's formulas as programs that read and write one block of memory."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.lanes import aligned_zeros
+from bayes_sparse.structure.hierarchy import Data
+from bayes_sparse.symbolic.expression import (
+    Expression,
+    Scalar,
+    evaluate,
+    in_order,
+    substitute,
+    variables,
+)
+from bayes_sparse.symbolic.program import Program
+
+_MOST_LANES = 256
+_LINE = 8  # Numbers in a cache line.
+
+
+class Memory:
+    """Hands out places in one array, so that a chain is copied in one step."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.fields: dict[str, slice] = {}
+        self._contents: list[tuple[int, Array]] = []
+
+    def add(self, contents: Array | int, name: str = "", before: int = 0) -> int:
+        """The place of new numbers, or of so many zeros. Field `name` skips `before` of them."""
+        start, count = self.size, contents if isinstance(contents, int) else contents.size
+        if not isinstance(contents, int):
+            self._contents.append((start, contents.ravel()))
+        self.size += count + -count % _LINE
+        if name:
+            self.fields[name] = slice(start + before, start + count)
+        return start + before
+
+    def filled(self) -> Array:
+        memory = aligned_zeros((self.size,))
+        for start, contents in self._contents:
+            memory[start : start + len(contents)] = contents
+        return memory
+
+
+def depends(outputs: Iterable[Scalar], on: Iterable[Expression]) -> bool:
+    return not set(on).isdisjoint(variables(outputs))
+
+
+def made_of(outputs: Sequence[Scalar], inputs: Iterable[Expression]) -> list[Expression]:
+    """The largest parts of the outputs that depend on these inputs alone."""
+    inside, nodes = set(inputs), list(in_order(outputs))
+    for node in nodes:
+        symbols = [x for x in node.operands if isinstance(x, Expression)]
+        if symbols and inside.issuperset(symbols):
+            inside.add(node)
+    used = [*outputs, *(x for node in nodes if node not in inside for x in node.operands)]
+    return list(dict.fromkeys(x for x in used if isinstance(x, Expression) and x in inside))
+
+
+class Formulas:
+    """The tables that `density.run_formulas` reads.
+
+    What depends on the position alone is left to one scalar formula, which must store `shared`.
+    What depends on the data alone is worked out here.
+    """
+
+    def __init__(self, memory: Memory, position: Sequence[Expression]) -> None:
+        self.memory, self.position = memory, position
+        self.shared: dict[Expression, int] = {}
+        self.table: list[list[int]] = []
+        self.code: list[Array] = []
+        self.links: list[tuple[int, int]] = []
+        self.instructions: list[int] = []  # Of each formula, times its lanes.
+
+    def add(
+        self,
+        lanes: int,
+        inputs: Mapping[Expression, int],
+        data: Data,
+        outputs: Sequence[tuple[Scalar, int]] = (),
+        sums: Sequence[tuple[Scalar, int]] = (),
+    ) -> None:
+        """Inputs, outputs and sums come with their places in memory."""
+        results = [value for value, _ in (*outputs, *sums)]
+        fixed = made_of(results, data)
+        places = dict(inputs) | dict(
+            zip(fixed, map(self.memory.add, evaluate(fixed, data)), strict=True)
+        )
+        shared = made_of(results, [x for x in self.position if x not in inputs])
+        for part in shared:
+            if part not in self.shared:
+                self.shared[part] = self.memory.add(1)
+        names = {part: Expression() for part in (*shared, *places)}
+        program = Program.of(list(names.values()), substitute(results, names))
+        width = 1 if lanes == 1 else min(lanes + -lanes % _LINE, _MOST_LANES)
+        registers = self.memory.add(program.registers(width))
+        sources = [*(self.shared[part] for part in shared), *places.values()]
+        counts = np.cumsum([len(self.links), len(shared), len(places), len(outputs), len(sums)])
+        self.links += [(k * width, place) for k, place in enumerate(sources)]
+        targets = [place for _, place in (*outputs, *sums)]
+        self.links += zip((program.outputs * width).tolist(), targets, strict=True)
+        start = sum(code.size for code in self.code)
+        self.table.append([start, len(program.code), lanes, width, registers, *counts])
+        self.code.append(program.code)
+        self.instructions.append((len(program.code) + len(sources)) * (lanes + 4 * _LINE))
