@@ -6,6 +6,7 @@ between `<!-- name -->` and `<!-- /name -->` on that page.
 
 import argparse
 import re
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -20,6 +21,10 @@ def publish(name: str, markdown: str) -> None:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["audit"]:  # It has options of its own.
+        if markdown := import_module("benchmarks.audit.command").main(sys.argv[2:]):
+            publish("audit", markdown)
+        return
     known = re.findall(r"^<!-- (\w+) -->$", PAGE.read_text("utf-8"), re.MULTILINE)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)} (default: all)")

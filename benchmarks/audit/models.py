@@ -1,0 +1,179 @@
+"""The outcomes. A model draws y from the effects, and says how predictions of it are scored."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from scipy.optimize import brentq
+from scipy.special import expit, ndtr, softmax, xlogy
+from scipy.stats import norm
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, RidgeCV
+from sklearn.utils.class_weight import compute_sample_weight
+
+from benchmarks.audit.case import Array, Columns, Effects, Outcome
+from benchmarks.audit.columns import log_uniform
+from benchmarks.audit.effects import standardised
+
+LARGEST_LOG_RATIO = 4.0  # No row's mean count is further than this from the typical row's.
+
+
+def _for_ridge(columns: Columns) -> tuple[Array, Array]:
+    """Training and held-out rows, of which a typical one has length 1."""
+    X, n = columns.numbers, columns.n_train
+    X = X - X[:n].mean(axis=0) if columns.is_sparse else standardised(X, n)
+    X = X / np.sqrt(np.sum(X[:n] ** 2) / n)
+    return X[:n], X[n:]
+
+
+def _signal(parts: Array, precision: Array) -> dict[str, Array]:
+    precision = np.atleast_2d(precision)
+    return {"signal": parts * np.sqrt(precision)[..., None], "precision": precision}
+
+
+def amounts(rng: Generator, columns: Columns, effects: Effects, is_heavy: bool = False) -> Outcome:
+    rows, n = len(columns.numbers), columns.n_train
+    ratio, unit = log_uniform(rng, 0.5, 5), 10 ** rng.uniform(-2, 4)
+    noise = rng.standard_t(4, rows) if is_heavy else rng.standard_normal(rows)
+    by_row = {"offset": unit * rng.standard_normal(rows)} if rng.random() < 0.1 else {}
+    rest = unit * (rng.uniform(-10, 10) + ratio * effects.parts.sum(axis=1) + noise)
+
+    def losses(model: Any, X: Any, given: dict[str, Array]) -> dict[str, float]:
+        train, test = _for_ridge(columns)
+        means = {
+            "model": model.predict(X, **given) - given.get("offset", 0),
+            "ridge": RidgeCV(np.logspace(-3, 3, 13)).fit(train, rest[:n]).predict(test),
+            "constant": rest[:n].mean(),
+        }
+        return {name: float(np.mean((rest[n:] - mean) ** 2)) for name, mean in means.items()}
+
+    likelihood = "student-t" if is_heavy else "gaussian"
+    return Outcome(
+        f"{likelihood}, signal {ratio:.1f} times the noise",
+        rest + by_row.get("offset", 0),
+        "GAMPRegressor",
+        {"likelihood": likelihood},
+        **_signal(ratio * effects.parts, np.full(rows, 1 / noise.var())),
+        losses=losses,
+        by_row=by_row,
+        has_intervals=True,
+    )
+
+
+def counts(rng: Generator, columns: Columns, effects: Effects, is_poisson: bool = True) -> Outcome:
+    rows, n = len(columns.numbers), columns.n_train
+    typical, score = log_uniform(rng, 0.3, 1e5 if is_poisson else 1e3), effects.parts.sum(axis=1)
+    size = min(rng.uniform(0.3, 1), LARGEST_LOG_RATIO / np.abs(score).max(initial=1))
+    by_row = {"offset": rng.normal(0, 0.7, rows)} if rng.random() < 0.35 else {}
+    exposure = np.exp(by_row.get("offset", np.zeros(rows)))
+    mean, concentration = typical * exposure * np.exp(size * score), log_uniform(rng, 1, 10)
+    y = rng.poisson(mean if is_poisson else rng.gamma(concentration, mean / concentration))
+    dispersion = 0 if is_poisson else 1 / concentration
+
+    def deviance(predicted: Array) -> float:
+        seen = y[n:]
+        if is_poisson:
+            rest = seen - predicted
+        else:
+            ratio = (seen + concentration) / (predicted + concentration)
+            rest = (seen + concentration) * np.log(ratio)
+        return float(2 * np.mean(xlogy(seen, seen / predicted) - rest))
+
+    def losses(model: Any, X: Any, given: dict[str, Array]) -> dict[str, float]:
+        (train, test), rate = _for_ridge(columns), y[:n].sum() / exposure[:n].sum()
+        ridge = PoissonRegressor(alpha=(1 / rate + dispersion) / n)
+        ridge.fit(train, (y / exposure)[:n] / rate, exposure[:n])
+        return {
+            "model": deviance(model.predict(X, **given)),
+            "ridge": deviance(rate * exposure[n:] * ridge.predict(test)),
+            "constant": deviance(rate * exposure[n:]),
+        }
+
+    likelihood = "poisson" if is_poisson else "negative-binomial"
+    return Outcome(
+        f"{likelihood} counts near {typical:.2g}",
+        y,
+        "GAMPRegressor",
+        {"likelihood": likelihood},
+        **_signal(size * effects.parts, mean / (1 + dispersion * mean)),
+        losses=losses,
+        by_row=by_row,
+        useful_rows=y[:n].sum(),
+        has_intervals=True,
+        is_coarse=typical < 30,
+    )
+
+
+def _log_losses(columns: Columns, y: Array, class_weight: str | None) -> Callable[..., Any]:
+    def losses(model: Any, X: Any, given: dict[str, Array]) -> dict[str, float]:
+        (train, test), n = _for_ridge(columns), columns.n_train
+        ridge = LogisticRegression(C=4.0, class_weight=class_weight).fit(train, y[:n])
+        shares = np.bincount(y[:n], compute_sample_weight(class_weight, y[:n])) / n
+        chances = {
+            "model": model.predict_proba(X, **given),
+            "ridge": ridge.predict_proba(test),
+            "constant": np.tile(shares, (len(test), 1)),
+        }
+        weight, rows = compute_sample_weight(class_weight, y[n:]), np.arange(len(test))
+        return {
+            name: float(np.average(-np.log(p[rows, y[n:]] + 1e-300), weights=weight))
+            for name, p in chances.items()
+        }
+
+    return losses
+
+
+def two_classes(
+    rng: Generator, columns: Columns, effects: Effects, link: str, is_rare: bool = False
+) -> Outcome:
+    n, is_probit = columns.n_train, link == "probit"
+    size, cdf = log_uniform(rng, 0.7, 3) * (1 if is_probit else 1.7), ndtr if is_probit else expit
+    share = max(rng.uniform(0.01, 0.05), 12 / n) if is_rare else rng.uniform(0.3, 0.7)
+    score = size * effects.parts.sum(axis=1)
+    score += brentq(lambda shift: cdf(score[:n] + shift).mean() - share, -1e3, 1e3)
+    p, y = np.clip(cdf(score), 1e-12, 1 - 1e-12), (rng.random(len(score)) < cdf(score)) * 1
+    class_weight = "balanced" if is_rare and rng.random() < 0.5 else None
+    return Outcome(
+        f"{link}, {y[:n].sum()} events" + ", balanced by class_weight" * bool(class_weight),
+        y,
+        "GAMPClassifier",
+        {"likelihood": link, "class_weight": class_weight},
+        **_signal(
+            size * effects.parts, norm.pdf(score) ** 2 / (p - p**2) if is_probit else p - p**2
+        ),
+        losses=_log_losses(columns, y, class_weight),
+        useful_rows=2 * np.bincount(y[:n]).min(),
+    )
+
+
+def several_classes(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
+    count = rng.integers(3, 5)
+    loadings = rng.standard_normal((count, 1, len(effects.active)))
+    if effects.description == "a pair that cancels":
+        loadings[..., 1] = loadings[..., 0]
+    parts = log_uniform(rng, 1, 3) * effects.parts * (loadings - loadings.mean(axis=0))
+    scores = parts.sum(axis=2)
+    y, p = (scores + rng.gumbel(size=scores.shape)).argmax(axis=0), softmax(scores, axis=0)
+    return Outcome(
+        f"{count} classes",
+        y,
+        "GAMPClassifier",
+        {},
+        # A class's score counts against those of the classes that the row might otherwise have.
+        **_signal(parts - (p[..., None] * parts).sum(axis=0), p * (1 - p)),
+        losses=_log_losses(columns, y, None),
+    )
+
+
+# Each model, and how often it is drawn.
+MODELS: dict[str, tuple[Callable[[Generator, Columns, Effects], Outcome], float]] = {
+    "gaussian": (amounts, 6),
+    "student-t": (partial(amounts, is_heavy=True), 1.5),
+    "poisson": (counts, 3),
+    "negative-binomial": (partial(counts, is_poisson=False), 1.5),
+    "probit": (partial(two_classes, link="probit"), 3),
+    "logistic": (partial(two_classes, link="logistic"), 2),
+    "rare events": (partial(two_classes, link="logistic", is_rare=True), 2),
+    "several classes": (several_classes, 1),
+}
