@@ -38,7 +38,7 @@ def test_no_warning_excuses_an_error():
 
 
 def test_a_case_replays_by_its_seed():
-    first, again, other = (draw_case(seed, 2, None) for seed in (1, 1, 3))
+    first, again, other = (draw_case(1, number, None) for number in (2, 2, 3))
     np.testing.assert_array_equal(first.outcome.y, again.outcome.y)
     assert first.description == again.description != other.description
 
