@@ -1,15 +1,19 @@
 """What the two sparse-coding estimators share: options, input checks and decoding."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.clock import time_limit_doubts, timed_fit
 from bayes_sparse._runtime.cluster import (
     DaskRows,
     LocalRows,
@@ -17,7 +21,10 @@ from bayes_sparse._runtime.cluster import (
     delayed_row_blocks,
     is_dask_array,
 )
+from bayes_sparse._runtime.errors import warn
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.progress import Progress
+from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_count
 from bayes_sparse.estimators.sbsc import uncertainty
 from bayes_sparse.inference.coding.dictionary_learning import Coder
@@ -60,7 +67,7 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         """
         _check_counts(draws=draws)
         groups, names = self._coded_rows(X, y), self._atom_names()
-        return uncertainty.to_arviz(groups, names, self.coder_, draws, seed, self.n_jobs)
+        return uncertainty.to_arviz(groups, names, self.coder_, draws, seed, self._n_jobs)
 
     def validate(
         self,
@@ -123,7 +130,7 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
                     f"{name} must be {alternative}a positive number from 1e-30 to 1e30, "
                     f"not {value!r}."
                 )
-        thread_count(self.n_jobs)
+        thread_count(self._n_jobs)
 
     def _make_coder(self, noise: float) -> Coder:
         numbers = (float(self.alpha), float(self.beta), float(self.beta_0))
@@ -141,11 +148,25 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         task = f"Learning {total:.0f} atoms from {n_samples.sum()} samples of {width} features"
         require_memory(8 * entries, task, "Use fewer atoms, features or samples.")
 
-    def _report(self, message: str) -> None:
-        if self.verbose:
+    @property
+    def _n_jobs(self) -> int | None:
+        return current_settings().n_jobs if self.n_jobs is None else self.n_jobs
+
+    @contextmanager
+    def _fitting(self) -> Iterator[Callable[[str], None]]:
+        """Run a fit under the limit of `settings`. It yields the way to tell of progress."""
+
+        def print_always(message: str) -> None:
             print(f"[{type(self).__name__}] {message}", file=sys.stderr, flush=True)
 
+        with timed_fit():
+            yield print_always if self.verbose or current_settings().verbose else Progress()
+            for doubt in time_limit_doubts():
+                warn(doubt)
+
     def _checked(self, X: Matrix, *, reset: bool) -> Matrix:
+        if isinstance(X, pd.DataFrame):
+            _refuse_text(X, type(self).__name__)
         allowed = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
         X = validate_data(self, X, accept_sparse="csr", ensure_all_finite=allowed, reset=reset)
         try:
@@ -163,10 +184,21 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _rows(self, X: Matrix, *, reset: bool) -> Rows:
         """Checked rows. A Dask array's values are checked on the workers, as they are read."""
         if not is_dask_array(X):
-            return LocalRows(self._checked(X, reset=reset), self.n_jobs)
+            return LocalRows(self._checked(X, reset=reset), self._n_jobs)
         rows = DaskRows(*delayed_row_blocks(X))
         validate_data(self, X, reset=reset, skip_check_array=True)
         return rows.transformed(self._finite)
+
+
+def _refuse_text(X: pd.DataFrame, estimator: str) -> None:
+    for j in (j for j, dtype in enumerate(X.dtypes) if dtype.kind not in "biufc"):
+        column = X.iloc[:, j]
+        is_numeric = pd.to_numeric(column.astype(object), errors="coerce").count() == column.count()
+        if column.dtype == "category" or column.dtype.kind in "mM" or not is_numeric:
+            raise ValueError(
+                f"{estimator} takes numbers only, and the column {column.name!r} holds categories, "
+                "dates or text. Drop it, encode it with OneHotEncoder, or use GAMPClassifier."
+            )
 
 
 def _check_counts(**counts: int) -> None:

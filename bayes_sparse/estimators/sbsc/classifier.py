@@ -131,6 +131,11 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
     def fit(self, X: Matrix, y: Matrix) -> "SBSCClassifier":
         """Tune on held-out rows, then learn each class from all of its rows."""
         self._check_options()
+        with self._fitting() as report:
+            self._fit(X, y, report)
+        return self
+
+    def _fit(self, X: Matrix, y: Matrix, report: Callable[[str], None]) -> None:
         resume = self.warm_start and hasattr(self, "codebooks_")
         rows = self._rows(X, reset=not resume)
         classes, labels = _encoded_labels(y, rows.n_rows)
@@ -146,24 +151,27 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         share = share_of_atoms(n_atoms.sum(), len(labels), self.n_features_in_)
         recipe = training.TrainingPlan(coder, self.n_atoms, self.max_iter, self._seed(), share)
 
-        trials = self._tune(rows, labels, recipe, search=self.noise == "auto" and not resume)
+        trials = self._tune(
+            rows, labels, recipe, report, search=self.noise == "auto" and not resume
+        )
         rule = default_rule(self.decision, len(classes))
         if trials:
             recipe = recipe.with_noise(trials[0].noise)
             rule = trials[0].rule if self.decision == "calibrated" else rule
 
-        self._report(f"learning {len(classes)} classes at noise {recipe.coder.noise:.2g}")
+        report(f"learning {len(classes)} classes at noise {recipe.coder.noise:.2g}")
         everything = np.arange(len(labels))
         kept = self.embedding_ if resume else None
-        embedding, rows, recipe = self._prepared(rows, labels, everything, recipe, kept)
+        embedding, rows, recipe = self._prepared(rows, labels, everything, recipe, report, kept)
         earlier = dict(zip(self.classes_, self.codebooks_, strict=True)) if resume else {}
         members = zip(classes, training.class_rows(labels, everything), strict=True)
         tasks = [(partial(recipe.learn, start=earlier.get(c)), [own]) for c, own in members]
-        books, contrast = rows.run(tasks, self._count_classes), None
+        books = rows.run(tasks, lambda done, total: report(f"learned class {done} of {total}"))
+        contrast = None
         if len(rule.coefficients) > OWN_SCORES:
             centres = np.concatenate([centres_of(book, share) for book in books])
             contrast = fit_contrast(
-                rows, labels, everything, embedding, centres, recipe.seed, self.n_jobs
+                rows, labels, everything, embedding, centres, recipe.seed, self._n_jobs
             )
         self.codebooks_: list[Codebook] = books
         self.contrast_: Contrast | None = contrast
@@ -177,7 +185,6 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
             name: np.array([getattr(trial, name) for trial in trials])
             for name in ("noise", "loss", "error")
         }
-        return self
 
     def add_class(self, X: Matrix, label: Label) -> "SBSCClassifier":
         """Learn one more class from its samples. The other classes and the tuning are kept."""
@@ -190,7 +197,8 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         rows = self._rows(X, reset=False).transformed(self.embedding_)
         options = (self._predictor().coder, self.n_atoms, self.max_iter, seed := self._seed())
         recipe = training.TrainingPlan(*options, shared_atoms=self.shared_atoms_)
-        (book,) = rows.run([(recipe.learn, [np.arange(rows.n_rows)])])
+        with self._fitting():
+            (book,) = rows.run([(recipe.learn, [np.arange(rows.n_rows)])])
         at = int(np.searchsorted(classes, label))
         if self.contrast_:
             some = np.random.default_rng(seed).permutation(rows.n_rows)[
@@ -232,7 +240,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
             both = np.zeros((2, sum(len(at) for at, _ in groups), self._n_features_out))
             for at, rows in groups:
                 own = slice(first, first := first + len(rows.book.atoms))
-                both[:, at, own] = rows.codes(self.coder_, self.n_jobs) if len(at) else 0.0
+                both[:, at, own] = rows.codes(self.coder_, self._n_jobs) if len(at) else 0.0
             return both[0], both[1]
         return self._apply(Predictor.winning_codes, X, lambda: self._n_features_out)
 
@@ -248,7 +256,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         book = self.codebooks_[self._position(label)]
         if return_std:
             X, lengths = self.embedding_.with_lengths(self._in_memory(X))
-            return CodedRows(X, lengths[:, None], book).codes(self.coder_, self.n_jobs)
+            return CodedRows(X, lengths[:, None], book).codes(self.coder_, self._n_jobs)
         return self._apply(partial(Predictor.codes, book=book), X, lambda: len(book.atoms))
 
     @property
@@ -305,7 +313,12 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         return [f"{label}: {j}" for label, book in pairs for j in range(len(book.atoms))]
 
     def _tune(
-        self, rows: Rows, labels: Array, recipe: training.TrainingPlan, search: bool
+        self,
+        rows: Rows,
+        labels: Array,
+        recipe: training.TrainingPlan,
+        report: Callable[[str], None],
+        search: bool,
     ) -> list[training.Trial]:
         if not search and self.decision != "calibrated":
             return []
@@ -318,9 +331,11 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         plan = []
         for held_out in folds:
             among = np.delete(np.arange(len(labels)), held_out)
-            plan.append(training.Fold(held_out, *self._prepared(rows, labels, among, recipe)))
+            plan.append(
+                training.Fold(held_out, *self._prepared(rows, labels, among, recipe, report))
+            )
         return training.tune(
-            plan, labels, self.decision, search=search, n_jobs=self.n_jobs, report=self._report
+            plan, labels, self.decision, search=search, n_jobs=self._n_jobs, report=report
         )
 
     def _prepared(
@@ -329,25 +344,23 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         labels: Array,
         among: Array,
         recipe: training.TrainingPlan,
+        report: Callable[[str], None],
         embedding: Embedding | None = None,
     ) -> tuple[Embedding, Rows, training.TrainingPlan]:
         """What the classes have in common, learned from the rows `among` alone."""
         if embedding is None:
             options = (self.n_features_in_, self.whiten, recipe.seed)
             embedding = fit_embedding(rows, labels, among, *options)
-        rows = rows.transformed(partial(embedding.on_threads, n_jobs=self.n_jobs)).persisted()
+        rows = rows.transformed(partial(embedding.on_threads, n_jobs=self._n_jobs)).persisted()
         if self.init == "shared":
-            self._report("learning the shared dictionary")
-            recipe = recipe.with_shared_atoms(rows, among, self.n_jobs)
+            report("learning the shared dictionary")
+            recipe = recipe.with_shared_atoms(rows, among, self._n_jobs)
         return embedding, rows, recipe
-
-    def _count_classes(self, done: int, total: int) -> None:
-        self._report(f"learned class {done} of {total}")
 
     def _predictor(self) -> Predictor:
         coder = replace(self.coder_, backend=self.backend)
         return Predictor(
-            self.codebooks_, coder, self.rule_, self.embedding_, self.contrast_, self.n_jobs
+            self.codebooks_, coder, self.rule_, self.embedding_, self.contrast_, self._n_jobs
         )
 
     def _apply(

@@ -120,15 +120,15 @@ class SparseDictionary(CodingEstimator):
                 new_codebook(atoms, coder, X.shape[0]),
                 typical_length(row_lengths(filled)),
             )
-        with single_threaded_blas():
+        with self._fitting() as report, single_threaded_blas():
             book = learn_codebook(
                 _rescaled(X, scale),
                 book,
                 coder,
                 max_iter=self.max_iter,
                 tol=self.tol,
-                n_jobs=self.n_jobs,
-                progress=lambda n, info: self._report(f"round {n}: {info['objective']:.5g}"),
+                n_jobs=self._n_jobs,
+                progress=lambda n, info: report(f"round {n}: {info['objective']:.5g}"),
             )
         self.codebook_: Codebook = replace(book, usable=np.ones(self.n_atoms, bool))
         self.scale_: float = scale
@@ -142,11 +142,11 @@ class SparseDictionary(CodingEstimator):
         """
         check_is_fitted(self)
         if return_std:
-            return self._coded_rows(X, None)[0][1].codes(self.coder_, self.n_jobs)
+            return self._coded_rows(X, None)[0][1].codes(self.coder_, self._n_jobs)
         rows = self._rows(X, reset=False)
         if isinstance(rows, DaskRows):
             return rows.lazy(partial(self._encode, n_jobs=None), len(self.components_))
-        return rows.collect(partial(self._encode, n_jobs=self.n_jobs))
+        return rows.collect(partial(self._encode, n_jobs=self._n_jobs))
 
     def reconstruct(self, X: Matrix, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The posterior mean of each entry, missing or not, given the rest of its row.
@@ -154,7 +154,7 @@ class SparseDictionary(CodingEstimator):
         With `return_std`, also the standard deviation of an observation of it. The rows share
         what is learned about the noise and the rates, so pass them together.
         """
-        mean, deviation = self._coded_rows(X, None)[0][1].filled(self.coder_, self.n_jobs)
+        mean, deviation = self._coded_rows(X, None)[0][1].filled(self.coder_, self._n_jobs)
         return (mean, deviation) if return_std else mean
 
     def __sklearn_tags__(self) -> Tags:

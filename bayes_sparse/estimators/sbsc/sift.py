@@ -10,6 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import DataWarning, warn
+from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import thread_map
 
 _SIDE = 32  # Pixels across each cell of the grid, after resizing.
@@ -73,7 +74,8 @@ class SIFTFeatures(TransformerMixin, BaseEstimator):
             rows = slice(start, start + 64)
             features[rows] = _describe(images[rows], self.grid, self.power)
 
-        thread_map(describe_block, range(0, len(images), 64), self.n_jobs)
+        n_jobs = current_settings().n_jobs if self.n_jobs is None else self.n_jobs
+        thread_map(describe_block, range(0, len(images), 64), n_jobs)
         if len(blank := np.flatnonzero(~features.any(axis=1))):
             warn(
                 f"{len(blank):,} of {len(images):,} images are blank, so their features are all "

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.clock import is_out_of_time
 from bayes_sparse._runtime.cluster import Rows
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.estimators.sbsc.contrast import centres_of, fit_contrast
@@ -164,6 +165,8 @@ def tune(
         best = try_step(step := 0)
         for direction in (1, -1) if search else ():
             while step + direction in _NOISE_STEPS and step + direction not in trials:
+                if is_out_of_time():
+                    break
                 gain = best.losses - (outcome := try_step(step + direction)).losses
                 if gain.mean() <= max(gain.std() / np.sqrt(len(gain)), _NEGLIGIBLE_LOSS):
                     break
