@@ -27,6 +27,11 @@ _TYPES = (bool, int, float, str, object, np.number, np.integer, np.floating, np.
 _TYPES_BY_NAME = {f"{kind.__module__}.{kind.__name__}": kind for kind in _TYPES}
 _SELECTOR_OPTIONS = ("pattern", "dtype_include", "dtype_exclude")
 _OUTPUT_SETTING = "_sklearn_output_config"  # Written by set_output.
+_REQUESTS = "_metadata_request"  # Written by set_fit_request and its like.
+_ROUTED_METHODS = (
+    *("fit", "partial_fit", "transform", "inverse_transform", "score"),
+    *("predict", "predict_proba", "predict_log_proba", "decision_function"),
+)
 
 
 class BareModel(SimpleNamespace):
@@ -50,6 +55,8 @@ class Encoder:
             state = {k: v for k, v in state.items() if k.endswith("_") or k == _OUTPUT_SETTING}
         else:
             state = {k: v for k, v in state.items() if k not in sklearn_steps.NOT_SAVED}
+        if (requests := vars(estimator).get(_REQUESTS)) is not None:
+            state[_REQUESTS] = {name: getattr(requests, name).requests for name in _ROUTED_METHODS}
         return {
             "type": "estimator",
             "class": name,
@@ -161,6 +168,7 @@ class Decoder:
         output = fitted.pop(_OUTPUT_SETTING, None)
         if output is not None:
             setattr(estimator, _OUTPUT_SETTING, {"transform": str(output["transform"])})
+        _restore_requests(estimator, fitted.pop(_REQUESTS, {}))
         for key, value in fitted.items():
             is_state = key.endswith("_") or key.startswith("_") or name not in ESTIMATORS
             if not is_state or "__" in key or key in accepted or callable(getattr(kind, key, None)):
@@ -172,6 +180,7 @@ class Decoder:
     def decode_bare(self, node: dict[str, Any]) -> BareModel:
         """What a GAMP estimator learned, checked as ever, without its class or scikit-learn."""
         fitted = self._named(node["fitted"])
+        fitted.pop(_REQUESTS, None)
         model = BareModel(**fitted, mode=node["params"].get("mode"))
         classes.check_estimator(node["class"], model, fitted)
         return model
@@ -231,6 +240,15 @@ class Decoder:
         if array.dtype.kind not in _ARRAY_KINDS:
             raise ValueError(f"its array {quoted(name)} has the unsupported type {array.dtype}.")
         return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _restore_requests(estimator: BaseEstimator, requests: dict[str, dict[str, Any]]) -> None:
+    from sklearn import config_context
+
+    with config_context(enable_metadata_routing=True):
+        for method in _ROUTED_METHODS:
+            if requests.get(method) and hasattr(estimator, f"set_{method}_request"):
+                getattr(estimator, f"set_{method}_request")(**requests[method])
 
 
 def _random_state(state: tuple[Any, ...]) -> np.random.RandomState:
