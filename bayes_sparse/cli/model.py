@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -100,6 +100,9 @@ class Model:
         if data.offset is not None and not _fit_takes(final, "offset"):
             raise ValueError("--offset is for regression. Pass --likelihood poisson, or the like.")
         final.fit(X, labels, **groups, **({} if data.offset is None else {"offset": data.offset}))
+        encoding, forms = getattr(final, "encoding_", None), data._layout.forms
+        if encoding and forms and not steps:  # So that Python, too, reads new text as in training.
+            final.encoding_ = replace(encoding, forms=list(forms))
         return Model(estimator, data._layout)
 
     def features(self, data: Dataset) -> Matrix:

@@ -85,6 +85,7 @@ def without_text(data: Dataset, source: str) -> Dataset:
     layout = replace(
         layout, n_features=len(kept), feature_names=names, feature_columns=columns, text_features=()
     )
+    layout = replace(layout, forms=layout.forms and tuple(layout.forms[k] for k in kept))
     return replace(data, X=data.X.iloc[:, kept].to_numpy(), feature_names=names, _layout=layout)
 
 

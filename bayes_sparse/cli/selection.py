@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli.model import Model, steps_of
+from bayes_sparse.columns.kinds import DATE
 from bayes_sparse.estimators.glm.features import feature_of_column
-from bayes_sparse.estimators.glm.table import DATE
+from bayes_sparse.estimators.glm.table import MISSING_LEVEL
 from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.labels import label_text
 
@@ -63,7 +64,8 @@ def as_table(model: Model, rows: pd.DataFrame) -> Table:
     }
     if "level" in rows:
         table["level"] = _plain(rows["level"])
-    return table | {"scale": [f"{weight_scale(model)} {_per(model, j)}" for j in features]}
+    pairs = zip(features, table.get("level", [None] * len(features)), strict=True)
+    return table | {"scale": [f"{weight_scale(model)} {_per(model, *pair)}" for pair in pairs]}
 
 
 def weight_scale(model: Model) -> str:
@@ -73,10 +75,12 @@ def weight_scale(model: Model) -> str:
     return _SCALES.get(type(likelihood).__name__, otherwise)
 
 
-def _per(model: Model, j: int) -> str:
+def _per(model: Model, j: int, level: str | None) -> str:
     encoding = model.final.encoding_
     if encoding and (levels := encoding.levels[j]):
         return f"against {levels[0]}" if len(levels) == 2 else "against the average"
+    if level == MISSING_LEVEL:
+        return "against the median"
     if encoding and encoding.kinds[j] == DATE:
         return "per day"
     return "per unit" + " after preprocessing" * (len(steps_of(model.estimator)) > 1)
@@ -102,6 +106,9 @@ def credible_sets(estimator: BaseEstimator, names: list[str], most: int) -> Tabl
 def common_scale(estimator: BaseEstimator) -> Array:
     """What each feature's weight is multiplied by, so that weights can be compared."""
     scale, feature = np.ones(estimator.n_features_in_), feature_of_column(estimator)
-    scale[feature[estimator.layout_.columns]] = estimator.layout_.scale
-    scale[np.bincount(feature, minlength=len(scale)) > 1] = 1  # A level is present or it is not.
+    layout, encoding = estimator.layout_, estimator.encoding_
+    # A level or a gap is present or it is not.
+    is_mark = encoding.is_level | encoding.is_indicator if encoding else np.zeros(len(scale), bool)
+    is_amount = ~is_mark[layout.columns]
+    scale[feature[layout.columns[is_amount]]] = layout.scale[is_amount]
     return scale

@@ -29,6 +29,8 @@ class Layout:
     offset: str | None = None
     text_features: tuple[int, ...] | None = ()  # Positions among the features; None if unknown.
     held_out: dict[str, float | None] | None = None  # The model's scores in folds of this file.
+    forms: tuple[str, ...] | None = None  # Each feature's date format or unit, or else "".
+    label_form: str | None = None  # The labels' unit.
 
 
 @dataclass(frozen=True)

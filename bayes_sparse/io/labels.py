@@ -9,6 +9,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io.dataset import some
 
+NEARLY_MATCH = "differ only by letter case, width or a full stop, and are kept apart"
 # "007" and long serial numbers would not survive being numbers.
 _CODE = re.compile(r"0\d+|\d{16,}")
 

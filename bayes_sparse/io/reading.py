@@ -14,7 +14,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Matrix
 from bayes_sparse.io import limits, npz
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
-from bayes_sparse.io.readers import arrays, companions, geo, images, libsvm, matlab, text
+from bayes_sparse.io.readers import arrays, companions, geo, images, libsvm, matlab, parquet, text
 from bayes_sparse.io.readers.delimited import read_delimited
 from bayes_sparse.io.readers.excel import read_workbook
 from bayes_sparse.io.readers.grid import Grid
@@ -27,7 +27,6 @@ _Content: TypeAlias = Grid | dict[str, Matrix] | list[str]  # A table, arrays or
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook. Save it as .xlsx or CSV",
     b"\x89HDF": "an HDF5 file. Save the arrays with numpy.savez",
-    b"PAR1": "a Parquet file. Save it as CSV",
     b"%PDF": "a PDF document. Export the table as CSV",
 }
 
@@ -56,7 +55,7 @@ def read(
     offset: str | int | None = None,
     drop_unlabelled: bool = False,
 ) -> Dataset:
-    """Read CSV, TSV, Excel, LIBSVM, NPZ, MATLAB, any of them compressed, or a folder of images.
+    """Read CSV, TSV, Excel, Parquet, LIBSVM, NPZ or MATLAB, compressed or not, or images.
 
     The format is recognised by content. Whatever is not given is worked out from the file, and
     listed in the result's `notes`; where that would be a guess, a ValueError says what to pass.
@@ -202,8 +201,10 @@ def _content(path: Path, request: Request) -> _Content:
         return {"X": npz.read_array(stream, len(content), "X")}
     if matlab.is_matlab(content):
         return matlab.read_variables(content, request)
+    if content.startswith(parquet.MAGIC) and b"\0" in content:  # "PAR1" is also a gene.
+        return parquet.read_parquet(stream)
     for magic, advice in _OTHER_FORMATS.items():
-        if content.startswith(magic) and not (magic.isalnum() and not content.endswith(magic)):
+        if content.startswith(magic):
             raise ValueError(f"it is {advice}.")
     lines = text.text_lines(content, request)
     del content, stream
@@ -237,6 +238,7 @@ def _finished(data: Dataset, request: Request) -> Dataset:
         X = X.set_axis(names or range(X.shape[1]), axis=1)
     if like.offset and data.offset is None:
         raise ValueError(f"it lacks the model's offset, {quoted(like.offset)}. Pass --offset.")
+    forms = like.forms if request.like else data._layout.forms
     shape = data.image_shape
     if width is None and not isinstance(X, list):
         shape = X.shape[1:3]
@@ -246,5 +248,5 @@ def _finished(data: Dataset, request: Request) -> Dataset:
         feature_names=names,
         image_shape=shape,
         notes=tuple(request.notes),
-        _layout=replace(data._layout, n_features=width, feature_names=names),
+        _layout=replace(data._layout, n_features=width, feature_names=names, forms=forms),
     )

@@ -7,9 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
+import bayes_sparse as bs
 from bayes_sparse.estimators.glm.table import TableEncoding, is_table
 from bayes_sparse.io import DataWarning
 
@@ -34,12 +35,13 @@ def test_it_is_scikit_learns_encoding(frame):
     peer = make_column_transformer(
         (SimpleImputer(strategy="median"), ["dose"]),
         (OneHotEncoder(drop="if_binary", sparse_output=False), ["sex", "site"]),
+        (MissingIndicator(), ["dose"]),
     )
     before, encoding = frame.copy(), TableEncoding.learn(frame)
     with pytest.warns(DataWarning, match=f"median: {frame.dose.isna().sum()} in 'dose'"):
         assert_array_equal(encoding.encode(frame), peer.fit_transform(frame))
-    assert encoding.feature.tolist() == [0, 1, 2, 2, 2, 2]
-    assert encoding.level == [None, "m", "a", "b", "c", "(missing)"]
+    assert encoding.feature.tolist() == [0, 1, 2, 2, 2, 2, 0]
+    assert encoding.level == [None, "m", "a", "b", "c", "(missing)", "(missing)"]
     assert encoding.filled.to_dict("index") == {
         "dose": {"gaps": frame.dose.isna().sum(), "filled_with": frame.dose.median()},
         "site": {"gaps": frame.site.isna().sum(), "filled_with": "(missing)"},
@@ -129,3 +131,58 @@ def test_arrays_and_sparse_frames_are_not_touched():
     array = np.array([[1.0, np.nan]])
     assert TableEncoding.learn(pd.DataFrame(np.eye(2))).encode(array) is array
     assert not is_table(pd.DataFrame(np.eye(2)).astype(pd.SparseDtype(float, 0)))
+
+
+def test_the_levels_of_a_categorical_are_kept_apart():
+    levels = ["250", "250.0", "250.00"]
+    assert_array_equal(encoded(pd.DataFrame({"x": pd.Categorical(levels)})), np.eye(3))
+
+
+@pytest.mark.parametrize("new", [[20200102], [43831.0], ["43831"], ["2020"], [True]])
+def test_numbers_are_no_dates(new):
+    encoding = TableEncoding.learn(pd.DataFrame({"day": pd.date_range("2020-01-01", periods=5)}))
+    with pytest.raises(ValueError, match="'day' holds dates"):
+        encoding.encode(pd.DataFrame({"day": new}))
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_serial_number_is_pointed_out(frame, place):
+    frame = frame.dropna()
+    frame.insert(place, "n", np.arange(len(frame))[::-1] + 100)
+    with pytest.warns(DataWarning, match="numbers the rows as an id does: 'n'"):
+        TableEncoding.learn(frame)
+
+
+@pytest.mark.filterwarnings("ignore:Filled gaps")
+@pytest.mark.parametrize("order", [["a", "b", "c"], ["c", "b", "a"]])
+def test_that_a_value_is_missing_can_be_a_feature(order):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(600, 3)), columns=["a", "b", "c"])
+    y = 2 * X.a + rng.normal(size=600)
+    X = X.assign(a=X.a.where(X.a > -0.4))[order]
+    model = bs.GAMPRegressor().fit(X[:300], y[:300])
+    peer = np.c_[np.ones(600), X.a.fillna(0), X.a.isna()]
+    best = peer[300:] @ np.linalg.lstsq(peer[:300], y[:300])[0]
+    assert np.std(y[300:] - model.predict(X[300:])) < 1.02 * np.std(y[300:] - best)
+    table = model.summary()
+    assert table.loc["a", "mean"] == pytest.approx(model.coef_[order.index("a")])
+    assert table.loc["a", "lower"] < 2 < table.loc["a", "upper"]
+    assert table.loc["a (missing)", "upper"] < -2
+
+
+@pytest.mark.filterwarnings("ignore:Filled gaps")
+@pytest.mark.parametrize("name", ["a", "c"])
+def test_a_gap_indicator_has_its_own_inclusion(name):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(300, 3)), columns=["a", "b", "c"])
+    X.loc[:99, name] = np.nan
+    model = bs.GAMPRegressor().fit(X, 3 * X[name].isna() + rng.normal(size=300))
+    inclusion = model.summary().inclusion_probability
+    assert inclusion[name] < 0.3 and inclusion[f"{name} (missing)"] > 0.99
+    assert model.get_feature_names_out().tolist() == [name]
+
+
+@pytest.mark.parametrize("column", [pd.Categorical(["u", "v"] * 5), ["u", "v"] * 5])
+def test_sparse_coding_names_a_column_that_it_cannot_take(column):
+    with pytest.raises(ValueError, match="numbers only, and the column 'site'"):
+        bs.SBSCClassifier().fit(pd.DataFrame({"x": np.arange(10.0), "site": column}), [0, 1] * 5)

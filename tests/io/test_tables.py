@@ -102,7 +102,7 @@ def test_whatever_is_left_out_or_reinterpreted_is_reported(read_text, content, m
         (CLEAN.replace("008,", '008,"'), "row 3 has a quotation mark that is never closed"),
         (CLEAN.replace("age", "status"), "more than one column is named 'status'"),
         (CLEAN.replace("status", "statut"), "no column named 'status'.*Did you mean 'statut'"),
-        (CLEAN + CLEAN, "not a finite number at row 6"),
+        (CLEAN + CLEAN.replace("00", "10").replace("010", "110"), "not a finite number at row 6"),
         ("status;n\na;1.200\nb;87\n", "could have a decimal mark or a thousands mark"),
         ("status\tn\na\t1,200\nb\t87\n", "could have a decimal mark or a thousands mark"),
         (HEADER, "no rows of data"),
@@ -131,14 +131,17 @@ def test_options_settle_what_is_ambiguous(read_text):
     ("encoding", "words"),
     [("cp1251", ["возраст", "болен", "здоров"]), ("shift-jis", ["年齢", "陽性", "陰性"])],
 )
-def test_other_scripts_are_recognised_with_a_warning(read_text, encoding, words):
+def test_other_scripts_are_read_by_name_and_never_garbled_silently(read_text, encoding, words):
     content = "{},class\n34,{}\n51,{}\n".format(*words).encode(encoding)
-    with pytest.warns(DataWarning, match="--encoding"):
-        data = read_text(content)
+    with pytest.raises((DataWarning, ValueError), match="--encoding"):
+        read_text(content)
+    data = read_text(content, encoding=encoding)
     assert [*data.feature_names, *data.y] == words
 
 
-@pytest.mark.parametrize("name", ["coração", "gène", "año", "t °C", "Größe", "ÉTÉ", "µg/m³"])
+@pytest.mark.parametrize(
+    "name", ["coração", "gène", "año", "t °C", "Größe", "ÉTÉ", "µg/m³", "€€€", "« été »"]
+)
 def test_a_few_accents_among_numbers_are_western(read_text, name):
     assert read_text(f"{name},class\n1,não\n2,é\n".encode("cp1252")).feature_names == (name,)
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.estimators.glm.table import MISSING_LEVEL
 from bayes_sparse.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -34,12 +35,14 @@ def by_column(fitted: "GAMPEstimator", values: list[Array], in_units: bool = Tru
 def by_feature(
     fitted: "GAMPEstimator", mean: Array, deviation: Array, inclusion: Array
 ) -> list[Array]:
-    """A category of several levels gets the spread of their effects over the training rows."""
+    """A category of several levels gets the spread of their effects over the training rows.
+
+    A number with a gap indicator keeps its own weight, and is included if either column is.
+    """
     if not (encoding := fitted.encoding_):
         return [mean, deviation, inclusion]
     feature = encoding.feature
-    is_level = np.bincount(feature)[feature] > 1
-    share = np.where(is_level, encoding.fill, 1.0)
+    share = np.where(encoding.is_level, encoding.fill, ~encoding.is_indicator)
 
     def total(values: Array) -> Array:
         return np.array([np.bincount(feature, row * share, len(encoding.names)) for row in values])
@@ -47,7 +50,7 @@ def by_feature(
     centre, surest = total(mean), np.zeros((len(mean), len(encoding.names)))
     np.maximum.at(surest.T, feature, inclusion.T)
     spread = np.sqrt(total((mean - centre[:, feature]) ** 2))
-    has_levels = np.bincount(feature, minlength=len(encoding.names)) > 1
+    has_levels = np.bincount(feature, encoding.is_level, len(encoding.names)) > 0
     return [np.where(has_levels, spread, centre), np.sqrt(total(deviation**2)), surest]
 
 
@@ -73,12 +76,17 @@ def summary(fitted: "GAMPEstimator", level: float) -> pd.DataFrame:
         membership[members] = number
     # A feature that has no column, such as an id, still has its row.
     source = np.append(feature, np.setdiff1d(np.arange(fitted.n_features_in_), feature))
-    order = np.argsort(source, kind="stable")
+    is_indicator = np.zeros(len(source), bool)
+    is_indicator[:n_columns] = fitted.encoding_.is_indicator if fitted.encoding_ else False
+    order = np.lexsort([is_indicator, source])
     source, padding = np.repeat(source[order], n_rows), ((0, 0), (0, len(source) - n_columns))
     names = getattr(fitted, "feature_names_in_", np.arange(fitted.n_features_in_))
+    names = names[source]
+    if names.dtype == object:  # So that the feature's own name still finds its one row.
+        names[np.repeat(is_indicator[order], n_rows)] += f" {MISSING_LEVEL}"
     table = pd.DataFrame(
         {name: np.pad(values, padding).T[order].ravel() for name, values in columns.items()},
-        index=pd.Index(names[source], name="feature"),
+        index=pd.Index(names, name="feature"),
     )
     table.insert(5, "credible_set", pd.array(membership[source], "Int64"))
     if n_rows > 1:
@@ -95,7 +103,7 @@ def _with_levels_centred(fitted: "GAMPEstimator", posterior: Posterior) -> Poste
     if not (encoding and layout.intercept):
         return posterior
     feature, size = encoding.feature[layout.columns], len(posterior.mean)
-    is_level = np.bincount(encoding.feature)[feature] > 1
+    is_level = encoding.is_level[layout.columns]
     if not is_level.any():
         return posterior
     members = sparse.csr_array(

@@ -3,14 +3,22 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
+from bayes_sparse.columns.kinds import (
+    AMBIGUOUS_DATE,
+    CATEGORY,
+    DATE,
+    ID,
+    NUMBER,
+    ColumnType,
+    column_type,
+)
+from bayes_sparse.columns.numbers import Kind, kind_of
 from bayes_sparse.io.dataset import Request, some
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.frame import Frame
-from bayes_sparse.io.readers.numbers import Kind, is_number, is_truth, kind_of
 
 SAMPLED_CELLS = 200
 _FEW_LEVELS = 20
@@ -33,7 +41,7 @@ class Columns:
     def __init__(self, frame: Frame, request: Request) -> None:
         self.frame, self.request = frame, request
         self.index = words.NameIndex(frame.names)
-        self._kinds: dict[int, Kind] = {}
+        self._types: dict[int, ColumnType] = {}
         self.word = frame.body.column_word
         self.label = self._named(request.label, "--label")
         self.has_no_id = request.id == "0" and self.index.find("0") is None
@@ -107,37 +115,24 @@ class Columns:
     def cells(self, j: int) -> list[str]:
         return self.frame.body.cells[:, j].tolist()
 
-    def kind(self, j: int) -> Kind:
-        """What a column holds. A stray word among numbers is left to become an error."""
-        if j not in self._kinds:
-            self._kinds[j] = Kind.TEXT if j in self.categories else self._kind_of_cells(j)
-        return self._kinds[j]
+    def type(self, j: int) -> ColumnType:
+        if j not in self._types:
+            is_named = j in self.categories
+            self._types[j] = ColumnType(CATEGORY) if is_named else self._type_of_cells(j)
+        return self._types[j]
 
-    def _kind_of_cells(self, j: int) -> Kind:
+    def _type_of_cells(self, j: int) -> ColumnType:
         column = self.frame.body.cells[:, j]
-        sample = column[:: 1 + len(column) // SAMPLED_CELLS]
-        with suppress(ValueError):
-            if not np.isnan(sample.astype(float)).all():
-                return Kind.NUMBER
-        counts = Counter(column.tolist())
-        kinds = {cell: kind_of(cell) for cell in islice(counts, SAMPLED_CELLS)}
-        filled = [cell for cell, kind in kinds.items() if kind is not Kind.MISSING]
-        if not filled:
-            return Kind.MISSING
-        others = [cell for cell in filled if not is_number(cell)]
-        texts = [cell for cell in others if kinds[cell] is Kind.TEXT]
-        n_filled, n_others, n_texts = (
-            sum(map(counts.__getitem__, c)) for c in (filled, others, texts)
-        )
-        is_text = (
-            n_texts > 0.8 * n_filled
-            or (texts and all(is_truth(cell) or cell in texts for cell in filled))  # No, Av, Gd.
-            or (
-                len(filled) <= min(_FEW_LEVELS, n_filled / 4) and n_others >= n_filled / 20
-            )  # 2, 3+.
-            or len(texts) >= _FEW_LEVELS  # Codes, of which only some have letters.
-        )
-        return Kind.TEXT if is_text else Kind.NUMBER
+        with suppress(ValueError):  # The same answer, much sooner, for plain numbers.
+            if not np.isnan(column.astype(float)).all() and not _has_padded_codes(column):
+                return ColumnType(NUMBER)
+        return column_type(Counter(column.tolist()))
+
+    def is_text(self, j: int) -> bool:
+        return self.type(j).kind in (CATEGORY, ID)
+
+    def is_date(self, j: int) -> bool:
+        return self.type(j).kind in (DATE, AMBIGUOUS_DATE)
 
     def is_distinct(self, j: int) -> bool:
         return len(set(self.cells(j))) == len(self.frame.body.rows)
@@ -150,20 +145,21 @@ class Columns:
         if self.has_no_id:
             return []
         free, names = [j for j in self.free() if j not in self.categories], self.frame.names
-        return [
-            j
-            for j in free
-            if (j == 0 and self.frame.unnamed_first)
-            or (j in free[:3] + free[-3:] and self._is_identifier(j, names[j]))
-        ]
+        unnamed = self.frame.unnamed_first
+        return [j for j in free if (j == 0 and unnamed) or self._is_identifier(j, names[j])]
 
     def _is_identifier(self, j: int, name: str) -> bool:
-        if words.is_id_name(name):
+        if words.is_id_name(name) and not self.is_date(j):
             # "lipid_id" may head measurements, and "index" a body mass index.
             has_fractions = any(
                 kind_of(cell) is Kind.NUMBER and not cell.removesuffix(".0").isdecimal()
-                for cell in self.cells(j)[:SAMPLED_CELLS]
+                for cell in self.cells(j)
             )
             if name.casefold() == "id" or not has_fractions:
                 return words.is_id_name(name, strict=True) or j < 2 or self.is_distinct(j)
-        return self.kind(j) is Kind.TEXT and self.is_distinct(j) and not words.label_by_name([name])
+        return self.is_text(j) and self.is_distinct(j) and not words.label_by_name([name])
+
+
+def _has_padded_codes(column: np.ndarray) -> bool:
+    digits = column[np.strings.isdecimal(column)]
+    return bool(len(digits) and (np.strings.startswith(digits, "0") & (digits != "0")).any())

@@ -10,7 +10,7 @@ from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.frame import Frame
 from bayes_sparse.io.readers.grid import Grid, build_grid
 from bayes_sparse.io.readers.header import TOP_ROWS
-from bayes_sparse.io.readers.table import labels_in, without_unlabelled
+from bayes_sparse.io.readers.label_column import label_form, labels_in, without_unlabelled
 
 
 def with_feature_names(data: Dataset, lines: list[str]) -> Dataset:
@@ -59,6 +59,7 @@ def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
     if groups is not None:
         data = replace(data, groups=labels_in(frame, groups, request, "group"))
         layout = replace(layout, groups=frame.names[groups])
+    layout = replace(layout, label_form=label_form(frame, label, request))
     return replace(data, y=labels_in(frame, label, request, "label"), _layout=layout)
 
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from bayes_sparse.columns.numbers import Kind, kind_of
 from bayes_sparse.io.dataset import Request, quoted
 from bayes_sparse.io.readers.grid import Grid, build_grid
-from bayes_sparse.io.readers.numbers import Kind, kind_of
 
 _DELIMITERS = ("\t", ";", "|", ",")  # Ties go to the earlier, as a comma may be a decimal mark.
 _SPACES = " "

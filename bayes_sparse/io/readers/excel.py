@@ -5,9 +5,9 @@ import warnings
 from itertools import islice
 from typing import IO
 
+from bayes_sparse.columns.numbers import AMBIGUOUS, Kind, kind_of
 from bayes_sparse.io.dataset import Request, quoted, some
 from bayes_sparse.io.readers.grid import Grid, build_grid
-from bayes_sparse.io.readers.numbers import AMBIGUOUS, Kind, kind_of
 from bayes_sparse.io.readers.text import clean
 
 _MAX_ROWS = 1_048_576  # Excel's own.
@@ -41,7 +41,7 @@ def _sheets(stream: IO[bytes], request: Request) -> dict[str, Grid]:
             for sheet in workbook.worksheets:
                 if request.sheet in (None, sheet.title):
                     sheet.reset_dimensions()  # The declared size is often wrong.
-                    rows = (list(map(_text, row)) for row in islice(sheet.values, _MAX_ROWS))
+                    rows = (list(map(cell_text, row)) for row in islice(sheet.values, _MAX_ROWS))
                     grids[sheet.title] = build_grid(enumerate(rows, 1))
         except Exception as error:  # A damaged workbook raises nearly anything.
             raise ValueError(f"the workbook is damaged or too large ({error}).") from error
@@ -51,7 +51,8 @@ def _sheets(stream: IO[bytes], request: Request) -> dict[str, Grid]:
     return {name: grid for name, grid in grids.items() if grid is not None}
 
 
-def _text(value: object) -> str:
+def cell_text(value: object) -> str:
+    """A typed value as the text that reads back as it."""
     if value is None:
         return ""
     if isinstance(value, float):

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayes_sparse.io.dataset import Request, first_few, quoted, some
+from bayes_sparse.columns.numbers import Kind, kind_of
+from bayes_sparse.io.dataset import Layout, Request, first_few, quoted, some
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.grid import Grid
 from bayes_sparse.io.readers.header import TOP_ROWS, header_and_start, mentions
-from bayes_sparse.io.readers.numbers import Kind, kind_of
 
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|median|sd|stdev):?")
 
@@ -31,7 +31,8 @@ class Frame:
 
 
 def find_frame(grid: Grid, request: Request) -> Frame:
-    grid = _without_footer(grid, request)
+    if grid.categories is None:
+        grid = _without_footer(grid, request)
     if request.samples_in_columns or grid.has_samples_in_columns or _label_is_a_row(grid, request):
         grid = _transposed(grid, request)
         request = replace(request, header=None)
@@ -56,6 +57,38 @@ def find_frame(grid: Grid, request: Request) -> Frame:
     return _named_frame(grid, request)
 
 
+def with_blank_rows(frame: Frame, grid: Grid) -> Frame:
+    """The frame with its samples that have no value at all, which the grid leaves out."""
+    body = frame.body
+    above = grid.rows[grid.rows < body.rows[0]].max(initial=0)
+    below = grid.rows[grid.rows > body.rows[-1]].min(initial=np.iinfo(int).max)
+    # An empty line is spacing, unless a sample would be written just so.
+    is_bare = grid.delimiter is None or len(frame.names) == 1
+    blank = [
+        number
+        for number, length in grid.blank_rows
+        if (above < number < body.rows[-1] and is_bare)
+        or (above < number < below and length >= len(frame.names) and grid.delimiter)
+        or (above < number < below and grid.categories is not None)
+    ]
+    if body.transposed or not blank:
+        return frame
+    at = np.searchsorted(body.rows, blank)
+    rows = np.insert(body.rows, at, blank)
+    cells = np.zeros((len(rows), body.cells.shape[1]), body.cells.dtype)
+    cells[np.isin(rows, body.rows)] = body.cells
+    ends = np.insert(body.last_columns, at, body.columns[-1])
+    return replace(frame, body=replace(body, cells=cells, rows=rows, last_columns=ends))
+
+
+def _starts_with_a_level(grid: Grid, i: int, like: Layout | None) -> bool:
+    """Whether a whole row's first text, such as "average", is under one of the model's features."""
+    if not (like and like.feature_names) or grid.last_columns[i] < grid.columns[-1]:
+        return False
+    names = {like.feature_names[k].casefold() for k in like.text_features or ()}
+    return mentions(grid.cells[:TOP_ROWS, np.argmax(grid.cells[i] != "")], names) > 0
+
+
 def _without_footer(grid: Grid, request: Request) -> Grid:
     end = len(grid.rows)
     while end > 2 and grid.cells.shape[1] > 1:
@@ -69,10 +102,11 @@ def _without_footer(grid: Grid, request: Request) -> Grid:
         # A lone word may be the id of a sample with no measurements.
         is_footnote = (
             len(filled) == 1
+            and grid.cells[end - 1, 0]
             and kind_of(filled[0]) is Kind.TEXT
             and (" " in filled[0] or not filled[0][0].isalnum())
         )
-        if not (is_summary or is_footnote):
+        if not (is_summary or is_footnote) or _starts_with_a_level(grid, end - 1, request.like):
             break
         end -= 1
         request.warn(

@@ -10,7 +10,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io import limits
 
 _CELLS_PER_BLOCK = 250_000
-_BYTES_PER_CELL = 64
+BYTES_PER_CELL = 64
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Grid:
     delimiter: str | None = None
     transposed: bool = False
     has_samples_in_columns: bool = False  # Known from the format.
+    categories: tuple[str, ...] | None = None  # From a format that declares names and types.
+    blank_rows: tuple[tuple[int, int], ...] = ()  # The number of each, and how many cells it had.
 
     @property
     def row_word(self) -> str:
@@ -61,16 +63,18 @@ def build_grid(rows: Iterable[tuple[int, list[str]]], delimiter: str | None = No
     lengths: list[int] = []
     blocks: list[Array] = []
     pending: list[list[str]] = []
+    blank: list[tuple[int, int]] = []
     width = 0
 
     def store_pending() -> None:
-        limits.require_reading_memory(len(numbers) * width * _BYTES_PER_CELL)
+        limits.require_reading_memory(len(numbers) * width * BYTES_PER_CELL)
         padded = [row + [""] * (width - len(row)) for row in pending]
         blocks.append(np.strings.strip(np.array(padded, dtype=StringDType())))
         pending.clear()
 
     for number, row in rows:
         if not any(cell.strip() for cell in row):
+            blank.append((number, len(row)))
             continue
         numbers.append(number)
         lengths.append(len(row))
@@ -90,4 +94,4 @@ def build_grid(rows: Iterable[tuple[int, list[str]]], delimiter: str | None = No
         end -= len(block)
     ends = np.array(lengths) if delimiter else np.full(len(numbers), width)
     grid = Grid(cells, np.array(numbers), np.arange(1, width + 1), ends, delimiter)
-    return grid.without_blank_columns()
+    return replace(grid, blank_rows=tuple(blank)).without_blank_columns()

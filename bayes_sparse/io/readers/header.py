@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.columns.numbers import Kind, kind_of
 from bayes_sparse.io.dataset import Request
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.grid import Grid
-from bayes_sparse.io.readers.numbers import Kind, kind_of
 
 TOP_ROWS = 200  # The header is looked for this far down.
 _PROBED_COLUMNS = 100  # From each end.

@@ -9,10 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.columns.dates import looks_like_date
+from bayes_sparse.columns.numbers import to_numbers
 from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted
 from bayes_sparse.io.labels import typed_labels
-from bayes_sparse.io.readers.numbers import to_numbers
 from bayes_sparse.io.readers.table import IMPUTE_HINT
 
 _LINE = re.compile(r"(?:([^\s:]++)(?:\s++|$))?(?:qid:(\S++)\s*+)?((?:[0-9]++:[^\s:_]++\s*+)*+)")
@@ -24,6 +25,8 @@ def is_libsvm(lines: list[str]) -> bool:
     """Whether the lines that have more than a label are mostly index:value pairs."""
     sample = list(islice((text for _, text in _content(lines) if re.search(r"[\s:,;]", text)), 20))
     sparse_lines = [text for text in sample if _LOOKS_SPARSE.match(text)]
+    # In "7,2024-01-31 9:30", the time is no pair.
+    sparse_lines = [t for t in sparse_lines if not looks_like_date(t.split()[0].split(",")[-1])]
     # A table may have a time of day in its second column, but not in nearly every column.
     tokens = [token for text in sparse_lines for token in text[:2000].split()[1:]]
     pairs = sum(":" in token for token in tokens)

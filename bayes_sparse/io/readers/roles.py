@@ -1,17 +1,14 @@
 """Working out which columns of a training table are the label, the id and the features."""
 
-import re
+from contextlib import suppress
 
 import numpy as np
 
-from bayes_sparse.estimators.glm.table import nearly_all_distinct
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.columns import kinds
 from bayes_sparse.io.dataset import some
-from bayes_sparse.io.readers import dates
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.columns import SAMPLED_CELLS, Columns, Roles
-from bayes_sparse.io.readers.numbers import Kind, is_absent
-
-_FEWEST_SERIAL_NUMBERS = 10  # Fewer measurements are in order, or distinct, by chance.
 
 
 def guessed_roles(columns: Columns) -> Roles:
@@ -23,14 +20,19 @@ def guessed_roles(columns: Columns) -> Roles:
         # A pandas index gives way to a real id beside it.
         columns.id = identifiers.pop(1 if frame.unnamed_first and len(identifiers) > 1 else 0)
         place = columns.names([columns.id]) if columns.id or not frame.unnamed_first else 1
-        repeats = " They repeat: if those samples are related, name it in --groups."
-        is_plain = columns.groups is not None or columns.is_distinct(columns.id)
-        request.note(f"Ids are in {columns.word} {place}.{'' if is_plain else repeats}")
-    if identifiers:
-        columns.ignored.update(identifiers)
-        request.note(
-            f"Not used as features, since they name samples: {columns.names(identifiers)}."
-        )
+        told = f"Ids are in {columns.word} {place}."
+        if columns.groups is None and not columns.is_distinct(columns.id):
+            request.warn(
+                f"{told} They repeat: if those samples are related, name it in --groups; if it is "
+                "a feature, in --category."
+            )
+        elif columns.id and not words.is_id_name(frame.names[columns.id]):
+            request.warn(f"{told} It is no feature, since each sample has its own text.")
+        else:
+            request.note(told)
+    columns.ignored.update(identifiers)
+    if named := [j for j in identifiers if j or not frame.unnamed_first]:
+        request.warn(f"Not used as features, since they name samples: {columns.names(named)}.")
     if columns.label is None and request.wants_labels:
         columns.label = guessed_label(columns)
         request.note(f"Labels are in {columns.word} {columns.names([columns.label])}.")
@@ -48,65 +50,57 @@ def guessed_roles(columns: Columns) -> Roles:
 
 def _flaw(columns: Columns, j: int) -> str | None:
     """Why a column cannot be a feature, if it cannot."""
-    if (kind := columns.kind(j)) is not Kind.TEXT:
-        return "are empty" if kind is Kind.MISSING else None
-    if (like := columns.request.like) and like.text_features == ():
-        return "hold text rather than numbers"
-    cells = columns.cells(j)
-    filled = [cell for cell in cells if not is_absent(cell)]
-    levels = list(set(filled))
-    if len(set(cells)) == 1 and not like:
+    kind, like = columns.type(j).kind, columns.request.like
+    if kind in (kinds.NUMBER, kinds.EMPTY):
+        return "are empty" if kind == kinds.EMPTY else None
+    if like:
+        return "hold text rather than numbers" if like.text_features == () else None
+    if len(set(columns.cells(j))) == 1:
         return "hold one text throughout"
-    if like or dates.in_iso_form(levels):
-        return None
-    if j not in columns.categories and dates.are_dates(levels):
-        return "hold ambiguous dates (write them as 2024-01-31, or pass --category)"
-    return (
-        "hold text that is nearly all distinct"
-        if nearly_all_distinct(len(levels), len(filled))
-        else None
-    )
+    return kinds.WHY_UNUSABLE.get(kind)
 
 
 def _serial_numbers(columns: Columns, identifiers: list[int]) -> list[int]:
-    """The first column, if its values number the samples. It warns even where they only might."""
+    """The first column, if its values number the samples. It warns of any other that might."""
     names, word = columns.frame.names, columns.word
     free = [
         j for j in columns.free() if j not in identifiers and not words.label_by_name([names[j]])
     ]
-    if len(free) < 2 or not _are_distinct_integers(columns, free[0]):
+    free = [j for j in free if j not in columns.categories]
+    if len(free) < 2:
         return []
-    values, name = np.array(columns.cells(free[0]), float), columns.names(free[:1])
-    is_serial = abs(np.sign(np.diff(values)).sum()) == len(values) - 1 or np.ptp(values) < len(
-        values
-    )
+    serial = [j for j in free if kinds.are_serial_numbers(_integers(columns, j))]
     has_ids = columns.id is not None or len(identifiers) > columns.frame.unnamed_first
-    if is_serial and not has_ids:
+    ids = free[:1] if free[0] in serial and not has_ids else []
+    if ids:
         columns.request.warn(
-            f"The {word} {name} numbers the samples, so it is an id and no feature. Pass --id to "
-            "agree, or --id 0 if it is a measurement."
+            f"The {word} {columns.names(ids)} numbers the samples, so it is an id and no feature. "
+            "Pass --id to agree, or --id 0 if it is a measurement."
         )
-        return free[:1]
-    like_the_others = np.mean([_are_distinct_integers(columns, j) for j in free[1:10]]) > 0.5
-    if is_serial or not like_the_others:
+    first, *others = (kinds.are_distinct_integers(_integers(columns, j)) for j in free[:10])
+    suspects = {*serial, *(free[:1] if first and np.mean(others) <= 0.5 else ())} - set(ids)
+    if suspects:
         columns.request.warn(
-            f"The {word} {name} is used as a feature, but has a different whole number for each "
-            "sample, as an id does. If it is one, pass --ignore."
+            f"The {word} {columns.names(sorted(suspects))} is used as a feature, but has a "
+            "different whole number for each sample, as an id does. If it is one, pass --ignore."
         )
-    return []
+    return ids
 
 
-def _are_distinct_integers(columns: Columns, j: int) -> bool:
-    cells = columns.cells(j)
-    is_whole = all(re.fullmatch(r"[0-9]+(\.0)?", cell) for cell in cells)
-    return len(cells) >= _FEWEST_SERIAL_NUMBERS and is_whole and columns.is_distinct(j)
+def _integers(columns: Columns, j: int) -> Array:
+    """The values of a column of plain numbers that starts with a whole one; else none."""
+    cells = columns.frame.body.cells[:, j]
+    with suppress(ValueError):
+        if float(cells[0]).is_integer() and np.isfinite(values := cells.astype(float)).all():
+            return values
+    return np.zeros(0)
 
 
 def guessed_label(columns: Columns) -> int:
     """The one column that its name or its values mark as the label."""
     free, names = columns.free(), columns.frame.names
     named = [free[k] for k in words.label_by_name([names[j] for j in free])]
-    texts = [j for j in free if columns.kind(j) is Kind.TEXT]
+    texts = [j for j in free if columns.is_text(j)]
     few = min(100, len(columns.frame.body.rows) / 2)
     repetitive = [j for j in {*free[:50], *free[-50:]} if 1 < len(set(columns.cells(j))) <= few]
     ends = [j for j in free[:1] + free[1:][-1:] if j in repetitive]

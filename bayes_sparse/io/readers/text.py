@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import re
 import unicodedata
@@ -13,10 +14,7 @@ from bayes_sparse.io.dataset import Request, quoted
 
 _DECOMPRESSORS = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ": lzma}
 _DECOMPRESSORS |= {b"BZh%d1AY" % level: bz2 for level in range(1, 9)}
-_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
-# Among numbers, charset-normalizer takes a few accents ("ação") for Cyrillic. So it is asked only
-# about bytes that Windows-1252 lacks, or runs that Western words do not have.
-_NOT_WESTERN = re.compile(rb"[\0\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{3}")
+_GARBLED = re.compile("[À-ÿ]{4,}")  # What a word of another script becomes in Windows-1252.
 _INVISIBLE = re.compile("[\0\x1a\ufeff\u200b]")
 _UNUSUAL_SPACE = re.compile("[\u00a0\u2007\u2009\u202f]")
 _CHUNK = 16 * 2**20
@@ -60,23 +58,20 @@ def text_lines(content: bytes, request: Request) -> list[str]:
 
 
 def _decode(content: bytes, request: Request) -> str:
-    try:
-        if request.encoding or b"\0" not in content[:8]:  # UTF-16 can pass for UTF-8.
-            return content.decode(request.encoding or "utf-8")
-    except (LookupError, UnicodeError) as error:
-        if request.encoding:
-            raise ValueError(f"{error}. Name its encoding with --encoding.") from error
-    if not _NOT_WESTERN.search(content):
-        request.note("Read as Windows-1252, since it is not UTF-8.")
-        return content.decode("cp1252")
-    from charset_normalizer import from_bytes
-
-    if (guess := from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
-        raise ValueError(
-            "it is not in a format that can be read: delimited text, Excel (.xlsx), LIBSVM, NPZ, "
-            "MATLAB or a folder of images. If it is text, name its encoding with --encoding."
-        )
-    if not guess.encoding.startswith("utf"):
-        example = quoted("".join(re.findall(r"[^\x00-\x7f]", str(guess))[:12]))
-        request.warn(f"Read as {guess.encoding}: {example}. If that is garbled, pass --encoding.")
-    return str(guess)
+    """Unicode, or else Windows-1252. A guess among more encodings misreads these two."""
+    usual = [json.detect_encoding(content), "cp1252"]
+    for encoding in [request.encoding] if request.encoding else usual:
+        try:
+            text = content.decode(encoding)
+        except (LookupError, UnicodeError) as error:
+            cause = error
+            continue
+        if encoding == "cp1252" and not request.encoding:
+            request.note("Read as Windows-1252, since it is not UTF-8.")
+            if word := _GARBLED.search(text):
+                request.warn(f"If {quoted(word[0])} is garbled, pass --encoding, such as cp1251.")
+        return text
+    raise ValueError(
+        "it is not in a format that can be read: delimited text, Excel (.xlsx), Parquet, LIBSVM, "
+        f"NPZ, MATLAB or images. If it is text, name its encoding with --encoding ({cause})."
+    )

@@ -7,6 +7,9 @@ estimator needs no step, unless older models behaved otherwise than its default.
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from bayes_sparse.columns.dates import ISO
+from bayes_sparse.columns.kinds import DATE
+
 Node: TypeAlias = dict[str, Any]  # An estimator's has "params" and "fitted"; a record's, "fields".
 Step: TypeAlias = Callable[[Node], None]
 
@@ -21,6 +24,12 @@ def adding(section: str, **values: object) -> Step:
     return step
 
 
+def _with_plain_forms(node: Node) -> None:
+    """Format 2 read only ISO dates and plain numbers, and had no gap indicators."""
+    forms = [ISO if kind == DATE else "" for kind in node["fields"]["kinds"]]
+    adding("fields", forms=forms, decimal_commas=[], with_indicator=[])(node)
+
+
 # MIGRATIONS[v][name] rewrites, in place, a node of that class from version v to version v + 1.
 MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     1: {
@@ -33,7 +42,9 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "GAMPRegressor": [adding("fitted", encoding_=None, shared_sets_=[], has_offset_=False)],
         "Posterior": [adding("fields", sample=None)],
     },
-    2: {},
+    2: {
+        "TableEncoding": [_with_plain_forms],
+    },
 }
 
 

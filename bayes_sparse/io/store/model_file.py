@@ -15,7 +15,7 @@ import numpy as np
 
 from bayes_sparse import __version__
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.table import NUMBER
+from bayes_sparse.columns.kinds import NUMBER
 from bayes_sparse.io import npz
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.dataset import Layout
@@ -167,7 +167,9 @@ def _layout(fields: dict[str, Any] | None, estimator: BaseEstimator) -> Layout:
         names = getattr(estimator, "feature_names_in_", None)
         count = getattr(estimator, "n_features_in_", None)
         names = None if names is None else tuple(names.tolist())
-        layout = Layout(count, names, text_features=_text_features(estimator))
+        encoding = getattr(estimator, "encoding_", None)
+        forms = tuple(encoding.forms) if encoding else None
+        layout = Layout(count, names, text_features=_text_features(estimator), forms=forms)
     else:
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
         layout = Layout(**fields)

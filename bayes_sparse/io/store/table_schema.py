@@ -1,5 +1,6 @@
 """What a model file stores about the table, and the file, that the model was fitted to."""
 
+from bayes_sparse.columns.kinds import DATE, NUMBER
 from bayes_sparse.io.store.field_types import NONE, Arrays, Length, ListOf, Stored, floats
 
 TABLE_RECORDS = {
@@ -12,9 +13,14 @@ TABLE_RECORDS = {
             "gaps": Arrays("i", ("features",)),
             "fill": floats("columns"),
             "is_sparse": bool,
+            "forms": ListOf(str, "features"),
+            "decimal_commas": ListOf(int, None),
+            "with_indicator": ListOf(int, None),
         },
         lambda encoding: (
             len(encoding.feature) == len(encoding.fill)
+            and all(encoding.kinds[j] in (NUMBER, DATE) for j in encoding.with_indicator)
+            and min(encoding.with_indicator, default=0) >= 0
             and all(len(set(levels)) == len(levels) for levels in encoding.levels)
         ),
     ),
@@ -34,4 +40,6 @@ FILE_LAYOUT = {
     "offset": _TEXT,
     "held_out": (NONE, dict),
     "text_features": (NONE, ListOf(int, None)),
+    "forms": (NONE, ListOf(str, "features")),
+    "label_form": _TEXT,
 }

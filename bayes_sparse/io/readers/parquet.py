@@ -1,0 +1,35 @@
+"""Parquet files, through pandas and pyarrow."""
+
+from dataclasses import replace
+from itertools import chain
+from typing import IO
+
+import pandas as pd
+
+from bayes_sparse.io import limits
+from bayes_sparse.io.readers.excel import cell_text
+from bayes_sparse.io.readers.grid import BYTES_PER_CELL, Grid, build_grid
+
+MAGIC = b"PAR1"
+
+
+def read_parquet(stream: IO[bytes]) -> Grid:
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError:
+        raise ValueError(
+            "it is a Parquet file, which needs pyarrow: pip install 'bayes-sparse[parquet]'."
+        ) from None
+    try:
+        shape = parquet.read_metadata(stream)
+        limits.require_reading_memory(BYTES_PER_CELL * shape.num_rows * shape.num_columns)
+        table = pd.read_parquet(stream)
+    except (ArrowException, OSError) as error:
+        raise ValueError(f"it is truncated or damaged ({error}). Copy it again.") from error
+    if any(table.index.names) or table.index.dtype.kind != "i":
+        table = table.reset_index(allow_duplicates=True)
+    values = table.astype(object).where(table.notna(), None).itertuples(index=False)
+    rows = (list(map(cell_text, row)) for row in chain([table.columns], values))
+    if (grid := build_grid(enumerate(rows, 1))) is None:
+        raise ValueError("it has no values.")
+    return replace(grid, categories=tuple(map(cell_text, table.select_dtypes("category").columns)))
