@@ -31,7 +31,7 @@ _EXAMPLES = {
     "select": ["select model.npz --top 20", "select train.csv --label diagnosis --fdr 0.1"],
     "validate": ["validate train.csv --label diagnosis", "validate model.npz train.csv --json"],
 }
-_DATA_HELP = "CSV, TSV, Excel, LIBSVM, NPZ or MATLAB, compressed or not, or a folder of images"
+_DATA_HELP = "CSV, TSV, Excel, Parquet, LIBSVM, NPZ or MATLAB, compressed or not, or images"
 # Passed to the estimator only when given, so that its defaults stand in one place.
 SETTINGS = {
     "prior": "GAMP: {PRIORS}",
@@ -233,6 +233,7 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--method", choices=("auto", "gamp", "sbsc"), help="auto: sbsc for images, else gamp")
     add("--task", choices=("auto", "classification", "regression"), help="auto: from the labels")
+    add("--max-time", type=_seconds, metavar="SECONDS", help="stop each fit then, with a warning")
     for name, summary in SETTINGS.items():
         kind = _integer(1) if name == "n_atoms" else str
         add(
@@ -275,6 +276,12 @@ def _integer(least: int, most: float = float("inf")) -> Callable[[str], int]:
 def _share(text: str) -> float:
     if not re.fullmatch(r"0?\.\d+|[01](\.0*)?|\d(\.\d+)?e-0*[1-9]\d*", text):
         raise argparse.ArgumentTypeError(f"must be a number from 0 to 1, not {text}")
+    return float(text)
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-?\d+)?", text) or float(text) == 0:
+        raise argparse.ArgumentTypeError(f"must be a positive number of seconds, not {text}")
     return float(text)
 
 

@@ -1,6 +1,7 @@
 """Each command: from arguments to calls in `bayes_sparse.io`, and from results to output."""
 
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from bayes_sparse.cli import summary
+from bayes_sparse.cli.advice import for_the_shell
 from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
 from bayes_sparse.cli.model import Model
 from bayes_sparse.io.atomic import check_writable
-from bayes_sparse.io.dataset import Dataset, count_gaps
+from bayes_sparse.io.dataset import Dataset, count_gaps, some
 from bayes_sparse.io.reading import naming, read
 from bayes_sparse.io.store.model_file import is_model_file, read_model, write_model
 
@@ -26,6 +28,7 @@ _RECIPE = (
     *("method", "task", "impute", "log", "tfidf", "standardize_within_groups"),
     *("image_shape", "column_major", "grid"),
 )
+_LISTED_COLUMNS = 20
 _REPORT_TITLES = {
     "fit": "A model of",
     "evaluate": "Scores on",
@@ -39,11 +42,15 @@ def fit(arguments: Namespace, console: Console) -> None:
     data = _read(arguments, console, arguments.data)
     model = _fit(arguments, console, data)
     write_model(model.estimator, arguments.output, model.layout)  # Safe, whatever follows.
-    if (scored := _with_held_out_scores(arguments, console, model, data)) is not model:
-        model = scored
-        write_model(model.estimator, arguments.output, model.layout)
+    console.note(f"Saved {arguments.output}.")
     facts = {"model": arguments.output, **summary.of_model(model, data)}
     _report(arguments, console, model, facts)
+    if (scored := _with_held_out_scores(arguments, console, model, data)) is not model:
+        write_model(scored.estimator, arguments.output, scored.layout)
+        facts |= summary.of_model(scored, data)
+        _report(arguments, console, scored, facts)
+    if arguments.json:
+        facts["columns"] = summary.of_columns(data)
     _print_summary(arguments, console, facts)
 
 
@@ -89,11 +96,11 @@ def select(arguments: Namespace, console: Console) -> None:
     if is_model_file(arguments.source):
         if arguments.cv:
             raise ValueError("--cv needs data. Pass it to `fit`, which saves the scores.")
-        model = _load(arguments, arguments.source)
+        model, data = _load(arguments, arguments.source), None
     else:
         arguments.method = arguments.method or "gamp"
         data = _read(arguments, console, arguments.source)
-        model = _with_held_out_scores(arguments, console, _fit(arguments, console, data), data)
+        model = _fit(arguments, console, data)
     table = as_table(model, ranked_rows(model, arguments.threshold, arguments.top, arguments.fdr))
     count = len(set(table["feature"]))
     console.note(
@@ -104,11 +111,17 @@ def select(arguments: Namespace, console: Console) -> None:
     for number, size, members in zip(*sets.values(), strict=True):
         if size > 1:
             console.note(f"Credible set {number}, of which at least one matters: {members}.")
+    # The results are safe before any cross-validation starts.
+    print_table(table, as_json=arguments.json, path=arguments.output)
+    sys.stdout.flush()
+    selected = {"n_selected": count}
+    _report(arguments, console, model, summary.of_model(model) | selected, table=table)
+    if data and (scored := _with_held_out_scores(arguments, console, model, data)) is not model:
+        model = scored
+        _report(arguments, console, model, summary.of_model(model) | selected, table=table)
     for name, score in summary.readable(summary.of_model(model)).items():
         if name.startswith("held-out"):
             console.note(f"{name}: {score}")
-    _report(arguments, console, model, summary.of_model(model) | {"n_selected": count}, table=table)
-    print_table(table, as_json=arguments.json, path=arguments.output)
 
 
 def validate(arguments: Namespace, console: Console) -> None:
@@ -132,7 +145,7 @@ def validate(arguments: Namespace, console: Console) -> None:
         print(to_json(checking.as_plain(report) | {"scope": scope, "warnings": console.warnings}))
     else:
         verdict, _, details = str(report).partition("\n")
-        print(printable(f"{verdict}\nChecked: {scope}.\n{details}"))
+        print(printable(for_the_shell(f"{verdict}\nChecked: {scope}.\n{details}")))
 
 
 def demo(arguments: Namespace, console: Console) -> None:
@@ -207,6 +220,8 @@ def _read(
     console.note(f"Read {summary.of_data(data)} from {path}.")
     for note in data.notes:
         console.note(f"  {note}")
+    for kind, names in summary.of_columns(data).items() if model is None else ():
+        console.note(f"  Taken for {kind}: {some(names, _LISTED_COLUMNS)}.")
     return data
 
 
@@ -234,6 +249,10 @@ def _fit(arguments: Namespace, console: Console, data: Dataset) -> Model:
     plan.configure(verbose=not arguments.quiet)
     with console.working(f"Fitting {plan.description}"), naming(_source(arguments)):
         model = plan.fitted(data)
+    if hasattr(model.final, "posteriors_") and (
+        shortfall := summary.sampling_shortfall(model.final)
+    ):
+        console.note(shortfall)
     # How this process ran is no part of the model.
     model.configure(n_jobs=None, verbose=False)
     return model
@@ -243,11 +262,16 @@ def _with_held_out_scores(
     arguments: Namespace, console: Console, model: Model, data: Dataset
 ) -> Model:
     """A list of features means little unless the model predicts, so a report says how well."""
-    from bayes_sparse.cli.evaluation import cross_validate
+    from bayes_sparse.cli.evaluation import DEFAULT_FOLDS, cross_validate
 
     is_implied = arguments.cv is None and arguments.report and hasattr(model.final, "doubts_")
     if not (arguments.cv or is_implied):
         return model
+    folds = arguments.cv or DEFAULT_FOLDS
+    console.note(
+        f"The results are written. Cross-validation now fits the model {folds} "
+        "more times, to add held-out scores. Ctrl-C loses only those, and --cv 0 skips them."
+    )
     model.configure(n_jobs=arguments.jobs)
     try:
         with console.working("Scoring held-out folds"):

@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 
+from bayes_sparse.cli.advice import for_the_shell
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -26,12 +28,12 @@ class Console:
             print(printable(message), file=sys.stderr, flush=True)
 
     def warning(self, message: str) -> None:
-        if message not in self.warnings:
+        if (message := for_the_shell(message)) not in self.warnings:
             self.warnings.append(message)
             print(f"warning: {printable(message)}", file=sys.stderr, flush=True)
 
     def error(self, message: str) -> None:
-        print(f"error: {printable(message)}", file=sys.stderr, flush=True)
+        print(f"error: {printable(for_the_shell(message))}", file=sys.stderr, flush=True)
 
     @contextmanager
     def working(self, task: str, *, transient: bool = False) -> Iterator[None]:

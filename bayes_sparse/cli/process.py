@@ -12,6 +12,7 @@ import threading
 import warnings
 from typing import NoReturn
 
+from bayes_sparse._runtime.settings import settings
 from bayes_sparse.cli.console import Console
 
 _BROKEN_PIPE = 141
@@ -20,6 +21,9 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 def take_over() -> None:
     """Settings that only the owner of a process may change."""
+    if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):
+        # Unbuffered, as under `python -u`, text drops whatever a full disk does not take.
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(sys.stdout.buffer), sys.stdout.encoding)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Results sent to a file are UTF-8 in every locale.
@@ -41,20 +45,34 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             with console.working("Starting", transient=True):
                 from bayes_sparse.cli import commands
-            getattr(commands, arguments.command)(arguments, console)
+            with settings(
+                max_time=getattr(arguments, "max_time", None),
+                verbose=False if arguments.quiet else None,
+            ):
+                getattr(commands, arguments.command)(arguments, console)
             sys.stdout.flush()
             return 0
-        except BrokenPipeError:  # As after `| head`. Python would complain again when it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:  # As after `| head`.
+            _abandon_output()
             return _BROKEN_PIPE
         except OSError as error:
             place = "" if error.filename is None else f"{error.filename}: "
             console.error(f"{place}{error.strerror or error}")
+            try:
+                sys.stdout.flush()
+            except OSError:
+                console.error("The standard output is incomplete.")
+                _abandon_output()
         except MemoryError as error:
             console.error(f"Out of memory. {error}")
         except ValueError as error:
             console.error(str(error))
     return 1
+
+
+def _abandon_output() -> None:
+    """Otherwise Python would try to write it again when it exits, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _stop_at_once_on_signals() -> None:

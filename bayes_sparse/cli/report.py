@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from bayes_sparse import __version__, plot
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli import page, summary
+from bayes_sparse.cli.advice import for_the_shell
 from bayes_sparse.cli.evaluation import Evaluation
 from bayes_sparse.cli.figures import PLOTTED_FEATURES, features_png, png
 from bayes_sparse.cli.model import Model
@@ -54,7 +55,7 @@ def write_report(
 
 def _earlier_doubts(model: Model, warnings: Sequence[str]) -> list[str]:
     """What a loaded model warned of when it was fitted."""
-    doubts = getattr(model.final, "doubts_", [])
+    doubts = map(for_the_shell, getattr(model.final, "doubts_", []))
     return [doubt for doubt in doubts if not any(doubt in warning for warning in warnings)]
 
 
@@ -96,6 +97,8 @@ def _features(model: Model, table: Table | None) -> Iterator[str]:
 def _diagnostics(estimator: BaseEstimator) -> Iterator[str]:
     yield page.heading("Diagnostics")
     yield page.facts(summary.readable(facts := summary.of_fit(estimator)))
+    if shortfall := summary.sampling_shortfall(estimator):
+        yield page.paragraph(shortfall)
     if facts["engine"] != ["gibbs"]:  # Chains wander, and do not settle.
         picture = png(plot.convergence, estimator, size=(5, 3))
         yield page.side_by_side([page.figure(picture, "How far each iteration moved the answer.")])

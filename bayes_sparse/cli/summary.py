@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
+from datetime import date
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from bayes_sparse.cli.model import Model
+from bayes_sparse.columns.numbers import NO_OR_BLANK, YES_OR_BLANK
 from bayes_sparse.io.dataset import Dataset, first_few
 from bayes_sparse.io.labels import label_text
 
@@ -39,7 +42,7 @@ def of_model(model: Model, data: Dataset | None = None) -> dict[str, object]:
         facts["n_selected"] = int(np.sum(final.get_support()))
         facts["n_credible_sets"] = len(final.credible_sets_)
         facts["engine"] = ", ".join(np.unique(final.engine_))
-        facts["converged"] = bool(np.all(final.converged_))
+        facts["converged"] = has_converged(final)
     facts |= {f"held_out_{name}": score for name, score in (model.layout.held_out or {}).items()}
     if hasattr(final, "dictionaries_"):
         facts["n_atoms"] = sum(map(len, final.dictionaries_))
@@ -55,7 +58,7 @@ def of_fit(estimator: BaseEstimator) -> dict[str, object]:
 
     facts = {
         "engine": sorted(set(each(estimator.engine_))),
-        "converged": estimator.converged_,
+        "converged": has_converged(estimator),
         "iterations": estimator.n_iter_,
         "prior": list(dict.fromkeys(map(_component, each(estimator.prior_)))),
         "likelihood": list(dict.fromkeys(map(_component, each(estimator.likelihood_)))),
@@ -65,6 +68,42 @@ def of_fit(estimator: BaseEstimator) -> dict[str, object]:
         facts["least effective sample size"] = min(sample.ess for sample in samples)
         facts["Monte Carlo error of inclusion"] = max(sample.inclusion_error for sample in samples)
     return facts
+
+
+def has_converged(estimator: BaseEstimator) -> bool:
+    return bool(np.all(estimator.converged_)) and not sampling_shortfall(estimator)
+
+
+def sampling_shortfall(estimator: BaseEstimator) -> str | None:
+    """Why the sampler's figures would not pass review (Vehtari et al. 2021), if they would not."""
+    from bayes_sparse.posterior.mixing import MAX_R_HAT, MIN_ESS
+
+    samples = [p.sample for p in estimator.posteriors_ if p.engine == "gibbs"]
+    if not any(sample.r_hat > MAX_R_HAT or sample.ess < MIN_ESS for sample in samples):
+        return None
+    return (
+        f"The chains reached an R-hat of {max(sample.r_hat for sample in samples):.3f} and an "
+        f"effective sample size of {min(sample.ess for sample in samples):.0f}. To count as "
+        f"converged, they need at most {MAX_R_HAT} and at least {MIN_ESS}. Before you publish, "
+        "sample for longer, as with --engine gibbs --set tol=0.01."
+    )
+
+
+def of_columns(data: Dataset) -> dict[str, list[str]]:
+    """The names of a table's features, under what each was taken for."""
+    layout, found = data._layout, defaultdict(list)
+    if not (layout.columns and layout.feature_columns and layout.forms):
+        return {}
+    texts = set(layout.text_features or ())
+    for k, (j, form) in enumerate(zip(layout.feature_columns, layout.forms, strict=True)):
+        if k in texts and form:
+            kind = f"dates written as {date(2024, 1, 31):{form}}"
+        elif form in (YES_OR_BLANK, NO_OR_BLANK):
+            kind = form
+        else:
+            kind = "categories" if k in texts else f"numbers in {form}" if form else "numbers"
+        found[kind].append(layout.columns[j])
+    return dict(found)
 
 
 def _component(component: Component) -> str:
