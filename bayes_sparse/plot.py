@@ -9,7 +9,13 @@ from bayes_sparse.diagnostics.plots.coding import (
     similar_codes,
 )
 from bayes_sparse.diagnostics.plots.comparison import calibration, fast_vs_mcmc
-from bayes_sparse.diagnostics.plots.posterior import convergence, credible_sets, inclusion, weights
+from bayes_sparse.diagnostics.plots.posterior import (
+    convergence,
+    credible_sets,
+    curve,
+    inclusion,
+    weights,
+)
 from bayes_sparse.diagnostics.plots.state_evolution import state_evolution
 
 __all__ = [
@@ -20,6 +26,7 @@ __all__ = [
     "confusion",
     "convergence",
     "credible_sets",
+    "curve",
     "fast_vs_mcmc",
     "inclusion",
     "rate_intervals",

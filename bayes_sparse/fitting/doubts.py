@@ -9,6 +9,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import ApproximationWarning, warn
+from bayes_sparse.fitting.misfit import misfit_doubts
 from bayes_sparse.inference.engine import Fit
 from bayes_sparse.inference.ep.engine import FIRST_UNRELIABLE_STAGE, EPState
 from bayes_sparse.posterior.draws import MAX_SEQUENTIAL, as_sample
@@ -58,9 +59,7 @@ def examined(structure: Regression, posterior: Posterior) -> Posterior:
     features, model = _Features(structure, posterior), posterior.model
     assert model
     doubts = features.doubts()
-    if posterior.held_out and posterior.converged and not model.max_sum:
-        with np.errstate(all="ignore"):
-            doubts += filter(None, [model.likelihood.misfit(*posterior.held_out)])
+    doubts += misfit_doubts(structure, posterior)
     uncertain = features.uncertain * (not model.max_sum)
     sets = shared_sets(uncertain, features.correlations, features.draws)
     sets = [members for members in sets if features.has_gained(members)]
@@ -174,11 +173,24 @@ class _Features:
         correlation = np.quantile(self.neighbours.max(axis=1), 0.75)
         by_chance = np.sqrt(2 * np.log(columns + 1) / rows)
         if correlation <= max(STRONG_CORRELATION, by_chance):
-            return []
+            return self._of_near_copies(max(INTERCHANGEABLE, by_chance))
         return [
             f"Leading features are strongly correlated with others ({correlation:.2f} or more), "
             "so GAMP's error bars and inclusion probabilities are overconfident. Predictions are "
             "less affected. Use the engine 'gibbs'."
+        ]
+
+    def _of_near_copies(self, level: float) -> list[str]:
+        """One group that matters is enough, however independent the other features are."""
+        names = self.structure.names
+        groups = [group for group in self.groups(level) if self.inclusion[group].sum() > 0.5]
+        if not groups or self._of_duplicates():
+            return []
+        listed = "; ".join(str((g if names is None else names[g]).tolist()) for g in groups[:5])
+        return [
+            f"These features are near-copies of each other: {listed}. GAMP cannot tell how they "
+            "share their role, so their error bars and inclusion probabilities are overconfident. "
+            "Read each group as one feature, or use the engine 'gibbs'."
         ]
 
     def _of_duplicates(self) -> list[str]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
+from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.posterior.sample import Sample
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from bayes_sparse.structure.problem import Model
 
 Solution = TypeVar("Solution")
+_DENSE_AT_ONCE = 500  # Weights whose draws are made dense together.
 
 
 class Rows(NamedTuple):
@@ -101,3 +103,26 @@ class Posterior:
 
     def deviation(self) -> Array:
         return np.sqrt(self.variance + self.scale_variance * self.inclusion * self.mean**2)
+
+    def slab_moments(self) -> tuple[Array, Array]:
+        """Each weight's mean and deviation, given that it is included."""
+        share = np.maximum(self.inclusion, 1e-300)
+        with np.errstate(all="ignore"):
+            centre = self.mean / share
+            variance = self.deviation() ** 2 / share - (1 - share) * centre**2
+        return centre, np.sqrt(np.maximum(variance, 0))
+
+    def limits(self, level: float) -> Array:
+        """Central quantiles, (2, weights): of the draws, or else of a spike and a Normal slab."""
+        tails = np.array([[1 - level], [1 + level]]) / 2
+        if sample := self.sample:
+            limits, stored = np.zeros((2, len(self.mean))), sample.weights.tocsc()
+            often = np.flatnonzero(np.diff(stored.indptr) >= tails[0] * (sample.size - 1))
+            for part in np.array_split(often, 1 + len(often) // _DENSE_AT_ONCE):
+                limits[:, part] = np.quantile(stored[:, part].toarray(), tails[:, 0], axis=0)
+            return limits
+        centre, spread = self.slab_moments()
+        with np.errstate(all="ignore"):
+            below = centre + spread * ndtri(tails / self.inclusion)
+            above = centre - spread * ndtri((1 - tails) / self.inclusion)
+        return np.where(below < 0, below, np.where(above > 0, above, 0.0))

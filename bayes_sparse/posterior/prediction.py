@@ -1,9 +1,11 @@
 """Scores for new rows, and their calibration."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.posterior.posterior import Covariance, Posterior
@@ -44,10 +46,21 @@ class Calibration:
         return features @ np.append(self.slopes, self.bias) / np.sqrt(1 + np.pi / 8 * variance)
 
 
+class NewLevels(NamedTuple):
+    """The effects that rows have and training did not show, each drawn from its levels' prior."""
+
+    marks: Array  # (rows, categories): whether the row's level is new.
+    pooling: Matrix  # (categories, design columns): from squared weights to the levels' variance.
+
+    def variance(self, squares: Matrix) -> Array:
+        return self.marks @ (self.pooling @ squares)
+
+
 class NewRows:
     """Rows in the engines' coordinates. Sparse ones are centred implicitly."""
 
-    def __init__(self, X: Matrix, layout: Layout) -> None:
+    def __init__(self, X: Matrix, layout: Layout, new_levels: NewLevels | None = None) -> None:
+        self.new_levels = new_levels
         ones = np.ones((X.shape[0], int(layout.intercept)))
         if sparse.issparse(X):
             scaled = sparse.csr_array(X)[:, layout.columns].astype(float)
@@ -60,6 +73,15 @@ class NewRows:
             self.squares = self.stored**2
             self.centre = np.zeros(self.stored.shape[1])
 
+    @classmethod
+    def varying(cls, columns: Array, values: Array, layout: Layout) -> Self:
+        """Rows that give the part of the score that is due to these columns of X alone."""
+        own, at = np.intersect1d(columns, layout.columns, return_indices=True)[1:]
+        standard = sparse.csr_array((values[:, own] - layout.centre[at]) / layout.scale[at])
+        width = len(layout.columns) + layout.intercept
+        placed = standard @ sparse.eye_array(width, format="csr")[at]
+        return cls(placed, Layout.unchanged(width))
+
     def times(self, weights: Matrix) -> Array:
         product = self.stored @ weights
         return (product.toarray() if sparse.issparse(product) else product) - self.centre @ weights
@@ -68,7 +90,15 @@ class NewRows:
         """xᵀw under some of the draws: (scores, rows, draws)."""
         weights = sample.weights[sample.rows(min(sample.size, PREDICTING_DRAWS))]
         count = weights.shape[1] // len(self.centre)
-        return np.array([self.times(weights[:, k::count].T) for k in range(count)])
+        by_score = [weights[:, k::count].T for k in range(count)]
+        z = np.array([self.times(each) for each in by_score])
+        if self.new_levels:
+            # Evenly spaced quantiles, so that a row's prediction is the same in any company.
+            normal = ndtri((np.arange(z.shape[2]) + 0.5) / z.shape[2])
+            for k, each in enumerate(by_score):
+                noise = np.random.default_rng(k).permutation(normal / normal.std())
+                z[k] += noise * np.sqrt(self.new_levels.variance(each.multiply(each)))
+        return z
 
     def posterior_scores(self, posterior: Posterior, is_point: bool = False) -> tuple[Array, Array]:
         """As `scores`, from the draws if there are any."""
@@ -81,15 +111,18 @@ class NewRows:
     def scores(self, member: Member) -> tuple[Array, Array]:
         """The mean and variance of xᵀw. Several scores come first, and share a variance."""
         covariance, weights = member.covariance, member.mean.reshape(len(self.centre), -1)
-        if weights.shape[1] > 1:
-            shared = member.variance.reshape(weights.shape).mean(axis=1)
-            return self.times(weights).T, self.scores(Member(shared, shared, None))[1]
-        diagonal = member.variance if covariance is None else covariance.diagonal
+        shared, is_joint = member.variance.reshape(weights.shape).mean(axis=1), weights.shape[1] > 1
+        covariance = None if is_joint else covariance
+        diagonal = shared if covariance is None else covariance.diagonal
         variance = self.squares @ diagonal + self.centre**2 @ diagonal
         variance -= 2 * self.stored @ (self.centre * diagonal)
         if covariance is not None:
             variance += self.times(covariance.factor.T) ** 2 @ covariance.signs
-        return self.times(member.mean), np.maximum(variance, 0)
+        if self.new_levels:
+            variance += self.new_levels.variance(shared + np.mean(weights**2, axis=1))
+        return self.times(weights).T if is_joint else self.times(member.mean), np.maximum(
+            variance, 0
+        )
 
 
 def standard_score(mean: Array, variance: Array) -> Array:

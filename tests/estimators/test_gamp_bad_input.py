@@ -79,11 +79,13 @@ def test_a_huge_value_and_a_constant_column(engine):
 
 
 def test_with_no_varying_column_the_base_rate_is_predicted():
-    model = bs.GAMPClassifier().fit(np.ones((100, 3)), np.arange(100) < 20)
+    with pytest.warns(bs.ApproximationWarning, match="Every column of X is constant"):
+        model = bs.GAMPClassifier().fit(np.ones((100, 3)), np.arange(100) < 20)
     assert model.predict_proba(np.ones((1, 3)))[0, 1] == pytest.approx(0.2, abs=0.04)
 
 
 @ENGINES
+@pytest.mark.filterwarnings("ignore:The effect of 0 is curved")  # That one row does bend it.
 def test_a_far_row_with_the_wrong_label(engine):
     far = np.vstack([X, 40 * np.eye(30)[0]])
     model = bs.GAMPClassifier(engine=engine).fit(far, np.append(y, 0))

@@ -113,6 +113,28 @@ def weights(
     return ax
 
 
+def curve(
+    fit: Fit,
+    feature: object,
+    *,
+    interval: float = 0.95,
+    label: object = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """What a numeric feature adds to a fitted estimator's score, with a central band.
+
+    `feature` is a name or a position. It is drawn as a line unless `smooth` gave it a curve.
+    """
+    _attribute(fit, "curves_")
+    table = fit.curve(feature, interval, label=label)
+    ax = ax or plt.subplots(figsize=(5, 3.2), layout="constrained")[1]
+    ax.axhline(0, color="0.6", linewidth=1)
+    ax.fill_between(table.index, table["lower"], table["upper"], alpha=0.25, linewidth=0)
+    ax.plot(table.index, table["mean"])
+    ax.set(xlabel=plain(table.index.name), ylabel=f"Effect on the score, with {interval:.0%} band")
+    return ax
+
+
 def convergence(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """How far each iteration of a fast engine moved. For MCMC, each chain's energy."""
     if hasattr(fit, "posterior"):

@@ -1,6 +1,6 @@
 """What GAMPClassifier and GAMPRegressor share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -15,14 +15,24 @@ from sklearn.utils import Tags, check_array, check_random_state, check_X_y, colu
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.clock import time_limit_doubts, timed_fit
 from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, is_dask_array
+from bayes_sparse._runtime.errors import UnsupportedModel, warn
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.progress import Progress
+from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
-from bayes_sparse.estimators.glm import features
+from bayes_sparse.estimators.glm import features, scales, smoothing
 from bayes_sparse.estimators.glm.building import build_model, with_symbols
-from bayes_sparse.estimators.glm.settings import check_selection, forced_columns
+from bayes_sparse.estimators.glm.curvature import curvature_doubts, curved_features
+from bayes_sparse.estimators.glm.curves import Curve, with_curves
+from bayes_sparse.estimators.glm.discoveries import discovery_probabilities
+from bayes_sparse.estimators.glm.observations import variation_doubts, weight_doubts
+from bayes_sparse.estimators.glm.ratios import ratio_table
+from bayes_sparse.estimators.glm.settings import check_selection, feature_positions
 from bayes_sparse.estimators.glm.table import TableEncoding, is_table
+from bayes_sparse.estimators.glm.terms import CURVE, LEVEL, Terms, feature_names, linear_part
+from bayes_sparse.estimators.glm.training_range import training_range
 from bayes_sparse.fitting.doubts import announce
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
@@ -32,6 +42,7 @@ from bayes_sparse.posterior.draws import as_sample
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.selection import COVERAGE, all_sets, select
 from bayes_sparse.structure.data import Columns, group_codes
+from bayes_sparse.structure.layout import Layout
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet, gathered
 
@@ -49,10 +60,14 @@ class Task(NamedTuple):
     prior: Prior
     likelihood: Likelihood
     centre: float = 0.0  # What is added to every score.
+    weight_doubts: tuple[str, ...] = ()
 
 
 class GAMPEstimator(SelectorMixin, BaseEstimator):
     """Subclasses turn y into a `Task`, and the posteriors into predictions."""
+
+    curves_: list[Curve] | None
+    curve_probability_: Array | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -63,20 +78,51 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
     def credible_sets_(self) -> list[Array]:
         """Positions of features, of which each set holds an active one with probability 0.95."""
         check_is_fitted(self)
-        inclusion = self._ranking()[0] * _as_list(self.prior_)[0].has_spike
+        self._warn_if_unchecked()
+        inclusion, discovery = self._ranking()[0], self._discovery()
+        inclusion = inclusion * (discovery > 0.5) * _as_list(self.prior_)[0].has_spike
         inclusion[self._forced()] = 0
-        return all_sets(inclusion, self.shared_sets_)
+        return all_sets(inclusion, self._found_sets())
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
+    def summary(
+        self,
+        level: float = 0.95,
+        *,
+        ratios: bool = False,
+        reference: Mapping[Any, Any] | None = None,
+        positive: object = None,
+    ) -> pd.DataFrame:
         """The posterior by feature, in the units of X, with central intervals at this level.
 
         A category has a row for each level, and three or more classes a row for each class.
         `credible_set` is a position in `credible_sets_`. The last two columns are the sampler's
         Monte Carlo errors.
+
+        With `ratios`, the table has odds or rate ratios, also given that the feature is in.
+        `reference` maps a category to the level that its others are compared with, by default its
+        first. `positive` is the one of two classes whose odds are meant, by default the second.
         """
         check_is_fitted(self)
         check_level(level)
-        return features.summary(self, level)
+        if ratios:
+            name, contrasts, classes = self._ratio_kind(positive)
+            self._warn_if_unchecked()
+            table = ratio_table(self, name, level, reference or {}, contrasts, classes)
+        elif reference is not None or positive is not None:
+            raise ValueError("reference and positive are for a table of ratios. Pass ratios=True.")
+        else:
+            table = features.summary(linear_part(self), level)
+        return smoothing.with_curve_columns(self, table)
+
+    def curve(self, feature: object, level: float = 0.95, *, label: object = None) -> pd.DataFrame:
+        """What a numeric feature adds to the score over its training range, with a central band.
+
+        The effect is measured from its average over the training rows. With three or more
+        classes, `label` says whose score is meant.
+        """
+        check_is_fitted(self)
+        check_level(level)
+        return smoothing.effect_along(self, feature, level, self._row_of(label))
 
     def transform(self, X: Any) -> Matrix:
         """The selected features. A table with categories or gaps stays a table."""
@@ -89,7 +135,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         return X.iloc[:, self.get_support()]
 
     def _checked(self, X: Any, y: Any, numeric: bool) -> tuple[Matrix, Array]:
-        self.encoding_ = None
+        self.encoding_ = self.curves_ = None
         if is_dask_array(X):
             delayed_row_blocks(X)
             validate_data(self, X, skip_check_array=True)
@@ -109,21 +155,43 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         return check(X, y, accept_sparse="csr", dtype=dtype, y_numeric=numeric)
 
     def _forced(self) -> Array:
-        names = getattr(self, "feature_names_in_", None)
-        return forced_columns(self.always_include, self.n_features_in_, names)
+        return feature_positions("always_include", self.always_include, feature_names(self))
+
+    def _forced_columns(self) -> Array:
+        """A feature that is always included has its line so, and its curve may still be out."""
+        terms = Terms.of(self)
+        return np.flatnonzero(np.isin(terms.feature, self._forced()) & (terms.kind != CURVE))
+
+    def _tuned_terms(self, layout: Layout) -> Terms:
+        """The design's first columns, which have the sparse prior."""
+        return Terms.of(self).at(layout.columns[~np.isin(layout.columns, self._forced_columns())])
+
+    def _threads(self) -> int | None:
+        return current_settings().n_jobs if self.n_jobs is None else self.n_jobs
+
+    def _row_of(self, label: object) -> int:
+        """Which row of the attributes by feature describes this class."""
+        return 0
+
+    def _ratio_kind(self, positive: object) -> tuple[str, Array, Array | None]:
+        """The name of exp(weight), then the last two arguments of `ratio_table`."""
+        raise UnsupportedModel(f"The weights of {type(self).__name__} are not logs of ratios.")
 
     def _training_set(
         self, X: Matrix, outcomes: list[Array], weight: Array, groups: ArrayLike | None
     ) -> TrainingSet:
-        forced = np.flatnonzero(np.isin(features.feature_of_column(self), self._forced()))
+        self.curves_ = smoothing.learn_curves(self, X, weight)
+        X = with_curves(X, self.curves_)
         # A table's columns never share a unit, however they are stored.
         standardize = True if self.encoding_ and self.standardize == "auto" else self.standardize
         codes = None if groups is None else group_codes(groups, len(weight))
-        columns = Columns(standardize, self.fit_intercept, forced)
-        given = (outcomes, weight, codes, columns, self.n_jobs)
+        columns = Columns(standardize, self.fit_intercept, self._forced_columns())
+        given = (outcomes, weight, codes, columns, self._threads())
         if is_dask_array(X) and self.engine == "gibbs":
             return replace(TrainingSet.of(gathered(X), *given), has_workers=True)
-        return (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
+        data = (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
+        wholes = self._tuned_terms(data.layout).of_kinds(LEVEL, CURVE)
+        return scales.scaled_as_wholes(data, wholes) if wholes and standardize else data
 
     def _structures(
         self,
@@ -142,50 +210,87 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         count = len(targets) * likelihood.n_scores
         size = 100.0 * count * len(data.layout.columns)
         require_memory(size, f"Keeping {count} sets of weights", "Use fewer classes.")
+        learns_scale = prior.slab.free and not (prior.stated or likelihood.stated)
         (prior, of_prior), (likelihood, of_likelihood) = (
             with_symbols(prior),
             with_symbols(likelihood),
         )
-        stated, feature = of_prior + of_likelihood, features.feature_of_column(self)
-        tuned = feature[data.layout.columns]
-        tuned = tuned[~np.isin(tuned, self._forced())]
-        model, hyperprior = build_model(
-            data, tuned, prior, likelihood, self.mode == "max-sum", unit
-        )
-        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[feature]
-        given = (model, hyperprior, stated if stated.size else None, names)
-        return [Regression(data, target, offset, *given) for target in targets]
+        stated, tuned = of_prior + of_likelihood, self._tuned_terms(data.layout)
+        names, is_point = feature_names(self)[Terms.of(self).feature], self.mode == "max-sum"
+
+        def built(data: TrainingSet) -> list[Regression]:
+            model, hyperprior = build_model(data, tuned, prior, likelihood, is_point, unit)
+            given = (model, hyperprior, stated if stated.size else None, names)
+            return [Regression(data, target, offset, *given) for target in targets]
+
+        if learns_scale and not is_point and (wholes := tuned.of_kinds(LEVEL, CURVE)):
+            data = scales.with_own_scales(built(data), wholes, self._threads())
+        return built(data)
+
+    def _weight_doubts(self, weight: Array) -> tuple[str, ...]:
+        """A penalised optimum has no error bars for the weights' total to distort."""
+        return () if self.mode == "max-sum" else tuple(weight_doubts(weight, self.weighting))
 
     def _options(self, calibrate: bool = False) -> Options:
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        limits = (self.tol, self.max_iter, seed, self.n_jobs)
+        limits = (self.tol, self.max_iter, seed, self._threads())
         progress = Progress(bool(self.verbose))
         return Options(
             self.engine, self.backend, self.tuning, calibrate, *limits, progress=progress
         )
 
-    def _solve(self, task: Task, options: Options) -> list[Posterior]:
+    def _fit(self, *data: Any) -> None:
+        """The whole fit, under one clock. `data` are the arguments of the subclass's `_task`."""
+        with timed_fit():
+            task = self._task(*data)
+            options = self._options(self._calibrates(task))
+            each = replace(options, n_jobs=None) if len(task.structures) > 1 else options
+            solved = thread_map(partial(solve, options=each), task.structures, options.n_jobs)
+            self._keep(task, solved, options.seed)
+            self.doubts_ = self._doubts(task, solved)
+        announce(self.doubts_, self.converged_)
+
+    def _calibrates(self, task: Task) -> bool:
+        return False
+
+    def _doubts(self, task: Task, solved: list[Posterior]) -> list[str]:
+        first, doubts = task.structures[0], [doubt for each in solved for doubt in each.doubts]
+        doubts = [*variation_doubts(first), *task.weight_doubts, *doubts]
+        is_testable = self.mode != "max-sum" and not (task.weight_doubts or first.data.on_cluster)
+        if is_testable and (self.encoding_ or not sparse.issparse(first.data.X)):
+            with single_threaded_blas():
+                curved = list(map(partial(curved_features, self), task.structures, solved))
+            doubts += curvature_doubts(self, np.concatenate(curved).tolist())
+        return list(dict.fromkeys([*doubts, *time_limit_doubts()]))
+
+    def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
         """Set the fitted attributes. Those by feature have a row for each class, or one."""
-        if len(task.structures) > 1:
-            options = replace(options, n_jobs=None)
-        solved = thread_map(partial(solve, options=options), task.structures, self.n_jobs)
-        layout = self.layout_ = task.structures[0].data.layout
-        mean = features.by_column(self, [each.mean for each in solved])
+        self.layout_ = task.structures[0].data.layout
+        self.posteriors_ = [_as_saved(each, seed) for each in solved]
+        lines = linear_part(self)
+        layout, of_lines = lines.layout_, lines.posteriors_
+        mean = features.by_column(lines, [each.mean for each in of_lines])
         self.coef_, self.coef_std_, self.inclusion_probability_ = features.by_feature(
-            self,
+            lines,
             mean,
-            features.by_column(self, [each.deviation() for each in solved]),
-            features.by_column(self, [each.inclusion for each in solved], in_units=False),
+            features.by_column(lines, [each.deviation() for each in of_lines]),
+            features.by_column(lines, [each.inclusion for each in of_lines], in_units=False),
         )
+        smoothing.count_curves_in(self)
+        self.discovery_probability_ = discovery_probabilities(self, task.structures, solved)
+        self.training_range_ = training_range(self, task.structures[0].data)
+        self.is_legacy_ = False  # A model from an older file predicts as its release did.
         own = (
             np.hstack([each.mean[-task.likelihood.n_scores :] for each in solved])
             * layout.intercept
         )
         self.intercept_ = task.centre + own - mean[:, layout.columns] @ layout.centre
-        feature = features.feature_of_column(self)
+        feature = Terms.of(self).feature
         self.feature_groups_ = _distinct([feature[g] for each in solved for g in each.groups])
         self.shared_sets_ = _distinct([feature[s] for each in solved for s in each.shared_sets])
-        self.doubts_ = list(dict.fromkeys(doubt for each in solved for doubt in each.doubts))
+        if self.curves_:  # A feature that is sure to be in, by either term, is a set by itself.
+            inclusion = self._ranking()[0]
+            self.shared_sets_ = [s for s in self.shared_sets_ if inclusion[s].max() < COVERAGE]
         self.converged_ = all(each.converged for each in solved)
         self.n_iter_ = max(each.n_iter for each in solved)
         by_class = solved * task.likelihood.n_scores
@@ -194,9 +299,6 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         self.likelihood_ = _one_or_each([model.likelihood for model in models])
         self.engine_ = _one_or_each([each.engine for each in by_class])
         self.history_ = _one_or_each([each.history for each in by_class])
-        self.posteriors_ = [_as_saved(each, options.seed) for each in solved]
-        announce(self.doubts_, self.converged_)
-        return solved
 
     def _predicted(self, X: Any, predict: Callable[[Any, Matrix], Array]) -> Array:
         check_is_fitted(self)
@@ -226,15 +328,36 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         strength = np.abs(self.coef_) / np.where(self.coef_std_ > 0, self.coef_std_, np.inf)
         return np.atleast_2d(self.inclusion_probability_).max(0), np.atleast_2d(strength).max(0)
 
+    def _discovery(self) -> Array:
+        stored = self.discovery_probability_
+        return self._ranking()[0] if stored is None else stored
+
+    def _found_sets(self) -> list[Array]:
+        """The sets of several features, without those that hold only by the prior's say."""
+        discovery = self._discovery()
+        return [members for members in self.shared_sets_ if discovery[members].sum() > 0.5]
+
+    def _warn_if_unchecked(self) -> None:
+        """Those who only predict, or who chose the engine, are not told."""
+        engines = sorted({name.upper() for name in _as_list(self.engine_) if name != "gibbs"})
+        is_spiked = _as_list(self.prior_)[0].has_spike and len(self._tuned_terms(self.layout_).term)
+        if self.engine == "auto" and engines and is_spiked:
+            warn(
+                f"This list of features is unchecked: it comes from the {' and '.join(engines)} "
+                "approximation, and not from the exact sampler. Before you publish it, fit with "
+                "engine='gibbs'. To accept the approximation, choose its engine by name."
+            )
+
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)
         check_selection(self.get_params(deep=False))
+        self._warn_if_unchecked()
         inclusion, strength = self._ranking()
         before = _as_list(self.prior_)[0].inclusion * np.ones(self.n_features_in_)
         copies = np.concatenate([np.zeros(0, int), *self.feature_groups_])
         discounted = copies[inclusion[copies] < np.minimum(before[copies], COVERAGE)]
         rule = self.threshold, self.top_k, self.fdr
-        return select(inclusion, strength, self.shared_sets_, discounted, *rule)
+        return select(inclusion, self._discovery(), strength, self._found_sets(), discounted, *rule)
 
 
 def check_level(level: float) -> None:

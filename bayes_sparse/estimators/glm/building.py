@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.estimators.glm.terms import Terms
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.gaussian import Gaussian
@@ -20,38 +20,37 @@ WIDE_SCALE, FLAT_SCALE = 5.0, 1e5
 CLASS_SCORE_VARIANCE = 8.0
 
 
-def sparse_block(prior: Prior, features: Array, n_scores: int) -> PriorBlock:
-    """The prior of columns that belong to these features, which never decrease."""
-    starts = n_scores * np.flatnonzero(np.diff(features, prepend=-1))
-    size = n_scores * len(features)
-    own = prior.for_columns(np.repeat(features, n_scores))
+def sparse_block(prior: Prior, terms: Terms, n_scores: int) -> PriorBlock:
+    """The prior of these columns. A term has the sparsity of its feature."""
+    starts, size = n_scores * terms.starts, n_scores * len(terms.feature)
+    own = prior.for_columns(np.repeat(terms.feature, n_scores))
     return PriorBlock(own, size, starts if len(starts) < size else None)
 
 
 def build_model(
     data: TrainingSet,
-    features: Array,
+    terms: Terms,
     prior: Prior,
     likelihood: Likelihood,
     max_sum: bool,
     unit: float,
 ) -> tuple[Model, Hyperprior]:
-    """`features` are those of the design's first columns, which have the sparse prior.
+    """`terms` are those of the design's first columns, which have the sparse prior.
 
     `unit` is the size of a typical score: 1 for classes, and for numbers the spread of y.
     """
-    n, scores = len(features), likelihood.n_scores
+    n, scores = len(terms.feature), likelihood.n_scores
     scale = unit * (FLAT_SCALE if max_sum else WIDE_SCALE)
     wide = [PriorBlock(Gaussian(scale / np.sqrt(each)), scores) for each in data.energy[n:]]
     is_classes = isinstance(likelihood, BinaryLikelihood) or scores > 1
-    count = int(np.count_nonzero(np.diff(features, prepend=-1))) + 1
+    count = len(terms.starts) + 1
     hyperprior = Hyperprior(
         energy=float(data.energy[:n].sum()) or 1.0,
         sparsity=min(min(len(data.rows), count) ** 0.5 / count, 0.2),
         score_variance=CLASS_SCORE_VARIANCE if is_classes else unit**2 / 2,
         variance_spread=1.5 if is_classes else 1.0,  # The variance of y bounds that of the scores.
     )
-    return Model((sparse_block(prior, features, scores), *wide), likelihood, max_sum), hyperprior
+    return Model((sparse_block(prior, terms, scores), *wide), likelihood, max_sum), hyperprior
 
 
 def with_symbols(part: Part) -> tuple[Part, Hyperparameters]:

@@ -7,14 +7,13 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import validate_data
 
-from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.diagnostics.arviz_data import ArviZData
 from bayes_sparse.diagnostics.fitted import Naming, fitted_to_arviz, validate_fitted
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.estimators.glm.base import GAMPEstimator
 from bayes_sparse.estimators.glm.building import sparse_block
-from bayes_sparse.estimators.glm.features import feature_of_column
+from bayes_sparse.estimators.glm.terms import CURVE, Terms, feature_names
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.posterior.draws import as_sample
@@ -76,8 +75,7 @@ def _with_model(fitted: GAMPEstimator, k: int) -> Posterior:
     prior, likelihood = (
         each[k] if several else each for each in (fitted.prior_, fitted.likelihood_)
     )
-    features = feature_of_column(fitted)[fitted.layout_.columns]
-    block = sparse_block(prior, features[~np.isin(features, fitted._forced())], likelihood.n_scores)
+    block = sparse_block(prior, fitted._tuned_terms(fitted.layout_), likelihood.n_scores)
     # The rest have Gaussian priors, whose precision is what the data did not supply.
     variance, A = (x[block.n_columns :] for x in (posterior.variance, posterior.A))
     precision = np.maximum(1 / np.maximum(variance, 1e-300) - A, 1e-12 * A)
@@ -86,11 +84,14 @@ def _with_model(fitted: GAMPEstimator, k: int) -> Posterior:
 
 
 def _naming(fitted: GAMPEstimator) -> Naming:
-    names: Array = getattr(fitted, "feature_names_in_", np.arange(fitted.n_features_in_))
-    names = names[feature_of_column(fitted)]
-    if fitted.encoding_:
-        pairs = zip(names.tolist(), fitted.encoding_.level, strict=True)
-        names = np.array([name if level is None else f"{name}={level}" for name, level in pairs])
+    terms = Terms.of(fitted)
+    names = feature_names(fitted)[terms.feature]
+    if fitted.encoding_ or fitted.curves_:
+        names = names.astype(str).astype(object)
+        for column, level in enumerate(fitted.encoding_.level if fitted.encoding_ else ()):
+            names[column] += "" if level is None else f"={level}"
+        for columns in terms.of_kinds(CURVE):
+            names[columns] += [f" (curve {k})" for k in range(len(columns))]
     centre = getattr(fitted, "target_offset_", 0.0)
     return Naming(
         fitted.layout_, np.array(names.tolist()), centre, getattr(fitted, "classes_", None)

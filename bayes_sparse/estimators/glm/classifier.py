@@ -11,11 +11,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.estimators.glm import prediction
 from bayes_sparse.estimators.glm.base import GAMPEstimator, Task
+from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import for_classes, read_model
 from bayes_sparse.models.likelihoods.base import Likelihood
+from bayes_sparse.models.likelihoods.logistic import Logistic
 from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.data import check_weights
 
 if TYPE_CHECKING:
@@ -51,14 +55,15 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     random_state : int, RandomState or None
         Seeds the chains, the order of sweeps and the folds.
     class_weight : dict, "balanced" or None
-        Multiplies `sample_weight`. A row of weight k counts as k copies of it.
+        Multiplies each class's predicted odds. It changes decisions, and adds no evidence, so the
+        weights and the selection stay as they are. In max-sum it multiplies `sample_weight`.
     calibrate : "auto" or bool
         Whether probabilities are calibrated on held-out scores, rather than the posterior's own.
         "auto" calibrates unless the prior is fully fixed. No other attribute is affected.
     always_include : names, positions or a mask
         Features that get a wide Gaussian prior in place of the sparse one.
     threshold, top_k, fdr
-        What `get_support` and `transform` keep: features whose inclusion probability is above
+        What `get_support` and `transform` keep: features whose discovery probability is above
         `threshold`; or, if given, at most `top_k`, within an expected false discovery rate `fdr`.
     backend : "numba" or "jax"
         "jax" runs dense GAMP on JAX's default device.
@@ -71,11 +76,20 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         the rest. "auto" is joint unless another option rules that out.
     verbose : bool
         Whether to tell of progress on standard error.
+    smooth : "all", or names, positions or a mask
+        Numeric features that get a curve beside their line. `curve` gives its shape.
+    weighting : "auto", "counts" or "relative"
+        Whether a `sample_weight` of k stands for k copies of the row, or only the weights' ratios
+        matter, as in a survey. "auto" takes them for counts, and warns if they do not look so.
 
     Attributes
     ----------
     coef_, coef_std_, inclusion_probability_ : arrays of shape (1 or n_classes, n_features)
         The posterior in the units of X. `summary()` has intervals, and a category's levels.
+    discovery_probability_ : array of shape (n_features,)
+        The probability that to select a feature is right, which `threshold` and `fdr` read.
+    curve_probability_ : None, or with `smooth` an array like `coef_`
+        The probability that each feature's effect is not a line.
     intercept_ : array of shape (1 or n_classes,)
     prior_, likelihood_, engine_, history_
         What was learned, by which engine, and each iteration's change. Lists if multiclass.
@@ -110,6 +124,8 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         max_iter: int | None = None,
         multiclass: str = "auto",
         verbose: bool = False,
+        smooth: Any = None,
+        weighting: str = "auto",
     ) -> None:
         self.prior = prior
         self.likelihood = likelihood
@@ -131,6 +147,8 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         self.max_iter = max_iter
         self.multiclass = multiclass
         self.verbose = verbose
+        self.smooth = smooth
+        self.weighting = weighting
 
     def fit(
         self,
@@ -144,13 +162,16 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         Give `groups` when rows come in related sets, such as runs or subjects: calibration and
         held-out tuning then hold out whole groups.
         """
-        task = self._task(X, y, sample_weight, groups)
-        is_learned = bool(task.prior.free or task.prior.stated)
-        solved = self._solve(
-            task, self._options(is_learned if self.calibrate == "auto" else bool(self.calibrate))
-        )
-        self.calibrations_ = [posterior.calibration for posterior in solved]
+        self._fit(X, y, sample_weight, groups)
         return self
+
+    def _calibrates(self, task: Task) -> bool:
+        is_learned = bool(task.prior.free or task.prior.stated)
+        return is_learned if self.calibrate == "auto" else bool(self.calibrate)
+
+    def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
+        super()._keep(task, solved, seed)
+        self.calibrations_ = [posterior.calibration for posterior in solved]
 
     def _task(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None = None
@@ -158,14 +179,16 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         X, y = self._checked(X, y, numeric=False)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
-        weight = check_weights(sample_weight, len(y))
+        weight = weighted = row_weights(sample_weight, len(y), self.weighting)
+        doubts, self.class_factors_ = self._weight_doubts(weight), None
         if self.class_weight is not None:
             with np.errstate(divide="ignore"):
                 factors = compute_class_weight(
                     self.class_weight, classes=classes, y=y, sample_weight=weight
                 )
-            weight = check_weights(weight * np.nan_to_num(factors, posinf=0)[labels], len(y))
-        present = classes[np.unique(labels[weight > 0])]
+            self.class_factors_ = np.nan_to_num(factors, posinf=0)
+            weighted = check_weights(weight * self.class_factors_[labels], len(y))
+        present = classes[np.unique(labels[weighted > 0])]
         if len(present) < 2:
             raise ValueError(
                 f"y has only one class, {present.tolist()[0]!r}, among the rows with positive "
@@ -175,19 +198,19 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         settings = self.get_params(deep=False)
         prior, likelihood = read_model(settings, classifies=True)
         likelihood = for_classes(settings, likelihood, len(classes))
-        data = self._training_set(X, [labels], weight, groups)
-        data = replace(data, needs_folds=data.needs_folds or self.class_weight is not None)
+        # A penalised optimum claims no evidence, and weights its loss as other solvers do.
+        weights_loss = self.mode == "max-sum" and self.class_weight is not None
+        data = self._training_set(X, [labels], weighted if weights_loss else weight, groups)
+        if weights_loss:
+            data, self.class_factors_ = replace(data, needs_folds=True), None
         labels, positives = labels[data.rows], [1] if len(classes) == 2 else range(len(classes))
         targets = (
             [labels * 1.0]
             if likelihood.n_scores > 1
             else [np.where(labels == k, 1.0, -1.0) for k in positives]
         )
-        return Task(
-            self._structures(data, targets, np.zeros(len(labels)), prior, likelihood),
-            prior,
-            likelihood,
-        )
+        structures = self._structures(data, targets, np.zeros(len(labels)), prior, likelihood)
+        return Task(structures, prior, likelihood, weight_doubts=doubts)
 
     def decision_function(self, X: Any) -> Array:
         """The log odds of the second class, or of each class against the rest."""
@@ -233,6 +256,26 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         if len(unseen := np.setdiff1d(np.asarray(y), self.classes_)):
             raise ValueError(f"y has labels that were not seen in fit: {unseen[:5].tolist()}.")
         return validate(self, k, (X, y, sample_weight), (max_rows, max_features), seed, draws)
+
+    def _ratio_kind(self, positive: object) -> tuple[str, Array, Array | None]:
+        classes = self.classes_.tolist()
+        likelihood = self.likelihood_[0] if len(classes) > 2 else self.likelihood_
+        if not (isinstance(likelihood, Logistic) or likelihood.n_scores > 1):
+            raise UnsupportedModel(
+                f"The weights of a {type(likelihood).__name__.lower()} model are not log odds "
+                'ratios. Fit with likelihood="logistic".'
+            )
+        if positive is not None and (len(classes) > 2 or positive not in classes):
+            raise ValueError(
+                f"positive must be one of two classes. It is {positive!r}, and the classes are "
+                f"{classes}."
+            )
+        if len(classes) == 2:
+            return "odds_ratio", np.array([[-1.0 if positive == classes[0] else 1.0]]), None
+        if likelihood.n_scores == 1:
+            return "odds_ratio", np.ones((1, 1)), self.classes_
+        each = np.eye(len(classes))  # A joint model compares every class with the first.
+        return "odds_ratio", each[:, 1:] - each[:, :1], self.classes_[1:]
 
     def _row_of(self, label: object) -> int:
         check_is_fitted(self)

@@ -9,13 +9,14 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.errors import warn
+from bayes_sparse._runtime.errors import UnsupportedModel, warn
 from bayes_sparse.estimators.glm import prediction
 from bayes_sparse.estimators.glm.base import GAMPEstimator, Task, check_level
+from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import read_model
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.structure.data import check_weights
+from bayes_sparse.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
     from bayes_sparse.diagnostics.arviz_data import ArviZData
@@ -50,6 +51,8 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         tol: float | None = None,
         max_iter: int | None = None,
         verbose: bool = False,
+        smooth: Any = None,
+        weighting: str = "auto",
     ) -> None:
         self.prior = prior
         self.likelihood = likelihood
@@ -68,6 +71,8 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         self.tol = tol
         self.max_iter = max_iter
         self.verbose = verbose
+        self.smooth = smooth
+        self.weighting = weighting
 
     def fit(
         self,
@@ -82,11 +87,26 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         With `groups`, tuning="loo" and "cv" hold out whole groups. `offset` is added to each
         row's score: for counts, the log of its exposure.
         """
-        self._solve(self._task(X, y, sample_weight, offset, groups), self._options())
+        self._fit(X, y, sample_weight, offset, groups)
+        return self
+
+    def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
+        super()._keep(task, solved, seed)
         self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
         self.inclusion_probability_ = self.inclusion_probability_[0]
+        if self.curve_probability_ is not None:
+            self.curve_probability_ = self.curve_probability_[0]
         self.intercept_ = self.intercept_[0]
-        return self
+
+    def _ratio_kind(self, positive: object) -> tuple[str, Array, Array | None]:
+        if not self.likelihood_.is_discrete:
+            raise UnsupportedModel(
+                "Rate ratios are for counts, with likelihood='poisson' or 'negative-binomial'. "
+                "These weights are differences in y, which summary() gives."
+            )
+        if positive is not None:
+            raise ValueError("positive names a class, and a regression has none. Leave it out.")
+        return "rate_ratio", np.ones((1, 1)), None
 
     def _task(
         self,
@@ -97,7 +117,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         groups: ArrayLike | None = None,
     ) -> Task:
         X, y = self._checked(X, y, numeric=True)
-        y, weight = y.astype(float), check_weights(sample_weight, len(y))
+        y, weight = y.astype(float), row_weights(sample_weight, len(y), self.weighting)
         if (largest := np.abs(y).max()) > 1e50 or 0 < largest < 1e-50:
             raise ValueError(f"y has values of about {largest:.0e}, too extreme to fit. Rescale y.")
         prior, likelihood = read_model(self.get_params(deep=False), classifies=False)
@@ -111,7 +131,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         unit = max(unit, 1e-10 * abs(centre)) or 1.0
         self.target_offset_, self.target_scale_, self.has_offset_ = centre, unit, bool(shift.any())
         structures = self._structures(data, [y], centre + shift, prior, likelihood, unit)
-        return Task(structures, prior, likelihood, centre)
+        return Task(structures, prior, likelihood, centre, self._weight_doubts(weight))
 
     def predict(
         self, X: Any, return_std: bool = False, offset: ArrayLike | None = None

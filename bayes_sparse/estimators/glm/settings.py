@@ -26,6 +26,7 @@ CHOICES = {
     "standardize": ("auto", True, False),
     "fit_intercept": (True, False),
     "calibrate": ("auto", True, False),
+    "weighting": ("auto", "counts", "relative"),
 }
 
 
@@ -83,17 +84,19 @@ def check_selection(settings: dict[str, Any]) -> None:
     _require(settings, "fdr", Real, lambda rate: 0 < rate < 1, "between 0 and 1")
 
 
-def forced_columns(always_include: Any, n_features: int, names: Array | None) -> Array:
-    """The positions of features given by name, by position or by a mask."""
-    chosen = np.atleast_1d([] if always_include is None else always_include)
+def feature_positions(option: str, given: Any, names: Array) -> Array:
+    """The positions of the features that an option gives by name, by position or by a mask."""
+    chosen, n_features = np.atleast_1d([] if given is None else given), len(names)
     if chosen.dtype == bool and chosen.shape == (n_features,):
         return np.flatnonzero(chosen)
-    known: dict[Any, int] = {name: j for j, name in enumerate([] if names is None else names)}
+    known: dict[Any, int] = {
+        name: j for j, name in enumerate(names if names.dtype == object else [])
+    }
     positions = [known.get(feature, feature) for feature in chosen.tolist()]
     for position in positions:
         if type(position) is not int or not 0 <= position < n_features:
             raise ValueError(
-                f"always_include has {position!r}, which is neither a column name of X nor a "
+                f"{option} has {position!r}, which is neither a column name of X nor a "
                 f"position from 0 to {n_features - 1}."
             )
     return np.unique(np.array(positions, dtype=int))

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from bayes_sparse.columns.dates import ISO
 from bayes_sparse.columns.kinds import DATE
+from bayes_sparse.io.store.estimator_migrations import FROM_2
 
 Node: TypeAlias = dict[str, Any]  # An estimator's has "params" and "fitted"; a record's, "fields".
 Step: TypeAlias = Callable[[Node], None]
@@ -44,6 +45,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     },
     2: {
         "TableEncoding": [_with_plain_forms],
+        **{name: [adding("fitted", **values)] for name, values in FROM_2.items()},
     },
 }
 

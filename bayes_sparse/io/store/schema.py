@@ -54,11 +54,16 @@ def _posteriors_fit_layout(model: Any) -> bool:
     positions = np.concatenate([[0], *model.feature_groups_, *model.shared_sets_])
     n_classes = len(model.classes_) if hasattr(model, "classes_") else 2  # Either has one target.
     targets, encoding = 1 if n_classes == 2 else n_classes, model.encoding_
-    width = len(encoding.fill) if encoding else model.n_features_in_
+    encoded = len(encoding.fill) if encoding else model.n_features_in_
+    curves, limits = model.curves_ or [], model.training_range_
+    width = encoded + sum(curve.values.shape[1] for curve in curves)
     return (
         len(model.posteriors_) in (1, targets)
         and sizes == {(len(layout.columns) + layout.intercept) * targets // len(model.posteriors_)}
         and n_classes >= 2
+        and all(0 <= curve.column < encoded for curve in curves)
+        and (model.curve_probability_ is None) == (not curves)
+        and (not limits or len(limits.has_two_values) == encoded)
         and len(np.atleast_2d(model.coef_)) == targets
         and isinstance(model.likelihood_, list) == (n_classes > 2)
         and (not encoding or len(encoding.names) == model.n_features_in_)
@@ -95,6 +100,10 @@ _GAMP = {
     "feature_groups_": ListOf(Arrays("i", (None,)), "groups"),
     "shared_sets_": ListOf(Arrays("i", (None,)), "sets"),
     "encoding_": (NONE, "TableEncoding"),
+    "curves_": (NONE, ListOf("Curve", "curves")),
+    "training_range_": (NONE, "TrainingRange"),
+    "discovery_probability_": (NONE, floats("features")),
+    "is_legacy_": bool,
 }
 _PER_FEATURE = ("coef_", "coef_std_", "inclusion_probability_")
 
@@ -104,7 +113,9 @@ ESTIMATORS = {
         {
             **_GAMP,
             **dict.fromkeys(_PER_FEATURE, floats("targets", "features")),
+            "curve_probability_": (NONE, floats("targets", "features")),
             "intercept_": floats("targets"),
+            "class_factors_": (NONE, floats("classes")),
             "classes_": _CLASSES,
             "calibrations_": ListOf((NONE, "Calibration"), "posteriors"),
         },
@@ -115,6 +126,7 @@ ESTIMATORS = {
         {
             **_GAMP,
             **dict.fromkeys(_PER_FEATURE, floats("features")),
+            "curve_probability_": (NONE, floats("features")),
             "intercept_": float,
             "target_offset_": float,
             "target_scale_": float,
@@ -220,6 +232,22 @@ RECORDS = {
         ),
     ),
     **TABLE_RECORDS,
+    "Curve": Stored(
+        "estimators.glm.curves",
+        {"column": int, "knots": floats("knots"), "values": floats("knots", "basis")},
+        lambda curve: (
+            len(curve.knots) == curve.values.shape[1] + 2 > 2
+            and bool(np.all(np.diff(curve.knots) > 0))
+        ),
+    ),
+    "TrainingRange": Stored(
+        "estimators.glm.training_range",
+        {
+            "seen": floats(2, "columns"),
+            **dict.fromkeys(("usual", "far"), floats(2, "columns", finite=False)),
+            "has_two_values": Arrays("b", ("columns",)),
+        },
+    ),
     "Covariance": Stored(
         "posterior.posterior",
         {

@@ -1,0 +1,94 @@
+"""A score test for curvature in the features that a fit treats as lines."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import chdtrc
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.estimators.glm.curves import dense_columns
+from bayes_sparse.estimators.glm.terms import NUMBER, Terms, by_design_column, feature_names
+from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.structure.regression import Regression
+
+if TYPE_CHECKING:
+    from bayes_sparse.estimators.glm.base import GAMPEstimator
+
+FALSE_ALARMS = 0.01  # Of linear fits, over all the features together.
+LEAST_SHARE = 0.005  # Of the residuals' variance. With many rows, any trifle is significant.
+# These keep the test far cheaper than the fit. So many rows can show that least share.
+MOST_ROWS, MOST_FEATURES, MOST_ENTRIES = 10_000, 50, 4_000_000
+BENDS = np.array([0.1, 0.35, 0.65, 0.9])  # The quantiles at which the tested line may bend.
+
+
+def curved_features(fitted: "GAMPEstimator", structure: Regression, posterior: Posterior) -> Array:
+    """The positions of the features whose effect is not a line, the plainest first."""
+    data, model, layout = structure.data, posterior.model, structure.data.layout
+    terms = Terms.of(fitted)
+    is_line = terms.kind == NUMBER
+    is_line[[curve.column for curve in fitted.curves_ or ()]] = False
+    leading = np.argsort(-by_design_column(layout, posterior.inclusion)[:, 0], kind="stable")
+    columns = layout.columns[leading][is_line[layout.columns[leading]]][:MOST_FEATURES]
+    if not (model and model.likelihood.smooth and posterior.converged and len(columns)):
+        return np.zeros(0, int)
+    most = np.clip(MOST_ENTRIES * data.X.shape[0] // data.X.size, 1, MOST_ROWS)
+    some = slice(None, None, -(-len(data.rows) // most))
+    X, weights = data.X[data.rows[some]], np.zeros((len(is_line), model.likelihood.n_scores))
+    weights[layout.columns] = by_design_column(layout, posterior.mean) / layout.scale[:, None]
+    intercept = posterior.mean[-weights.shape[1] :] * layout.intercept
+    z = (X @ weights + intercept - layout.centre @ weights[layout.columns]).T
+    z, weight = z + structure.offset[some], data.weight[some]
+    with np.errstate(all="ignore"):
+        found = model.likelihood.moments(structure.y[some], z if len(z) > 1 else z[0], 0 * z[0])
+    slopes, information = np.atleast_2d(found[1]), np.maximum(np.atleast_2d(found[2]), 0)
+    if not np.isfinite([slopes, information]).all():
+        return np.zeros(0, int)
+    basis = _broken_lines(dense_columns(X, columns).T)
+    tests = [_score_test(basis, *each, weight) for each in zip(slopes, information, strict=True)]
+    statistic, freedom = np.array(tests).transpose(1, 0, 2)
+    is_curved = chdtrc(np.maximum(freedom, 1), statistic) < FALSE_ALARMS / statistic.size
+    is_curved = (is_curved & (statistic > LEAST_SHARE * weight.sum())).any(axis=0)
+    order = np.argsort(-statistic.max(axis=0), kind="stable")
+    return terms.feature[columns[order][is_curved[order]]]
+
+
+def curvature_doubts(fitted: "GAMPEstimator", curved: list[int]) -> list[str]:
+    if not curved:
+        return []
+    names = feature_names(fitted)[list(dict.fromkeys(curved))].tolist()
+    return [
+        f"The effect of {', '.join(map(repr, names))} is curved, and the fit treats it as a "
+        "straight line, so its weight and inclusion probability may mislead. Add to the "
+        f"estimator smooth={names!r}, or smooth='all'."
+    ]
+
+
+def _broken_lines(x: Array) -> Array:
+    """(features, 2 + bends, rows): a constant, the line, and a hinge at each of BENDS."""
+    x = x - x.mean(axis=1, keepdims=True)
+    x /= np.maximum(x.std(axis=1, keepdims=True), 1e-300)
+    knots = np.sort(x, axis=1)[:, (BENDS * x.shape[1]).astype(int)]
+    line = np.stack([np.ones_like(x), x], axis=1)
+    return np.concatenate([line, np.maximum(x[:, None] - knots[..., None], 0)], axis=1)
+
+
+def _score_test(basis: Array, slope: Array, information: Array, weight: Array) -> list[Array]:
+    """For each feature, the χ² of its hinges given its line, and the degrees of freedom.
+
+    The model's own variance fails where noise is uneven, and the sandwich's where events are
+    rare. So the statistic is the smaller of the two.
+    """
+
+    def products(left: Array, by_row: Array, right: Array) -> Array:
+        return (left * (weight * by_row)) @ right.transpose(0, 2, 1)
+
+    line, hinges = basis[:, :2], basis[:, 2:]
+    inverse = np.linalg.pinv(products(line, information, line), hermitian=True)
+    hinges = hinges - products(hinges, information, line) @ inverse @ line
+    score, statistics = hinges @ (weight * slope), []
+    for by_row in (slope**2, information):
+        values, vectors = np.linalg.eigh(products(hinges, by_row, hinges))
+        is_real = values > 1e-9 * (weight @ by_row)  # Tied values make some hinges redundant.
+        along = np.einsum("fk,fkj->fj", score, vectors)
+        statistics.append(np.sum(along**2 / np.where(is_real, values, np.inf), axis=1))
+    return [np.minimum(*statistics), is_real.sum(axis=1)]

@@ -1,0 +1,72 @@
+"""The probability that to select a feature is to be right.
+
+Where the slab is hard to tell from the spike, as among rare words, inclusion probabilities stay at
+the prior's, and passing a threshold is no finding. Two things mend that. A weight counts only if
+its sign is right, as in the local false sign rate (Stephens 2017). And a fit that predicts no
+better than a constant is not believed when it has learned that many features matter.
+A sparsity that the user gave is taken at its word.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, logit, ndtr
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.estimators.glm.terms import CURVE, LEVEL, Terms, by_design_column
+from bayes_sparse.fitting.misfit import fails_to_predict
+from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.structure.regression import Regression
+
+if TYPE_CHECKING:
+    from bayes_sparse.estimators.glm.base import GAMPEstimator
+
+_CERTAIN = 1 - 1e-12  # So that odds stay finite.
+
+
+def discovery_probabilities(
+    fitted: "GAMPEstimator", structures: list[Regression], solved: list[Posterior]
+) -> Array:
+    """For each feature, its inclusion probability less the part that is no finding."""
+    terms = Terms.of(fitted).at(fitted.layout_.columns)
+    found, included = np.zeros((2, fitted.n_features_in_))
+    for structure, posterior in zip(structures, solved, strict=True):
+        inclusion = by_design_column(fitted.layout_, posterior.inclusion)[:, 0]
+        np.maximum.at(included, terms.feature, inclusion)
+        np.maximum.at(found, terms.feature, _by_column(structure, posterior, terms, inclusion))
+    share = np.divide(found, included, out=np.ones_like(found), where=included > 0)
+    return np.atleast_2d(fitted.inclusion_probability_).max(axis=0) * np.minimum(share, 1)
+
+
+def _by_column(
+    structure: Regression, posterior: Posterior, terms: Terms, inclusion: Array
+) -> Array:
+    assert posterior.model and structure.hyperprior
+    template, layout = structure.model, structure.data.layout
+    tuned = np.arange(len(inclusion)) < template.tuned.stop // template.likelihood.n_scores
+    if template.prior.inclusion is not None or not tuned.any():
+        return inclusion
+    sureness = by_design_column(layout, _sign_sureness(posterior)).max(axis=1)
+    sureness[np.isin(terms.kind, (LEVEL, CURVE))] = 1  # These have no one sign.
+    before = by_design_column(layout, posterior.model.prior_inclusion())[:, 0]
+    believed = inclusion
+    if before[0] > structure.hyperprior.sparsity and fails_to_predict(structure, posterior):
+        odds, prior_odds = (logit(np.minimum(p, _CERTAIN)) for p in (inclusion, before))
+        believed = expit(odds - prior_odds + logit(structure.hyperprior.sparsity))
+    return np.where(tuned, believed * sureness, inclusion)
+
+
+def _sign_sureness(posterior: Posterior) -> Array:
+    """For each weight, the probability of its likelier sign, given that it is included."""
+    assert posterior.model
+    if not (sample := posterior.sample):
+        centre, spread = posterior.slab_moments()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.nan_to_num(ndtr(np.abs(centre) / spread), nan=0.5)
+    draws, size, scores = sample.weights, len(posterior.mean), posterior.model.likelihood.n_scores
+    if scores > 1:  # Only the differences between classes are known.
+        draws = draws @ sparse.kron(sparse.eye_array(size // scores), np.eye(scores) - 1 / scores)
+    draws = sparse.csr_array(draws)
+    up, down = (np.bincount(draws.indices, sign * draws.data > 0, size) for sign in (1, -1))
+    return np.maximum(up, down) / np.maximum(up + down, 1)
