@@ -51,6 +51,9 @@ def fit(arguments: Namespace, console: Console) -> None:
         _report(arguments, console, scored, facts)
     if arguments.json:
         facts["columns"] = summary.of_columns(data)
+        if "converged" in facts:  # Scripts rely on it to mean the estimator's own.
+            facts["converged"] = bool(model.final.converged_)
+            facts["sampling_shortfall"] = summary.sampling_shortfall(model.final)
     _print_summary(arguments, console, facts)
 
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from bayes_sparse.cli.model import Model
 from bayes_sparse.cli.selection import common_scale, ranked_rows
 from bayes_sparse.diagnostics.plots.comparison import plain
+from bayes_sparse.estimators.glm.table import MISSING_LEVEL
 from bayes_sparse.io.labels import label_text
 
 PLOTTED_FEATURES = 20
@@ -35,7 +36,10 @@ def png(
 def features_png(model: Model) -> bytes:
     """The leading rows of `select`: each one's probability, credible set and interval."""
     rows = ranked_rows(model, top=PLOTTED_FEATURES).head(_MOST_ROWS)
-    weights = rows[["mean", "lower", "upper"]].mul(common_scale(model.final)[rows["feature"]], 0)
+    scale = common_scale(model.final)[rows["feature"]]
+    if "level" in rows:
+        scale[rows["level"] == MISSING_LEVEL] = 1  # A gap does not share its feature's unit.
+    weights = rows[["mean", "lower", "upper"]].mul(scale, 0)
     names = pd.Series(model.feature_names()).iloc[rows["feature"]].set_axis(rows.index)
     for column, form in (("level", " = {}"), ("class", " ({})")):
         if column in rows:

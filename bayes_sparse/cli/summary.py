@@ -85,7 +85,7 @@ def sampling_shortfall(estimator: BaseEstimator) -> str | None:
         f"The chains reached an R-hat of {max(sample.r_hat for sample in samples):.3f} and an "
         f"effective sample size of {min(sample.ess for sample in samples):.0f}. To count as "
         f"converged, they need at most {MAX_R_HAT} and at least {MIN_ESS}. Before you publish, "
-        "sample for longer, as with --engine gibbs --set tol=0.01."
+        "sample for longer: pass --engine gibbs, and a smaller tolerance, such as --set tol=0.01."
     )
 
 

@@ -59,7 +59,8 @@ def _unit_of_numbers(filled: Mapping[str, int]) -> str | None:
     for text, unit in unit_of.items():
         if unit is not None:
             units[unit] += filled[text]
-    if any(map(_CODE.fullmatch, filled)) or len(units) > _MOST_UNITS:
+    are_digits = all(text.isdecimal() for text, unit in unit_of.items() if unit == "")
+    if (are_digits and any(map(_CODE.fullmatch, filled))) or len(units) > _MOST_UNITS:
         return None
     usual = max(units, key=units.__getitem__, default="")
     others = [text for text, unit in unit_of.items() if unit != usual and text != "0"]

@@ -55,8 +55,9 @@ def class_indices(labels: Array, classes: Array) -> Array:
 def lookalikes(labels: Array) -> list[str]:
     """Labels that differ from another only by letter case, width or a full stop."""
     spellings: dict[str, list[str]] = {}
-    for label in np.unique(labels).tolist():
-        if len(label) > 1:  # "a" and "A" are honest classes of characters.
+    distinct = np.unique(labels).tolist()
+    if any(len(label) > 1 for label in distinct):  # "a" and "A" are honest classes of characters.
+        for label in distinct:
             plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
             spellings.setdefault(plain, []).append(label)
     return [label for group in spellings.values() if len(group) > 1 for label in group]

@@ -103,7 +103,7 @@ def test_python_and_the_shell_share_what_each_column_was_taken_for(run):
     for name in ("shell", "python"):
         assert_allclose(bs.load(name).predict(new), expected)
         assert_allclose(run(f"predict {name} new.csv").table.prediction, expected)
-    rows = run("select shell --top 5").table
+    rows = run("select shell --top 5 --report r.html").table
     assert rows[rows.level == "(missing)"].feature.tolist() == ["fee"]
 
 

@@ -48,6 +48,7 @@ SPELLINGS = {
     "thousands": ([f"${k},641.00" for k in WHOLE], 1000 * WHOLE + 641),
     "whole dollars": ([f"${k},641" for k in WHOLE], 1000 * WHOLE + 641),
     "debts": (["-$5.50", "($2.00)", "$3", "0"] * 10, [-5.5, -2, 3, 0] * 10),
+    "a stray zero": (["05", "1.5"] * 20, [5, 1.5] * 20),
     "plural": (["1 year", "2 years"] * 20, [1, 2] * 20),
     "clock": ([f"{k // 60}:{k % 60:02}" for k in WHOLE], WHOLE / 60),
     **{
@@ -67,7 +68,13 @@ def test_a_column_gives_its_values_wherever_it_stands(read_text, texts, values):
 
 
 @pytest.mark.parametrize(
-    "levels", [["1st", "2nd", "3rd"], ["1A", "2A", "3A"], ["1 week", "1 month", "2 years"]]
+    "levels",
+    [
+        ["01", "02", "10"],
+        ["1st", "2nd", "3rd"],
+        ["1A", "2A", "3A"],
+        ["1 week", "1 month", "2 years"],
+    ],
 )
 def test_numbers_that_share_no_unit_are_levels(read_text, levels):
     texts = np.resize(levels, N)
@@ -145,21 +152,31 @@ def test_labels_are_read_as_features_are(read_text):
 
 
 @pytest.mark.parametrize(
-    ("content", "rows"),
+    "content",
     [
-        ("x,q\n1,good\n,\n3,good\n", [2, 3, 4]),
-        ("x,q\n,\n1,good\n\n,\n\n", [2, 3, 5]),
-        ("q,x\ngood,1\ngood,2\naverage,3\n", [2, 3, 4]),
-        ("q,x\ngood,1\ngood,2\nvery good,\n", [2, 3, 4]),
-        ("x,q\n1,good\n2,good\n,very good\n", [2, 3, 4]),
+        "x,q\n1,good\n,\n3,good\n",
+        "x,q\n,\n1,good\n\n,\n\n",
+        "x,q\n-,-\n1,good\n2,good\n",
+        "q,x\ngood,1\ngood,2\naverage,3\n",
+        "q,x\ngood,1\ngood,2\nvery good,\n",
+        "x,q\n1,good\n2,good\n,very good\n",
+        "id,x,q\nP 1,1,good\nP 2,2,good\nP 3,,\n",
     ],
 )
-def test_every_new_row_is_a_sample(read_text, content, rows):
-    train = read_text("x,q,y\n" + "1,good,0\n2,average,1\n3,very good,1\n" * 2)
+def test_every_new_row_is_a_sample(read_text, content):
+    train = read_text("id,x,q,y\na,1,good,0\nb,2,average,1\nc,3,very good,1\nd,3,good,0\n")
     X = read_text(content, like=train, labelled=False, allow_missing=True).X
-    expected = pd.read_csv(io.StringIO(content))
-    assert len(X) == len(rows)
-    assert_array_equal(X.x, expected.x)
+    assert len(X) == 3
+    assert_array_equal(X.x, pd.read_csv(io.StringIO(content), na_values="-").x)
+
+
+def test_a_new_column_of_dates_may_be_empty(read_text):
+    texts = DAYS.strftime("%d.%m.%y")
+    assert read_text(csv(""), like=read_text(csv(texts))).X.x.isna().all()
+    encoding = TableEncoding.learn(pd.DataFrame({"x": texts}))
+    for gap in (None, np.nan, pd.NaT, "NA"):
+        with pytest.warns(DataWarning, match="Filled gaps"):
+            assert encoding.encode(pd.DataFrame({"x": [gap]})) == np.median(IN_DAYS)
 
 
 def test_an_empty_line_is_a_sample_where_there_is_one_column(read_text):

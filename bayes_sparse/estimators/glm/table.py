@@ -72,7 +72,9 @@ class TableEncoding:
             raise ValueError(f"X has the shape {frame.shape}. It needs a row and a column.")
         names = list(map(str, frame.columns))
         types = [
-            ColumnType(NUMBER) if dtype.kind in "iuf" else _type_of(frame.iloc[:, j])
+            ColumnType(NUMBER)
+            if dtype.kind in "iuf" or dtype == np.bool_
+            else _type_of(frame.iloc[:, j])
             for j, dtype in enumerate(frame.dtypes)
         ]
         kinds, forms = [each.kind for each in types], [each.form for each in types]
@@ -92,7 +94,7 @@ class TableEncoding:
             j
             for j, dtype in enumerate(frame.dtypes)
             if kinds[j] == NUMBER
-            and dtype.kind == "O"
+            and dtype.kind in "OU"
             and numbers.proven_mark(_cells(frame.iloc[:, j])[1]) == ","
         ]
 
@@ -265,9 +267,10 @@ def _warn_of_unusable(frame: pd.DataFrame, kinds: list[str]) -> None:
                 raise ValueError(f"X has no usable column. These {reason}: {_few(unused)}.")
             why = "nearly every value is distinct text" if kind == ID else f"they {reason}"
             warn(f"Not used, as {why}: {_few(unused)}.", DataWarning)
-    integers = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "iu")
-    columns = ((j, frame.iloc[:, j].to_numpy(float, na_value=np.nan)) for j in integers)
-    if serial := [names[j] for j, x in columns if np.ptp(x) < len(x) and are_distinct_integers(x)]:
+    integers = [j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "iu"]
+    values = frame.iloc[:, integers].to_numpy(float, na_value=np.nan)
+    consecutive = np.flatnonzero(np.ptp(values, axis=0) == len(frame) - 1)
+    if serial := [names[integers[k]] for k in consecutive if are_distinct_integers(values[:, k])]:
         warn(
             f"Used as a feature, though it numbers the rows as an id does: {_few(serial)}. Drop "
             "it, or if it is a measurement, convert it to float.",

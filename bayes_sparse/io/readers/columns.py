@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.columns.kinds import (
     AMBIGUOUS_DATE,
     CATEGORY,
@@ -124,7 +125,8 @@ class Columns:
     def _type_of_cells(self, j: int) -> ColumnType:
         column = self.frame.body.cells[:, j]
         with suppress(ValueError):  # The same answer, much sooner, for plain numbers.
-            if not np.isnan(column.astype(float)).all() and not _has_padded_codes(column):
+            values = column.astype(float)
+            if not (np.isnan(values).all() or _has_padded_codes(column, values)):
                 return ColumnType(NUMBER)
         return column_type(Counter(column.tolist()))
 
@@ -160,6 +162,7 @@ class Columns:
         return self.is_text(j) and self.is_distinct(j) and not words.label_by_name([name])
 
 
-def _has_padded_codes(column: np.ndarray) -> bool:
-    digits = column[np.strings.isdecimal(column)]
-    return bool(len(digits) and (np.strings.startswith(digits, "0") & (digits != "0")).any())
+def _has_padded_codes(column: Array, values: Array) -> bool:
+    if (values != np.round(values))[~np.isnan(values)].any():
+        return False
+    return bool((column[np.strings.startswith(column, "0")] != "0").any())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayes_sparse.columns.numbers import Kind, kind_of
-from bayes_sparse.io.dataset import Layout, Request, first_few, quoted, some
+from bayes_sparse.io.dataset import Request, first_few, quoted, some
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.grid import Grid
 from bayes_sparse.io.readers.header import TOP_ROWS, header_and_start, mentions
@@ -81,11 +81,14 @@ def with_blank_rows(frame: Frame, grid: Grid) -> Frame:
     return replace(frame, body=replace(body, cells=cells, rows=rows, last_columns=ends))
 
 
-def _starts_with_a_level(grid: Grid, i: int, like: Layout | None) -> bool:
-    """Whether a whole row's first text, such as "average", is under one of the model's features."""
+def _is_a_new_sample(grid: Grid, i: int, request: Request, *, is_summary: bool) -> bool:
+    """Whether a whole row's first text, such as "average", stands where the model expects text."""
+    like = request.like
     if not (like and like.feature_names) or grid.last_columns[i] < grid.columns[-1]:
         return False
     names = {like.feature_names[k].casefold() for k in like.text_features or ()}
+    if like.id and not (is_summary or request.wants_labels):
+        names.add(like.id.casefold())
     return mentions(grid.cells[:TOP_ROWS, np.argmax(grid.cells[i] != "")], names) > 0
 
 
@@ -106,7 +109,9 @@ def _without_footer(grid: Grid, request: Request) -> Grid:
             and kind_of(filled[0]) is Kind.TEXT
             and (" " in filled[0] or not filled[0][0].isalnum())
         )
-        if not (is_summary or is_footnote) or _starts_with_a_level(grid, end - 1, request.like):
+        if not (is_summary or is_footnote):
+            break
+        if _is_a_new_sample(grid, end - 1, request, is_summary=bool(is_summary)):
             break
         end -= 1
         request.warn(

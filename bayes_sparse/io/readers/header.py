@@ -46,6 +46,8 @@ def header_and_start(grid: Grid, request: Request) -> tuple[int | None, int]:
     header = max(candidates, key=lambda i: (named[i], len(set(top.cells[i].tolist()) - {""})))
     start = header + 1
     while start < first_data < len(top.rows) and top.is_units(start):
+        if request.like and set(_kinds(grid.cells[start].tolist())) == {Kind.MISSING}:
+            break  # A row of dashes may be a sample, and then needs its prediction.
         start += 1
     return header, start
 

@@ -32,7 +32,10 @@ def guessed_roles(columns: Columns) -> Roles:
             request.note(told)
     columns.ignored.update(identifiers)
     if named := [j for j in identifiers if j or not frame.unnamed_first]:
-        request.warn(f"Not used as features, since they name samples: {columns.names(named)}.")
+        request.warn(
+            f"Not used as features, since they name samples: {columns.names(named)}. If one marks "
+            "related samples, name it in --groups; if it is a feature, in --category."
+        )
     if columns.label is None and request.wants_labels:
         columns.label = guessed_label(columns)
         request.note(f"Labels are in {columns.word} {columns.names([columns.label])}.")
@@ -88,10 +91,12 @@ def _serial_numbers(columns: Columns, identifiers: list[int]) -> list[int]:
 
 
 def _integers(columns: Columns, j: int) -> Array:
-    """The values of a column of plain numbers that starts with a whole one; else none."""
+    """The values of a column that starts with distinct whole numbers; of any other, none."""
     cells = columns.frame.body.cells[:, j]
+    start = cells[:SAMPLED_CELLS].tolist()
     with suppress(ValueError):
-        if float(cells[0]).is_integer() and np.isfinite(values := cells.astype(float)).all():
+        may_be = float(start[0]).is_integer() and len(set(start)) == len(start)
+        if may_be and np.isfinite(values := cells.astype(float)).all():
             return values
     return np.zeros(0)
 

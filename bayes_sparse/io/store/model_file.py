@@ -7,7 +7,7 @@ import os
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -167,12 +167,12 @@ def _layout(fields: dict[str, Any] | None, estimator: BaseEstimator) -> Layout:
         names = getattr(estimator, "feature_names_in_", None)
         count = getattr(estimator, "n_features_in_", None)
         names = None if names is None else tuple(names.tolist())
-        encoding = getattr(estimator, "encoding_", None)
-        forms = tuple(encoding.forms) if encoding else None
-        layout = Layout(count, names, text_features=_text_features(estimator), forms=forms)
+        layout = Layout(count, names, text_features=_text_features(estimator))
     else:
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
         layout = Layout(**fields)
+    if layout.forms is None and (encoding := getattr(estimator, "encoding_", None)):
+        layout = replace(layout, forms=tuple(encoding.forms))
     check_layout(layout)
     return layout
 
