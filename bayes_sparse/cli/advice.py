@@ -15,6 +15,7 @@ _REWRITES = (
     (r"with more draws in infer, or (.*) in an estimator", r"with \1"),
     (rf"(?<= )({_FLAGS})={_VALUE}", r"--\1 \2"),
     (rf"(?<= )(?<!--set )({_OTHER_OPTIONS})={_VALUE}", r"--set \1=\2"),
+    (r"(?<= )smooth=\[.*?\]", r'--set "\g<0>"'),
     (r"\b([Rr]aise|[Ll]ower|larger|smaller) (max_iter|tol)\b", r"\1 \2 (--set \2=VALUE)"),
     (r"(?:--|(?<= ))max_time\b", "--max-time"),
     (r"--n_atoms\b", "--n-atoms"),

@@ -196,6 +196,7 @@ def test_converged_means_figures_that_pass_review(r_hat, ess):
         ("To run longer, choose 'gibbs' by name.", "To run longer, pass --engine gibbs."),
         ("Use the engine 'gibbs'.", "Use --engine gibbs."),
         ("Try likelihood='student-t'.", "Try --likelihood student-t."),
+        ("Try smooth=['a', 'b'].", "Try --set \"smooth=['a', 'b']\"."),
         ("Try standardize=False.", "Try --set standardize=False."),
         (
             "See history, or raise max_iter.",

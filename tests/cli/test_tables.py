@@ -70,6 +70,7 @@ def test_new_rows_may_have_gaps_and_levels_that_training_lacked(run, visits):
     assert run("select m --top 1").table.scale[0].startswith("log odds")
 
 
+@pytest.mark.filterwarnings("ignore:The noise grows")  # True of counts under Student's t.
 @pytest.mark.parametrize("likelihood", ["poisson", "negative-binomial", "student-t"])
 def test_other_outcomes_with_an_offset(run, visits, likelihood):
     table, score, rng = visits
