@@ -78,6 +78,12 @@ def is_out_of_time() -> bool:
     return True
 
 
+def note_time_limit() -> None:
+    """Say that the limit has left work undone."""
+    if clock := _running.get():
+        clock.has_cut_short = True
+
+
 def time_limit_doubts() -> tuple[str, ...]:
     """What the fit in progress must tell its user about the limit."""
     if (clock := _running.get()) is None or not clock.has_cut_short:

@@ -9,10 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numba
 from numba.extending import register_jitable
 
 from bayes_sparse._runtime.clock import compiling
-from bayes_sparse._runtime.numba_internals import cached_c_function, cached_function
+from bayes_sparse._runtime.numba_internals import cached_c_function, cached_function, linked_only
 from bayes_sparse._runtime.progress import wants_progress
 from bayes_sparse._runtime.structs import CHECKS_BOUNDS
 
@@ -30,12 +31,17 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def routine(function: Callable[..., Any]) -> Any:
     """A part of an `entry_point`. It allocates nothing, and only compiled code calls it."""
-    return register_jitable(**_BARE)(function)
+    return register_jitable(**_BARE, **linked_only())(function)
 
 
 def entry_point(function: Callable[..., Any]) -> Any:
     """A kernel that is made of routines."""
     return cached(function, nogil=True, **_BARE)
+
+
+def addressed_routine(function: Callable[..., None]) -> Any:
+    """An entry point that takes addresses, and that kernels call by its own `address`."""
+    return c_function(function, numba.void(*[numba.int64] * function.__code__.co_argcount), **_BARE)
 
 
 def cached(function: Callable[..., Any], **options: Any) -> Any:

@@ -1,8 +1,8 @@
-"""The two changes that we make to numba's private classes, and what happens without them.
+"""The changes that we make to numba's private classes, and what happens without them.
 
 If a release of numba drops a name that is used here, kernels are compiled and cached through its
-public decorators alone. They then work as before, but a damaged cache is an error, and the run
-that compiles may round differently from later runs.
+public decorators alone. They then work as before, but compiling takes longer, a damaged cache is an
+error, and the run that compiles may round differently from later runs.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,28 @@ from typing import Any
 import numba
 
 
+def _pipeline_with(library_class: type) -> type:
+    from numba.core.compiler import Compiler
+
+    compile_extra = Compiler.compile_extra
+
+    class Pipeline(Compiler):
+        def compile_extra(self, func: Callable[..., Any]) -> Any:
+            with suppress(AttributeError, TypeError):
+                library = library_class(self.state.targetctx.codegen(), func.__qualname__)
+                library.enable_object_caching()
+                self.state.library = library
+            return compile_extra(self, func)
+
+    return Pipeline
+
+
+def _relink(module: Any, before: tuple[str, ...], after: str) -> None:
+    for function in module.functions:
+        if not function.is_declaration and function.linkage.name in before:
+            function.linkage = after
+
+
 @cache
 def _self_contained_pipeline() -> type:
     """Machine code that calls its own copies of the functions linked into it.
@@ -21,27 +43,47 @@ def _self_contained_pipeline() -> type:
     whichever copy the process met first, and the run that compiles differs from those that load.
     """
     from numba.core.codegen import JITCodeLibrary
-    from numba.core.compiler import Compiler
 
-    optimize, compile_extra = JITCodeLibrary._optimize_final_module, Compiler.compile_extra
+    optimize = JITCodeLibrary._optimize_final_module
 
     class Library(JITCodeLibrary):
         def _optimize_final_module(self) -> None:
-            optimize(self)
             with suppress(AttributeError):
-                for function in self._final_module.functions:
-                    if function.linkage.name == "linkonce_odr":
-                        function.linkage = "internal"
+                _relink(self._final_module, ("linkonce_odr",), "internal")
+            optimize(self)
 
-    class Pipeline(Compiler):
-        def compile_extra(self, func: Callable[..., Any]) -> Any:
-            with suppress(AttributeError, TypeError):
-                library = Library(self.state.targetctx.codegen(), func.__qualname__)
-                library.enable_object_caching()
-                self.state.library = library
-            return compile_extra(self, func)
+    return _pipeline_with(Library)
 
-    return Pipeline
+
+@cache
+def linked_only() -> dict[str, type]:
+    """Options for a function that only compiled code calls, so that it gets no machine code.
+
+    Numba would optimise and assemble each such function with all that it calls, and then do so
+    again in every caller. That is most of the time that compiling takes.
+    """
+    try:
+        from numba.core.codegen import JITCodeLibrary
+
+        optimize = JITCodeLibrary._optimize_final_module
+        for_linking = JITCodeLibrary._get_module_for_linking
+
+        class Library(JITCodeLibrary):
+            unoptimized = None
+
+            def _optimize_final_module(self) -> None:
+                with suppress(AttributeError):
+                    self.unoptimized = self._final_module.clone()
+                    _relink(self.unoptimized, ("external",), "linkonce_odr")
+                    _relink(self._final_module, ("external", "linkonce_odr"), "internal")
+                optimize(self)  # It drops the functions, which nothing now refers to.
+
+            def _get_module_for_linking(self) -> Any:
+                return self.unoptimized or for_linking(self)
+
+        return {"pipeline_class": _pipeline_with(Library)}
+    except (ImportError, AttributeError):
+        return {}
 
 
 def _forgiving_cache(function: Callable[..., Any], on_miss: Callable[[], None]) -> Any:

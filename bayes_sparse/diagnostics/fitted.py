@@ -16,8 +16,8 @@ from bayes_sparse.diagnostics.comparison import (
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import Side, fast_draws, reference_seed, verdict_on
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.sampling import in_symbols
 from bayes_sparse.fitting.solve import MOST, solve
+from bayes_sparse.fitting.symbols import in_symbols
 from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.posterior.draws import as_sample

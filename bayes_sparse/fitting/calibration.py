@@ -23,14 +23,14 @@ MOST_ROWS = 100_000  # These fix three numbers to about 1%.
 SHARES = {"gamp": (0.1, 0.25), "gibbs": (0.5, 0.25)}
 
 
-def calibrated(structure: Regression, options: Options, posterior: Posterior) -> Posterior:
-    """`options` name the engine for the companion."""
+def calibrated(structure: Regression, options: Options | None, posterior: Posterior) -> Posterior:
+    """`options` name the engine for the companion, if there is to be one."""
     assert posterior.held_out and posterior.model
     held_out, slope = posterior.held_out, posterior.model.likelihood.logit_slope
     if posterior.model.max_sum:
         held_out = held_out._replace(tau_p=0 * held_out.tau_p)
-    tuner = Tuner(structure, options)
-    dense = tuner.companion() if tuner.tuning == "auto" else None
+    tuner = Tuner(structure, options) if options else None
+    dense = tuner.companion() if tuner and tuner.tuning == "auto" else None
     if dense is None:
         return replace(posterior, calibration=calibrate([held_out], (), (1.0, 0.0), slope))
     fit, its_held_out = dense

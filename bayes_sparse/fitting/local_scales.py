@@ -8,9 +8,10 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.fitting.approximation import approximate
+from bayes_sparse.fitting.held_out import left_out
 from bayes_sparse.fitting.hierarchy import solve_hierarchy, suits_the_sampler
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.sampling import in_symbols, left_out
+from bayes_sparse.fitting.symbols import in_symbols, typical_position
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.likelihoods.gaussian_noise import GaussianNoise
 from bayes_sparse.models.priors.base import Prior
@@ -19,7 +20,6 @@ from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.structure.hierarchy import Hierarchy, Locals, Noise, Rows, Scales
 from bayes_sparse.structure.hyperparameters import Hyperparameters
-from bayes_sparse.structure.hyperprior import Unknowns
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.symbolic.expression import Expression, Scalar, substitute
 from bayes_sparse.symbolic.program import Program
@@ -92,12 +92,7 @@ def _as_hierarchy(structure: Regression) -> tuple[Hierarchy, Regression, Hyperpa
     That sampler starts at 0, which must be near the posterior in any units of y.
     """
     symbolic, named = in_symbols(structure)
-    origin, model = np.zeros(named.size), symbolic.model
-    if unknowns := Unknowns.of(structure.model):
-        assert structure.hyperprior
-        stated = named.model_at(structure.model, origin)
-        start = unknowns.read(structure.hyperprior.start(stated))
-        origin[-len(start) :] = start
+    origin, model = typical_position(structure), symbolic.model
     position = tuple(Expression() for _ in origin)
     shifted = {
         x: new + at for x, new, at in zip(named.position, position, origin.tolist(), strict=True)

@@ -1,26 +1,25 @@
-"""The one function that chooses an engine, whichever front end built the structure.
+"""The one function that solves a model, whichever front end built it. `policy/` chooses how."""
 
-Costs are predicted seconds of one core. They are counted and never timed, so a seed always gives
-the same answer.
-"""
-
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, overload
 
+from bayes_sparse._runtime.clock import note_time_limit
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas
-from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.calibration import calibrated
-from bayes_sparse.fitting.doubts import SEVERAL_MODES, examined, of_design
+from bayes_sparse.fitting.doubts import examined
 from bayes_sparse.fitting.hierarchy import solve_hierarchy
 from bayes_sparse.fitting.local_scales import has_local_scales, sample_with_locals
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.sampling import USUAL_DRAWS, Sampling
+from bayes_sparse.fitting.policy import regression as policy
+from bayes_sparse.fitting.policy.regression import Finish, SampleLocalScales, Situation
+from bayes_sparse.fitting.steps import Work
 from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.inference.hierarchy.engine import SampledHierarchy
-from bayes_sparse.inference.spike_slab import engine as gibbs
+from bayes_sparse.inference.spike_slab import engine as spike_slab
+from bayes_sparse.inference.spike_slab.expanding import n_summed, summing_cost
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.structure.regression import Regression
@@ -28,14 +27,6 @@ from bayes_sparse.structure.regression import Regression
 if TYPE_CHECKING:
     from bayes_sparse.fitting.coding import CodingPosterior
     from bayes_sparse.structure.coding import CodingStructure
-
-GLANCE = 0.5  # What "auto" spends on sampling before it knows whether that is needed.
-# What it spends once GAMP is in doubt: this, or the cost of the usual draws if that is more.
-BUDGET = 10.0
-MOST = 60.0  # A problem whose usual draws would cost more is left to GAMP, with its warning.
-NAMED_BUDGET = 6  # The sampler gets this many times as much when it is asked for by name.
-TALL = 20  # With this many rows for each weight, there is one mode unless columns are copies.
-QUICK = 3.0  # Up to this cost the sampler is preferred to EP, and EP to GAMP.
 
 
 @overload
@@ -53,67 +44,70 @@ def solve(
         from bayes_sparse.fitting.coding import solve_coding  # Its imports would slow the others.
 
         return solve_coding(structure, options)
-    has_locals = has_local_scales(structure, options)
+    with single_threaded_blas():
+        situation = situation_of(structure, options)
+        posterior = examined(structure, _follow_policy(structure, options, situation))
+        if options.calibrate and posterior.held_out:
+            return _calibrated(structure, options, situation, posterior)
+        return posterior
+
+
+def _follow_policy(regression: Regression, options: Options, situation: Situation) -> Posterior:
+    work = Work(regression, options, situation)
+    while not isinstance(step := policy.next_step(situation, work.findings), Finish):
+        if isinstance(step, SampleLocalScales):
+            return sample_with_locals(regression, options)
+        work.take(step)
+    if policy.is_cut_short(situation, work.findings):
+        note_time_limit()
+    return work.drawn() if step.with_draws else work.approximated()
+
+
+def situation_of(regression: Regression, options: Options) -> Situation:
+    """Raises `UnsupportedModel` if the engine that was named refuses."""
+    data, model, has_locals = (
+        regression.data,
+        regression.model,
+        has_local_scales(regression, options),
+    )
     refusals = {
-        "ep": EP.refusal(structure, options.backend),
-        "gibbs": None if has_locals else gibbs.refusal(structure, options.backend),
+        "ep": EP.refusal(regression, options.backend),
+        "gibbs": None if has_locals else spike_slab.refusal(regression, options.backend),
     }
     if refusal := refusals.get(options.engine):
         raise UnsupportedModel(refusal)
-    rows, columns = structure.data.shape
-    ep_cost = float("inf") if refusals["ep"] else EP.predicted_seconds(rows, columns)
+    rows, columns = data.shape
     if options.engine == "ep":
         require_memory(80.0 * rows * columns, f"EP on {rows} × {columns}", "Use engine='gamp'.")
-
-    def by(engine: str) -> Posterior:
-        return examined(structure, approximate(structure, replace(options, engine=engine)))
-
-    with single_threaded_blas():
-        if options.engine in ("gamp", "ep"):
-            posterior = by(options.engine)
-        elif has_locals:
-            posterior = examined(structure, sample_with_locals(structure, options))
-        elif refusals["gibbs"]:
-            posterior = by("ep") if ep_cost <= QUICK else by("gamp")
-            if posterior.engine == "ep" and not posterior.converged:
-                posterior = by("gamp")
-        else:
-            posterior = _sampled_if_need_be(Sampling(structure, options), ep_cost, by)
-        if not options.calibrate:
-            return posterior
-        has_time = options.engine != "gamp" and ep_cost <= GLANCE
-        companion = "ep" if posterior.engine == "ep" or has_time else "gamp"
-        fixed = structure
-        if structure.hyperparameters and posterior.model:
-            fixed = replace(structure, model=posterior.model, hyperparameters=None)
-        return calibrated(fixed, replace(options, engine=companion), posterior)
+    likelihood, n_weights = model.likelihood, n_summed(regression)
+    is_gaussian = likelihood.noise_precision is not None
+    is_known = not (likelihood.free or regression.hyperparameters)
+    return Situation(
+        engine=options.engine,
+        n_rows=rows,
+        n_weights=n_weights,
+        n_chains=options.chains,
+        can_sample=not refusals["gibbs"],
+        has_rows=not (data.on_cluster or data.sums),
+        has_one_score=likelihood.n_scores == 1,
+        is_gaussian=is_gaussian,
+        is_smooth=likelihood.smooth,
+        has_normal_slabs=all(block.prior.has_normal_slab for block in model.blocks),
+        sums_suffice=(is_gaussian or is_known) and len(model.factors) < 2,
+        suits_local_scales=has_locals,
+        is_tuned_by_gamp=options.tuning != "auto",
+        max_iter=options.max_iter,
+        summing_cost=0.0 if data.sums else summing_cost(regression, n_weights),
+        max_time=current_settings().max_time,
+    )
 
 
-def _sampled_if_need_be(
-    sampling: Sampling, ep_cost: float, by: Callable[[str], Posterior]
+def _calibrated(
+    regression: Regression, options: Options, situation: Situation, posterior: Posterior
 ) -> Posterior:
-    structure, options, pilot = sampling.structure, sampling.options, sampling.pilot
-    usual, is_named = sampling.cost(USUAL_DRAWS), options.engine == "gibbs"
-    if not is_named and options.max_iter and not pilot.converged:
-        return examined(structure, pilot)  # The user said when to stop.
-    glance = sampling.glance(GLANCE) if is_named or sampling.affords(GLANCE) else None
-    if glance and (glance.converged or sampling.fixed_length):
-        return examined(structure, sampling.completed(glance))
-
-    def is_sound(found: Posterior) -> bool:
-        has_doubts = SEVERAL_MODES in found.doubts or of_design(structure, found)
-        return found.converged and not has_doubts and sampling.allows(glance, found, BUDGET)
-
-    if not is_named and sampling.remaining > GLANCE:
-        # Under stated hyperpriors GAMP runs on a whole lattice, which is no cheaper than sampling.
-        if not structure.hyperparameters and is_sound(pilot):
-            return examined(structure, pilot)
-        rows, columns = structure.data.shape
-        has_spike = any(block.prior.has_spike for block in structure.model.blocks)
-        suits_ep = (rows >= TALL * columns or not has_spike) and sampling.remaining > QUICK
-        if suits_ep and ep_cost < min(usual, MOST) and is_sound(by_ep := by("ep")):
-            return by_ep
-        if usual > MOST:
-            return by("gamp") if structure.hyperparameters else examined(structure, pilot)
-    budget = max(BUDGET, usual) * (NAMED_BUDGET if is_named else 1)
-    return examined(structure, sampling.completed(sampling.finish(budget)))
+    is_refused = EP.refusal(regression, options.backend)
+    ep_cost = float("inf") if is_refused else EP.predicted_seconds(*regression.data.shape)
+    if regression.hyperparameters and posterior.model:
+        regression = replace(regression, model=posterior.model, hyperparameters=None)
+    engine = policy.companion(situation, posterior.engine, ep_cost)
+    return calibrated(regression, replace(options, engine=engine) if engine else None, posterior)

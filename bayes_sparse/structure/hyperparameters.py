@@ -109,3 +109,19 @@ def of_free_parameters(
         deviations.append(expression.log(ratio) / hyperprior.variance_spread)
     log_prior = -0.5 * sum(x * x for x in deviations)
     return Hyperparameters(tuple(names), position, log_prior, tuple(values)), model
+
+
+def of_factors(template: Model, hyperprior: Hyperprior) -> tuple[Hyperparameters, Model]:
+    """The learned factors' scales as symbols, whose position is their logarithm."""
+    blocks = template.learned_factors
+    position = tuple(Expression() for _ in blocks)
+    scales = tuple(map(expression.exp, position))
+    log_prior = sum(
+        x - 0.5 * (scale / hyperprior.factor_scale) ** 2
+        for x, scale in zip(position, scales, strict=True)
+    )
+    names = tuple(f"group_scale_{k}" for k in range(len(blocks)))
+    named = Hyperparameters(
+        ("group_scale",) if len(names) == 1 else names, position, log_prior, scales
+    )
+    return named, template.with_factor_scales(dict(zip(blocks, scales, strict=True)))

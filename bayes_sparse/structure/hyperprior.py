@@ -26,6 +26,7 @@ class Hyperprior:
     sparsity: float
     score_variance: float
     variance_spread: float
+    factor_scale: float = 1.0  # Of the half-Normal prior on the deviation of a factor's effects.
 
     def matched(self, template: Model, sparsity: float, score_variance: float) -> Model:
         prior = template.prior.matching(sparsity, score_variance / self.energy)

@@ -1,5 +1,6 @@
 """What a GLM engine is given: the data, and the model to fit to them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -40,6 +41,7 @@ class PriorBlock:
     prior: Prior
     n_columns: int
     starts: Array | None = None
+    is_factor: bool = False  # Whether the columns are the indicators of a grouping factor's levels.
 
     @property
     def is_grouped(self) -> bool:
@@ -90,6 +92,25 @@ class Model:
     def tuned(self) -> slice:
         """The columns of the first prior."""
         return slice(self.blocks[0].n_columns)
+
+    @property
+    def factors(self) -> list[int]:
+        """The numbers of the blocks that are grouping factors."""
+        return [b for b, block in enumerate(self.blocks) if block.is_factor]
+
+    @property
+    def learned_factors(self) -> list[int]:
+        return [b for b in self.factors if self.blocks[b].prior.free]
+
+    def with_factor_scales(self, scales: Mapping[int, Any]) -> "Model":
+        """By the numbers of their blocks."""
+        blocks = [
+            replace(block, prior=replace(block.prior, **{"scale": scales[b]}))
+            if b in scales
+            else block
+            for b, block in enumerate(self.blocks)
+        ]
+        return replace(self, blocks=tuple(blocks))
 
     def using(self, prior: Prior, likelihood: Likelihood | None = None) -> "Model":
         first, *rest = self.blocks

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,7 @@ from bayes_sparse.structure.data import ColumnMoments, Columns, canonical, disti
 from bayes_sparse.structure.design import Design, Layout, build_design
 from bayes_sparse.structure.problem import Problem
 from bayes_sparse.structure.sparse_rows import SparseRows
+from bayes_sparse.structure.sums import Sums
 
 SAMPLED_ENTRIES = 2_000_000  # Enough rows to tell which columns are correlated.
 # A block is large enough that its work on vectors of length N is a small part of the whole.
@@ -34,6 +35,9 @@ class TrainingSet:
     needs_folds: bool = False  # Leaving one row out says little of a group, or of copies of a row.
     has_workers: bool = False  # X is here, but came from a cluster that can run chains.
     on_cluster = False
+    sums = cast(
+        Sums | None, None
+    )  # Of the design and the outcomes, if they were given for the rows.
 
     @classmethod
     def unchanged(cls, X: Matrix) -> "TrainingSet":

@@ -13,24 +13,15 @@ import bayes_sparse as bs
 from bayes_sparse import models as m
 from bayes_sparse._runtime import progress
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.sampling import Sampling
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.models import registry
 from bayes_sparse.structure.problem import Model, PriorBlock
 from bayes_sparse.structure.regression import Regression
 from tests.glm_problems import design, planted
+from tests.inference.sampling import MOVES, sampled
 
 PRIOR_DRAWS = 300_000
 GROUPED = {"starts": np.array([0, 1])}
-
-
-def sampled(structure, iterations, tempered=False):
-    options = Options("gibbs", max_iter=iterations, draws=2000)
-    if not tempered:
-        return solve(structure, options)
-    sampling = Sampling(structure, options)
-    sampling.gibbs.temper()
-    return sampling.finish(0.0)
 
 
 def enumerated(X, y, sparsity, scale, most):
@@ -52,11 +43,12 @@ def enumerated(X, y, sparsity, scale, most):
 
 
 @pytest.mark.parametrize("tempered", [False, True])
+@pytest.mark.parametrize("moves", MOVES)
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 @pytest.mark.parametrize(
     ("rows", "columns", "sparsity", "most"), [(60, 12, 0.3, 12), (30, 140, 5e-4, 3)]
 )
-def test_it_matches_enumeration(rows, columns, sparsity, most, form, tempered):
+def test_it_matches_enumeration(rows, columns, sparsity, most, form, moves, tempered):
     rng = np.random.default_rng(1)
     X = design(rng, rows, columns, 0.95)
     X = X if form is np.array else X * (X > 1)
@@ -64,7 +56,7 @@ def test_it_matches_enumeration(rows, columns, sparsity, most, form, tempered):
     inclusion, mean = enumerated(X, y, sparsity, 1.0, most)
     assert np.sum((inclusion > 0.05) & (inclusion < 0.95)) > 1
     model = Model((PriorBlock(m.BernoulliGaussian(sparsity, 1.0), columns),), m.GaussianNoise(1.0))
-    found = sampled(Regression.of(form(X), y, model), 4000, tempered)
+    found = sampled(Regression.of(form(X), y, model), 4000, moves, tempered)
     np.testing.assert_allclose(found.inclusion, inclusion, atol=0.025)
     np.testing.assert_allclose(found.mean, mean, atol=0.05)
 
@@ -131,7 +123,14 @@ def check_pair(prior, draw, likelihood, log_density, starts=None, form=np.array,
         form(X), y, Model((PriorBlock(prior, 3, starts),), likelihood), offset
     )
     structure = replace(structure, data=replace(structure.data, weight=weight))
-    assert_matches(sampled(structure, 4000), w, log_density(y, w @ X.T + offset) @ weight)
+    log_likelihood = log_density(y, w @ X.T + offset) @ weight
+    assert_matches(sampled(structure, 4000, "rows"), w, log_likelihood)
+    # The sums alone take every slab for a Normal, so they never find a narrow peak.
+    assert_matches(
+        sampled(structure, 4000, "sums" if prior.has_normal_slab else "some sums"),
+        w,
+        log_likelihood,
+    )
 
 
 def test_these_cases_cover_the_registry():
@@ -193,14 +192,15 @@ def test_weights_in_a_narrow_peak_do_not_hold_up_the_others(narrow):
     assert model.n_iter_ < 6000  # If they do, it takes 20,000 or never converges.
 
 
-def test_classes_that_share_their_features():
+@pytest.mark.parametrize("moves", ["rows", "sums"])
+def test_classes_that_share_their_features(moves):
     rng = np.random.default_rng(0)
     X = design(rng, 14, 2, 0.7)
     y = (np.outer(X[:, 0], [1, 0, -1]) + rng.gumbel(size=(14, 3))).argmax(axis=1)
     w = rng.normal(size=(PRIOR_DRAWS, 2, 3)) * (rng.random((PRIOR_DRAWS, 2, 1)) < 0.4)
     log_likelihood = special.log_softmax(X @ w, axis=2)[:, np.arange(14), y].sum(axis=1)
     block = PriorBlock(m.BernoulliGaussian(0.4, 1.0), 6, np.array([0, 3]))
-    found = sampled(Regression.of(X, y, Model((block,), m.Multinomial(3))), 4000)
+    found = sampled(Regression.of(X, y, Model((block,), m.Multinomial(3))), 4000, moves)
     assert_matches(found, (w - w.mean(axis=2, keepdims=True)).reshape(-1, 6), log_likelihood)
 
 

@@ -1,7 +1,7 @@
 """The one loop that every compiled sampler runs in.
 
 Work is counted, never timed, so a seed gives the same draws under any load and at any `n_jobs`.
-Its unit is a predicted second of one core.
+Its unit is a predicted second of one core. Only a fit's time limit can cut a run short.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,13 +11,15 @@ from typing import Protocol
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Matrix
-from bayes_sparse._runtime.clock import is_out_of_time
+from bayes_sparse._runtime.clock import note_time_limit, seconds_left
 from bayes_sparse._runtime.cluster import stack_rows
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.threads import stop_if_cancelled, thread_map
 
-SLICE = 0.1  # The most work in one call of a kernel, during which Ctrl-C must wait.
+SLICE = 0.05  # The most work in one call of a kernel, during which Ctrl-C and the clock must wait.
 WINDOWS = (0.2, 0.3, 0.5)  # Shares of the warm-up, after each of which the chains adapt together.
+WARMUP_SHARE = 0.4  # The most that the warm-up takes of the time that is left.
+FEWEST_DRAWS = 4  # Split R-hat needs two in each half of a chain.
 
 
 class Chain(Protocol):
@@ -33,7 +35,8 @@ class Plan:
     least_draws: int
     most_draws: int
     budget: float  # For all chains together. The warm-up and the least draws are made regardless.
-    stride: float = 2.0  # The most that a run grows, as a share of its length, between two checks.
+    # For reports of progress, if this run is part of a fit: the work before it, and the budget.
+    used: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,51 @@ class Sampled:
     shortfalls: list[float]  # At each check.
     thin: int
     warmup_work: float
+
+
+@dataclass
+class _Runner:
+    """Advances the chains side by side, so that they are equally long whenever they stop."""
+
+    chains: Sequence[Chain]
+    plan: Plan
+    n_jobs: int | None
+    say: Progress
+    work: float = 0.0
+    reach: int = 1  # The iterations that fit in a slice.
+
+    def advance(self, count: int, thin: int, adapting: bool, reserve: float = 0.0) -> list[Matrix]:
+        """`count` draws, or fewer if only `reserve` seconds are left."""
+        parts: list[Sequence[Matrix]] = []
+        made = since = 0  # Draws, and iterations since the last.
+        while made < count:
+            stop_if_cancelled()
+            if seconds_left() <= reserve:
+                note_time_limit()
+                if made >= FEWEST_DRAWS:
+                    break
+                count, thin, since = min(count, FEWEST_DRAWS), 1, 0
+            # One draw may take longer than a slice, and is then made in pieces.
+            whole = 0 if since else min(self.reach // thin, count - made)
+            size, gap = (whole, thin) if whole else (1, min(self.reach, thin - since))
+            part = self._slice(size, gap, adapting)
+            since = (since + size * gap) % thin
+            if not since:
+                parts.append(part)
+                made += size
+        return [stack_rows(each) for each in zip(*parts, strict=True)]
+
+    def _slice(self, draws: int, thin: int, adapting: bool) -> Sequence[Matrix]:
+        found = thread_map(lambda chain: chain.run(draws, thin, adapting), self.chains, self.n_jobs)
+        parts, costs = zip(*found, strict=True)
+        self.work += sum(costs)
+        self.reach = max(1, int(min(draws * thin * SLICE / max(*costs, 1e-9), 64 * self.reach)))
+        before, budget = self.plan.used or (0.0, self.plan.budget)
+        used = min((before + self.work) / budget, 1) if budget else 1
+        self.say(
+            f"Sampling: {'warming up' if adapting else 'drawing'}, {used:.0%} of the budget used"
+        )
+        return parts
 
 
 def run_chains(
@@ -62,53 +110,37 @@ def run_chains(
     `adapt` is given the draws of each window of the warm-up. An `earlier` run of these chains is
     continued, and its work counts against the budget.
     """
-    work, say, status = [0.0] * len(chains), progress or Progress(), "warming up"
-
-    def advance(count: int, thin: int, adapting: bool) -> list[Matrix]:
-        def one(k: int) -> Matrix:
-            parts, reach, done = [], 1, 0  # The last two are counts of iterations.
-            while done < count * thin:
-                stop_if_cancelled()
-                # One draw may take longer than a slice, and is then made in pieces.
-                whole = 0 if done % thin else min(reach // thin, count - done // thin)
-                size, gap = (whole, thin) if whole else (1, min(reach, thin - done % thin))
-                part, spent = chains[k].run(size, gap, adapting)
-                work[k], done = work[k] + spent, done + size * gap
-                parts += [] if done % thin else [part]
-                reach = max(1, int(min(size * gap * SLICE / max(spent, 1e-9), 64 * reach)))
-                used = sum(work) / max(plan.budget, sum(work))
-                say(f"Sampling: {status}, {used:.0%} of the budget used")
-            return stack_rows(parts)
-
-        return thread_map(one, range(len(chains)), n_jobs)
-
+    runner = _Runner(chains, plan, n_jobs, progress or Progress())
     if earlier:
         draws, thin, iterations = earlier.draws, earlier.thin, earlier.iterations
-        work[0], before, shortfalls = earlier.work, earlier.warmup_work, [*earlier.shortfalls]
+        runner.work, before, shortfalls = earlier.work, earlier.warmup_work, [*earlier.shortfalls]
     else:
-        for share in WINDOWS if plan.warmup else ():
+        for k, share in enumerate(WINDOWS if plan.warmup else ()):
             window = max(1, round(share * plan.warmup))
-            thin = -(-window // plan.most_draws)
-            draws = advance(window // thin, thin, True)
+            thin, left = -(-window // plan.most_draws), seconds_left()
+            reserve = left * (1 - WARMUP_SHARE * share) if left < np.inf else 0.0
+            if left <= 0 and k:
+                break
+            draws = runner.advance(window // thin, thin, True, reserve)
             if adapt:
                 adapt(draws)
-        status, before = "first draws", sum(work)
-        thin = max(1, plan.least_draws // plan.most_draws)
-        draws, iterations = advance(plan.least_draws // thin, thin, False), plan.least_draws
-        shortfalls = [shortfall(draws)]
+        before, thin = runner.work, max(1, plan.least_draws // plan.most_draws)
+        draws = runner.advance(plan.least_draws // thin, thin, False)
+        iterations, shortfalls = draws[0].shape[0] * thin, [shortfall(draws)]
     while not shortfalls[-1] <= 1:
-        affordable = (plan.budget - sum(work)) / (sum(work) - before)
+        affordable = (plan.budget - runner.work) / (runner.work - before)
         # An estimate from a short run is rough: overshoot a little, and never trust it far.
         wanted = np.nan_to_num(1.15 * shortfalls[-1] - 1, nan=np.inf)
-        growth = min(max(wanted, 0.3), plan.stride, affordable)
-        if growth < 0.1 or is_out_of_time():
+        growth = min(max(wanted, 0.3), 1.0, affordable)
+        if growth < 0.1 or seconds_left() <= 0:
             break
-        status = f"about {min(1 / shortfalls[-1], 1):.0%} of the precision reached"
         while draws[0].shape[0] * (1 + growth) > 2 * plan.most_draws:
             draws, thin = [each[1::2] for each in draws], 2 * thin
-        count = max(1, int(growth * draws[0].shape[0]))
-        draws = [stack_rows(pair) for pair in zip(draws, advance(count, thin, False), strict=True)]
-        iterations += count * thin
+        more = runner.advance(max(1, int(growth * draws[0].shape[0])), thin, False)
+        draws = [stack_rows(pair) for pair in zip(draws, more, strict=True)]
+        iterations += more[0].shape[0] * thin
         shortfalls.append(shortfall(draws))
     converged = bool(shortfalls[-1] <= 1)
-    return Sampled(draws, converged, iterations, sum(work), shortfalls, thin, before)
+    if not converged and seconds_left() <= 0:
+        note_time_limit()
+    return Sampled(draws, converged, iterations, runner.work, shortfalls, thin, before)

@@ -40,6 +40,15 @@ class Likelihood(Component):
         """How many scores a row has. Several compete, and so only their differences count."""
         return 1
 
+    @property
+    def noise_precision(self) -> Real | None:
+        """If y is z plus Normal noise, 1 / its variance. Then XᵀX and Xᵀy say all that rows do."""
+        return None
+
+    def shares(self, z: Array) -> Array:
+        """With several scores: p, where the log likelihood's curvature is diag(p) − p pᵀ."""
+        raise NotImplementedError
+
     def observe(self, z: Any, y: Any = None) -> Any:
         """Declare the NumPyro site "y", simulating it if `y` is None."""
         import numpyro
@@ -72,7 +81,7 @@ class Likelihood(Component):
         slopes = gradient(value, z)
         return value, slopes, [-gradient(g, [x])[0] for g, x in zip(slopes, z, strict=True)]
 
-    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+    def proposal_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
         """The curvature, at least 0, of the quadratic that the sampler proposes from."""
         return maximum(curvature, slope * slope / 16)  # So it promises no row more than 8 nats.
 
@@ -160,7 +169,7 @@ class BinaryLikelihood(Likelihood):
     def log_density(self, row: Sequence[Real], z: Sequence[Real]) -> Real:
         return self.noisy_log_weight(row[0] * z[0])
 
-    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+    def proposal_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
         # A row can gain −log_density at most, and the quadratic should not promise much more.
         return maximum(curvature, slope * slope / (1 - 2 * log_density))
 

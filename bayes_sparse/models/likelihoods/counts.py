@@ -107,7 +107,7 @@ class CountLikelihood(Likelihood):
 
         return np.array([y, gammaln(y + 1)])
 
-    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+    def proposal_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
         return maximum(curvature, slope / 2)  # So it promises no row a rise of more than 2 in z.
 
     def predictive(self, mean: Array, variance: Array) -> tuple[Array, Array]:

@@ -35,6 +35,10 @@ class GaussianNoise(Likelihood):
     site_names: ClassVar = {"scale": "noise_scale"}
     spreads: ClassVar = {"scale": NOISE_SPREAD}
 
+    @property
+    def noise_precision(self) -> Real:
+        return np.nan if self.scale is None else 1 / self.scale**2
+
     def distribution(self, z: Any) -> Any:
         from numpyro.distributions import Normal
 
@@ -49,7 +53,7 @@ class GaussianNoise(Likelihood):
     def log_density(self, row: Sequence[Real], z: Sequence[Real]) -> Real:
         return log_normal(row[0] - z[0], self.scale)
 
-    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+    def proposal_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
         return curvature
 
     def starting(self, noise_variance: float) -> Self:

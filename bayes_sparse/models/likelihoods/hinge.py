@@ -58,7 +58,7 @@ class Hinge(BinaryLikelihood):
     def log_weight(self, margin: Any) -> Any:
         return -maximum(1 - margin, 0.0)
 
-    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+    def proposal_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
         # All the curvature is at the corner, so spread it about there.
         return 0.15 + 0.5 * slope * slope / (1 - 2 * log_density)
 

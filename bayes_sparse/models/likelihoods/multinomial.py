@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from bayes_sparse.models.formula import Real, exp, log, maximum, where
 from bayes_sparse.models.likelihoods.base import Likelihood
@@ -21,6 +22,9 @@ class Multinomial(Likelihood):
     @property
     def n_scores(self) -> int:
         return self.n_classes
+
+    def shares(self, z: Real) -> Real:
+        return softmax(z, axis=0)
 
     def distribution(self, z: Any) -> Any:
         from numpyro.distributions import Categorical
@@ -53,5 +57,5 @@ class Multinomial(Likelihood):
         slopes = [mark - share for mark, share in zip(marks, shares, strict=True)]
         return value, slopes, [share * (1 - share) for share in shares]
 
-    def stand_in_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
+    def proposal_curvature(self, log_density: Real, slope: Real, curvature: Real) -> Real:
         return maximum(curvature, slope * slope * (1 / (1 - 2 * log_density)))

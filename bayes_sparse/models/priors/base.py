@@ -23,6 +23,7 @@ class Prior(Component):
     """An independent prior on each weight."""
 
     has_spike: ClassVar[bool] = False
+    has_normal_slab: ClassVar[bool] = False
     # Multiplying the weights by t multiplies each of these parameters by this power of t.
     scale_powers: ClassVar[dict[str, int]] = {}
 

@@ -36,6 +36,7 @@ class BernoulliGaussian(SpikeAndSlab):
 
     sparsity: Parameter = None
     slab_scale: Parameter = None
+    has_normal_slab: ClassVar = True
     scale_powers: ClassVar = {"slab_scale": 1}
     domains: ClassVar = {"sparsity": Domain.PROBABILITY, "slab_scale": Domain.POSITIVE}
 

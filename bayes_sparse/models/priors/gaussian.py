@@ -25,6 +25,7 @@ class Gaussian(Prior):
     """p(w) = Normal(w; 0, scale²). In max-sum, the penalty w² / (2 scale²)."""
 
     scale: Parameter = None
+    has_normal_slab: ClassVar = True
     scale_powers: ClassVar = {"scale": 1}
     domains: ClassVar = {"scale": Domain.POSITIVE}
 

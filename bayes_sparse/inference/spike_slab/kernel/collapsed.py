@@ -1,159 +1,147 @@
-"""Moves of one feature in which the other included weights make room for it.
+"""Moves from the sums: a run of collapsed steps on the support, then all the weights at once.
 
-In a table whose columns overlap, a feature can seldom enter or leave while the rest stand still.
-These moves are exact for a surrogate, the likelihood as one fixed quadratic in z, with the other
-weights integrated out. They are then accepted by how far the truth differs from it.
-
-`table` is the surrogate's precision bordered by its pull, swept (Goodnight 1979) on the included
-columns. Between included columns it holds minus their covariance, and their means in the border.
+Unless the sums are exact, the run is a proposal. It is reversible under the sums, so one step of
+Metropolis's rule on the rows corrects it (the surrogate transitions of Liu 2001, section 9.4).
 """
 
 import math
 
 from bayes_sparse._runtime.jit import routine
-from bayes_sparse._runtime.structs import Floats, at
-from bayes_sparse.inference.spike_slab.kernel.basics import (
-    accepts,
-    copy,
-    dot,
-    normal,
-    prior_log_odds,
+from bayes_sparse._runtime.structs import at
+from bayes_sparse.inference.costs import SCALAR_STEP
+from bayes_sparse.inference.mcmc.random import accepts, normal, uniform
+from bayes_sparse.inference.spike_slab.kernel.conditional import (
+    choose_members,
+    colour,
+    factorise,
+    take_hyperparameters,
+    weigh_levels,
+)
+from bayes_sparse.inference.spike_slab.kernel.prior import (
+    append_column,
+    append_feature,
+    flip_included,
+    is_normal,
+    log_normal,
+    log_slab,
     slab_variance,
-    uniform,
 )
-from bayes_sparse.inference.spike_slab.kernel.memory import BLOCK, PER_PRODUCT, Replica, Sampler
-from bayes_sparse.inference.spike_slab.kernel.proposals import solve_upper
-from bayes_sparse.inference.spike_slab.kernel.rows import (
-    commit,
-    log_likelihood,
-    move_to,
-    total,
-    view_all,
+from bayes_sparse.inference.spike_slab.kernel.records import (
+    SUPPORT_SHARE,
+    Chain,
+    State,
+    chain_at,
+    state_at,
 )
-from bayes_sparse.inference.spike_slab.kernel.support import set_included
+from bayes_sparse.inference.spike_slab.kernel.tableau import (
+    count_singles,
+    flip,
+    note_chances,
+    replace,
+    tabulate,
+)
+from bayes_sparse.inference.spike_slab.kernel.trial import (
+    accept_change,
+    changed_misfit,
+    likelihood_gain,
+    misfit,
+)
+from bayes_sparse.inference.spike_slab.kernel.tuning import (
+    WALK_ACCEPTANCE,
+    accepts_and_tunes,
+    step_size,
+)
+from bayes_sparse.inference.spike_slab.kernel.vectors import add_multiple, copy
 
-WORST_CONDITION = 1e8  # Beyond it, sweeping back and forth would lose too many digits.
+PAIRS_EVERY = 4  # Iterations for each pair's turn. Few posteriors need that move, and then rarely.
+
+
+def move_by_sums(chain_address: int, state_address: int) -> None:
+    """Leaves the conditional at the new support, with a size of −1 if it could not be found."""
+    chain, state = chain_at(chain_address), state_at(state_address)
+    sums, given = chain.sums, chain.conditional
+    take_hyperparameters(chain, state)
+    is_sound = factorise(sums, given, state)
+    if is_sound and state.n_always < chain.prior.n_features:
+        tabulate(chain, state)
+        if _walk_supports(chain, state):
+            _settle(chain, state)
+            is_sound = factorise(sums, given, state)
+    if not is_sound:
+        given.size = -1
+    elif sums.is_exact or not chain.has_rows:
+        choose_members(chain, state)
+        white, count = chain.trajectory.point, given.size + sums.factor.size
+        for e in range(count):
+            white[e] = normal(chain.rng)
+        colour(sums, given, white, chain.change.new)
+        if sums.is_exact or accepts(chain.rng, _slab_gain(chain, state)):
+            likelihood_gain(chain, state)
+            accept_change(chain, state)
+        chain.work[0] += 2 * SCALAR_STEP * count
 
 
 @routine
-def _sweep(t: Sampler, k: int, sign: float) -> None:
-    """Include column k in the table, or with a sign of −1 leave it out again."""
-    n, table, pivots = t.N + 1, t.table, at(t.table, (t.N + 1) ** 2)
-    copy(at(table, k * n), pivots, n)
-    inverse = 1 / pivots[k]
-    for i in range(n):
-        row, factor = at(table, i * n), pivots[i] * inverse
-        for j in range(n):
-            row[j] -= factor * pivots[j]
-        row[k] = sign * factor
-    for j in range(n):
-        table[k * n + j] = sign * pivots[j] * inverse
-    table[k * n + k] = -inverse
-    t.work += n * (5.0 + PER_PRODUCT * n)
+def _walk_supports(chain: Chain, state: State) -> bool:
+    """Steps of random kinds, so that the run is reversible. Says whether any changed something."""
+    sums, given, tableau, flips = chain.sums, chain.conditional, chain.tableau, chain.flips
+    if state.level == 0:
+        note_chances(chain)
+    if state.level == 0 and chain.adaptation and flips.n_replacements:
+        # Two turns for each member, and for two newcomers.
+        wanted = 2 * (count_singles(given, tableau) + 2)
+        flips.n_replacements += 2 * chain.adaptation * (wanted - flips.n_replacements)
+    n_flips = flips.n_groups + flips.n_pairs / PAIRS_EVERY
+    n_steps, has_changed = n_flips + flips.n_replacements, False
+    # An even or odd count would toss a feature whose odds are even back to where it was.
+    share = step_size(chain, state, SUPPORT_SHARE) * (0.5 + uniform(chain.rng))
+    for _ in range(math.ceil(share * n_steps)):
+        k = uniform(chain.rng) * n_steps
+        if k >= n_flips:
+            has_changed |= replace(chain.rng, sums, given, tableau)
+        else:
+            has_changed |= flip(
+                chain, state, int(k + max(k - flips.n_groups, 0) * (PAIRS_EVERY - 1))
+            )
+    return has_changed
 
 
 @routine
-def _sweep_feature(t: Sampler, f: int, sign: float) -> None:
-    for j in range(t.first[f], t.first[f + 1]):
-        _sweep(t, j, sign)
-
-
-@routine
-def _log_bayes_factor(t: Sampler, s: Replica, f: int, sign: float) -> float:
-    """Leaves the Cholesky factor of sign × f's block in `root`, and its border solved in `mean`."""
-    n, first, found = t.N + 1, t.first[f], 0.0
-    for c in range(t.first[f + 1] - first):
-        row, entries = at(t.root, c * BLOCK), at(t.table, (first + c) * n)
-        for d in range(c):
-            above = at(t.root, d * BLOCK)
-            row[d] = (sign * entries[first + d] - dot(row, above, d)) / above[d]
-        row[c] = math.sqrt(sign * entries[first + c] - dot(row, row, c))
-        t.mean[c] = (entries[t.N] - dot(row, t.mean, c)) / row[c]
-        found += 0.5 * (t.mean[c] ** 2 - math.log(slab_variance(t, s, f))) - sign * math.log(row[c])
-        t.work += 30.0 + 5.0 * c
+def _slab_gain(chain: Chain, state: State) -> float:
+    """The change's gain in the log of the slabs over the Normals that the sums take them for."""
+    prior, change, found = chain.prior, chain.change, 0.0
+    for e in range(change.size * prior.K):
+        j = change.columns[e // prior.K]
+        for w, sign in ((change.new[e], 1), (change.old[e], -1)):
+            if w != 0 and not is_normal(prior, j):
+                variance = slab_variance(prior, state, prior.feature_of[j])
+                found += sign * (log_slab(prior, state, j, w) - log_normal(w, variance))
     return found
 
 
 @routine
-def _excess(t: Sampler, s: Replica, frame: Floats, scale: float) -> float:
-    """The tempered log likelihood less the surrogate's."""
-    found = 0.0
-    for i in range(t.M):
-        z = frame[i] - t.offset[i]
-        found += z * (t.surrogate[i] - 0.5 * t.surrogate[t.M + i] * z)
-    return s.heat * log_likelihood(t, frame) - scale * found
-
-
-@routine
-def _settle(t: Sampler, s: Replica, scale: float) -> bool:
-    """Move to `new`, which was proposed so as to leave the surrogate's posterior as it is."""
-    move_to(t, s, s.frame, t.old, t.new, t.trial)
-    accepted = accepts(t, _excess(t, s, t.trial, scale) - _excess(t, s, s.frame, scale))
-    if accepted:
-        commit(t, s, t.trial, t.new)
-    copy(s.w, t.old, t.N)
-    copy(s.w, t.new, t.N)
-    return accepted
-
-
-@routine
-def _shear(t: Sampler, s: Replica, j: int, f: int, amount: float) -> None:
-    """Add `amount` of the table's row j to the included weights, other than those of feature f."""
-    row = at(t.table, j * (t.N + 1))
-    for i in range(t.N):
-        if s.included[t.feature_of[i]] and t.feature_of[i] != f:
-            t.new[i] += amount * row[i]
-    t.work += t.N
-
-
-@routine
-def _flip(t: Sampler, s: Replica, f: int, scale: float) -> None:
-    first, size, is_in = t.first[f], t.first[f + 1] - t.first[f], s.included[f] == 1
-    odds = prior_log_odds(t, s, f) + _log_bayes_factor(t, s, f, -1.0 if is_in else 1.0)
-    if not accepts(t, -odds if is_in else odds):
-        return
-    if is_in:
-        _sweep_feature(t, f, -1.0)
-    for c in range(size):
-        t.mean[c] = 0.0 if is_in else t.mean[c] + normal(t)
-    solve_upper(t.root, t.mean, size, 1)
-    for c in range(size):
-        t.new[first + c] = t.mean[c]
-        _shear(t, s, first + c, f, t.old[first + c] - t.mean[c])
-    if _settle(t, s, scale):
-        set_included(s, f, not is_in)
-    if s.included[f]:
-        _sweep_feature(t, f, 1.0)
-
-
-@routine
-def collapse(t: Sampler, s: Replica) -> None:
-    """Offer each feature a flip, then draw included weights from their marginals."""
-    n, table, scale = t.N + 1, t.table, s.heat
-    if t.is_quadratic:  # The noise may have changed since the surrogate was made.
-        scale *= total(at(s.frame, 2 * t.M), t.M) / total(at(t.surrogate, t.M), t.M)
-    for e in range(n * n):
-        table[e] = scale * t.gram[e]
-    for j in range(t.N):
-        precision = 1 / slab_variance(t, s, t.feature_of[j])
-        if not table[j * n + j] < WORST_CONDITION * precision:
+def _settle(chain: Chain, state: State) -> None:
+    """Make the tableau's support and weights the state's, if the rows agree."""
+    sums, given, prior, change = chain.sums, chain.conditional, chain.prior, chain.change
+    w, factor, K = chain.tableau.w, sums.factor, prior.K
+    change.size = 0
+    if factor.size:
+        append_feature(change, prior, state, factor.feature)
+    for t in range(0, sums.size, K):
+        if given.slot[t] >= 0 or state.included[sums.feature_of[t]]:
+            append_column(change, state, sums.weight_of[t] // K, K)
+            copy(at(w, t), at(change.new, (change.size - 1) * K), K)
+            weigh_levels(sums, given, t)
+            add_multiple(
+                factor.weighted, state.w[sums.weight_of[t]] - w[t], change.new, factor.size
+            )
+    gain = likelihood_gain(chain, state)
+    if not sums.is_exact:
+        gain += 0.5 * given.scale * (changed_misfit(chain, state) - misfit(sums, prior, state.w))
+        gain += _slab_gain(chain, state)
+        if not accepts_and_tunes(chain, state, gain, SUPPORT_SHARE, WALK_ACCEPTANCE, 1.0):
             return
-        table[j * n + j] += precision
-        t.chosen[j], t.old[j], t.new[j] = j, s.w[j], s.w[j]
-    t.n_chosen = t.N
-    view_all(t)
-    for j in range(t.N):
-        if s.included[t.feature_of[j]]:
-            _sweep(t, j, 1.0)
-    for c in range(t.n_order):
-        # Flipping in turn would only toss the features back and forth whose odds are even.
-        if t.first[t.order[c] + 1] - t.first[t.order[c]] <= BLOCK and uniform(t) < 0.8:
-            _flip(t, s, t.order[c], scale)
-    for _ in range(t.N * t.is_quadratic):
-        j = int(uniform(t) * t.N)
-        if s.included[t.feature_of[j]]:
-            variance = -table[j * n + j]
-            change = table[j * n + t.N] + math.sqrt(variance) * normal(t) - t.new[j]
-            _shear(t, s, j, -1, -change / variance)
-    if t.is_quadratic:
-        _settle(t, s, scale)
+    accept_change(chain, state)
+    for t in range(sums.size):
+        if state.included[sums.feature_of[t]] != (given.slot[t] >= 0):
+            flip_included(state, sums.feature_of[t])

@@ -1,125 +1,169 @@
-"""Hamiltonian moves of many included weights at once.
+"""Hamiltonian Monte Carlo (Neal 2011) on the rows, for all the included weights at once.
 
-The mass is their precision at the rows' typical curvature, which is frozen after the warm-up and
-so does not depend on the weights that move.
+The mass matrix is their banded precision at the rows' typical curvature. That is frozen after the
+warm-up, and so does not depend on the weights that move. The momentum is kept in its units.
 """
 
 import math
 
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import Floats, at
-from bayes_sparse.inference.spike_slab.kernel.basics import (
-    accepts,
-    copy,
-    dot,
-    normal,
-    slab_slope,
+from bayes_sparse.inference.costs import SCALAR_STEP
+from bayes_sparse.inference.mcmc.random import accepts, normal, uniform
+from bayes_sparse.inference.spike_slab.kernel.prior import (
+    append_column,
+    is_normal,
+    log_slab,
     slab_variance,
-    tune,
-    uniform,
 )
-from bayes_sparse.inference.spike_slab.kernel.memory import BLOCK, LEAP_STEP, Replica, Sampler
-from bayes_sparse.inference.spike_slab.kernel.peaks import is_in_peak
-from bayes_sparse.inference.spike_slab.kernel.proposals import log_slabs, solve_upper, stand_in
+from bayes_sparse.inference.spike_slab.kernel.proposals import draw, fit_proposal, solve_bands
+from bayes_sparse.inference.spike_slab.kernel.records import (
+    BAND,
+    ROWS_LEAP,
+    Chain,
+    Frame,
+    Prior,
+    State,
+    chain_at,
+    state_at,
+)
 from bayes_sparse.inference.spike_slab.kernel.rows import (
-    along,
     commit,
-    log_likelihood,
+    energy,
+    gradient,
     move_to,
-    total,
+    view_all,
 )
+from bayes_sparse.inference.spike_slab.kernel.tuning import (
+    HAMILTONIAN_ACCEPTANCE,
+    PATH,
+    accepts_and_tunes,
+    leapfrog_plan,
+    step_size,
+)
+from bayes_sparse.inference.spike_slab.kernel.vectors import add_multiple, copy, total
+from bayes_sparse.inference.spike_slab.kernel.weights import peak_width
 
-ACCEPTANCE = 0.75
-PATH = 1.8  # In units of the mass. A Normal's draws are independent after π/2.
-MOST_LEAPS = 12
-MEMORY = 0.1  # The share of the typical curvature that each iteration of the warm-up replaces.
-
-
-@routine
-def note_curvature(t: Sampler, s: Replica) -> None:
-    """Move the typical curvature toward the replica's, as a mean over the scores."""
-    typical, share = at(t.typical, 2 * t.K * t.M), MEMORY if t.iteration else 1.0
-    for i in range(t.M):
-        typical[i] *= 1 - share
-    for k in range(t.K):
-        h = at(s.frame, (2 * t.K + k) * t.M)
-        for i in range(t.M):
-            typical[i] += share / t.K * h[i]
+PEAK_REACH = 4.0  # In a narrow peak's widths. Beyond, its steep sides no longer upset a leapfrog.
 
 
-@routine
-def _set_mass(t: Sampler, s: Replica) -> None:
-    """Its Cholesky factors go to `root`: one for each block of columns, or for each column."""
-    frame = s.frame if t.is_quadratic else t.typical
-    if t.mass_width == BLOCK:
-        stand_in(t, s, frame, t.old, 0, 1)
-        return
-    h = at(frame, 2 * t.K * t.M)
-    whole = total(h, t.M)
-    for c in range(t.n_chosen):
-        j, bend = t.chosen[c], 0.0
-        for e in range(t.starts[j], t.starts[j + 1]):
-            bend += t.values[e] * (t.values[e] - 2 * t.centre[j]) * h[t.rows[e]]
-        bend = max(bend + t.centre[j] ** 2 * whole, 0.0)
-        t.root[c * BLOCK] = math.sqrt(s.heat * bend + 1 / slab_variance(t, s, t.feature_of[j]))
+def move_weights(chain_address: int, state_address: int) -> None:
+    chain, state = chain_at(chain_address), state_at(state_address)
+    rows, change = chain.rows, chain.change
+    if state.level == 0 and chain.adaptation:
+        _note_curvature(chain, state.frame)
+    view_all(rows)
+    is_normal_posterior = _choose_columns(chain, state) and rows.likelihood.is_gaussian
+    if is_normal_posterior and change.size <= BAND:
+        fit_proposal(chain, state, state.frame, change.old, rows.K)
+        draw(chain.rng, chain.proposal, change, rows.K, 1.0, chain.trajectory.velocity)
+        move_to(rows, state, change, state.frame, change.old, change.new, rows.trial)
+        commit(rows, state, change, rows.trial, change.new)
+    elif change.size:
+        _follow_trajectory(chain, state)
+    if rows.K > 1:
+        for c in range(change.size):
+            _shift_scores(chain, state, c)
+        move_to(rows, state, change, state.frame, change.old, change.new, rows.trial)
+        commit(rows, state, change, rows.trial, change.new)
 
 
 @routine
-def _push(t: Sampler, s: Replica, frame: Floats, time: float) -> None:
-    """Add the force at `new` to the momentum, which is kept in the units of the mass."""
-    K, force = t.K, t.mean
+def _note_curvature(chain: Chain, frame: Frame) -> None:
+    """Move the typical curvature toward the frame's, as a mean over the scores."""
+    M, K, typical = chain.rows.M, chain.rows.K, chain.trajectory.typical.curvature
+    share = chain.adaptation / 2 if total(typical, M) else 1.0
+    add_multiple(typical, -share, typical, M)
     for k in range(K):
-        g = at(frame, (K + k) * t.M)
-        whole = total(g, t.M * t.is_sparse)
-        for c in range(t.n_chosen):
-            j, e, first = t.chosen[c], c * K + k, c - c % t.mass_width
-            pull, row = s.heat * along(t, j, g, whole), at(t.root, c * BLOCK)
-            pull += slab_slope(t, s, j, t.new[e])
-            for d in range(first, c):
-                pull -= row[d - first] * force[d * K + k]
-            force[e] = pull / row[c - first]
-            t.momentum[e] += time * force[e]
-    t.work += K * t.n_chosen * (8.0 + min(t.n_chosen, t.mass_width))
+        add_multiple(at(frame.curvature, k * M), share / K, typical, M)
 
 
 @routine
-def _drift(t: Sampler, s: Replica, time: float) -> None:
-    size, velocity = t.n_chosen * t.K, t.mean
-    copy(t.momentum, velocity, size)
-    for start in range(0, t.n_chosen, t.mass_width):
-        width = min(t.mass_width, t.n_chosen - start)
-        for k in range(t.K):
-            solve_upper(at(t.root, start * BLOCK), at(velocity, start * t.K + k), width, t.K)
-    for e in range(size):
-        t.new[e] += time * velocity[e]
-    move_to(t, s, s.frame, t.old, t.new, t.trial)
+def _is_in_peak(prior: Prior, state: State, j: int, w: Floats) -> bool:
+    """Whether any of w, as column j's K weights, lies in a narrow peak of its slab."""
+    if is_normal(prior, j):
+        return False
+    nearest = math.inf
+    for k in range(prior.K):
+        nearest = min(nearest, abs(w[k]))
+    return nearest < PEAK_REACH * peak_width(prior, state, j)
 
 
 @routine
-def _energy(t: Sampler, s: Replica, frame: Floats) -> float:
-    kinetic = 0.5 * dot(t.momentum, t.momentum, t.n_chosen * t.K)
-    return kinetic - s.heat * log_likelihood(t, frame) - log_slabs(t, s, t.new, 0, t.K)
+def _choose_columns(chain: Chain, state: State) -> bool:
+    """All but those in a narrow peak, which would stop the rest. Says whether all are Normal."""
+    prior, pool, count, are_normal = chain.prior, chain.trajectory.pool, 0, True
+    for a in range(state.n_active):
+        for j in range(prior.first[state.active[a]], prior.first[state.active[a] + 1]):
+            are_normal &= is_normal(prior, j)
+            if not _is_in_peak(prior, state, j, at(state.w, j * prior.K)):
+                pool[count], count = j, count + 1
+    # Correlated columns often stand side by side, and so share a band, but not always.
+    for c in range(count if count > BAND and chain.iteration % 4 == 1 else 0):
+        d = int(uniform(chain.rng) * (c + 1))
+        pool[c], pool[d] = pool[d], pool[c]
+    chain.change.size = 0
+    for c in range(count):
+        append_column(chain.change, state, pool[c], prior.K)
+    return are_normal
 
 
 @routine
-def glide(t: Sampler, s: Replica, steps: Floats) -> None:
-    """Move the chosen columns' weights, which are in both `old` and `new`."""
-    _set_mass(t, s)
-    for e in range(t.n_chosen * t.K):
-        t.momentum[e] = normal(t)
-    # More weights need shorter steps, and so do states far from the typical curvature.
-    longest = steps[LEAP_STEP] * (t.n_chosen * t.K) ** -0.25
-    leaps = min(math.ceil(PATH / longest), MOST_LEAPS)
-    step = min(longest, PATH / leaps) * (1 - 0.7 * uniform(t) ** 2)
-    before = _energy(t, s, s.frame)
-    _push(t, s, s.frame, step / 2)
+def _kick(chain: Chain, state: State, frame: Frame, time: float) -> None:
+    path, size, K = chain.trajectory, chain.change.size, chain.rows.K
+    gradient(chain.rows, chain.prior, state, chain.change, frame, path.force)
+    for k in range(K):
+        for c in range(size):
+            path.velocity[c] = path.force[c * K + k]
+        solve_bands(chain.proposal, 0, size, path.velocity, False)
+        add_multiple(path.velocity, time, at(path.momentum, k * size), size)
+    chain.work[0] += 3 * SCALAR_STEP * size * K
+
+
+@routine
+def _drift(chain: Chain, state: State, time: float) -> None:
+    rows, change, path = chain.rows, chain.change, chain.trajectory
+    for k in range(rows.K):
+        for c in range(change.size):
+            path.velocity[c] = path.momentum[k * change.size + c]
+        solve_bands(chain.proposal, 0, change.size, path.velocity, True)
+        for c in range(change.size):
+            change.new[c * rows.K + k] += time * path.velocity[c]
+    move_to(rows, state, change, state.frame, change.old, change.new, rows.trial)
+
+
+@routine
+def _follow_trajectory(chain: Chain, state: State) -> None:
+    rows, change, K = chain.rows, chain.change, chain.rows.K
+    typical = state.frame if rows.likelihood.is_gaussian else chain.trajectory.typical
+    fit_proposal(chain, state, typical, change.old, 1)
+    for e in range(change.size * K):
+        chain.trajectory.momentum[e] = normal(chain.rng)
+    longest = step_size(chain, state, ROWS_LEAP) * (change.size * K) ** -0.25
+    leaps, step = leapfrog_plan(chain.rng, longest)
+    before = energy(chain, state, state.frame)
+    _kick(chain, state, state.frame, step / 2)
     for leap in range(leaps):
-        _drift(t, s, step)
-        _push(t, s, t.trial, step / 2 if leap == leaps - 1 else step)
-    accepted = accepts(t, before - _energy(t, s, t.trial))
-    tune(t, steps, LEAP_STEP, accepted, ACCEPTANCE, 2.5)
-    for c in range(t.n_chosen):  # No glide starts in a narrow peak, so none may end in one.
-        accepted = accepted and not is_in_peak(t, s, t.chosen[c], at(t.new, c * t.K))
+        _drift(chain, state, step)
+        _kick(chain, state, rows.trial, step / 2 if leap == leaps - 1 else step)
+    gain = before - energy(chain, state, rows.trial)
+    accepted = accepts_and_tunes(chain, state, gain, ROWS_LEAP, HAMILTONIAN_ACCEPTANCE, 1.5 * PATH)
+    for c in range(change.size):  # No trajectory starts in a narrow peak, so none may end in one.
+        accepted &= not _is_in_peak(chain.prior, state, change.columns[c], at(change.new, c * K))
     if accepted:
-        commit(t, s, t.trial, t.new)
-    t.work += 30.0 * t.n_chosen * t.K
+        commit(rows, state, change, rows.trial, change.new)
+
+
+@routine
+def _shift_scores(chain: Chain, state: State, c: int) -> None:
+    """Add one number to a changing column's K weights, which only their prior notices."""
+    prior, change, K = chain.prior, chain.change, chain.prior.K
+    j = change.columns[c]
+    w, noise = at(state.w, j * K), normal(chain.rng)
+    mean, spread = total(w, K) / K, math.sqrt(slab_variance(prior, state, prior.feature_of[j]) / K)
+    shift, gain = spread * noise - mean, 0.5 * (noise**2 - (mean / spread) ** 2)
+    for k in range(K):
+        gain += log_slab(prior, state, j, w[k] + shift) - log_slab(prior, state, j, w[k])
+        change.old[c * K + k], change.new[c * K + k] = w[k], w[k] + shift
+    if _is_in_peak(prior, state, j, at(change.new, c * K)) or not accepts(chain.rng, gain):
+        copy(w, at(change.new, c * K), K)

@@ -1,142 +1,140 @@
-"""Gaussian stand-ins: the likelihood as a quadratic in z, and each slab as a Normal.
+"""Normal proposals, from the likelihood as a quadratic in z and each slab as a Normal.
 
-They only propose. Every move is accepted or refused by the true densities.
+They only propose. Every move is accepted or refused by the true densities. A proposal's vectors
+hold one score after another, (K, size), while a change's hold one column after another.
 """
 
 import math
 
 from bayes_sparse._runtime.jit import routine
-from bayes_sparse._runtime.structs import Floats, at
-from bayes_sparse.inference.spike_slab.kernel.basics import (
-    LOG_SQRT_2PI,
-    dot,
-    log_slab,
-    normal,
-    slab_variance,
-)
-from bayes_sparse.inference.spike_slab.kernel.memory import (
-    BLOCK,
-    PER_CALL,
-    PER_PRODUCT,
-    PER_SPARSE_PRODUCT,
-    PER_VISIT,
-    Replica,
-    Sampler,
+from bayes_sparse._runtime.structs import Floats, Ints, at
+from bayes_sparse.inference.costs import DENSE_PRODUCT, SCALAR_STEP, SPARSE_PRODUCT
+from bayes_sparse.inference.mcmc.random import normal
+from bayes_sparse.inference.spike_slab.kernel.prior import LOG_SQRT_2PI, slab_variance
+from bayes_sparse.inference.spike_slab.kernel.records import (
+    BAND,
+    Chain,
+    Change,
+    Frame,
+    Prior,
+    Proposal,
+    Rows,
+    State,
 )
 from bayes_sparse.inference.spike_slab.kernel.rows import column
+from bayes_sparse.inference.spike_slab.kernel.vectors import dot, solve_lower, solve_upper
 
 
 @routine
-def pull(t: Sampler, frame: Floats, j: int, k: int, is_gathered: bool) -> tuple[float, float]:
-    """Σ x g and Σ x² h along column j. A gathered frame holds only that column's rows."""
-    M, a, c = t.M, 0.0, 0.0
-    g, h = at(frame, (t.K + k) * M), at(frame, (2 * t.K + k) * M)
-    if t.is_sparse and not is_gathered and 4 * (t.starts[j + 1] - t.starts[j]) < M:
-        for e in range(t.starts[j], t.starts[j + 1]):
-            a += t.values[e] * g[t.rows[e]]
-            c += t.values[e] * t.values[e] * h[t.rows[e]]
-        t.work += PER_VISIT + 2 * PER_SPARSE_PRODUCT * (t.starts[j + 1] - t.starts[j])
-        return a, c
-    x, count = column(t, j, 0) if t.is_sparse else at(t.values, j * M), t.count
-    for i in range(count):
-        a += x[i] * g[i]
-        c += x[i] * x[i] * h[i]
-    t.work += PER_VISIT + 1.5 * PER_PRODUCT * count
-    return a, c
+def pull_and_bend(rows: Rows, frame: Frame, j: int, k: int) -> tuple[float, float]:
+    """Σ x × slope and Σ x² × curvature along column j, for score k. A sparse one is not centred."""
+    design, pull, bend = rows.design, 0.0, 0.0
+    slope, curvature = at(frame.slope, k * rows.M), at(frame.curvature, k * rows.M)
+    if design.dense_at[j] < 0 and rows.viewed < 0:
+        values, indices = design.values, design.indices
+        for e in range(design.starts[j], design.starts[j + 1]):
+            pull += values[e] * slope[indices[e]]
+            bend += values[e] * values[e] * curvature[indices[e]]
+        rows.work[0] += 2 * (
+            SCALAR_STEP + SPARSE_PRODUCT * (design.starts[j + 1] - design.starts[j])
+        )
+        return pull, bend
+    x = column(rows, j, 0, True)
+    for i in range(rows.count):
+        pull += x[i] * slope[i]
+        bend += x[i] * x[i] * curvature[i]
+    rows.work[0] += 2 * SCALAR_STEP + DENSE_PRODUCT * rows.count
+    return pull, bend
 
 
 @routine
-def screen(t: Sampler, s: Replica, frame: Floats, f: int, is_gathered: bool) -> tuple[float, float]:
-    """The stand-in's Bayes factor for adding feature f, as exp(first) / √second."""
-    variance, exponent, factor = slab_variance(t, s, f), 0.0, 1.0
-    for j in range(t.first[f], t.first[f + 1]):
-        for k in range(t.K):
-            a, c = pull(t, frame, j, k, is_gathered)
-            narrowing = 1 + s.heat * c * variance
-            exponent += 0.5 * (s.heat * a) ** 2 * variance / narrowing
+def screen(rows: Rows, prior: Prior, state: State, frame: Frame, f: int) -> tuple[float, float]:
+    """The quadratic's Bayes factor for adding feature f, as exp(first) / √second."""
+    variance, exponent, factor = slab_variance(prior, state, f), 0.0, 1.0
+    for j in range(prior.first[f], prior.first[f + 1]):
+        for k in range(rows.K):
+            pull, bend = pull_and_bend(rows, frame, j, k)
+            narrowing = 1 + state.heat * bend * variance
+            exponent += 0.5 * (state.heat * pull) ** 2 * variance / narrowing
             factor *= narrowing
-            if factor > 1e20:
+            if factor > 1e20:  # Long before it can overflow.
                 exponent, factor = exponent - 0.5 * math.log(factor), 1.0
     return exponent, factor
 
 
 @routine
-def stand_in(t: Sampler, s: Replica, frame: Floats, w: Floats, first: int, last: int) -> None:
-    """Set `mean` and `root` for scores first to last of the chosen columns, whose weights are w.
-
-    Scores, and blocks of columns, are taken as independent.
-    """
-    M, K, count = t.M, t.K, t.count
-    weighted = at(t.scratch, BLOCK * M * t.is_sparse)
+def fit_proposal(chain: Chain, state: State, frame: Frame, w: Floats, n_scores: int) -> None:
+    """One step of Newton's method from w, the change's weights at this frame, for some scores."""
+    rows, prior, change, proposal = chain.rows, chain.prior, chain.change, chain.proposal
+    K, count, weighted = rows.K, rows.count, proposal.weighted
+    width = proposal.width = 1 if change.size > BAND and rows.design.is_mostly_sparse else BAND
     # Taken one at a time, scores that compete with each other seem freer than they are.
-    stiffness = s.heat * (K / (K - 1) if t.ignores_shift and last - first > 1 else 1.0)
-    for start in range(0, t.n_chosen, BLOCK):
-        size = min(BLOCK, t.n_chosen - start)
-        for k in range(first, last):
-            g, h = at(frame, (K + k) * M), at(frame, (2 * K + k) * M)
-            root, mean = at(t.root, (k * t.n_chosen + start) * BLOCK), at(t.mean, start * K + k)
+    stiffness = state.heat * (K / (K - 1) if n_scores > 1 else 1.0)
+    for k in range(n_scores):
+        slope, curvature = at(frame.slope, k * rows.M), at(frame.curvature, k * rows.M)
+        for start in range(0, change.size, width):
+            size, place = min(width, change.size - start), k * change.size + start
+            root, mean = at(proposal.root, place * width), at(proposal.mean, place)
             for c in range(size):
-                j, row = t.chosen[start + c], at(root, c * BLOCK)
-                x, precision = column(t, j, c), 1 / slab_variance(t, s, t.feature_of[j])
-                for i in range(count):
-                    weighted[i] = stiffness * x[i] * h[i]
-                solved = s.heat * dot(x, g, count) - precision * w[(start + c) * K + k]
-                for d in range(c):
-                    other = t.chosen[start + d]
-                    y = at(t.scratch, d * M) if t.is_sparse else at(t.values, other * M)
-                    above = at(root, d * BLOCK)
-                    row[d] = (dot(weighted, y, count) - dot(row, above, d)) / above[d]
-                    solved -= row[d] * mean[d * K]
-                row[c] = math.sqrt(precision + max(dot(weighted, x, count) - dot(row, row, c), 0.0))
-                mean[c * K] = solved / row[c]
-            solve_upper(root, mean, size, K)
+                j, row = change.columns[start + c], at(root, c * width)
+                precision = 1 / slab_variance(prior, state, prior.feature_of[j])
+                if width == 1:
+                    pull, bend = pull_and_bend(rows, frame, j, k)
+                    bend *= stiffness
+                else:
+                    x = column(rows, j, c, False)
+                    for i in range(count):
+                        weighted[i] = stiffness * x[i] * curvature[i]
+                    for d in range(c):
+                        row[d] = dot(
+                            weighted, column(rows, change.columns[start + d], d, True), count
+                        )
+                    solve_lower(root, width, row, c)
+                    pull, bend = dot(x, slope, count), dot(weighted, x, count) - dot(row, row, c)
+                    rows.work[0] += (c + 4) * (SCALAR_STEP + DENSE_PRODUCT * count)
+                row[c] = math.sqrt(precision + max(bend, 0.0))
+                mean[c] = state.heat * pull - precision * w[(start + c) * K + k]
+            solve_lower(root, width, mean, size)
+            solve_upper(root, width, mean, size)
             for c in range(size):
-                mean[c * K] += w[(start + c) * K + k]
-            t.work += PER_CALL + size * (size + 7) / 2 * (8 + PER_PRODUCT * count)
+                mean[c] += w[(start + c) * K + k]
 
 
 @routine
-def solve_upper(root: Floats, x: Floats, size: int, stride: int) -> None:
-    for c in range(size - 1, -1, -1):
-        x[c * stride] /= root[c * BLOCK + c]
-        for d in range(c):
-            x[d * stride] -= root[c * BLOCK + d] * x[c * stride]
+def solve_bands(proposal: Proposal, k: int, size: int, x: Floats, transposed: bool) -> None:
+    """Replace x by root⁻¹ x or by root⁻ᵀ x, with the root of score k."""
+    width = proposal.width
+    for start in range(0, size, width):
+        root = at(proposal.root, (k * size + start) * width)
+        if transposed:
+            solve_upper(root, width, at(x, start), min(width, size - start))
+        else:
+            solve_lower(root, width, at(x, start), min(width, size - start))
 
 
 @routine
-def draw(t: Sampler, spread: float, first: int, last: int) -> None:
-    """Set `new` for scores first to last, from the stand-in with its deviations times `spread`."""
-    K = t.K
-    for k in range(first, last):
-        for c in range(t.n_chosen):
-            t.new[c * K + k] = spread * normal(t)
-        for start in range(0, t.n_chosen, BLOCK):
-            root = at(t.root, (k * t.n_chosen + start) * BLOCK)
-            solve_upper(root, at(t.new, start * K + k), min(BLOCK, t.n_chosen - start), K)
-        for c in range(t.n_chosen):
-            t.new[c * K + k] += t.mean[c * K + k]
-    t.work += 40.0 * t.n_chosen * (last - first)
+def draw(
+    rng: Ints, proposal: Proposal, change: Change, K: int, spread: float, noise: Floats
+) -> None:
+    """Set the change's new weights, from the proposal with its deviations times `spread`."""
+    for k in range(K):
+        for c in range(change.size):
+            noise[c] = spread * normal(rng)
+        solve_bands(proposal, k, change.size, noise, True)
+        for c in range(change.size):
+            change.new[c * K + k] = proposal.mean[k * change.size + c] + noise[c]
 
 
 @routine
-def distance(t: Sampler, w: Floats, first: int, last: int) -> tuple[float, float]:
-    """The stand-in's log density at its mean, and w's squared distance from there in its units."""
-    K, peak, total = t.K, 0.0, 0.0
-    for k in range(first, last):
-        root = at(t.root, k * t.n_chosen * BLOCK)
-        for c in range(t.n_chosen):
-            along = 0.0
-            for d in range(c, min(c - c % BLOCK + BLOCK, t.n_chosen)):
-                along += root[d * BLOCK + c % BLOCK] * (w[d * K + k] - t.mean[d * K + k])
-            total += along * along
-            peak += math.log(root[c * BLOCK + c % BLOCK]) - LOG_SQRT_2PI
-    return peak, total
-
-
-@routine
-def log_slabs(t: Sampler, s: Replica, w: Floats, first: int, last: int) -> float:
-    total = 0.0
-    for c in range(t.n_chosen):
-        for k in range(first, last):
-            total += log_slab(t, s, t.chosen[c], w[c * t.K + k])
-    return total
+def distance(proposal: Proposal, size: int, K: int, w: Floats) -> tuple[float, float]:
+    """The proposal's log density at its mean, and w's squared distance from there in its units."""
+    width, peak, found = proposal.width, 0.0, 0.0
+    for k in range(K):
+        root, mean = at(proposal.root, k * size * width), at(proposal.mean, k * size)
+        for c in range(size):
+            lane, along = c % width, 0.0
+            for d in range(c, min(c - lane + width, size)):
+                along += root[d * width + lane] * (w[d * K + k] - mean[d])
+            found += along * along
+            peak += math.log(root[c * width + lane]) - LOG_SQRT_2PI
+    return peak, found

@@ -1,190 +1,174 @@
 """Scores and the likelihood, over the rows that a move touches."""
 
 from bayes_sparse._runtime.jit import routine
-from bayes_sparse._runtime.structs import Floats, at
-from bayes_sparse.inference.spike_slab.kernel.basics import (
-    copy,
-    dot,
-    execute,
-    fill,
+from bayes_sparse._runtime.structs import Floats, at, call_at
+from bayes_sparse.inference.costs import DENSE_PRODUCT, SPARSE_PRODUCT
+from bayes_sparse.inference.spike_slab.kernel.prior import (
+    append_feature,
     log_slab,
-    output,
+    log_slabs,
+    set_weights,
+    slab_slope,
 )
-from bayes_sparse.inference.spike_slab.kernel.memory import (
-    LANES,
-    PER_CALL,
-    PER_PRODUCT,
-    PER_SPARSE_PRODUCT,
-    Replica,
-    Sampler,
-    routine_at,
+from bayes_sparse.inference.spike_slab.kernel.records import (
+    Chain,
+    Change,
+    Frame,
+    Prior,
+    Rows,
+    State,
 )
+from bayes_sparse.inference.spike_slab.kernel.vectors import add_multiple, copy, dot, fill, total
 
 
 @routine
-def log_likelihood(t: Sampler, frame: Floats) -> float:
-    return frame[(3 * t.K + 1) * t.M]
+def view_all(rows: Rows) -> None:
+    rows.count, rows.viewed = rows.M, -1
 
 
 @routine
-def view_all(t: Sampler) -> None:
-    t.count, t.viewed = t.M, -1
+def view(rows: Rows, state: State, change: Change) -> Frame:
+    """Take in view the rows that the change touches, and return the state's frame there."""
+    design, j = rows.design, change.columns[0]
+    if change.size > 1 or not design.is_local[j]:
+        view_all(rows)
+        return state.frame
+    rows.count, rows.viewed = design.starts[j + 1] - design.starts[j], j
+    indices, part, whole = at(design.indices, design.starts[j]), rows.gathered, state.frame
+    for i in range(rows.count):
+        row = indices[i]
+        part.z[i], part.log_density[i] = whole.z[row], whole.log_density[row]
+        part.slope[i], part.curvature[i] = whole.slope[row], whole.curvature[row]
+    part.log_likelihood = total(part.log_density, rows.count)
+    rows.work[0] += 4 * SPARSE_PRODUCT * rows.count
+    return part
 
 
 @routine
-def view(t: Sampler, s: Replica) -> Floats:
-    """Take in view the rows that the chosen columns touch, and return the replica's frame there."""
-    j = t.chosen[0]
-    if t.n_chosen > 1 or not t.is_local[t.feature_of[j]]:
-        view_all(t)
-        return s.frame
-    t.count, t.viewed = t.starts[j + 1] - t.starts[j], j
-    rows, frame, whole, M, total = at(t.rows, t.starts[j]), t.gathered, s.frame, t.M, 0.0
-    for i in range(t.count):
-        for part in range(4):
-            frame[part * M + i] = whole[part * M + rows[i]]
-        total += frame[3 * M + i]
-    frame[4 * M] = total
-    t.work += 4.0 * t.count
-    return frame
-
-
-@routine
-def column(t: Sampler, j: int, slot: int) -> Floats:
-    """Column j at the rows in view. A sparse one may be written out in a slot of the scratch."""
-    if not t.is_sparse:
-        return at(t.values, j * t.M)
-    if t.viewed >= 0:
-        return at(t.values, t.starts[j])
-    x = at(t.scratch, slot * t.M)
-    fill(x, -t.centre[j], t.M)
-    for e in range(t.starts[j], t.starts[j + 1]):
-        x[t.rows[e]] += t.values[e]
-    t.work += PER_PRODUCT * t.M + t.starts[j + 1] - t.starts[j]
+def column(rows: Rows, j: int, slot: int, is_unpacked: bool) -> Floats:
+    """Column j at the rows in view. A sparse one is written out in a slot, unless it is there."""
+    design = rows.design
+    if design.dense_at[j] >= 0:
+        return at(design.dense, design.dense_at[j] * rows.M)
+    if rows.viewed >= 0:
+        return at(design.values, design.starts[j])
+    x = at(rows.unpacked, slot * rows.M)
+    if not is_unpacked:
+        fill(x, -design.centre[j], rows.M)
+        _add_entries(rows, j, 1.0, x)
     return x
 
 
 @routine
-def total(x: Floats, count: int) -> float:
-    found = 0.0
-    for i in range(count):
-        found += x[i]
+def _add_entries(rows: Rows, j: int, factor: float, z: Floats) -> None:
+    indices, values, starts = rows.design.indices, rows.design.values, rows.design.starts
+    for e in range(starts[j], starts[j + 1]):
+        z[indices[e]] += factor * values[e]
+    rows.work[0] += SPARSE_PRODUCT * (starts[j + 1] - starts[j])
+
+
+@routine
+def along(rows: Rows, j: int, values: Floats, values_total: float) -> float:
+    """Σ x × values, over all the rows of column j."""
+    design = rows.design
+    if design.dense_at[j] >= 0:
+        rows.work[0] += DENSE_PRODUCT * rows.M
+        return dot(at(design.dense, design.dense_at[j] * rows.M), values, rows.M)
+    found, indices, entries = -design.centre[j] * values_total, design.indices, design.values
+    for e in range(design.starts[j], design.starts[j + 1]):
+        found += entries[e] * values[indices[e]]
+    rows.work[0] += SPARSE_PRODUCT * (design.starts[j + 1] - design.starts[j])
     return found
 
 
 @routine
-def along(t: Sampler, j: int, g: Floats, whole: float) -> float:
-    """Σ x g over all rows of column j. A sparse one needs `whole`, which is Σ g."""
-    if not t.is_sparse:
-        t.work += PER_PRODUCT * t.M
-        return dot(at(t.values, j * t.M), g, t.M)
-    found = -t.centre[j] * whole
-    for e in range(t.starts[j], t.starts[j + 1]):
-        found += t.values[e] * g[t.rows[e]]
-    t.work += PER_SPARSE_PRODUCT * (t.starts[j + 1] - t.starts[j])
-    return found
+def gradient(
+    rows: Rows, prior: Prior, state: State, change: Change, frame: Frame, found: Floats
+) -> None:
+    """Of the log posterior in the change's new weights, whose frame this is."""
+    for k in range(rows.K):
+        slope = at(frame.slope, k * rows.M)
+        whole = total(slope, rows.M)
+        for c in range(change.size):
+            j, e = change.columns[c], c * rows.K + k
+            found[e] = state.heat * along(rows, j, slope, whole)
+            found[e] += slab_slope(prior, state, j, change.new[e])
 
 
 @routine
-def add_column(t: Sampler, frame: Floats, x: Floats, k: int, change: float) -> None:
-    z = at(frame, k * t.M)
-    for i in range(t.count):
-        z[i] += change * x[i]
-    t.work += 2 * PER_PRODUCT * t.count
+def energy(chain: Chain, state: State, frame: Frame) -> float:
+    """At the change's new weights, whose frame this is."""
+    change, momentum = chain.change, chain.trajectory.momentum
+    potential = state.heat * frame.log_likelihood + log_slabs(
+        chain.prior, state, change, change.new
+    )
+    return 0.5 * dot(momentum, momentum, change.size * chain.rows.K) - potential
 
 
 @routine
-def evaluate(t: Sampler, s: Replica, frame: Floats) -> float:
-    """Complete a frame from its z, and return its log likelihood."""
-    program, M, K, total = routine_at(t.likelihood), t.M, t.K, 0.0
-    registers, weight, given = program.registers, t.scratch, t.n_row_data + t.K
-    for k in range(given, program.n_inputs):
-        constant = s.derived[1 + 3 * t.n_priors + k - given]
-        fill(at(registers, k * LANES), constant, min(t.count, LANES))
-    for start in range(0, t.count, LANES):
-        n = min(t.count - start, LANES)
-        if t.viewed < 0:
-            weight = at(t.row_weight, start)
-            for d in range(t.n_row_data):
-                copy(at(t.row_data, d * M + start), at(registers, d * LANES), n)
-        else:
-            rows = at(t.rows, t.starts[t.viewed] + start)
-            for i in range(n):
-                weight[i] = t.row_weight[rows[i]]
-                for d in range(t.n_row_data):
-                    registers[d * LANES + i] = t.row_data[d * M + rows[i]]
-        for k in range(K):
-            copy(at(frame, k * M + start), at(registers, (t.n_row_data + k) * LANES), n)
-        execute(t, program, n)
-        for k in range(2 * K + 1):
-            result, target = output(program, k), at(frame, (K + k) * M + start)
-            for i in range(n):
-                target[i] = weight[i] * result[i]
-        for i in range(n):
-            total += frame[3 * K * M + start + i]
-    frame[(3 * K + 1) * M] = total
-    t.work += PER_CALL + t.row_cost * t.count
-    return total
-
-
-@routine
-def move_to(t: Sampler, s: Replica, source: Floats, was: Floats, now: Floats, to: Floats) -> float:
-    """The frame `to` is `source`, with the chosen weights changed. Returns its log likelihood."""
-    for k in range(t.K):
-        z, shift = at(to, k * t.M), 0.0
-        copy(at(source, k * t.M), z, t.count)
-        for c in range(t.n_chosen):
-            j, change = t.chosen[c], now[c * t.K + k] - was[c * t.K + k]
-            if change != 0 and t.is_sparse and t.viewed < 0:
-                shift -= change * t.centre[j]
-                for e in range(t.starts[j], t.starts[j + 1]):
-                    z[t.rows[e]] += change * t.values[e]
-                t.work += PER_SPARSE_PRODUCT * (t.starts[j + 1] - t.starts[j])
-            elif change != 0:
-                add_column(t, to, column(t, j, 0), k, change)
-        for i in range(t.count if shift else 0):
+def move_to(
+    rows: Rows, state: State, change: Change, source: Frame, was: Floats, now: Floats, to: Frame
+) -> float:
+    """The frame `to` is `source`, with the change's weights moved. Returns its log likelihood."""
+    design, K = rows.design, rows.K
+    for k in range(K):
+        z, shift = at(to.z, k * rows.M), 0.0
+        copy(at(source.z, k * rows.M), z, rows.count)
+        for c in range(change.size):
+            j, step = change.columns[c], now[c * K + k] - was[c * K + k]
+            if step != 0 and design.dense_at[j] < 0 and rows.viewed < 0:
+                shift -= step * design.centre[j]
+                _add_entries(rows, j, step, z)
+            elif step != 0:
+                add_multiple(column(rows, j, 0, True), step, z, rows.count)
+                rows.work[0] += DENSE_PRODUCT * rows.count
+        for i in range(rows.count if shift else 0):
             z[i] += shift
-    return evaluate(t, s, to)
+    call_at(rows.likelihood.evaluate, rows, state, to)
+    return to.log_likelihood
 
 
 @routine
-def intercept_gain(t: Sampler, s: Replica, w: float) -> float:
-    """Moving an uncentred column's weight to w moves the centred intercept, and so its prior."""
-    if t.viewed < 0 or t.intercept < 0:
+def intercept_gain(rows: Rows, prior: Prior, state: State, w: float) -> float:
+    """Moving a local column's weight to w moves the centred intercept, and so its prior."""
+    j, intercept = rows.viewed, rows.design.intercept
+    if j < 0 or intercept < 0:
         return 0.0
-    before = s.w[t.intercept]
-    after = before + t.centre[t.viewed] * (w - s.w[t.viewed])
-    return log_slab(t, s, t.intercept, after) - log_slab(t, s, t.intercept, before)
+    before = state.w[intercept]
+    after = before + rows.design.centre[j] * (w - state.w[j])
+    return log_slab(prior, state, intercept, after) - log_slab(prior, state, intercept, before)
 
 
 @routine
-def commit(t: Sampler, s: Replica, frame: Floats, weights: Floats) -> None:
-    """Make the frame and the chosen columns' weights the replica's own."""
-    M = t.M
-    if t.viewed < 0:
-        copy(frame, s.frame, (3 * t.K + 1) * M + 1)
-        t.work += 4 * PER_PRODUCT * t.K * M
+def commit(rows: Rows, state: State, change: Change, frame: Frame, w: Floats) -> None:
+    """Make a frame of the rows in view, and w as the change's weights, the state's own."""
+    whole, design, j = state.frame, rows.design, rows.viewed
+    if j < 0:
+        copy(frame.z, whole.z, rows.K * rows.M)
+        copy(frame.slope, whole.slope, rows.K * rows.M)
+        copy(frame.curvature, whole.curvature, rows.K * rows.M)
+        copy(frame.log_density, whole.log_density, rows.M)
+        whole.log_likelihood = frame.log_likelihood
+        rows.work[0] += 4 * DENSE_PRODUCT * rows.K * rows.M
     else:
-        rows, whole = at(t.rows, t.starts[t.viewed]), s.frame
-        for i in range(t.count):
-            for part in range(4):
-                whole[part * M + rows[i]] = frame[part * M + i]
-        whole[4 * M] += frame[4 * M] - t.gathered[4 * M]
-        if t.intercept >= 0:
-            s.w[t.intercept] += t.centre[t.viewed] * (weights[0] - s.w[t.viewed])
-    for c in range(t.n_chosen):
-        copy(at(weights, c * t.K), at(s.w, t.chosen[c] * t.K), t.K)
+        indices = at(design.indices, design.starts[j])
+        for i in range(rows.count):
+            row = indices[i]
+            whole.z[row], whole.log_density[row] = frame.z[i], frame.log_density[i]
+            whole.slope[row], whole.curvature[row] = frame.slope[i], frame.curvature[i]
+        whole.log_likelihood += frame.log_likelihood - rows.gathered.log_likelihood
+        if design.intercept >= 0:
+            state.w[design.intercept] += design.centre[j] * (w[0] - state.w[j])
+    set_weights(state, change, w, rows.K)
 
 
 @routine
-def rebuild(t: Sampler, s: Replica) -> None:
+def rebuild(rows: Rows, prior: Prior, state: State, change: Change) -> None:
     """The frame from the weights alone, which drops the rounding errors of many updates."""
-    view_all(t)
-    copy(t.offset, s.frame, t.K * t.M)
-    for a in range(s.n_active + t.n_always):
-        f = s.active[a] if a < s.n_active else t.always[a - s.n_active]
-        for j in range(t.first[f], t.first[f + 1]):
-            x = column(t, j, 0)
-            for k in range(t.K):
-                add_column(t, s.frame, x, k, s.w[j * t.K + k])
-    evaluate(t, s, s.frame)
+    view_all(rows)
+    change.size = 0
+    for a in range(state.n_active):
+        append_feature(change, prior, state, state.active[a])
+    for k in range(rows.K):
+        copy(rows.likelihood.offset, at(state.frame.z, k * rows.M), rows.M)
+    move_to(rows, state, change, state.frame, change.zeros, change.new, state.frame)

@@ -1,250 +1,267 @@
-"""Moves that change which features are in.
+"""Moves on the rows that change which features are in.
 
 Each starts from a reduced state, without the features in question, and proposes from there
 regardless of where it came from. The two directions then share their normaliser, and a state's
-weight is its true density over the stand-in's.
+weight is its true density over the proposal's.
 """
 
 import math
 
-from bayes_sparse._runtime.elementary import exp as quick_exp
+from bayes_sparse._runtime.elementary import exp as vector_exp
 from bayes_sparse._runtime.jit import routine
-from bayes_sparse._runtime.structs import Floats, at
-from bayes_sparse.inference.spike_slab.kernel.basics import (
-    accepts,
-    copy,
-    fill,
-    prior_log_odds,
-    uniform,
-)
-from bayes_sparse.inference.spike_slab.kernel.memory import BLOCK, TILE, Replica, Sampler
-from bayes_sparse.inference.spike_slab.kernel.proposals import (
-    distance,
-    draw,
+from bayes_sparse._runtime.structs import at
+from bayes_sparse.inference.costs import SCALAR_STEP
+from bayes_sparse.inference.mcmc.random import accepts, uniform
+from bayes_sparse.inference.spike_slab.kernel.prior import (
+    append_feature,
+    flip_included,
     log_slabs,
-    screen,
-    stand_in,
+    prior_log_odds,
+    slab_variance,
+)
+from bayes_sparse.inference.spike_slab.kernel.proposals import distance, draw, fit_proposal, screen
+from bayes_sparse.inference.spike_slab.kernel.records import (
+    BAND,
+    REMOVING_SHARE,
+    TILE,
+    Chain,
+    Frame,
+    Schedule,
+    State,
+    chain_at,
+    state_at,
 )
 from bayes_sparse.inference.spike_slab.kernel.rows import (
     commit,
     intercept_gain,
-    log_likelihood,
     move_to,
     view,
     view_all,
 )
-from bayes_sparse.inference.spike_slab.kernel.scores import prepare, score
+from bayes_sparse.inference.spike_slab.kernel.scores import round_frame, score
+from bayes_sparse.inference.spike_slab.kernel.vectors import fill
 
-# A strong feature's weight lies about this far beyond where the stand-in at 0 puts it. One step of
+# A strong feature's weight lies about this far beyond where the quadratic at 0 puts it. One step of
 # Newton's method from there mixed better on microarrays than four from 0.
 OVERSHOOT = 1.8
-REMOVING_SHARE = 0.75  # Of replacements. Toggling adds features too, but cannot swap them.
-# A stand-in that is too sure of a feature would never offer the way back, so it could not enter.
-SUREST = 3.0  # In log odds.
-ROUNDING_MARGIN = 1.01  # Far more than float32 can put a probability off by.
-WIDE_SHARE, WIDE = 0.2, 2.0  # Some proposals are wider, to cover tails that a Normal lacks.
+# A quadratic that is too sure of a feature would never offer the way back, so it could not enter.
+SUREST_LOG_ODDS = 3.0
+WIDE_SHARE = 0.2  # Of proposals that are twice as wide, to cover tails that a Normal lacks.
+
+
+def move_support(chain_address: int, state_address: int) -> None:
+    chain, state = chain_at(chain_address), state_at(state_address)
+    schedule = chain.schedule
+    turn, batch = divmod(chain.iteration, schedule.n_batches)
+    start, size = _batch(schedule, batch)
+    _visit(chain, state, 0, schedule.n_hot, chain.iteration)
+    _visit(chain, state, start, size, turn)
+    for _ in range(schedule.n_replacements[state.level]):
+        _replace(chain, state)
 
 
 @routine
-def choose(t: Sampler, s: Replica, f: int, other: int) -> None:
-    """Choose the columns of a feature and, unless it is −1, of another. `old` gets the weights."""
-    t.n_chosen = 0
-    for feature in (f, other):
-        for j in range(t.first[feature], t.first[feature + 1]) if feature >= 0 else range(0):
-            t.chosen[t.n_chosen] = j
-            copy(at(s.w, j * t.K), at(t.old, t.n_chosen * t.K), t.K)
-            t.n_chosen += 1
-    fill(t.point, 0.0, t.n_chosen * t.K)
+def _batch(schedule: Schedule, batch: int) -> tuple[int, int]:
+    """Where in the order a batch starts, and its length."""
+    start = schedule.n_hot + batch * schedule.batch_size
+    return start, min(schedule.batch_size, schedule.size - start)
 
 
 @routine
-def set_included(s: Replica, f: int, value: bool) -> None:
-    if f < 0:
-        return
-    s.included[f] = value
-    if value:
-        a = s.n_active
-        while a and s.active[a - 1] > f:
-            s.active[a], a = s.active[a - 1], a - 1
-        s.active[a] = f
-    else:
-        for a in range(s.n_active - 1):
-            s.active[a] = s.active[a + (s.active[a] >= f)]
-    s.n_active += 1 if value else -1
+def _choose(chain: Chain, state: State, f: int, other: int) -> None:
+    """Let the change hold a feature and, unless it is −1, another."""
+    chain.change.size = 0
+    append_feature(chain.change, chain.prior, state, f)
+    if other >= 0:
+        append_feature(chain.change, chain.prior, state, other)
 
 
 @routine
-def weigh(t: Sampler, s: Replica, reduced: Floats, is_strong: bool, current: float) -> float:
-    """The log of an unbiased estimate of the chosen features' Bayes factor, from one draw.
+def _log_bayes_factor(
+    chain: Chain, state: State, reduced: Frame, is_strong: bool, current: float
+) -> float:
+    """The log of an unbiased estimate of the changing features' Bayes factor, from one draw.
 
-    That is `old`, at the log likelihood `current`. If that is NaN it is `new`, drawn here, whose
-    frame is left in `trial`. `point` must hold zeros, and does again afterwards.
+    That is the old weights, at the log likelihood `current`. If that is NaN it is new ones, drawn
+    here, whose frame is left in `trial`.
     """
-    size = t.n_chosen * t.K
-    stand_in(t, s, reduced, t.point, 0, t.K)
-    if is_strong and not t.is_quadratic:
+    rows, prior, change, proposal = chain.rows, chain.prior, chain.change, chain.proposal
+    K, size = rows.K, change.size * rows.K
+    fit_proposal(chain, state, reduced, change.zeros, K)
+    if is_strong and not rows.likelihood.is_gaussian:
         for e in range(size):
-            t.new[e] = t.mean[e] * OVERSHOOT
-        move_to(t, s, reduced, t.point, t.new, t.trial)
-        stand_in(t, s, t.trial, t.new, 0, t.K)
-    w, wide = t.old, WIDE ** (1 / math.sqrt(size))
+            change.new[e] = OVERSHOOT * proposal.mean[e % K * change.size + e // K]
+        move_to(rows, state, change, reduced, change.zeros, change.new, rows.trial)
+        fit_proposal(chain, state, rows.trial, change.new, K)
+    w, wide = change.old, 2 ** (1 / math.sqrt(size))
     if math.isnan(current):
-        draw(t, wide if uniform(t) < WIDE_SHARE else 1.0, 0, t.K)
-        w, current = t.new, move_to(t, s, reduced, t.point, t.new, t.trial)
-    peak, square = distance(t, w, 0, t.K)
+        spread = wide if uniform(chain.rng) < WIDE_SHARE else 1.0
+        draw(chain.rng, proposal, change, K, spread, chain.trajectory.velocity)
+        w = change.new
+        current = move_to(rows, state, change, reduced, change.zeros, w, rows.trial)
+    peak, square = distance(proposal, change.size, K, w)
     log_wide = peak - 0.5 * square / wide**2 - size * math.log(wide)
     narrow = (1 - WIDE_SHARE) * math.exp(peak - 0.5 * square - log_wide)
-    gain = s.heat * (current - log_likelihood(t, reduced)) + log_slabs(t, s, w, 0, t.K)
-    gain += intercept_gain(t, s, w[0]) - intercept_gain(t, s, 0.0)
+    gain = state.heat * (current - reduced.log_likelihood) + log_slabs(prior, state, change, w)
+    gain += intercept_gain(rows, prior, state, w[0]) - intercept_gain(rows, prior, state, 0.0)
+    chain.work[0] += SCALAR_STEP * (20 + 5 * size)
     return gain - log_wide - math.log(WIDE_SHARE + narrow)
 
 
 @routine
-def _pair_score(t: Sampler, s: Replica, reduced: Floats) -> float:
-    """The stand-in's log Bayes factor for the two chosen columns together."""
-    stand_in(t, s, reduced, t.point, 0, 1)
-    determinant = (t.root[0] * t.root[BLOCK + 1]) ** 2
-    for c in range(2):
-        f = t.feature_of[t.chosen[c]]
-        determinant *= t.variance[f] * s.derived[1 + 3 * t.prior_of[f]]
-    return 0.5 * (distance(t, t.point, 0, 1)[1] - math.log(determinant))
+def _screen_pair(chain: Chain, state: State, reduced: Frame, f: int, other: int) -> float:
+    """The quadratic's log Bayes factor for two columns together."""
+    prior, proposal, zeros = chain.prior, chain.proposal, chain.change.zeros
+    fit_proposal(chain, state, reduced, zeros, chain.rows.K)
+    determinant = (proposal.root[0] * proposal.root[BAND + 1]) ** 2
+    determinant *= slab_variance(prior, state, f) * slab_variance(prior, state, other)
+    return 0.5 * (
+        distance(proposal, chain.change.size, chain.rows.K, zeros)[1] - math.log(determinant)
+    )
 
 
 @routine
-def toggle(t: Sampler, s: Replica, f: int, other: int, u: float) -> bool:
+def _toggle(chain: Chain, state: State, f: int, other: int, u: float) -> bool:
     """Add or drop a feature, or it and another together, as the uniform u proposes."""
-    is_in, odds = s.included[f] == 1, prior_log_odds(t, s, f)
-    base = reduced = s.frame
-    view_all(t)
+    rows, prior, change = chain.rows, chain.prior, chain.change
+    is_in, odds = state.included[f] == 1, prior_log_odds(prior, state, f)
+    base = reduced = state.frame
+    view_all(rows)
     if is_in or other >= 0:
-        choose(t, s, f, other)
-        base = reduced = view(t, s)
+        _choose(chain, state, f, other)
+        base = reduced = view(rows, state, change)
     if is_in:
-        reduced = t.reduced
-        move_to(t, s, base, t.old, t.point, reduced)
+        reduced = rows.reduced
+        move_to(rows, state, change, base, change.old, change.zeros, reduced)
     if other >= 0:
-        exponent, factor = _pair_score(t, s, reduced), 1.0
-        odds += prior_log_odds(t, s, other)
+        screened = _screen_pair(chain, state, reduced, f, other)
+        odds += prior_log_odds(prior, state, other)
     else:
-        exponent, factor = screen(t, s, reduced, f, t.viewed >= 0)
-    exponent -= 0.5 * math.log(factor)
-    if other < 0 and s.level == 0:
-        t.chance[f] += 1 / (1 + quick_exp(-odds - exponent))
-        t.visits[f] += 1
-    exponent = min(exponent, SUREST - odds)
-    if t.first[f + 1] - t.first[f] > 1:  # Its columns were scored apart, which may err either way.
-        exponent = max(exponent, -SUREST - odds)
-    if (u * (1 + quick_exp(-odds - exponent)) < 1) == is_in:
+        exponent, factor = screen(rows, prior, state, reduced, f)
+        screened = exponent - 0.5 * math.log(factor)
+        if state.level == 0:
+            chain.tally.chance[f] += 1 / (1 + math.exp(-odds - screened))
+            chain.tally.visits[f] += 1
+    screened = min(screened, SUREST_LOG_ODDS - odds)
+    if prior.first[f + 1] - prior.first[f] > 1:  # Its columns were scored apart, so either may err.
+        screened = max(screened, -SUREST_LOG_ODDS - odds)
+    if (u * (1 + math.exp(-odds - screened)) < 1) == is_in:
         return False
     if not is_in:
-        choose(t, s, f, other)
-        base = reduced = view(t, s)
-    excess = weigh(t, s, reduced, False, log_likelihood(t, base) if is_in else math.nan)
-    excess -= exponent
-    if not accepts(t, -excess if is_in else excess):
+        _choose(chain, state, f, other)
+        base = reduced = view(rows, state, change)
+    current = base.log_likelihood if is_in else math.nan
+    excess = _log_bayes_factor(chain, state, reduced, False, current) - screened
+    if not accepts(chain.rng, -excess if is_in else excess):
         return False
-    commit(t, s, reduced if is_in else t.trial, t.point if is_in else t.new)
-    set_included(s, f, not is_in)
-    set_included(s, other, not is_in)
+    commit(
+        rows, state, change, reduced if is_in else rows.trial, change.zeros if is_in else change.new
+    )
+    flip_included(state, f)
+    if other >= 0:
+        flip_included(state, other)
     return True
 
 
 @routine
-def visit(t: Sampler, s: Replica, start: int, count: int, turn: int) -> None:
-    """Toggle a run of `order`. Most features are out, and a tile's odds show that they stay."""
-    chances, factors, is_stale = t.exponents, t.factors, True
+def _visit(chain: Chain, state: State, start: int, count: int, turn: int) -> None:
+    """Toggle a run of the order. Most features are out, and a tile's odds show that they stay."""
+    schedule, scores, tally, is_stale = chain.schedule, chain.scores, chain.tally, True
+    exponents, factors, chances = scores.exponents, scores.factors, scores.odds
     for c in range(count):
-        f, u, lane = t.order[start + c], uniform(t), c % TILE
-        if t.tile_unit and (is_stale or lane == 0):
+        f, u, lane = schedule.order[start + c], uniform(chain.rng), c % TILE
+        if scores.unit and (is_stale or lane == 0):
             if is_stale:
-                prepare(t, s, s.frame)
+                round_frame(scores, state.frame, state.heat, chain.rows.K * chain.rows.M)
             size, is_stale = min(TILE, count - c + lane), False
-            score(t, s, s.frame, start + c - lane, size, 0)
+            score(chain, state, state.frame, start + c - lane, size, 0)
             for d in range(size):
-                chances[d] = 1 / (1 + quick_exp(-chances[d]) * math.sqrt(factors[d]))
-        if not t.tile_unit or s.included[f] or not u > ROUNDING_MARGIN * chances[lane]:
-            is_stale |= toggle(t, s, f, -1, u)
-        elif s.level == 0:
-            t.chance[f] += chances[lane]
-            t.visits[f] += 1
-        other = t.partner[f]
-        if other >= 0 and (turn + f) % t.pairs_every == 0 and s.included[f] == s.included[other]:
-            is_stale |= toggle(t, s, f, other, uniform(t))
-    t.work += 6.0 * count
+                chances[d] = 1 / (1 + vector_exp(-exponents[d]) * math.sqrt(factors[d]))
+        # The margin is far more than float32 can put a probability off by.
+        if not scores.unit or state.included[f] or not u > 1.01 * chances[lane]:
+            is_stale |= _toggle(chain, state, f, -1, u)
+        elif state.level == 0:
+            tally.chance[f] += chances[lane]
+            tally.visits[f] += 1
+        other = schedule.partner[f]
+        is_pairs_turn = other >= 0 and (turn + f) % schedule.pairs_every == 0
+        if is_pairs_turn and state.included[f] == state.included[other]:
+            is_stale |= _toggle(chain, state, f, other, uniform(chain.rng))
+    chain.work[0] += SCALAR_STEP / 2 * count
 
 
 @routine
-def batch_of(t: Sampler, batch: int) -> tuple[int, int]:
-    """Where in `order` a batch starts, and its length."""
-    start = t.n_hot + batch * t.batch_size
-    return start, min(t.batch_size, t.n_order - start)
-
-
-@routine
-def replace(t: Sampler, s: Replica) -> None:
+def _replace(chain: Chain, state: State) -> None:
     """Remove an active feature or none, then add any that is out or none, by their Bayes factors.
 
     Only one batch of the features that are not hot takes part. Given the removed one it is random,
     unless that is in it, so its members count `n_batches` times.
     """
-    removed, batch, reduced = -1, int(uniform(t) * t.n_batches), s.frame
-    view_all(t)
-    if uniform(t) < REMOVING_SHARE:
-        if not s.n_active:
+    rows, prior, change, schedule = chain.rows, chain.prior, chain.change, chain.schedule
+    removed, reduced, n_hot = -1, state.frame, schedule.n_hot
+    batch, n_in = int(uniform(chain.rng) * schedule.n_batches), state.n_active - state.n_always
+    view_all(rows)
+    if uniform(chain.rng) < REMOVING_SHARE:
+        if not n_in:
             return
-        removed, reduced = s.active[int(uniform(t) * s.n_active)], t.reduced
-        if t.rank[removed] >= t.n_hot:
-            batch = (t.rank[removed] - t.n_hot) // t.batch_size
-        choose(t, s, removed, -1)
-        move_to(t, s, s.frame, t.old, t.point, reduced)
-    start, size = batch_of(t, batch)
-    n_hot, exponents, factors, odds = t.n_hot, t.exponents, t.factors, t.odds
-    count, cold = n_hot + size, math.log(t.n_batches)
-    prepare(t, s, reduced)
-    score(t, s, reduced, 0, n_hot, 0)
-    score(t, s, reduced, start, size, n_hot)
+        removed, reduced = (
+            state.active[state.n_always + int(uniform(chain.rng) * n_in)],
+            rows.reduced,
+        )
+        if schedule.rank[removed] >= n_hot:
+            batch = (schedule.rank[removed] - n_hot) // schedule.batch_size
+        _choose(chain, state, removed, -1)
+        move_to(rows, state, change, state.frame, change.old, change.zeros, reduced)
+    start, size = _batch(schedule, batch)
+    exponents, factors, odds = chain.scores.exponents, chain.scores.factors, chain.scores.odds
+    count, skipped, log_batches = n_hot + size, start - n_hot, math.log(schedule.n_batches)
+    round_frame(chain.scores, reduced, state.heat, rows.K * rows.M)
+    score(chain, state, reduced, 0, n_hot, 0)
+    score(chain, state, reduced, start, size, n_hot)
     for c in range(n_hot, count):
-        exponents[c] += cold
-    place = added_place = -1
-    for a in range(s.n_active):
-        c = t.rank[s.active[a]]
+        exponents[c] += log_batches
+    removed_place = added_place = -1
+    for a in range(state.n_always, state.n_active):
+        c = schedule.rank[state.active[a]]
         if c < n_hot or start <= c < start + size:
-            c -= (start - n_hot) * (c >= n_hot)
-            if s.active[a] == removed:
-                place = c
+            c -= skipped * (c >= n_hot)
+            if state.active[a] == removed:
+                removed_place = c
             else:
                 exponents[c] = -math.inf
-    others = s.n_active - (removed >= 0)
-    top = nothing = math.log((others + 1) * (1 - REMOVING_SHARE) / REMOVING_SHARE)
+    top = nothing = math.log((n_in + (removed < 0)) * (1 - REMOVING_SHARE) / REMOVING_SHARE)
     for c in range(count):
         top = max(top, exponents[c])
-    total = math.exp(nothing - top)
+    whole = math.exp(nothing - top)
     for c in range(count):
-        odds[c] = quick_exp(exponents[c] - top) / math.sqrt(factors[c])
-        total += odds[c]
-    added, left = -1, uniform(t) * total
+        odds[c] = vector_exp(exponents[c] - top) / math.sqrt(factors[c])
+        whole += odds[c]
+    added, left = -1, uniform(chain.rng) * whole
     for c in range(count):
         left -= odds[c]
         if left < 0:
-            added, added_place = t.order[c + (start - n_hot) * (c >= n_hot)], c
+            added, added_place = schedule.order[c + skipped * (c >= n_hot)], c
             break
-    for c in range(count if t.adaptation else 0):
-        t.interest[t.order[c + (start - n_hot) * (c >= n_hot)]] += odds[c] / total
-    t.work += 3.0 * count
+    for c in range(count if chain.adaptation else 0):
+        chain.tally.interest[schedule.order[c + skipped * (c >= n_hot)]] += odds[c] / whole
     if added == removed:
         return
     log_ratio = 0.0
-    for f, c, sign in ((removed, place, -1), (added, added_place, 1)):
+    for f, c, sign in ((removed, removed_place, -1), (added, added_place, 1)):
         if f >= 0:
-            exponent = exponents[c] - prior_log_odds(t, s, f) - cold * (c >= n_hot)
-            choose(t, s, f, -1)
-            current = log_likelihood(t, s.frame) if sign < 0 else math.nan
-            estimate = weigh(t, s, reduced, True, current)
-            log_ratio += sign * (estimate - exponent + 0.5 * math.log(factors[c]))
-    if accepts(t, log_ratio):
-        commit(t, s, t.trial if added >= 0 else reduced, t.new if added >= 0 else t.point)
-        if removed >= 0:
-            first = t.first[removed]
-            fill(at(s.w, first * t.K), 0.0, (t.first[removed + 1] - first) * t.K)
-        set_included(s, removed, False)
-        set_included(s, added, True)
+            screened = exponents[c] - 0.5 * math.log(factors[c]) - log_batches * (c >= n_hot)
+            screened -= prior_log_odds(prior, state, f)
+            _choose(chain, state, f, -1)
+            current = state.frame.log_likelihood if sign < 0 else math.nan
+            log_ratio += sign * (_log_bayes_factor(chain, state, reduced, True, current) - screened)
+    if not accepts(chain.rng, log_ratio):
+        return
+    if added >= 0:
+        commit(rows, state, change, rows.trial, change.new)
+        flip_included(state, added)
+    else:
+        commit(rows, state, change, reduced, change.zeros)
+    if removed >= 0:
+        first = prior.first[removed]
+        fill(at(state.w, first * rows.K), 0.0, (prior.first[removed + 1] - first) * rows.K)
+        flip_included(state, removed)

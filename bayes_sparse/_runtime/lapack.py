@@ -1,0 +1,56 @@
+"""SciPy's Cholesky factorisation and triangular solve, for kernels. Matrices are stored by rows."""
+
+from functools import cache
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from bayes_sparse._runtime.jit import routine
+from bayes_sparse._runtime.structs import Floats, Ints, Struct, at, call_at
+
+
+class Lapack(Struct):
+    """The routines' addresses, and room for their arguments, which Fortran takes by reference."""
+
+    potrf: int
+    trsm: int
+    letters: Ints
+    sizes: Ints
+    one: Floats
+
+
+def new_lapack() -> Lapack:
+    """One for each thread."""
+    letters = [ord(letter) for letter in "URNT"]
+    return Lapack(**_addresses(), letters=letters, sizes=np.zeros(3), one=np.ones(1))
+
+
+@cache
+def _addresses() -> dict[str, int]:
+    return {
+        "potrf": get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf"),
+        "trsm": get_cython_function_address("scipy.linalg.cython_blas", "dtrsm"),
+    }
+
+
+@routine
+def cholesky(lapack: Lapack, matrix: Floats, size: int) -> bool:
+    """Replace a matrix's lower triangle by its factor. False if it is not positive definite."""
+    order, status = lapack.sizes, at(lapack.sizes, 1)
+    order[0], status[0] = size, 0
+    if size:
+        call_at(lapack.potrf, lapack.letters, order, matrix, order, status)
+    return status[0] == 0
+
+
+@routine
+def solve_triangular(
+    lapack: Lapack, root: Floats, size: int, sides: Floats, width: int, transposed: bool
+) -> None:
+    """Replace `sides` (size, width) by root⁻¹ sides, or by root⁻ᵀ sides."""
+    upper, right, no = lapack.letters, at(lapack.letters, 1), at(lapack.letters, 2)
+    order, columns, form = lapack.sizes, at(lapack.sizes, 1), at(no, int(transposed))
+    order[0], columns[0] = size, width
+    trsm, one = lapack.trsm, lapack.one
+    if size:
+        call_at(trsm, right, upper, form, no, columns, order, one, root, order, sides, columns)

@@ -1,0 +1,258 @@
+"""What to do next in solving a Regression. Costs are in the unit of `inference/costs.py`.
+
+The answer comes from the sampler whenever its chains can be expected to converge within the budget.
+GAMP answers otherwise, and no short run is taken to have checked it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+# About as long as people wait for a fit before they stop it. Those who name the sampler wait more.
+BUDGET, NAMED_BUDGET = 30.0, 120.0
+PREPARING_SHARE = 0.25  # Of the budget, that may go into the sums before any draw is kept.
+# The sums cover this many weights whole, in 32 MB. Beyond that they cover the most promising few,
+# since each of their moves reads every weight that they cover.
+MOST_SUMMED, PROMISING = 2048, 512
+# With this many rows for each weight, the prior hardly matters to predictions. With its inverse,
+# reading a column is quicker than reading its sums.
+TALL = 10
+# The sums' error, as the variance that each weight adds to the log likelihood. Below the first,
+# most of their moves are accepted. Above the second, hardly any are.
+SMOOTH, ROUGH = 0.05, 1.0
+SUMS_WORTH = (
+    10  # Iterations by rows, that mix about as well as one with the weights integrated out.
+)
+# Of each chain. Four times this many independent draws just meet the stopping rule.
+USUAL_DRAWS, FEWEST_DRAWS = 100, 20
+# By rows, the number of active features moves as a random walk, and must cross its own range.
+ITERATIONS_PER_ACTIVE = 10
+AUTO_TOLERANCE = 0.035  # An error of 0.1 in a probability is then about three standard errors.
+FEW_ACTIVE = 30  # With more than this, no single feature holds the rest in place.
+TRAPPED = 5000  # Iterations. Where fewer would do, tempering costs more than it gains.
+# Early estimates of the work that remains run high by up to this much. It is also how much a run
+# grows between two decisions.
+DOUBT = 4.0
+QUICK_COMPANION = 0.5  # Up to this cost EP is the companion, whose held-out scores beat GAMP's.
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What is known before any work."""
+
+    engine: str = "auto"
+    n_rows: int = 100
+    n_weights: int = 10
+    n_chains: int = 4
+    can_sample: bool = True
+    has_rows: bool = True  # In this process.
+    has_one_score: bool = True
+    is_gaussian: bool = False
+    is_smooth: bool = True  # Whether the likelihood has a curvature to expand by.
+    has_normal_slabs: bool = True
+    sums_suffice: bool = True  # Whether expansions can stand for the rows, if those are not here.
+    suits_local_scales: bool = False
+    is_tuned_by_gamp: bool = False
+    max_iter: int | None = None
+    summing_cost: float = 0.0  # Of one expansion of every column.
+    max_time: float | None = None
+
+    @property
+    def budget(self) -> float:
+        return self.max_time or (NAMED_BUDGET if self.engine == "gibbs" else BUDGET)
+
+    @property
+    def is_tall(self) -> bool:
+        return self.n_rows >= TALL * self.n_weights
+
+
+@dataclass(frozen=True)
+class Approximate:
+    engine: str
+
+
+@dataclass(frozen=True)
+class SampleLocalScales:
+    pass
+
+
+@dataclass(frozen=True)
+class Expand:
+    most: int | None  # Columns that the sums cover, or None for all.
+    budget: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Start the chains with these moves. They stop when they converge, or once `until` is spent."""
+
+    by_sums: bool
+    by_rows: bool
+    is_tempered: bool
+    draws: int
+    until: float
+
+
+@dataclass(frozen=True)
+class Continue:
+    until: float
+
+
+@dataclass(frozen=True)
+class Finish:
+    with_draws: bool  # Or else with the approximation.
+
+
+Step: TypeAlias = Approximate | SampleLocalScales | Expand | Sample | Continue | Finish
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the steps so far have shown. None means that the step has not been taken."""
+
+    spent: float = 0.0
+    is_late: bool = False  # Whether the wall time is up.
+    gamp_converged: bool | None = None
+    n_active: float = 0.0  # Weights, by the latest estimate.
+    rows_iteration: float = 0.0  # The cost of one of one chain, with that many active.
+    expanded: Expand | None = None
+    sums_iteration: float = 0.0
+    roughness: float = 0.0
+    sampled: Sample | None = None
+    converged: bool = False
+    iterations: int = 0  # Of each chain, so far.
+    shortfall: float = math.inf  # How many times as many the chains need.
+    inclusion_shortfall: float = 0.0  # The same for the inclusion probabilities alone.
+    drawing_cost: float = 0.0  # Of those iterations.
+
+
+def next_step(situation: Situation, findings: Findings) -> Step:
+    if findings.sampled:
+        return _while_sampling(situation, findings)
+    has_approximation, is_named = findings.gamp_converged is not None, situation.engine == "gibbs"
+    approximation = Finish(False) if has_approximation else Approximate("gamp")
+    if situation.engine in ("gamp", "ep"):
+        return Finish(False) if has_approximation else Approximate(situation.engine)
+    if situation.suits_local_scales:
+        return SampleLocalScales()
+    if not situation.can_sample or (findings.is_late and has_approximation and not is_named):
+        return approximation
+    if situation.is_tuned_by_gamp or (situation.max_iter and not is_named):
+        if not has_approximation:
+            return approximation
+        if situation.max_iter and not (findings.gamp_converged or is_named):
+            return approximation  # The user said when to stop.
+    preparing = PREPARING_SHARE * situation.budget
+    if not findings.expanded:
+        if _sums_cover_all(situation):
+            return Expand(None, preparing)
+        if not (has_approximation and situation.has_rows):
+            return approximation
+        if not (is_named or _is_affordable(situation, findings, _rows_run(findings))):
+            return approximation
+        if situation.has_one_score and situation.is_smooth and not findings.is_late:
+            return Expand(PROMISING, preparing)
+    by_sums, by_rows = _moves(situation, findings)
+    if not (by_sums or by_rows):
+        return approximation
+    iteration = by_sums * findings.sums_iteration + by_rows * findings.rows_iteration
+    run = USUAL_DRAWS * iteration if by_sums else _rows_run(findings)
+    if not (is_named or _is_affordable(situation, findings, run)):
+        return approximation
+    return _start(situation, findings, by_sums, by_rows, False, iteration)
+
+
+def _sums_cover_all(situation: Situation) -> bool:
+    if not (situation.is_smooth and (situation.has_rows or situation.sums_suffice)):
+        return False
+    if not situation.summing_cost:  # They were given.
+        return True
+    # Newton's method takes several expansions, and the warm-up three more.
+    cost = situation.summing_cost * (1 if situation.is_gaussian else 8)
+    is_narrow = situation.n_weights <= min(MOST_SUMMED, TALL * situation.n_rows)
+    # GAMP would read a cluster's rows dozens of times, so there the sums are never the dearer.
+    is_affordable = cost <= situation.budget or not situation.has_rows
+    has_use = situation.has_one_score or situation.n_rows >= situation.n_weights
+    return is_narrow and is_affordable and has_use
+
+
+def _rows_run(findings: Findings) -> float:
+    """The cost of one chain that moves by rows alone."""
+    return findings.rows_iteration * (USUAL_DRAWS + ITERATIONS_PER_ACTIVE * findings.n_active)
+
+
+def _is_affordable(situation: Situation, findings: Findings, chain: float) -> bool:
+    spent = findings.spent if situation.has_rows else 0.0  # A cluster's workers paid for the sums.
+    return spent + situation.n_chains * chain <= situation.budget
+
+
+def _moves(situation: Situation, findings: Findings) -> tuple[bool, bool]:
+    """Whether the chains move by the sums, and whether by the rows."""
+    if not findings.expanded:
+        return False, True
+    if not situation.has_rows:  # Importance weights must then make up all of the sums' error.
+        return findings.roughness * findings.n_active < ROUGH, False
+    is_useful = findings.sums_iteration <= SUMS_WORTH * findings.rows_iteration
+    if not (is_useful and findings.roughness < ROUGH):
+        return False, True
+    if findings.expanded.most:
+        return True, True
+    would_help = findings.roughness > SMOOTH or not situation.has_normal_slabs
+    return True, would_help and _is_affordable(
+        situation, findings, USUAL_DRAWS * findings.rows_iteration
+    )
+
+
+def _start(
+    situation: Situation,
+    findings: Findings,
+    by_sums: bool,
+    by_rows: bool,
+    is_tempered: bool,
+    iteration: float,
+) -> Sample:
+    """The first draws are made whatever they cost, so they may take only a share of the budget."""
+    round_cost = situation.n_chains * iteration
+    affordable = PREPARING_SHARE * situation.budget / max(round_cost, 1e-12)
+    draws = int(min(max(affordable, FEWEST_DRAWS), USUAL_DRAWS * (1 + by_rows + is_tempered)))
+    return Sample(by_sums, by_rows, is_tempered, draws, findings.spent + DOUBT * draws * round_cost)
+
+
+def _while_sampling(situation: Situation, findings: Findings) -> Step:
+    assert findings.sampled
+    sampled, is_named = findings.sampled, situation.engine == "gibbs"
+    if findings.is_late:  # Chains that have hardly moved say less than an approximation does.
+        has_moved = findings.iterations >= FEWEST_DRAWS
+        return Finish(has_moved or is_named or not findings.gamp_converged)
+    left = situation.budget - (findings.spent if situation.has_rows else findings.drawing_cost)
+    if findings.converged or left <= 0 or (is_named and situation.max_iter):
+        return Finish(True)
+    is_trapped = findings.iterations * findings.inclusion_shortfall > TRAPPED
+    if is_trapped and findings.n_active < FEW_ACTIVE and not sampled.is_tempered:
+        iteration = DOUBT * findings.drawing_cost / (situation.n_chains * findings.iterations)
+        if situation.n_chains * iteration * USUAL_DRAWS < left:
+            return _start(situation, findings, sampled.by_sums, sampled.by_rows, True, iteration)
+    if (
+        not findings.drawing_cost / DOUBT < left
+        or findings.drawing_cost * (findings.shortfall - 1) > DOUBT * left
+    ):
+        return Finish(True)
+    return Continue(findings.spent + min(left, (DOUBT - 1) * findings.drawing_cost))
+
+
+def is_cut_short(situation: Situation, findings: Findings) -> bool:
+    """At the finish: whether it would have gone on without the user's limit."""
+    if not situation.max_time or findings.converged:
+        return False
+    unlimited = replace(
+        situation, max_time=max(situation.max_time, replace(situation, max_time=None).budget)
+    )
+    return not isinstance(next_step(unlimited, replace(findings, is_late=False)), Finish)
+
+
+def companion(situation: Situation, engine: str, ep_cost: float) -> str | None:
+    """The engine of the dense fit that joins this engine's posterior in predicting, if any does."""
+    if engine == "gibbs" and (situation.is_tall or not situation.has_rows):
+        return None
+    is_quick = situation.engine != "gamp" and ep_cost <= QUICK_COMPANION
+    return "ep" if engine == "ep" or is_quick else "gamp"

@@ -1,0 +1,314 @@
+"""What the sampler's routines read and write.
+
+Legend: M rows, K scores for each, N columns. Weight (j, k) is w[jK + k]. A feature is a run of
+columns that are in or out together, and a block is a run of features under one prior. Every `work`
+is the chain's one counter of predicted seconds.
+"""
+
+from bayes_sparse._runtime.lapack import Lapack
+from bayes_sparse._runtime.structs import Floats, Indices, Ints, Singles, Struct
+
+LANES = 256  # Rows that a program takes at once, so that its registers stay in the first cache.
+TILE = 64  # Columns that are scored at once, which fills the vector registers.
+BAND = 32  # The most columns that are proposed with their correlations, whose cost is quadratic.
+REMOVING_SHARE = 0.75  # Of replacements. The rest can only add, which other moves do too.
+# The step sizes of each tempering level. Those of the random walks come last.
+ROWS_LEAP, SUMS_LEAP, SUPPORT_SHARE, THINNING_STEP, FIRST_WALK = range(5)
+
+
+class Routine(Struct):
+    """A `Program` and its registers, of LANES each."""
+
+    interpreter: int
+    code: Ints
+    length: int
+    registers: Floats
+    outputs: Ints
+    n_inputs: int
+    n_outputs: int
+
+
+class Frame(Struct):
+    """Each row's scores, and its log likelihood there with two derivatives."""
+
+    z: Floats  # (K, M), as are the next two.
+    slope: Floats
+    curvature: Floats
+    log_density: Floats
+    log_likelihood: float
+
+
+class State(Struct):
+    """A point of the posterior, whose likelihood is raised to the power `heat`."""
+
+    w: Floats
+    included: Ints
+    active: Ints  # The included features: first the `n_always` with no spike, then in order.
+    n_active: int
+    n_always: int
+    position: Floats  # Of the hyperparameters, on the real line.
+    derived: Floats  # The outputs of `Prior.derive`.
+    frame: Frame
+    misfit: float  # The sums' residual squares, kept in place of the frame if there are no rows.
+    heat: float
+    level: int
+
+
+class Prior(Struct):
+    K: int
+    n_columns: int
+    n_features: int
+    first: Ints  # Each feature's first column, and then N.
+    feature_of: Ints
+    block_of: Ints
+    variance: Floats  # Each feature's slab variance, as a multiple of its block's.
+    log_odds: Floats  # What each feature adds to its block's.
+    n_blocks: int
+    n_spiked: Ints
+    slabs: Ints  # For each block, the address of a `Routine`, or 0 for a Normal.
+    slab_data: Floats  # (N, slab_width): parameters that differ between columns.
+    slab_width: int
+    n_hyperparameters: int
+    derive: Routine
+    work: Floats
+
+
+class Change(Struct):
+    """Some columns, with their K weights each before and after a move."""
+
+    columns: Ints
+    size: int
+    old: Floats
+    new: Floats
+    zeros: Floats
+    misfit: float
+
+
+class Design(Struct):
+    """Each column is dense, or is sparse with its centre still to be subtracted."""
+
+    dense: Floats
+    dense_at: Ints  # A column's place among the dense ones, or −1.
+    starts: Ints
+    indices: Indices
+    values: Floats
+    centre: Floats
+    is_local: Ints  # A sparse column that moves uncentred, and so touches only its own rows.
+    is_mostly_sparse: int
+    intercept: int  # Its column, or −1.
+
+
+class Likelihood(Struct):
+    evaluate: int  # The address of the routine that completes a frame from its z.
+    program: Routine
+    data: Floats  # (n_data, M)
+    n_data: int
+    weight: Floats
+    offset: Floats
+    first_constant: int  # Where in `derived` the program's last inputs lie.
+    row_cost: float
+    is_gaussian: int
+    scratch: Floats
+
+
+class Rows(Struct):
+    """The data, seen row by row."""
+
+    M: int
+    K: int
+    design: Design
+    likelihood: Likelihood
+    viewed: int  # The local column whose rows are in view, or −1 for all rows.
+    count: int  # Of the rows in view.
+    gathered: Frame  # The state's, at a local column's rows.
+    reduced: Frame  # Without the features that are being moved.
+    trial: Frame
+    unpacked: Floats  # (BAND, M): sparse columns, written out.
+    work: Floats
+
+
+class Proposal(Struct):
+    """A Normal over a change's weights, in which runs of `width` columns are correlated."""
+
+    mean: Floats
+    root: Floats  # (K, size, width): Cholesky factors of the precision.
+    width: int
+    weighted: Floats  # A column times the curvature.
+
+
+class Schedule(Struct):
+    """The features with a spike: the hot ones, visited every time, then the rest in batches."""
+
+    order: Ints
+    size: int
+    rank: Ints
+    n_hot: int
+    n_batches: int
+    batch_size: int  # It and `n_hot` are whole tiles, unless all features are hot.
+    n_replacements: Ints  # For each tempering level.
+    partner: Ints  # The feature most correlated with each, or −1.
+    pairs_every: int  # The iterations between a feature's turns to move with its partner.
+
+
+class Scores(Struct):
+    """Many features' odds of entering, each as exp(exponent) / √factor."""
+
+    tiles: Singles  # (tiles, M, TILE), in the schedule's order.
+    unit: float  # The weights' typical size, or 0 if there are no tiles.
+    has_one_prior: int
+    rounded: Singles  # A frame's slopes and curvatures.
+    sums: Floats
+    variances: Floats
+    exponents: Floats
+    factors: Floats
+    odds: Floats
+
+
+class Trajectory(Struct):
+    """The vectors of a Hamiltonian step."""
+
+    point: Floats
+    momentum: Floats
+    velocity: Floats
+    force: Floats
+    typical: Frame  # Holds the rows' mean curvature in the warm-up, for the mass matrix.
+    pool: Ints  # The columns that may move.
+
+
+class Tally(Struct):
+    """Sums over the visits to each feature."""
+
+    visits: Floats
+    chance: Floats  # Its conditional probability of inclusion.
+    interest: Floats  # Its probability as a replacement.
+
+
+class Walks(Struct):
+    """Random walks in the hyperparameters, each of which may also stretch some blocks' weights."""
+
+    size: int
+    direction: Floats  # (size, hyperparameters)
+    stretches: Ints  # (size, blocks)
+    moves_likelihood: Ints
+    n_thinnings: int
+    thinning_direction: Floats
+    spiked: Ints
+    flipped: Ints
+    old_position: Floats
+    old_derived: Floats
+    # For each block: its included features, their weights, and the standardised squares of those.
+    n_features: Ints
+    n_weights: Ints
+    squares: Floats
+
+
+class Factor(Struct):
+    """The sums of one grouping factor, whose levels share no rows."""
+
+    feature: int
+    size: int
+    diagonal: Floats
+    pull: Floats
+    cross: Floats  # (Sums.size, size)
+    variance: Floats  # Of each level's effect, given the other weights.
+    weighted: Floats
+
+
+class Sums(Struct):
+    """The log likelihood of some weights, as −(squares − 2 pull·w + w·gram·w) / 2."""
+
+    size: int
+    weight_of: Ints
+    feature_of: Ints
+    gram: Floats
+    pull: Floats
+    squares: float
+    count: float  # Of the rows.
+    factor: Factor  # The one that is integrated out now. Its size may be 0.
+    factors: Ints  # The addresses of all, which take turns.
+    n_factors: int
+    is_exact: int  # Whether this and a Normal prior are the posterior itself.
+    nonzero: Ints
+    work: Floats
+
+
+class Expansion(Struct):
+    """Each row's quadratic. It gives the sums a new pull when weights outside them have moved."""
+
+    slope: Floats  # At Xw = 0.
+    curvature: Floats
+    residual: Floats
+
+
+class Conditional(Struct):
+    """The Normal posterior of the included weights under the sums, with a factor integrated out."""
+
+    scale: float  # What the sums are multiplied by: the heat, over any noise's variance.
+    variance: Floats  # Each weight's slab variance.
+    pull: Floats
+    size: int
+    most: int
+    members: Ints
+    slot: Ints  # Each weight's place among the members, or −1.
+    gram_rows: Floats  # (size, Sums.size)
+    root: Floats  # The Cholesky factor of the members' precision.
+    mean: Floats
+    lapack: Lapack
+
+
+class Tableau(Struct):
+    """A `Conditional`'s precision, swept on the members (Goodnight 1979)."""
+
+    # A row for each member. It holds minus the covariance with another member, and the regression
+    # coefficient for any other column.
+    swept: Floats
+    # What the members leave of each other weight's precision and pull (Tipping and Faul 2003).
+    precision: Floats
+    pull: Floats
+    pivot: Floats
+    w: Floats
+    log_odds: Floats  # Of a feature of one weight with a spike, and otherwise −∞.
+    odds: Floats
+
+
+class Flips(Struct):
+    """Runs of weights that enter or leave a `Tableau` together: groups, then correlated pairs."""
+
+    n_groups: int
+    n_pairs: int
+    ends: Ints
+    weights: Ints
+    root: Floats
+    solved: Floats
+    n_replacements: float  # In one iteration.
+
+
+class Chain(Struct):
+    rng: Ints
+    work: Floats
+    iteration: int
+    adaptation: float  # The rate at which step sizes change, or 0.
+    steps: Floats
+    moves: Ints  # Addresses of routines that take a chain and a state.
+    n_moves: int
+    states: Ints  # Addresses, from the coldest on.
+    n_levels: int
+    prior: Prior
+    change: Change
+    walks: Walks
+    tally: Tally
+    trajectory: Trajectory
+    has_rows: int
+    rows: Rows
+    proposal: Proposal
+    schedule: Schedule
+    scores: Scores
+    sums: Sums
+    expansion: Expansion
+    conditional: Conditional
+    tableau: Tableau
+    flips: Flips
+
+
+chain_at, state_at, routine_at = Chain.reader(), State.reader(), Routine.reader()
+rows_at, frame_at, factor_at = Rows.reader(), Frame.reader(), Factor.reader()
