@@ -33,7 +33,6 @@ class TrainingSet:
     sample: Matrix  # Some rows of X.
     energy: Array  # Each column's weighted mean square, after the layout.
     needs_folds: bool = False  # Leaving one row out says little of a group, or of copies of a row.
-    has_workers: bool = False  # X is here, but came from a cluster that can run chains.
     on_cluster = False
     sums = cast(
         Sums | None, None

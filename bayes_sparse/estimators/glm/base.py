@@ -188,7 +188,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         columns = Columns(standardize, self.fit_intercept, self._forced_columns())
         given = (outcomes, weight, codes, columns, self._threads())
         if is_dask_array(X) and self.engine == "gibbs":
-            return replace(TrainingSet.of(gathered(X), *given), has_workers=True)
+            X = gathered(X)
         data = (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
         wholes = self._tuned_terms(data.layout).of_kinds(LEVEL, CURVE)
         return scales.scaled_as_wholes(data, wholes) if wholes and standardize else data

@@ -48,6 +48,7 @@ def build_model(
         energy=float(data.energy[:n].sum()) or 1.0,
         sparsity=min(min(len(data.rows), count) ** 0.5 / count, 0.2),
         score_variance=CLASS_SCORE_VARIANCE if is_classes else unit**2 / 2,
+        factor_scale=2 * unit if is_classes else unit,
         variance_spread=1.5 if is_classes else 1.0,  # The variance of y bounds that of the scores.
     )
     return Model((sparse_block(prior, terms, scores), *wide), likelihood, max_sum), hyperprior

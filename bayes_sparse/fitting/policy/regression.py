@@ -192,15 +192,14 @@ def _moves(situation: Situation, findings: Findings) -> tuple[bool, bool]:
         return False, True
     if not situation.has_rows:  # Importance weights must then make up all of the sums' error.
         return findings.roughness * findings.n_active < ROUGH, False
-    is_useful = findings.sums_iteration <= SUMS_WORTH * findings.rows_iteration
-    if not (is_useful and findings.roughness < ROUGH):
+    if findings.sums_iteration > SUMS_WORTH * findings.rows_iteration:
         return False, True
     if findings.expanded.most:
-        return True, True
-    would_help = findings.roughness > SMOOTH or not situation.has_normal_slabs
-    return True, would_help and _is_affordable(
-        situation, findings, USUAL_DRAWS * findings.rows_iteration
-    )
+        return findings.roughness < ROUGH, True
+    # On tall data the rows' moves are the dear ones, and the sums' error is that of a few outliers.
+    if situation.is_tall and not _is_affordable(situation, findings, DOUBT * _rows_run(findings)):
+        return True, False
+    return findings.roughness < ROUGH, findings.roughness > SMOOTH or not situation.has_normal_slabs
 
 
 def _start(
