@@ -46,7 +46,10 @@ def solve(
         return solve_coding(structure, options)
     with single_threaded_blas():
         situation = situation_of(structure, options)
-        posterior = examined(structure, _follow_policy(structure, options, situation))
+        posterior = _follow_policy(structure, options, situation)
+        if structure.data.is_summary:
+            posterior = replace(posterior, held_out=None)
+        posterior = examined(structure, posterior)
         if options.calibrate and posterior.held_out:
             return _calibrated(structure, options, situation, posterior)
         return posterior
@@ -88,7 +91,7 @@ def situation_of(regression: Regression, options: Options) -> Situation:
         n_weights=n_weights,
         n_chains=options.chains,
         can_sample=not refusals["gibbs"],
-        has_rows=not (data.on_cluster or data.sums),
+        has_rows=not data.on_cluster,
         has_one_score=likelihood.n_scores == 1,
         is_gaussian=is_gaussian,
         is_smooth=likelihood.smooth,
@@ -97,7 +100,7 @@ def situation_of(regression: Regression, options: Options) -> Situation:
         suits_local_scales=has_locals,
         is_tuned_by_gamp=options.tuning != "auto",
         max_iter=options.max_iter,
-        summing_cost=0.0 if data.sums else summing_cost(regression, n_weights),
+        summing_cost=summing_cost(regression, n_weights),
         max_time=current_settings().max_time,
     )
 

@@ -1,6 +1,6 @@
 """A log likelihood as a quadratic in the weights, which is all that the rows then say."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -91,9 +91,6 @@ class Sums:
         """The number of each covered weight."""
         K = len(self.pull) // max(len(self.coverage.columns), 1)
         return (K * self.coverage.columns[:, None] + np.arange(K)).ravel()
-
-    def copy(self) -> "Sums":
-        return replace(self, gram=self.gram.copy())
 
     def gradient(self, w: Array) -> Array:
         """Of the log likelihood at all the weights, in the covered ones."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +14,6 @@ from bayes_sparse.structure.data import ColumnMoments, Columns, canonical, disti
 from bayes_sparse.structure.design import Design, Layout, build_design
 from bayes_sparse.structure.problem import Problem
 from bayes_sparse.structure.sparse_rows import SparseRows
-from bayes_sparse.structure.sums import Sums
 
 SAMPLED_ENTRIES = 2_000_000  # Enough rows to tell which columns are correlated.
 # A block is large enough that its work on vectors of length N is a small part of the whole.
@@ -33,10 +32,8 @@ class TrainingSet:
     sample: Matrix  # Some rows of X.
     energy: Array  # Each column's weighted mean square, after the layout.
     needs_folds: bool = False  # Leaving one row out says little of a group, or of copies of a row.
+    is_summary: bool = False  # The rows were made up to have some given sums, and say no more.
     on_cluster = False
-    sums = cast(
-        Sums | None, None
-    )  # Of the design and the outcomes, if they were given for the rows.
 
     @classmethod
     def unchanged(cls, X: Matrix) -> "TrainingSet":

@@ -165,8 +165,6 @@ def next_step(situation: Situation, findings: Findings) -> Step:
 def _sums_cover_all(situation: Situation) -> bool:
     if not (situation.is_smooth and (situation.has_rows or situation.sums_suffice)):
         return False
-    if not situation.summing_cost:  # They were given.
-        return True
     # Newton's method takes several expansions, and the warm-up three more.
     cost = situation.summing_cost * (1 if situation.is_gaussian else 8)
     is_narrow = situation.n_weights <= min(MOST_SUMMED, TALL * situation.n_rows)

@@ -117,7 +117,7 @@ class Sampler:
             sums and not (by_rows or sums.rows) and target.is_gaussian and target.has_normal_slabs
         )
         rows = None
-        if not (is_enough or data.on_cluster or data.sums):
+        if not (is_enough or data.on_cluster):
             rows = self.expander.rows
         self.views, heats = Views(target, sums, rows, by_rows), np.ones(1)
         if is_tempered:

@@ -86,8 +86,6 @@ class Expander:
         """Expanded at some of these weights. Features of high `interest` are covered first."""
         target, likelihood = self.target, self.likelihood_at(position)
         regression, coverage = target.regression, coverage_of(target)
-        if sums := regression.data.sums:
-            return SumsView(target, sums.copy())
         if draws is not None:
             draws = draws[np.linspace(0, len(draws) - 1, min(AVERAGED, len(draws))).astype(int)]
         self.cost += summing_cost(regression, self.most or n_summed(regression))

@@ -14,10 +14,8 @@ STRIP = 256  # Columns whose correlations with the rest are held at once.
 def partners_in_gram(gram: Array, columns: Array) -> Array:
     """For each of these columns, its partner's place among them, or −1."""
     scale, place = np.zeros(len(gram)), np.full(len(gram), -1)
-    scale[columns], place[columns] = (
-        1 / np.sqrt(gram.diagonal()[columns] + 1e-300),
-        range(len(columns)),
-    )
+    scale[columns] = 1 / np.sqrt(gram.diagonal()[columns] + 1e-300)
+    place[columns] = np.arange(len(columns))
     found = []
     for start in range(0, len(columns), STRIP):
         some = columns[start : start + STRIP]
