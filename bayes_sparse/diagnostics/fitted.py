@@ -16,7 +16,8 @@ from bayes_sparse.diagnostics.comparison import (
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import Side, fast_draws, reference_seed, verdict_on
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.solve import MOST, solve
+from bayes_sparse.fitting.policy.regression import BUDGET
+from bayes_sparse.fitting.solve import solve
 from bayes_sparse.fitting.symbols import in_symbols
 from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
@@ -40,6 +41,19 @@ class Naming:
     columns: Array  # The name of every column of X.
     centre: float  # Of the scores.
     classes: Array | None
+    factors: dict[str, Array]  # The columns of each grouping factor, which are the last.
+
+    @property
+    def n_features(self) -> int:
+        return len(self.columns) - sum(map(len, self.factors.values()))
+
+    def labels(self) -> list[str]:
+        """For each column of the design."""
+        site = np.full(len(self.columns), "w", object)
+        for name, columns in self.factors.items():
+            site[columns] = f"intercept_{name}"
+        found = [f"{site[j]}[{self.columns[j]}]" for j in self.layout.columns]
+        return found + ["intercept"] * self.layout.intercept
 
 
 def fitted_to_arviz(
@@ -51,7 +65,12 @@ def fitted_to_arviz(
     weights = sample.weights[:, score :: posterior.model.likelihood.n_scores].toarray()
     w = np.zeros((sample.size, len(naming.columns)))
     w[:, layout.columns] = weights[:, : len(layout.columns)] / layout.scale
-    sites = {"w": w, **sample.hyperparameters}
+    sites = {"w": w[:, : naming.n_features], **sample.hyperparameters}
+    dims = {"w": ["feature"], "included": ["feature"]}
+    coords = {"feature": naming.columns[: naming.n_features]}
+    for name, columns in naming.factors.items():
+        site, axis = f"intercept_{name}", f"{name}_level"
+        sites[site], dims[site], coords[axis] = w[:, columns], [axis], naming.columns[columns]
     attrs = {
         "inference_method": posterior.engine,
         "converged": int(posterior.converged),
@@ -60,12 +79,11 @@ def fitted_to_arviz(
         "change_per_iteration": posterior.history.get("change", np.zeros(0)),
     }
     if posterior.model.prior.has_spike:
-        sites["included"], attrs["indicator_site"] = (w != 0).astype(np.int8), "included"
+        sites["included"], attrs["indicator_site"] = (sites["w"] != 0).astype(np.int8), "included"
     if layout.intercept:
         sites["intercept"] = naming.centre + weights[:, -1] - w[:, layout.columns] @ layout.centre
     by_chain = {name: v.reshape(sample.n_chains, -1, *v.shape[1:]) for name, v in sites.items()}
-    dims = {"w": ["feature"], "included": ["feature"]}
-    return arviz_data.build({"posterior": by_chain}, dims, {"feature": naming.columns}, attrs)
+    return arviz_data.build({"posterior": by_chain}, dims, coords, attrs)
 
 
 def validate_fitted(
@@ -98,8 +116,7 @@ def validate_fitted(
         return Side(source.engine, source.converged, notes, data)
 
     K, is_binary = model.likelihood.n_scores, isinstance(model.likelihood, BinaryLikelihood)
-    labels = [f"w[{name}]" for name in naming.columns[layout.columns]]
-    labels += ["intercept"] * layout.intercept
+    labels = naming.labels()
     if K > 1 and naming.classes is not None:
         labels = [f"{label}[{each}]" for label in labels for each in naming.classes]
     scale = np.repeat(np.append(layout.scale, [1.0] * layout.intercept), K)
@@ -112,7 +129,7 @@ def validate_fitted(
         side(exact, reference, (f"Reference: {description}.", *notes)),
         (is_binary or K > 1) and separates(theirs),
         suits_ep=not EP.refusal(structure, options.backend)
-        and EP.predicted_seconds(*structure.data.shape) <= MOST,
+        and EP.predicted_seconds(*structure.data.shape) <= BUDGET,
     )
 
 

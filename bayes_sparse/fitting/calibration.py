@@ -11,7 +11,7 @@ from scipy.special import expit, log_softmax
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.tuning import Tuner
+from bayes_sparse.fitting.tuning import Tuner, with_scales_of
 from bayes_sparse.posterior.posterior import Posterior, Rows
 from bayes_sparse.posterior.prediction import Calibration, Member, standard_score
 from bayes_sparse.structure.regression import Regression
@@ -29,6 +29,7 @@ def calibrated(structure: Regression, options: Options | None, posterior: Poster
     held_out, slope = posterior.held_out, posterior.model.likelihood.logit_slope
     if posterior.model.max_sum:
         held_out = held_out._replace(tau_p=0 * held_out.tau_p)
+    structure = replace(structure, model=with_scales_of(structure.model, posterior.model))
     tuner = Tuner(structure, options) if options else None
     dense = tuner.companion() if tuner and tuner.tuning == "auto" else None
     if dense is None:

@@ -26,6 +26,7 @@ INTERCHANGEABLE = 0.95
 EXAMINED = 30  # Leading features.
 FEWEST_ENTRIES = 10  # Rarer sparse columns coincide by chance.
 DRAWS = 1000
+CLUSTERED = 1.8  # Just short of a feature that is constant within pairs of rows.
 
 
 SEVERAL_MODES = (
@@ -85,7 +86,8 @@ class _Features:
         self.structure, self.posterior, model = structure, posterior, posterior.model
         X, columns = structure.data.sample, structure.data.layout.columns
         starts, scores = model.feature_starts()[:-1], model.likelihood.n_scores
-        starts = starts[starts < scores * len(columns)]
+        of_factors = [model.spans()[b][1].start for b in model.factors]
+        starts = starts[(starts < scores * len(columns)) & ~np.isin(starts, of_factors)]
         self.inclusion, self.before, strength = np.zeros((3, X.shape[1]))
         self.weight = np.zeros(X.shape[1], int)
         at, deviation = columns[starts // scores], posterior.deviation()
@@ -158,7 +160,26 @@ class _Features:
         ):
             return []
         own = self._of_correlation() if self.posterior.engine == "gamp" else self._of_groups()
-        return self._of_duplicates() + own
+        return self._of_duplicates() + own + self._of_factors()
+
+    def _of_factors(self) -> list[str]:
+        model, data = self.structure.model, self.structure.data
+        if self.posterior.engine != "gamp" or not model.factors:
+            return []
+        X, K = sparse.csc_array(data.sample), model.likelihood.n_scores
+        x = X[:, self.leading].toarray()
+        x -= x.mean(axis=0)
+        spans = [model.spans()[b][1] for b in model.factors]
+        factors = [X[:, data.layout.columns[s.start // K : s.stop // K]] for s in spans]
+        # The design effect: how much more a feature's group sums vary than if rows were unrelated.
+        squares = np.max([np.sum((levels.T @ x) ** 2, axis=0) for levels in factors], axis=0)
+        if not np.any(squares > CLUSTERED * np.sum(x**2, axis=0)):
+            return []
+        return [
+            "GAMP cannot tell how a feature that differs between groups shares its effect with "
+            "their intercepts, so its error bars and inclusion probabilities are overconfident. "
+            "Predictions are less affected. Use the engine 'gibbs'."
+        ]
 
     def _of_groups(self) -> list[str]:
         if not any(b.is_grouped and b.prior.has_spike for b in self.structure.model.blocks):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.inference.engine import Lesson, State
+from bayes_sparse.inference.engine import Learner, Lesson, State
 from bayes_sparse.models.compiled import log_z_of
 from bayes_sparse.models.component import Domain
 from bayes_sparse.structure.hyperprior import LOOSE_SPREAD, Hyperprior, Part, Unknowns
@@ -14,6 +14,7 @@ from bayes_sparse.structure.problem import Model
 
 # A step of 1 in a log hyperparameter counts as this much change, beside the weights' own.
 HYPERPARAMETER_CHANGE = 0.4
+FACTOR_STEP = 0.3  # The most that the log of a factor's scale moves, while the state catches up.
 
 
 class EvidenceLearner:
@@ -34,7 +35,6 @@ class EvidenceLearner:
         self.stretch_gain, self.last_stretch = 1.0, 0.0
         self.identity = np.eye(len(self.centre))
         self.direction = unknowns.stretch_direction(start)
-        self.rest_variance = start.starting_variance()[start.tuned.stop :]
 
     def __call__(self, state: State, model: Model) -> Lesson:
         """`model` is the start, or the last lesson's."""
@@ -93,10 +93,11 @@ class EvidenceLearner:
         """
         slope, information = state.scale_score(model, self.offset)
         rest = slice(model.tuned.stop, None)  # Their priors stay as they are.
-        squares = ((state.mean[rest] ** 2 + state.variance[rest]) / self.rest_variance).sum()
+        before = model.starting_variance()[rest]
+        squares = ((state.mean[rest] ** 2 + state.variance[rest]) / before).sum()
         # The slope lags behind the weights by an amount that grows with their number.
         lag = self.CAUTION * (state.A @ state.variance)
-        return slope + len(self.rest_variance) - squares, information + 2 * squares + lag
+        return slope + len(before) - squares, information + 2 * squares + lag
 
     def _log_stretch(self, slope: float, curvature: float) -> float:
         step = float(slope / curvature)
@@ -151,6 +152,34 @@ class EMLearner:
         bounded = names.near(self.start, names.read(following))
         moved = np.abs(bounded - names.read(model)).max()
         return Lesson(names.write(model, bounded), HYPERPARAMETER_CHANGE * float(moved))
+
+
+@dataclass(frozen=True)
+class FactorLearner:
+    """Learn the scales of these blocks' factors, beside whatever `other` learns.
+
+    This is MacKay's (1992) form of the EM update, with the half-Normal hyperprior. It has the same
+    fixed point, and does not crawl where each level has few rows.
+    """
+
+    blocks: list[int]
+    hyperprior: Hyperprior
+    other: Learner | None
+
+    def __call__(self, state: State, model: Model) -> Lesson:
+        lesson = self.other(state, model) if self.other else Lesson(model, 0.0)
+        scales, steps, width = {}, [], self.hyperprior.factor_scale**2
+        for b in self.blocks:
+            prior, span = model.spans()[b]
+            old = float(prior.second_moment())
+            determined = np.sum(1 - state.variance[span] / old)
+            squares = np.sum(state.mean[span] ** 2) + old
+            new = 2 * squares / (determined + np.sqrt(determined**2 + 4 * squares / width))
+            step = np.nan_to_num(np.log(new / old) / 2)
+            steps.append(np.clip(step, -FACTOR_STEP, FACTOR_STEP))
+            scales[b] = float(np.sqrt(old) * np.exp(steps[-1]))
+        moved = np.max([lesson.moved, *HYPERPARAMETER_CHANGE * np.abs(steps)])
+        return Lesson(lesson.model.with_factor_scales(scales), float(moved), lesson.stretch)
 
 
 def _updated(part: Part, values: dict[str, Any]) -> Part:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.held_out import left_out
@@ -20,6 +20,7 @@ from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.structure.hierarchy import Hierarchy, Locals, Noise, Rows, Scales
 from bayes_sparse.structure.hyperparameters import Hyperparameters
+from bayes_sparse.structure.observations import Observations
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.symbolic.expression import Expression, Scalar, substitute
 from bayes_sparse.symbolic.program import Program
@@ -50,7 +51,8 @@ def sample_with_locals(structure: Regression, options: Options) -> Posterior:
     if options.tuning != "auto":  # The sampler then keeps what that tuning chose.
         tuned = approximate(structure, replace(options, engine="gamp"))
         assert tuned.model
-        structure, held_out = replace(structure, model=tuned.model), tuned.held_out
+        model = structure.model.using(tuned.model.prior, tuned.model.likelihood)
+        structure, held_out = replace(structure, model=model), tuned.held_out
     hierarchy, symbolic, named, origin = _as_hierarchy(structure)
     run, K = solve_hierarchy(hierarchy, options), structure.model.likelihood.n_scores
     chains = len(run.draws.unit)
@@ -112,8 +114,9 @@ def _as_hierarchy(structure: Regression) -> tuple[Hierarchy, Regression, Hyperpa
         priors.append(Locals(entries, local, density))
         scales.append(Scales(weights, scale, {local: entries}, data))
     (M, N), K = structure.data.shape, model.likelihood.n_scores
-    require_memory(40.0 * M * N * K, f"Sampling local scales on {M} × {N}", "Use engine='gamp'.")
-    design = structure.data.design.dense()
+    filled = N * K - sum(model.blocks[b].n_columns for b in model.factors)
+    require_memory(40.0 * M * filled, f"Sampling local scales on {M} × {N}", "Use engine='gamp'.")
+    design = _with_sparse_factors(structure) if model.factors else structure.data.design.dense()
     if K > 1:
         by_score = [sparse.kron(design, np.eye(K)[[k]], "csr") for k in range(K)]
         design = sparse.csr_array(sparse.vstack(by_score))
@@ -130,6 +133,16 @@ def _as_hierarchy(structure: Regression) -> tuple[Hierarchy, Regression, Hyperpa
         rows=(_rows(symbolic, shifted),),
     )
     return hierarchy, symbolic, named, origin
+
+
+def _with_sparse_factors(structure: Regression) -> Matrix:
+    design, model, parts = Observations(structure).here.design, structure.model, []
+    K = model.likelihood.n_scores
+    for block, (_, span) in zip(model.blocks, model.spans(), strict=True):
+        if block.n_columns:
+            part = design.columns(np.arange(span.start, span.stop, K) // K)
+            parts.append(part.as_sparse() if block.is_factor else sparse.csc_array(part.filled().T))
+    return sparse.csr_array(sparse.hstack(parts))
 
 
 def _rows(structure: Regression, shifted: dict[Expression, Scalar]) -> Rows:

@@ -74,7 +74,8 @@ class Work:
         # Stated hyperpriors need a lattice of fits, which a start can do without.
         found = approximate(at_prior_mode(regression) if self._is_pilot else regression, options)
         if self.situation.is_tuned_by_gamp and found.model and not regression.hyperparameters:
-            self.regression = replace(regression, model=found.model)
+            tuned = regression.model.using(found.model.prior, found.model.likelihood)
+            self.regression = replace(regression, model=tuned)
         self.approximation = found
         cost = found.n_iter * 3 * pass_cost(regression, len(found.mean))
         # Rows can pin down no more weights than half their number, whatever a failed run says.
@@ -110,7 +111,9 @@ class Work:
 
     @property
     def _kept(self) -> int:
-        fitting = KEPT_WEIGHTS / (self.options.chains * (self._findings.n_active + 1))
+        model = self.regression.model
+        n_stored = self._findings.n_active + sum(model.blocks[b].n_columns for b in model.factors)
+        fitting = KEPT_WEIGHTS / (self.options.chains * (n_stored + 1))
         return max(self.options.draws or 0, int(np.clip(fitting, KEPT_DRAWS / 4, KEPT_DRAWS)))
 
     def _start(self, step: Sample) -> None:
@@ -150,8 +153,7 @@ class Work:
         posterior = self.sampler.posterior(sampled)
         if not self.situation.has_rows:
             return posterior
-        needs_folds = regression.data.needs_folds and not self.situation.is_tall
-        if options.calibrate and (needs_folds or self.situation.is_tuned_by_gamp):
+        if options.calibrate and (regression.data.needs_folds or self.situation.is_tuned_by_gamp):
             if not self.approximation:
                 self._approximate(Approximate("gamp"))
             assert self.approximation

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import thread_map
-from bayes_sparse.fitting.learning import EMLearner, EvidenceLearner
+from bayes_sparse.fitting.learning import EMLearner, EvidenceLearner, FactorLearner
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.inference.engine import Engine, Fit, Learner, State, run
 from bayes_sparse.inference.ep.engine import EP
@@ -32,6 +32,7 @@ MANY_ROWS = 200_000  # From here on two folds rank the settings, and a rise in l
 LEARNING_TOLERANCE = {"auto": 0.02, "em": 4e-3}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
 CLEAR_RISE = 1.2  # A convex path does not come back from this, and its widest fits cost most.
+PILOT_WIDTH = 5.0  # Of the unpenalised weights' prior, in typical scores.
 RIDGE_WIDTHS = np.array([2.0, 16, 128])  # Few will do, since calibration mends the scale.
 
 
@@ -65,9 +66,27 @@ class Tuner:
     def n_jobs(self) -> int | None:
         return None if isinstance(self.engine, ParallelGAMP) else self.options.n_jobs
 
-    @property
+    @cached_property
     def template(self) -> Model:
-        return self.structure.model
+        """With a scale for each factor: a start, or its final value if tuning is by loss."""
+        model = self.structure.model
+        if not model.learned_factors:
+            return model
+        if model.max_sum or self.tuning in ("loo", "cv"):
+            return with_scales_of(model, self._pilot())
+        start = self.hyperprior.factor_scale / 2
+        return model.with_factor_scales(dict.fromkeys(model.learned_factors, start))
+
+    def _pilot(self) -> Model:
+        """Held-out groups say nothing of their own intercepts, so the evidence sets the scales."""
+        model = self.structure.model
+        first, *rest = model.blocks
+        if model.max_sum:  # Sum-product could not start from its flat priors.
+            wide = Gaussian(PILOT_WIDTH * self.hyperprior.factor_scale)
+            rest = [block if block.is_factor else replace(block, prior=wide) for block in rest]
+        options = replace(self.options, tuning="auto", tol=ROUGH_TOLERANCE, max_iter=None)
+        pilot = replace(self.structure, model=Model((first, *rest), model.likelihood))
+        return Tuner(pilot, options).fit().model
 
     @property
     def hyperprior(self) -> Hyperprior:
@@ -76,9 +95,10 @@ class Tuner:
 
     @property
     def tuning(self) -> str:
-        if not self.template.blocks[0].n_columns:
+        model = self.structure.model
+        if not model.blocks[0].n_columns:
             return "auto"
-        by_loss = self.template.max_sum and self.options.tuning == "auto"
+        by_loss = model.max_sum and self.options.tuning == "auto"
         return "loo" if by_loss else self.options.tuning
 
     @property
@@ -179,17 +199,16 @@ class Tuner:
         finish = partial(
             run, engine, progress=self.options.progress, tol=self.limits[0], max_iter=self.limits[1]
         )
-        if not self.unknowns:
-            return finish(self.template)
-        model = self.hyperprior.start(self.template)
-        if self.tuning in ("loo", "cv"):
+        is_by_loss = self.tuning in ("loo", "cv")
+        if self.unknowns and is_by_loss:
             best = self._search(engine)
             return finish(best.model, start=best.state)
-        offset = self.structure.offset
-        learn: Learner = EvidenceLearner(self.unknowns, self.hyperprior, model, offset)
-        if self.tuning == "em":
-            ceiling = EM_CEILING * self.hyperprior.score_variance
-            learn = EMLearner(self.unknowns, self.hyperprior, self.unknowns.read(model), ceiling)
+        model = self.hyperprior.start(self.template) if self.unknowns else self.template
+        learn = self._learner(model)
+        if (factors := self.structure.model.learned_factors) and not (is_by_loss or model.max_sum):
+            learn = FactorLearner(factors, self.hyperprior, learn)
+        if not learn:
+            return finish(model)
         # GAMP's evidence peaks near EP's, and its steps are cheaper and far steadier.
         pilot = engine
         if isinstance(engine, EP):
@@ -205,6 +224,14 @@ class Tuner:
         return _joined(
             learned, finish(learned.model, start=learned.state if pilot is engine else None)
         )
+
+    def _learner(self, start: Model) -> Learner | None:
+        if not self.unknowns:
+            return None
+        if self.tuning == "em":
+            ceiling = EM_CEILING * self.hyperprior.score_variance
+            return EMLearner(self.unknowns, self.hyperprior, self.unknowns.read(start), ceiling)
+        return EvidenceLearner(self.unknowns, self.hyperprior, start, self.structure.offset)
 
     def _search(self, engine: Engine) -> Trial:
         """The setting whose held-out loss is least."""
@@ -250,6 +277,12 @@ class Tuner:
                 break
         assert best
         return best
+
+
+def with_scales_of(template: Model, tuned: Model) -> Model:
+    """The template, with the scales that its factors have in a tuned model."""
+    scales = {b: tuned.blocks[b].prior.second_moment() ** 0.5 for b in template.learned_factors}
+    return template.with_factor_scales(scales)
 
 
 def _loss(model: Model, held_out: Rows) -> float:

@@ -1,5 +1,6 @@
 """Scores for new rows, and their calibration."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -47,13 +48,20 @@ class Calibration:
 
 
 class NewLevels(NamedTuple):
-    """The effects that rows have and training did not show, each drawn from its levels' prior."""
+    """The effects that rows have and training did not show, each drawn from its levels' prior.
+
+    The categories end with the grouping factors.
+    """
 
     marks: Array  # (rows, categories): whether the row's level is new.
     pooling: Matrix  # (categories, design columns): from squared weights to the levels' variance.
 
-    def variance(self, squares: Matrix) -> Array:
-        return self.marks @ (self.pooling @ squares)
+    def variance(self, squares: Matrix, factor_scales: Sequence[Array] = ()) -> Array:
+        """A few groups' own spread understates a new one's, so draws of their scale are better."""
+        pooled = self.pooling @ squares
+        if len(factor_scales):
+            pooled[-len(factor_scales) :] = np.square(factor_scales)
+        return self.marks @ pooled
 
 
 class NewRows:
@@ -88,7 +96,8 @@ class NewRows:
 
     def draws(self, sample: Sample) -> Array:
         """xᵀw under some of the draws: (scores, rows, draws)."""
-        weights = sample.weights[sample.rows(min(sample.size, PREDICTING_DRAWS))]
+        some = sample.rows(min(sample.size, PREDICTING_DRAWS))
+        weights, scales = sample.weights[some], [x[some] for x in sample.factor_scales]
         count = weights.shape[1] // len(self.centre)
         by_score = [weights[:, k::count].T for k in range(count)]
         z = np.array([self.times(each) for each in by_score])
@@ -97,7 +106,7 @@ class NewRows:
             normal = ndtri((np.arange(z.shape[2]) + 0.5) / z.shape[2])
             for k, each in enumerate(by_score):
                 noise = np.random.default_rng(k).permutation(normal / normal.std())
-                z[k] += noise * np.sqrt(self.new_levels.variance(each.multiply(each)))
+                z[k] += noise * np.sqrt(self.new_levels.variance(each.multiply(each), scales))
         return z
 
     def posterior_scores(self, posterior: Posterior, is_point: bool = False) -> tuple[Array, Array]:

@@ -25,6 +25,11 @@ class Sample:
     def size(self) -> int:
         return self.weights.shape[0]
 
+    @property
+    def factor_scales(self) -> list[Array]:
+        """The draws of each grouping factor's scale. An approximation's sample has none."""
+        return [x for name, x in self.hyperparameters.items() if name.startswith("group_scale")]
+
     def description(self, engine: str) -> str:
         if engine == "mcmc":
             return f"{self.size} draws from NumPyro's MCMC"

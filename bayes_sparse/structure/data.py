@@ -170,19 +170,6 @@ def check_weights(sample_weight: Any, n_rows: int) -> Array:
     return weight
 
 
-def group_codes(groups: Any, n_rows: int) -> Array:
-    """Number the groups from 0."""
-    groups = np.asarray(groups)
-    if groups.shape != (n_rows,):
-        raise ValueError(f"groups has shape {groups.shape}, but X has {n_rows} rows.")
-    if np.any(groups != groups):
-        raise ValueError("groups contains NaN. Give every row a group.")
-    names, codes = np.unique(groups.astype(str) if groups.dtype == object else groups, False, True)
-    if len(names) < 2:
-        raise ValueError("groups has one value, so no group can be held out. Leave it out.")
-    return codes
-
-
 def canonical(X: Matrix) -> Matrix:
     """X with no entry stored twice, copied only if it had any."""
     if sparse.issparse(X) and not X.has_canonical_format:

@@ -1,7 +1,8 @@
 """The rows and columns that a model is fitted to, held here or on a cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, persiste
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.structure.data import ColumnMoments, Columns, canonical, distinct_rows
 from bayes_sparse.structure.design import Design, Layout, build_design
+from bayes_sparse.structure.layout import beside
 from bayes_sparse.structure.problem import Problem
 from bayes_sparse.structure.sparse_rows import SparseRows
 
@@ -33,6 +35,7 @@ class TrainingSet:
     energy: Array  # Each column's weighted mean square, after the layout.
     needs_folds: bool = False  # Leaving one row out says little of a group, or of copies of a row.
     is_summary: bool = False  # The rows were made up to have some given sums, and say no more.
+    sample_rows: Array | None = None  # Which rows of X are in `sample`, if not the first.
     on_cluster = False
 
     @classmethod
@@ -63,11 +66,36 @@ class TrainingSet:
         moments = ColumnMoments.of(X, rows, weight, n_jobs)
         # A sample of over a quarter of the rows would save little time, and cost their memory.
         is_whole = len(rows) == X.shape[0] <= 4 * _sample_size(X)
-        sample = X if is_whole else X[found.index[: _sample_size(X)]]
+        some = None if is_whole else found.index[: _sample_size(X)]
+        sample = X if is_whole else X[some]
         layout = columns.layout(moments, sample)
-        return cls(
-            X, layout, rows, weight, units, sample, moments.energy(layout), groups is not None
+        energy, needs_folds = moments.energy(layout), groups is not None
+        return cls(X, layout, rows, weight, units, sample, energy, needs_folds, sample_rows=some)
+
+    def with_indicators(self, indicators: Matrix, stays_dense: bool = False) -> "TrainingSet":
+        """With these columns before the intercept, as they are: centred ones would share rows."""
+        old, count, first = self.layout, indicators.shape[1], self.sample.shape[1]
+        layout = Layout(
+            np.append(old.columns, first + np.arange(count)),
+            np.append(old.centre, np.zeros(count)),
+            np.append(old.scale, np.ones(count)),
+            old.intercept,
         )
+        shares = self.weight @ indicators[self.rows] / self.weight.sum()
+        some = slice(self.sample.shape[0]) if self.sample_rows is None else self.sample_rows
+        X = self._beside(indicators, stays_dense)
+        return replace(
+            self,
+            X=X,
+            layout=layout,
+            sample=X
+            if self.sample is self.X
+            else beside(self.sample, indicators[some], stays_dense),
+            energy=np.insert(self.energy, len(old.columns), shares),
+        )
+
+    def _beside(self, indicators: Matrix, stays_dense: bool) -> Matrix:
+        return beside(self.X, indicators, stays_dense)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -140,9 +168,18 @@ class ClusterTrainingSet(TrainingSet):
         moments = ColumnMoments.merged(moments)
         layout = columns.layout(moments, sample)
         units = rows if groups is None else groups
-        return cls(
-            X, layout, rows, weight, units, sample, moments.energy(layout), groups is not None
-        )
+        firsts = zip(X.bounds, samples, strict=False)
+        some = np.concatenate([start + np.arange(each.shape[0]) for start, each in firsts])
+        energy, needs_folds = moments.energy(layout), groups is not None
+        return cls(X, layout, rows, weight, units, sample, energy, needs_folds, sample_rows=some)
+
+    def _beside(self, indicators: Matrix, stays_dense: bool) -> Matrix:
+        import dask
+
+        parts = (indicators[start:stop] for start, stop in pairwise(self.bounds))
+        pairs = zip(self.X.blocks, parts, strict=True)
+        blocks = [dask.delayed(beside)(*pair, stays_dense) for pair in pairs]
+        return DaskRows(blocks, self.X.bounds).persisted()
 
     @cached_property
     def bounds(self) -> Array:

@@ -69,6 +69,8 @@ def fitted_models():
                 X, COUNTS, offset=X[:, 1]
             ),
             "table": bs.GAMPClassifier(**FEW_DRAWS).fit(TABLE, TWO_CLASSES),
+            "grouped": bs.GAMPRegressor(**FEW_DRAWS).fit(X, X[:, 0] + GROUPS, groups=TABLE["kind"]),
+            "table_curves": bs.GAMPRegressor(smooth=["x"], **FEW_DRAWS).fit(TABLE, X[:, 0] ** 2),
             "table_encoded": make_pipeline(encoder, bs.GAMPRegressor(engine="gamp")).fit(
                 TABLE, X[:, 0]
             ),
@@ -97,6 +99,7 @@ def output(name, model):
     method = next(m for m in ("predict_proba", "predict", "transform") if hasattr(model, m))
     with config_context(enable_metadata_routing=True):
         more = {"preprocessed": {"groups": GROUPS[:6]}, "gibbs_counts": {"offset": X[:6, 1]}}
+        more["grouped"] = {"groups": ["p", "q", "r", "s", "new", "p"]}
         rows = TABLE if name.startswith("table") else X
         return getattr(model, method)(rows[:6], **more.get(name, {}))
 

@@ -3,33 +3,34 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_array, check_random_state, check_X_y, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.clock import time_limit_doubts, timed_fit
 from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, is_dask_array
-from bayes_sparse._runtime.errors import UnsupportedModel, warn
+from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
-from bayes_sparse.estimators.glm import features, scales, smoothing
+from bayes_sparse.estimators.glm import features, grouping, scales, smoothing
 from bayes_sparse.estimators.glm.building import build_model, with_symbols
 from bayes_sparse.estimators.glm.curvature import curvature_doubts, curved_features
 from bayes_sparse.estimators.glm.curves import Curve, with_curves
 from bayes_sparse.estimators.glm.discoveries import discovery_probabilities
-from bayes_sparse.estimators.glm.observations import variation_doubts, weight_doubts
+from bayes_sparse.estimators.glm.factors import Factor, group_table, indicators
+from bayes_sparse.estimators.glm.observations import variation_doubts, warn_of_copies, weight_doubts
 from bayes_sparse.estimators.glm.ratios import ratio_table
-from bayes_sparse.estimators.glm.settings import check_selection, feature_positions
+from bayes_sparse.estimators.glm.selecting import Selector
+from bayes_sparse.estimators.glm.subjects import subject_doubts
 from bayes_sparse.estimators.glm.table import TableEncoding, is_table
 from bayes_sparse.estimators.glm.terms import CURVE, LEVEL, Terms, feature_names, linear_part
 from bayes_sparse.estimators.glm.training_range import training_range
@@ -40,9 +41,8 @@ from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.posterior.draws import as_sample
 from bayes_sparse.posterior.posterior import Posterior
-from bayes_sparse.posterior.selection import COVERAGE, all_sets, select
-from bayes_sparse.structure.data import Columns, group_codes
-from bayes_sparse.structure.layout import Layout
+from bayes_sparse.posterior.selection import COVERAGE
+from bayes_sparse.structure.data import Columns
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet, gathered
 
@@ -63,26 +63,21 @@ class Task(NamedTuple):
     weight_doubts: tuple[str, ...] = ()
 
 
-class GAMPEstimator(SelectorMixin, BaseEstimator):
+class GAMPEstimator(Selector):
     """Subclasses turn y into a `Task`, and the posteriors into predictions."""
 
     curves_: list[Curve] | None
     curve_probability_: Array | None
+    factors_: list[Factor] | None
+
+    # Under metadata routing, `groups` that are meant for another step must not be an error here.
+    __metadata_request__predict: ClassVar = {"groups": True}
+    __metadata_request__score: ClassVar = {"groups": True}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    @property
-    def credible_sets_(self) -> list[Array]:
-        """Positions of features, of which each set holds an active one with probability 0.95."""
-        check_is_fitted(self)
-        self._warn_if_unchecked()
-        inclusion, discovery = self._ranking()[0], self._discovery()
-        inclusion = inclusion * (discovery > 0.5) * _as_list(self.prior_)[0].has_spike
-        inclusion[self._forced()] = 0
-        return all_sets(inclusion, self._found_sets())
 
     def summary(
         self,
@@ -96,7 +91,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
 
         A category has a row for each level, and three or more classes a row for each class.
         `credible_set` is a position in `credible_sets_`. The last two columns are the sampler's
-        Monte Carlo errors.
+        Monte Carlo errors, and after them a fit with `groups` gives the groups' scale.
 
         With `ratios`, the table has odds or rate ratios, also given that the feature is in.
         `reference` maps a category to the level that its others are compared with, by default its
@@ -112,7 +107,19 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
             raise ValueError("reference and positive are for a table of ratios. Pass ratios=True.")
         else:
             table = features.summary(linear_part(self), level)
-        return smoothing.with_curve_columns(self, table)
+        return grouping.with_scale_columns(self, smoothing.with_curve_columns(self, table))
+
+    def group_summary(self, level: float = 0.95) -> pd.DataFrame:
+        """For each column of `groups`, the standard deviation of its groups' intercepts."""
+        check_is_fitted(self)
+        check_level(level)
+        return grouping.scale_table(self, level)
+
+    @property
+    def group_intercepts_(self) -> dict[str, pd.DataFrame]:
+        """For each column of `groups`, each group's shift from `intercept_`: its mean and sd."""
+        check_is_fitted(self)
+        return grouping.intercepts(self)
 
     def curve(self, feature: object, level: float = 0.95, *, label: object = None) -> pd.DataFrame:
         """What a numeric feature adds to the score over its training range, with a central band.
@@ -124,18 +131,8 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         check_level(level)
         return smoothing.effect_along(self, feature, level, self._row_of(label))
 
-    def transform(self, X: Any) -> Matrix:
-        """The selected features. A table with categories or gaps stays a table."""
-        check_is_fitted(self)
-        if not is_table(X) or (
-            all(t.kind in "biuf" for t in X.dtypes) and X.notna().all(axis=None)
-        ):
-            return super().transform(X)
-        validate_data(self, X, skip_check_array=True, reset=False)
-        return X.iloc[:, self.get_support()]
-
     def _checked(self, X: Any, y: Any, numeric: bool) -> tuple[Matrix, Array]:
-        self.encoding_ = self.curves_ = None
+        self.encoding_ = self.curves_ = self.factors_ = None
         if is_dask_array(X):
             delayed_row_blocks(X)
             validate_data(self, X, skip_check_array=True)
@@ -152,19 +149,10 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
             task = f"Fitting {X.shape[0]} × {X.shape[1]}"
             require_memory(20.0 * X.nnz + 400.0 * sum(X.shape), task, "Use fewer rows or columns.")
         dtype = [np.float64, np.float32] if sparse.issparse(X) else np.float64
-        return check(X, y, accept_sparse="csr", dtype=dtype, y_numeric=numeric)
-
-    def _forced(self) -> Array:
-        return feature_positions("always_include", self.always_include, feature_names(self))
-
-    def _forced_columns(self) -> Array:
-        """A feature that is always included has its line so, and its curve may still be out."""
-        terms = Terms.of(self)
-        return np.flatnonzero(np.isin(terms.feature, self._forced()) & (terms.kind != CURVE))
-
-    def _tuned_terms(self, layout: Layout) -> Terms:
-        """The design's first columns, which have the sparse prior."""
-        return Terms.of(self).at(layout.columns[~np.isin(layout.columns, self._forced_columns())])
+        X, y = check(X, y, accept_sparse="csr", dtype=dtype, y_numeric=numeric)
+        if self.encoding_:
+            warn_of_copies(self.encoding_, X, y)
+        return X, y
 
     def _threads(self) -> int | None:
         return current_settings().n_jobs if self.n_jobs is None else self.n_jobs
@@ -184,12 +172,15 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         X = with_curves(X, self.curves_)
         # A table's columns never share a unit, however they are stored.
         standardize = True if self.encoding_ and self.standardize == "auto" else self.standardize
-        codes = None if groups is None else group_codes(groups, len(weight))
         columns = Columns(standardize, self.fit_intercept, self._forced_columns())
-        given = (outcomes, weight, codes, columns, self._threads())
+        factors, codes, units, share = grouping.of_training_rows(self, groups, X, outcomes, weight)
+        given = (outcomes + codes, weight * share, units, columns, self._threads())
         if is_dask_array(X) and self.engine == "gibbs":
             X = gathered(X)
         data = (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
+        if factors:
+            self.factors_ = factors
+            data = data.with_indicators(indicators(factors, codes), self.backend == "jax")
         wholes = self._tuned_terms(data.layout).of_kinds(LEVEL, CURVE)
         return scales.scaled_as_wholes(data, wholes) if wholes and standardize else data
 
@@ -219,7 +210,9 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         names, is_point = feature_names(self)[Terms.of(self).feature], self.mode == "max-sum"
 
         def built(data: TrainingSet) -> list[Regression]:
-            model, hyperprior = build_model(data, tuned, prior, likelihood, is_point, unit)
+            n_levels = [len(factor.levels) for factor in self.factors_ or ()]
+            parts = (prior, likelihood, is_point, unit, n_levels)
+            model, hyperprior = build_model(data, tuned, *parts)
             given = (model, hyperprior, stated if stated.size else None, names)
             return [Regression(data, target, offset, *given) for target in targets]
 
@@ -247,20 +240,23 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
             each = replace(options, n_jobs=None) if len(task.structures) > 1 else options
             solved = thread_map(partial(solve, options=each), task.structures, options.n_jobs)
             self._keep(task, solved, options.seed)
-            self.doubts_ = self._doubts(task, solved)
+            self.doubts_ = self._doubts(task, solved, data[0])
         announce(self.doubts_, self.converged_)
 
     def _calibrates(self, task: Task) -> bool:
         return False
 
-    def _doubts(self, task: Task, solved: list[Posterior]) -> list[str]:
+    def _doubts(self, task: Task, solved: list[Posterior], X: Any = None) -> list[str]:
         first, doubts = task.structures[0], [doubt for each in solved for doubt in each.doubts]
         doubts = [*variation_doubts(first), *task.weight_doubts, *doubts]
         is_testable = self.mode != "max-sum" and not (task.weight_doubts or first.data.on_cluster)
-        if is_testable and (self.encoding_ or not sparse.issparse(first.data.X)):
+        if is_testable and not sparse.issparse(X):
             with single_threaded_blas():
                 curved = list(map(partial(curved_features, self), task.structures, solved))
-            doubts += curvature_doubts(self, np.concatenate(curved).tolist())
+            # Related rows make any feature that they share look curved.
+            doubts += subject_doubts(self, X, first, solved[0]) or curvature_doubts(
+                self, np.concatenate(curved).tolist()
+            )
         return list(dict.fromkeys([*doubts, *time_limit_doubts()]))
 
     def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
@@ -277,6 +273,7 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
             features.by_column(lines, [each.inclusion for each in of_lines], in_units=False),
         )
         smoothing.count_curves_in(self)
+        self.group_scale_ = grouping.mean_scales(self, solved)
         self.discovery_probability_ = discovery_probabilities(self, task.structures, solved)
         self.training_range_ = training_range(self, task.structures[0].data)
         self.is_legacy_ = False  # A model from an older file predicts as its release did.
@@ -300,10 +297,11 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
         self.engine_ = _one_or_each([each.engine for each in by_class])
         self.history_ = _one_or_each([each.history for each in by_class])
 
-    def _predicted(self, X: Any, predict: Callable[[Any, Matrix], Array]) -> Array:
+    def _predicted(self, X: Any, predict: Callable[..., Array], groups: Any = None) -> Array:
+        """`predict` takes the fit, the checked rows and, if there are any, their groups."""
         check_is_fitted(self)
 
-        def whole(block: Matrix) -> Array:
+        def whole(block: Matrix, groups: Any) -> Array:
             if is_table(block) or self.encoding_:
                 validate_data(self, block, skip_check_array=True, reset=False)
                 block = self.encoding_.encode(block) if self.encoding_ else block
@@ -313,51 +311,24 @@ class GAMPEstimator(SelectorMixin, BaseEstimator):
                     self, block, accept_sparse="csr", dtype=np.float64, reset=False
                 )
             with single_threaded_blas():
-                return predict(self, block)
+                return predict(self, block) if groups is None else predict(self, block, groups)
 
-        return DaskRows(*delayed_row_blocks(X)).collect(whole) if is_dask_array(X) else whole(X)
+        if not is_dask_array(X):
+            return whole(X, groups)
+        rows = DaskRows(*delayed_row_blocks(X))
+        if groups is None:
+            return rows.collect(partial(whole, groups=None))
+        import dask
+
+        table, shared = group_table(groups, rows.n_rows), dask.delayed(whole, traverse=False)
+        parts = (table[start:stop] for start, stop in pairwise(rows.bounds))
+        return np.concatenate(dask.compute(*map(shared, rows.blocks, parts)))
 
     def _to_arviz(self, row: int, draws: int, seed: int) -> "ArviZData":
         from bayes_sparse.estimators.glm.checking import to_arviz
 
         check_is_fitted(self)
         return to_arviz(self, row, draws, seed)
-
-    def _ranking(self) -> tuple[Array, Array]:
-        """Each feature's inclusion probability and |mean| / deviation, over all classes."""
-        strength = np.abs(self.coef_) / np.where(self.coef_std_ > 0, self.coef_std_, np.inf)
-        return np.atleast_2d(self.inclusion_probability_).max(0), np.atleast_2d(strength).max(0)
-
-    def _discovery(self) -> Array:
-        stored = self.discovery_probability_
-        return self._ranking()[0] if stored is None else stored
-
-    def _found_sets(self) -> list[Array]:
-        """The sets of several features, without those that hold only by the prior's say."""
-        discovery = self._discovery()
-        return [members for members in self.shared_sets_ if discovery[members].sum() > 0.5]
-
-    def _warn_if_unchecked(self) -> None:
-        """Those who only predict, or who chose the engine, are not told."""
-        engines = sorted({name.upper() for name in _as_list(self.engine_) if name != "gibbs"})
-        is_spiked = _as_list(self.prior_)[0].has_spike and len(self._tuned_terms(self.layout_).term)
-        if self.engine == "auto" and engines and is_spiked:
-            warn(
-                f"This list of features is unchecked: it comes from the {' and '.join(engines)} "
-                "approximation, and not from the exact sampler. Before you publish it, fit with "
-                "engine='gibbs'. To accept the approximation, choose its engine by name."
-            )
-
-    def _get_support_mask(self) -> Array:
-        check_is_fitted(self)
-        check_selection(self.get_params(deep=False))
-        self._warn_if_unchecked()
-        inclusion, strength = self._ranking()
-        before = _as_list(self.prior_)[0].inclusion * np.ones(self.n_features_in_)
-        copies = np.concatenate([np.zeros(0, int), *self.feature_groups_])
-        discounted = copies[inclusion[copies] < np.minimum(before[copies], COVERAGE)]
-        rule = self.threshold, self.top_k, self.fdr
-        return select(inclusion, self._discovery(), strength, self._found_sets(), discounted, *rule)
 
 
 def check_level(level: float) -> None:
@@ -380,7 +351,3 @@ def _distinct(sets: list[Array]) -> list[Array]:
 
 def _one_or_each(values: list[Item]) -> Any:
     return values[0] if len(values) == 1 else values
-
-
-def _as_list(value: Item | list[Item]) -> list[Item]:
-    return value if isinstance(value, list) else [value]

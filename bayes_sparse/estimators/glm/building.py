@@ -1,5 +1,6 @@
 """An estimator's prior and likelihood as the model of a Regression."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,11 @@ def sparse_block(prior: Prior, terms: Terms, n_scores: int) -> PriorBlock:
     return PriorBlock(own, size, starts if len(starts) < size else None)
 
 
+def factor_block(n_levels: int, n_scores: int) -> PriorBlock:
+    """Normal intercepts, with one scale that is to be learned."""
+    return PriorBlock(Gaussian(), n_levels * n_scores, np.array([0]), is_factor=True)
+
+
 def build_model(
     data: TrainingSet,
     terms: Terms,
@@ -34,24 +40,32 @@ def build_model(
     likelihood: Likelihood,
     max_sum: bool,
     unit: float,
+    n_levels: Sequence[int] = (),
 ) -> tuple[Model, Hyperprior]:
     """`terms` are those of the design's first columns, which have the sparse prior.
 
+    The last columns before the intercept are those of factors with `n_levels` levels.
     `unit` is the size of a typical score: 1 for classes, and for numbers the spread of y.
     """
     n, scores = len(terms.feature), likelihood.n_scores
     scale = unit * (FLAT_SCALE if max_sum else WIDE_SCALE)
-    wide = [PriorBlock(Gaussian(scale / np.sqrt(each)), scores) for each in data.energy[n:]]
+    end = len(data.layout.columns)
+    forced, intercept = (
+        [PriorBlock(Gaussian(scale / np.sqrt(each)), scores) for each in energy]
+        for energy in (data.energy[n : end - sum(n_levels)], data.energy[end:])
+    )
+    factors = [factor_block(count, scores) for count in n_levels]
     is_classes = isinstance(likelihood, BinaryLikelihood) or scores > 1
     count = len(terms.starts) + 1
     hyperprior = Hyperprior(
         energy=float(data.energy[:n].sum()) or 1.0,
         sparsity=min(min(len(data.rows), count) ** 0.5 / count, 0.2),
         score_variance=CLASS_SCORE_VARIANCE if is_classes else unit**2 / 2,
-        factor_scale=2 * unit if is_classes else unit,
+        factor_scale=2 * unit,  # A few groups may be more alike than their kind.
         variance_spread=1.5 if is_classes else 1.0,  # The variance of y bounds that of the scores.
     )
-    return Model((sparse_block(prior, terms, scores), *wide), likelihood, max_sum), hyperprior
+    blocks = (sparse_block(prior, terms, scores), *forced, *factors, *intercept)
+    return Model(blocks, likelihood, max_sum), hyperprior
 
 
 def with_symbols(part: Part) -> tuple[Part, Hyperparameters]:

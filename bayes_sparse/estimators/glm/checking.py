@@ -13,7 +13,7 @@ from bayes_sparse.diagnostics.fitted import Naming, fitted_to_arviz, validate_fi
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.estimators.glm.base import GAMPEstimator
 from bayes_sparse.estimators.glm.building import sparse_block
-from bayes_sparse.estimators.glm.terms import CURVE, Terms, feature_names
+from bayes_sparse.estimators.glm.terms import CURVE, GROUP, Terms, feature_names
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.posterior.draws import as_sample
@@ -42,6 +42,8 @@ def validate(
         raise ValueError("validate needs at least one row, and one feature that varies.")
     validate_data(fitted, data[0], skip_check_array=True, reset=False)
     structure = twin._task(*data).structures[k]
+    if fitted.factors_ and not twin.factors_:
+        raise ValueError("The model was fitted with groups. Pass the same groups= to validate.")
     old, new = fitted.layout_, structure.data.layout
     is_same = np.array_equal(old.columns, new.columns) and all(
         np.allclose(was, now, rtol=1e-6, atol=1e-6 * old.scale)
@@ -86,13 +88,16 @@ def _with_model(fitted: GAMPEstimator, k: int) -> Posterior:
 def _naming(fitted: GAMPEstimator) -> Naming:
     terms = Terms.of(fitted)
     names = feature_names(fitted)[terms.feature]
-    if fitted.encoding_ or fitted.curves_:
+    if fitted.encoding_ or fitted.curves_ or fitted.factors_:
         names = names.astype(str).astype(object)
         for column, level in enumerate(fitted.encoding_.level if fitted.encoding_ else ()):
             names[column] += "" if level is None else f"={level}"
         for columns in terms.of_kinds(CURVE):
             names[columns] += [f" (curve {k})" for k in range(len(columns))]
+    factors = dict(zip((x.name for x in fitted.factors_ or ()), terms.of_kinds(GROUP), strict=True))
+    for factor in fitted.factors_ or ():
+        names[factors[factor.name]] = list(map(str, factor.levels))
     centre = getattr(fitted, "target_offset_", 0.0)
     return Naming(
-        fitted.layout_, np.array(names.tolist()), centre, getattr(fitted, "classes_", None)
+        fitted.layout_, np.array(names.tolist()), centre, getattr(fitted, "classes_", None), factors
     )

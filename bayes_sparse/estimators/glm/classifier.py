@@ -1,11 +1,12 @@
 """Sparse Bayesian classification and feature selection."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
@@ -16,6 +17,8 @@ from bayes_sparse.estimators.glm import prediction
 from bayes_sparse.estimators.glm.base import GAMPEstimator, Task
 from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import for_classes, read_model
+from bayes_sparse.estimators.glm.terms import GROUP, Terms
+from bayes_sparse.fitting.policy.regression import TALL
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.likelihoods.logistic import Logistic
 from bayes_sparse.models.priors.base import Prior
@@ -91,6 +94,8 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     curve_probability_ : None, or with `smooth` an array like `coef_`
         The probability that each feature's effect is not a line.
     intercept_ : array of shape (1 or n_classes,)
+    group_scale_, group_intercepts_ : dicts, with an entry for each column of `groups`
+        The standard deviation of the groups' intercepts, and a table of the intercepts.
     prior_, likelihood_, engine_, history_
         What was learned, by which engine, and each iteration's change. Lists if multiclass.
     credible_sets_ : list of arrays
@@ -100,6 +105,9 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     converged_, n_iter_, doubts_
         `doubts_` repeats the fit's warnings.
     """
+
+    __metadata_request__predict_proba: ClassVar = {"groups": True}
+    __metadata_request__decision_function: ClassVar = {"groups": True}
 
     def __init__(
         self,
@@ -159,15 +167,20 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     ) -> Self:
         """Fit to an array, a DataFrame, a sparse matrix or a Dask array.
 
-        Give `groups` when rows come in related sets, such as runs or subjects: calibration and
-        held-out tuning then hold out whole groups.
+        Give `groups` when rows come in related sets, such as patients or runs. Each group then has
+        an intercept, and calibration and held-out tuning hold out whole groups. Several columns
+        give nested or crossed groups.
         """
         self._fit(X, y, sample_weight, groups)
         return self
 
     def _calibrates(self, task: Task) -> bool:
         is_learned = bool(task.prior.free or task.prior.stated)
-        return is_learned if self.calibrate == "auto" else bool(self.calibrate)
+        data = task.structures[0].data
+        # No one calibration suits both known groups and new ones, and tall data need none.
+        is_tall = data.shape[0] >= TALL * (Terms.of(self).kind != GROUP).sum()
+        is_wanted = is_learned and not (self.factors_ and is_tall)
+        return is_wanted if self.calibrate == "auto" else bool(self.calibrate)
 
     def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
         super()._keep(task, solved, seed)
@@ -212,18 +225,31 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         structures = self._structures(data, targets, np.zeros(len(labels)), prior, likelihood)
         return Task(structures, prior, likelihood, weight_doubts=doubts)
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, groups: ArrayLike | None = None) -> Array:
         """The log odds of the second class, or of each class against the rest."""
-        log_odds = self._predicted(X, prediction.log_odds)
+        log_odds = self._predicted(X, prediction.log_odds, groups)
         return log_odds[:, 0] if len(self.classes_) == 2 else log_odds
 
-    def predict_proba(self, X: Any) -> Array:
-        """Probabilities, in the order of `classes_`."""
-        return self._predicted(X, prediction.probabilities)
+    def predict_proba(self, X: Any, groups: ArrayLike | None = None) -> Array:
+        """Probabilities, in the order of `classes_`.
 
-    def predict(self, X: Any) -> Array:
-        log_odds = self.decision_function(X)
+        A row of a group that fit saw uses that group's intercept. Any other is of a new group.
+        """
+        return self._predicted(X, prediction.probabilities, groups)
+
+    def predict(self, X: Any, groups: ArrayLike | None = None) -> Array:
+        log_odds = self.decision_function(X, groups)
         return self.classes_[(log_odds > 0) * 1 if log_odds.ndim == 1 else log_odds.argmax(axis=1)]
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> float:
+        """The share of the labels that are predicted correctly."""
+        return accuracy_score(y, self.predict(X, groups), sample_weight=sample_weight)
 
     def to_arviz(self, draws: int = 1000, seed: int = 0, *, label: object = None) -> "ArviZData":
         """One chain of draws from the posterior, in the units of X, as ArviZ data.
@@ -243,6 +269,7 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         draws: int | None = None,
         label: object = None,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> "Report":
         """Check the fitted posterior, whole, against MCMC. Pass the data that it was fitted to.
 
@@ -255,7 +282,8 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         k = self._row_of(label) if len(self.posteriors_) > 1 else 0
         if len(unseen := np.setdiff1d(np.asarray(y), self.classes_)):
             raise ValueError(f"y has labels that were not seen in fit: {unseen[:5].tolist()}.")
-        return validate(self, k, (X, y, sample_weight), (max_rows, max_features), seed, draws)
+        data = (X, y, sample_weight, groups)
+        return validate(self, k, data, (max_rows, max_features), seed, draws)
 
     def _ratio_kind(self, positive: object) -> tuple[str, Array, Array | None]:
         classes = self.classes_.tolist()

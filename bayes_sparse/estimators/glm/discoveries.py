@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.special import expit, logit, ndtr
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.terms import CURVE, LEVEL, Terms, by_design_column
+from bayes_sparse.estimators.glm.terms import CURVE, LEVEL, NO_FEATURE, Terms, by_design_column
 from bayes_sparse.fitting.misfit import fails_to_predict
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
@@ -31,10 +31,12 @@ def discovery_probabilities(
     """For each feature, its inclusion probability less the part that is no finding."""
     terms = Terms.of(fitted).at(fitted.layout_.columns)
     found, included = np.zeros((2, fitted.n_features_in_))
+    own = terms.feature != NO_FEATURE
     for structure, posterior in zip(structures, solved, strict=True):
         inclusion = by_design_column(fitted.layout_, posterior.inclusion)[:, 0]
-        np.maximum.at(included, terms.feature, inclusion)
-        np.maximum.at(found, terms.feature, _by_column(structure, posterior, terms, inclusion))
+        believed = _by_column(structure, posterior, terms, inclusion)
+        np.maximum.at(included, terms.feature[own], inclusion[own])
+        np.maximum.at(found, terms.feature[own], believed[own])
     share = np.divide(found, included, out=np.ones_like(found), where=included > 0)
     return np.atleast_2d(fitted.inclusion_probability_).max(axis=0) * np.minimum(share, 1)
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.glm.table import MISSING_LEVEL
@@ -59,7 +58,7 @@ def summary(fitted: "GAMPEstimator", level: float) -> pd.DataFrame:
         [_with_levels_centred(fitted, p) for p in fitted.posteriors_],
         feature_of_column(fitted),
     )
-    limits = [_limits(posterior, level) for posterior in posteriors]
+    limits = [posterior.limits(level) for posterior in posteriors]
     errors = [_errors(posterior) for posterior in posteriors]
     columns = {
         "inclusion_probability": by_column(fitted, [p.inclusion for p in posteriors], False),
@@ -120,28 +119,6 @@ def _with_levels_centred(fitted: "GAMPEstimator", posterior: Posterior) -> Poste
         mean, variance, _ = sample.moments()
         return replace(posterior, mean=mean, variance=variance, sample=sample)
     return replace(posterior, mean=posterior.mean - spread @ (posterior.mean @ gather))
-
-
-def _limits(posterior: Posterior, level: float) -> Array:
-    """Central quantiles: of the draws, or else of a spike and a Normal slab with these moments."""
-    levels = np.array([[1 - level], [1 + level]]) / 2
-    if sample := posterior.sample:
-        limits, stored = np.zeros((2, len(posterior.mean))), sample.weights.tocsc()
-        often = np.flatnonzero(np.diff(stored.indptr) >= levels[0] * (sample.size - 1))
-        for part in np.array_split(often, 1 + len(often) // WATCHED):
-            limits[:, part] = np.quantile(stored[:, part].toarray(), levels[:, 0], axis=0)
-        return limits
-    share = np.maximum(posterior.inclusion, 1e-300)
-    centre = posterior.mean / share
-    with np.errstate(all="ignore"):
-        spread = np.sqrt(
-            np.maximum(posterior.deviation() ** 2 / share - (1 - share) * centre**2, 0)
-        )
-        below, above = (
-            centre + spread * ndtri(levels / share),
-            centre - spread * ndtri((1 - levels) / share),
-        )
-    return np.where(below < 0, below, np.where(above > 0, above, 0.0))
 
 
 def _errors(posterior: Posterior) -> Array:

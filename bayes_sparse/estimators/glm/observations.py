@@ -1,9 +1,14 @@
-"""How much the rows can tell: what their weights mean, and whether anything varies."""
+"""How much the rows can tell: what their weights mean, and whether y is worth predicting."""
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.errors import DataWarning, warn
+from bayes_sparse.columns.leaks import copies_of_label
+from bayes_sparse.estimators.glm.curves import dense_columns
+from bayes_sparse.estimators.glm.table import TableEncoding
 from bayes_sparse.structure.data import check_weights
 from bayes_sparse.structure.regression import Regression
 
@@ -32,6 +37,18 @@ def weight_doubts(weight: Array, weighting: str) -> list[str]:
         "that number. For survey or other relative weights, pass weighting='relative'. If they "
         "do count repeated rows, pass weighting='counts'."
     ]
+
+
+def warn_of_copies(encoding: TableEncoding, X: Matrix, y: Array) -> None:
+    # A table is sparse for its many levels, which would take too much memory to examine.
+    columns = np.flatnonzero(~(encoding.is_level & sparse.issparse(X)))
+    copies = columns[copies_of_label(dense_columns(X, columns), y)]
+    if names := [repr(encoding.names[j]) for j in np.unique(encoding.feature[copies])]:
+        warn(
+            f"The label alone settles the value of {', '.join(names[:5])}, so the model's scores "
+            "mean little. If that is a copy of the label, drop it from X.",
+            DataWarning,
+        )
 
 
 def variation_doubts(structure: Regression) -> list[str]:

@@ -4,17 +4,19 @@ X is already encoded and checked. The command line calls these without importing
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, log_expit, logsumexp, ndtr, softmax
+from scipy.special import expit, log_expit, logsumexp, ndtr, ndtri, softmax
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.estimators.glm.curves import with_curves
-from bayes_sparse.estimators.glm.terms import LEVEL, SECOND_LEVEL, Terms
+from bayes_sparse.estimators.glm.factors import indicators, new_codes
+from bayes_sparse.estimators.glm.terms import GROUP, LEVEL, SECOND_LEVEL, Terms
 from bayes_sparse.estimators.glm.training_range import warn_of_strays
 from bayes_sparse.posterior.prediction import PREDICTING_DRAWS, NewLevels, NewRows, standard_score
+from bayes_sparse.structure.layout import beside
 
 if TYPE_CHECKING:
     from bayes_sparse.estimators.glm.base import GAMPEstimator
@@ -29,7 +31,7 @@ _BIN_EDGES = ndtr(np.linspace(-3, 3, 49))
 SURELY_IN = 0.95
 
 
-def log_odds(fitted: "GAMPClassifier", X: Matrix) -> Array:
+def log_odds(fitted: "GAMPClassifier", X: Matrix, groups: Any = None) -> Array:
     """Of each class against the rest, or with two classes of the second: (rows, classes or 1)."""
 
     def of_target(rows: NewRows, k: int) -> Array:
@@ -54,7 +56,9 @@ def log_odds(fitted: "GAMPClassifier", X: Matrix) -> Array:
         ]
 
     targets = range(len(fitted.posteriors_))
-    odds = _by_batches(fitted, X, lambda rows: np.vstack([of_target(rows, k) for k in targets]).T)
+    odds = _by_batches(
+        fitted, X, lambda rows: np.vstack([of_target(rows, k) for k in targets]).T, groups=groups
+    )
     if fitted.class_factors_ is None:
         return odds
     # Class weights multiply each class's odds, as a change in how common it is would.
@@ -64,8 +68,8 @@ def log_odds(fitted: "GAMPClassifier", X: Matrix) -> Array:
     return _against_the_rest((log_expit(odds) + shift).T).T
 
 
-def probabilities(fitted: "GAMPClassifier", X: Matrix) -> Array:
-    return as_probabilities(log_odds(fitted, X))
+def probabilities(fitted: "GAMPClassifier", X: Matrix, groups: Any = None) -> Array:
+    return as_probabilities(log_odds(fitted, X, groups))
 
 
 def as_probabilities(odds: Array) -> Array:
@@ -74,7 +78,7 @@ def as_probabilities(odds: Array) -> Array:
     )
 
 
-def scores(fitted: "GAMPRegressor", X: Matrix) -> Array:
+def scores(fitted: "GAMPRegressor", X: Matrix, groups: Any = None) -> Array:
     """Each row's score, before any offset: (rows, 2) for a Normal's mean and variance.
 
     A count's mean is exp(score), which a skewed score puts far from a Normal's. So where counts
@@ -93,8 +97,8 @@ def scores(fitted: "GAMPRegressor", X: Matrix) -> Array:
 
     holds = fitted.likelihood_.is_discrete
     if _is_by_draws(fitted):
-        return _by_batches(fitted, X, binned, holds) + fitted.target_offset_
-    return _by_batches(fitted, X, moments, holds) + np.array([fitted.target_offset_, 0])
+        return _by_batches(fitted, X, binned, holds, groups) + fitted.target_offset_
+    return _by_batches(fitted, X, moments, holds, groups) + np.array([fitted.target_offset_, 0])
 
 
 def _is_by_draws(fitted: "GAMPRegressor") -> bool:
@@ -123,9 +127,9 @@ def _nodes(
 
 
 def mean_and_deviation(
-    fitted: "GAMPRegressor", X: Matrix, offset: Array | float | None = None
+    fitted: "GAMPRegressor", X: Matrix, offset: Array | float | None = None, groups: Any = None
 ) -> tuple[Array, Array]:
-    return outcome_moments(fitted, scores(fitted, X), offset)
+    return outcome_moments(fitted, scores(fitted, X, groups), offset)
 
 
 def outcome_moments(
@@ -149,6 +153,8 @@ def interval(
     """Central quantiles of the predictive distribution, by bisection: (rows, 2)."""
     likelihood, goal = fitted.likelihood_, np.array([1 - level, 1 + level]) / 2
     mean, deviation = (each[:, None] for each in outcome_moments(fitted, of_scores, offset))
+    if likelihood.noise_precision is not None:
+        return mean + deviation * ndtri(goal)
     z, weights = _nodes(fitted, of_scores, offset)
 
     def is_enough(y: Array) -> Array:
@@ -181,7 +187,11 @@ def _against_the_rest(logits: Array) -> Array:
 
 
 def _by_batches(
-    fitted: "GAMPEstimator", X: Matrix, predict: Callable[[NewRows], Array], holds: bool = False
+    fitted: "GAMPEstimator",
+    X: Matrix,
+    predict: Callable[[NewRows], Array],
+    holds: bool = False,
+    groups: Any = None,
 ) -> Array:
     """With `holds`, a feature that may have no effect is not followed far beyond its range.
 
@@ -191,11 +201,17 @@ def _by_batches(
     terms = Terms.of(fitted)
     is_unsure = np.atleast_2d(fitted.inclusion_probability_).max(axis=0) < SURELY_IN
 
-    def new_rows(part: Matrix) -> NewRows:
+    factors = fitted.factors_ or []
+    codes = new_codes(factors, groups, X.shape[0]) if factors else []
+
+    def new_rows(rows: slice) -> NewRows:
+        part, own = X[rows], [code[rows] for code in codes]
         if holds and fitted.training_range_:
             part = fitted.training_range_.held(part, is_unsure[terms.feature[: X.shape[1]]])
-        new_levels = None if fitted.is_legacy_ else _new_levels(fitted, terms, part)
-        return NewRows(with_curves(part, fitted.curves_), fitted.layout_, new_levels)
+        new_levels = None if fitted.is_legacy_ else _new_levels(fitted, terms, part, own)
+        part = with_curves(part, fitted.curves_)
+        part = beside(part, indicators(factors, own)) if factors else part
+        return NewRows(part, fitted.layout_, new_levels)
 
     first = fitted.posteriors_[0]
     width = (
@@ -205,11 +221,13 @@ def _by_batches(
     stored = X.nnz if sparse.issparse(X) else X.size
     size = max(1, int(PREDICTED_ENTRIES / (stored / X.shape[0] + width)))
     with np.errstate(all="ignore"):
-        parts = [predict(new_rows(X[at : at + size])) for at in range(0, X.shape[0], size)]
+        parts = [predict(new_rows(slice(at, at + size))) for at in range(0, X.shape[0], size)]
     return _finite(np.concatenate(parts))
 
 
-def _new_levels(fitted: "GAMPEstimator", terms: Terms, X: Matrix) -> NewLevels | None:
+def _new_levels(
+    fitted: "GAMPEstimator", terms: Terms, X: Matrix, codes: list[Array]
+) -> NewLevels | None:
     """A level that training lacked is encoded as an average of the levels, so it marks none."""
     layout, marks, pooling = fitted.layout_, [], []
     for columns in terms.of_kinds(LEVEL, SECOND_LEVEL):
@@ -221,11 +239,13 @@ def _new_levels(fitted: "GAMPEstimator", terms: Terms, X: Matrix) -> NewLevels |
         pooling.append(
             np.isin(layout.columns, columns) / layout.scale**2 / (len(columns) + has_two)
         )
+    for columns, code in zip(terms.of_kinds(GROUP), codes, strict=True):
+        marks.append(code < 0)
+        pooling.append(np.isin(layout.columns, columns) / len(columns))
     if not np.any(marks):
         return None
-    return NewLevels(
-        np.transpose(marks) * 1.0, np.pad(pooling, ((0, 0), (0, int(layout.intercept))))
-    )
+    padded = np.pad(pooling, ((0, 0), (0, int(layout.intercept))))
+    return NewLevels(np.transpose(marks) * 1.0, padded)
 
 
 def _finite(result: Array) -> Array:

@@ -11,7 +11,6 @@ from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.estimators.glm.terms import (
-    CURVE,
     GAP,
     LEVEL,
     SECOND_LEVEL,
@@ -69,7 +68,7 @@ def _against_references(
     fitted: "GAMPEstimator", terms: Terms, reference: Mapping[Any, Any]
 ) -> tuple[Matrix, list[str | None]]:
     """(columns, the table's rows): each level less its reference. Then each row's level."""
-    encoding, count = fitted.encoding_, int(np.sum(terms.kind != CURVE))
+    encoding, count = fitted.encoding_, terms.n_encoded
     levels: list[str | None] = list(encoding.level) if encoding else [None] * count
     contrasts = sparse.eye_array(len(terms.kind), count, format="lil")
     names, chosen = feature_names(fitted).tolist(), dict(reference)

@@ -84,8 +84,8 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
     ) -> Self:
         """Fit to an array, a DataFrame, a sparse matrix or a Dask array.
 
-        With `groups`, tuning="loo" and "cv" hold out whole groups. `offset` is added to each
-        row's score: for counts, the log of its exposure.
+        With `groups`, each group has an intercept, and tuning="loo" and "cv" hold out whole
+        groups. `offset` is added to each row's score: for counts, the log of its exposure.
         """
         self._fit(X, y, sample_weight, offset, groups)
         return self
@@ -134,18 +134,29 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         return Task(structures, prior, likelihood, centre, self._weight_doubts(weight))
 
     def predict(
-        self, X: Any, return_std: bool = False, offset: ArrayLike | None = None
+        self,
+        X: Any,
+        return_std: bool = False,
+        offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Array | tuple[Array, Array]:
-        """The predictive mean and, if asked, its standard deviation, noise included."""
-        mean, deviation = prediction.outcome_moments(self, *self._scores(X, offset))
+        """The predictive mean and, if asked, its standard deviation, noise included.
+
+        A row of a group that fit saw uses that group's intercept. Any other is of a new group.
+        """
+        mean, deviation = prediction.outcome_moments(self, *self._scores(X, offset, groups))
         return (mean, deviation) if return_std else mean
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, offset: ArrayLike | None = None
+        self,
+        X: Any,
+        level: float = 0.95,
+        offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Array:
         """Central predictive limits, of shape (n_samples, 2). For counts they are whole numbers."""
         check_level(level)
-        return prediction.interval(self, *self._scores(X, offset), level)
+        return prediction.interval(self, *self._scores(X, offset, groups), level)
 
     def score(
         self,
@@ -153,9 +164,11 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> float:
         """R² of the predictive mean."""
-        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+        mean = self.predict(X, offset=offset, groups=groups)
+        return r2_score(y, mean, sample_weight=sample_weight)
 
     def to_arviz(self, draws: int = 1000, seed: int = 0) -> "ArviZData":
         """One chain of draws from the posterior, in the units of X, as ArviZ data."""
@@ -172,6 +185,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         draws: int | None = None,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> "Report":
         """Check the fitted posterior against MCMC, as `GAMPClassifier.validate` does."""
         from bayes_sparse.estimators.glm.checking import validate
@@ -179,11 +193,13 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         check_is_fitted(self)
         self._note_missing(offset)
         return validate(
-            self, 0, (X, y, sample_weight, offset), (max_rows, max_features), seed, draws
+            self, 0, (X, y, sample_weight, offset, groups), (max_rows, max_features), seed, draws
         )
 
-    def _scores(self, X: Any, offset: ArrayLike | None) -> tuple[Array, Array]:
-        scores = self._predicted(X, prediction.scores)
+    def _scores(
+        self, X: Any, offset: ArrayLike | None, groups: ArrayLike | None
+    ) -> tuple[Array, Array]:
+        scores = self._predicted(X, prediction.scores, groups)
         self._note_missing(offset)
         return scores, _checked_offset(offset, len(scores))
 

@@ -218,7 +218,7 @@ class TableEncoding:
         self, j: int, column: pd.Series, first: int, unseen: list[str]
     ) -> tuple[Array, Array, Array]:
         """The rows, columns and values of a category's entries. It adds to `unseen`."""
-        codes, texts = _factorized(column)
+        codes, texts = factorized(column)
         exact = {level: k for k, level in enumerate(self.levels[j])}
         whole = {_WHOLE.sub(r"\1", level): k for level, k in exact.items()}
         found = [exact.get(text, whole.get(_WHOLE.sub(r"\1", text), -1)) for text in texts]
@@ -280,12 +280,12 @@ def _warn_of_unusable(frame: pd.DataFrame, kinds: list[str]) -> None:
 
 def _cells(column: pd.Series) -> tuple[Array, Array]:
     """Codes into the column's distinct texts, as a file would hold them."""
-    codes, texts = _factorized(column)
+    codes, texts = factorized(column)
     cells = ["" if text == MISSING_LEVEL else " ".join(text.split()) for text in texts]
     return codes, np.array(cells, StringDType())
 
 
-def _factorized(column: pd.Series) -> tuple[Array, list[str]]:
+def factorized(column: pd.Series) -> tuple[Array, list[str]]:
     """Codes into a list of texts, which ends with that of a gap. Texts may repeat."""
     try:
         codes, values = pd.factorize(column, sort=column.dtype == "category")
@@ -301,7 +301,7 @@ def _factorized(column: pd.Series) -> tuple[Array, list[str]]:
 
 def _levels_of(column: pd.Series) -> tuple[list[str], Array]:
     """The levels that occur, in a Categorical's order or else sorted, and their counts."""
-    codes, texts = _factorized(column)
+    codes, texts = factorized(column)
     order = dict.fromkeys(texts if column.dtype == "category" else sorted(texts))
     levels = pd.Index(sorted(order, key=MISSING_LEVEL.__eq__), dtype=object)
     counts = np.bincount(levels.get_indexer(texts)[codes], minlength=len(levels))

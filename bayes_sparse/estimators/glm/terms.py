@@ -1,7 +1,8 @@
-"""What each column of the design is: a number, a level of a category, or part of a curve.
+"""What each column of the design is: a number, a level of a category, part of a curve, or a group.
 
 A term is a run of columns that are in or out of the model together. A feature has one term, and
-may have more, such as a curve. The columns are those of the encoded X, and then the curves'.
+may have more, such as a curve. The columns are those of the encoded X, then the curves', then the
+groups', which belong to no feature.
 """
 
 from copy import copy
@@ -17,7 +18,8 @@ from bayes_sparse.structure.layout import Layout
 if TYPE_CHECKING:
     from bayes_sparse.estimators.glm.base import GAMPEstimator
 
-NUMBER, SECOND_LEVEL, LEVEL, GAP, CURVE = range(5)
+NUMBER, SECOND_LEVEL, LEVEL, GAP, CURVE, GROUP = range(6)
+NO_FEATURE = -1
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,24 @@ class Terms:
         if encoding := fitted.encoding_:
             feature = encoding.feature
             n_levels = np.array(list(map(len, encoding.levels)))[feature]
-            is_number = np.array([level is None for level in encoding.level])
-            cases = [is_number, n_levels == 2, n_levels > 0]
-            kind = np.select(cases, [NUMBER, SECOND_LEVEL, LEVEL], GAP)
-        term = np.cumsum(np.diff(feature, prepend=-1) != 0) - 1
+            cases = [encoding.is_indicator, n_levels == 2, n_levels > 0]
+            kind = np.select(cases, [GAP, SECOND_LEVEL, LEVEL], NUMBER)
+        term = np.cumsum((np.diff(feature, prepend=-1) != 0) | (np.diff(kind, prepend=-1) != 0)) - 1
         curves = fitted.curves_ or []
         curve = np.repeat(np.arange(len(curves)), [each.values.shape[1] for each in curves])
         column = np.array([each.column for each in curves], np.intp)[curve]
+        sizes = [len(each.levels) for each in fitted.factors_ or ()]
+        factor = np.repeat(np.arange(len(sizes)), sizes)
         return cls(
-            np.append(feature, feature[column]),
-            np.append(term, term[-1] + 1 + curve),
-            np.append(kind, np.full(len(curve), CURVE)),
+            np.concatenate([feature, feature[column], np.full(len(factor), NO_FEATURE)]),
+            np.concatenate([term, term[-1] + 1 + curve, term[-1] + 1 + len(curves) + factor]),
+            np.concatenate([kind, np.full(len(curve), CURVE), np.full(len(factor), GROUP)]),
         )
+
+    @property
+    def n_encoded(self) -> int:
+        """How many columns the encoded X has."""
+        return int(np.isin(self.kind, (CURVE, GROUP), invert=True).sum())
 
     def at(self, columns: Array) -> "Terms":
         return Terms(self.feature[columns], self.term[columns], self.kind[columns])
@@ -72,11 +80,11 @@ def by_design_column(layout: Layout, values: Array) -> Array:
 
 
 def linear_part(fitted: "GAMPEstimator") -> "GAMPEstimator":
-    """The fit as features.py reads it, without the curves' weights. It is not for predicting."""
-    if not fitted.curves_:
+    """The fit as features.py reads it, without curves or groups. It is not for predicting."""
+    if not (fitted.curves_ or fitted.factors_):
         return fitted
     layout, part = fitted.layout_, copy(fitted)
-    kept = Terms.of(fitted).kind[layout.columns] != CURVE
+    kept = layout.columns < Terms.of(fitted).n_encoded
     part.layout_ = Layout(
         layout.columns[kept], layout.centre[kept], layout.scale[kept], layout.intercept
     )

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
-from bayes_sparse.estimators.glm.terms import CURVE, Terms, feature_names
+from bayes_sparse.estimators.glm.terms import Terms, feature_names
 from bayes_sparse.structure.layout import Layout
 
 if TYPE_CHECKING:
@@ -77,12 +77,12 @@ class TrainingRange:
 
 def training_range(fitted: "GAMPEstimator", data: "TrainingSet") -> TrainingRange:
     terms = Terms.of(fitted)
-    count = int(np.sum(terms.kind != CURVE))
+    count = terms.n_encoded
     is_pooled = not fitted.encoding_ and bool(np.all(data.layout.scale == 1))
-    of_block = partial(_extremes, is_pooled=is_pooled)
+    of_block = partial(_extremes, is_pooled=is_pooled and not fitted.factors_)
     found = (data.X.collect(of_block) if data.on_cluster else of_block(data.X))[:, :count]
     matters = np.atleast_2d(fitted.inclusion_probability_).max(axis=0)[terms.feature[:count]] > 0.5
-    sample = data.sample[:, :count] if fitted.curves_ else data.sample
+    sample = data.sample[:, :count] if count < len(terms.kind) else data.sample
     return TrainingRange.of(_extremes(found), sample, data.layout, matters)
 
 

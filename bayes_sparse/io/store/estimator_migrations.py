@@ -6,6 +6,8 @@ from typing import Any
 _SHARED = {
     "curves_": None,
     "curve_probability_": None,
+    "factors_": None,
+    "group_scale_": {"type": "dict", "items": []},
     "training_range_": None,
     "discovery_probability_": None,
     "is_legacy_": True,

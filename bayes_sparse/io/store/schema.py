@@ -56,11 +56,18 @@ def _posteriors_fit_layout(model: Any) -> bool:
     targets, encoding = 1 if n_classes == 2 else n_classes, model.encoding_
     encoded = len(encoding.fill) if encoding else model.n_features_in_
     curves, limits = model.curves_ or [], model.training_range_
-    width = encoded + sum(curve.values.shape[1] for curve in curves)
+    factors = model.factors_ or []
+    n_levels = sum(len(factor.levels) for factor in factors)
+    width = encoded + sum(curve.values.shape[1] for curve in curves) + n_levels
+    samples = [each.sample for each in model.posteriors_ if each.sample]
     return (
         len(model.posteriors_) in (1, targets)
         and sizes == {(len(layout.columns) + layout.intercept) * targets // len(model.posteriors_)}
         and n_classes >= 2
+        and list(model.group_scale_) == [factor.name for factor in factors]
+        and all(isinstance(scale, float) for scale in model.group_scale_.values())
+        and np.sum(layout.columns >= width - n_levels) == n_levels
+        and all(len(sample.factor_scales) in (0, len(factors)) for sample in samples)
         and all(0 <= curve.column < encoded for curve in curves)
         and (model.curve_probability_ is None) == (not curves)
         and (not limits or len(limits.has_two_values) == encoded)
@@ -101,6 +108,8 @@ _GAMP = {
     "shared_sets_": ListOf(Arrays("i", (None,)), "sets"),
     "encoding_": (NONE, "TableEncoding"),
     "curves_": (NONE, ListOf("Curve", "curves")),
+    "factors_": (NONE, ListOf("Factor", "factors")),
+    "group_scale_": dict,
     "training_range_": (NONE, "TrainingRange"),
     "discovery_probability_": (NONE, floats("features")),
     "is_legacy_": bool,
@@ -239,6 +248,11 @@ RECORDS = {
             len(curve.knots) == curve.values.shape[1] + 2 > 2
             and bool(np.all(np.diff(curve.knots) > 0))
         ),
+    ),
+    "Factor": Stored(
+        "estimators.glm.factors",
+        {"name": str, "position": int, "n_columns": int, "levels": Arrays("biufUM", ("levels",))},
+        lambda factor: 0 <= factor.position < factor.n_columns and len(factor.levels) > 1,
     ),
     "TrainingRange": Stored(
         "estimators.glm.training_range",

@@ -1,0 +1,85 @@
+"""Noticing related rows in a fit without `groups`: residuals that cluster by a column of ids."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.estimators.glm.curves import dense_columns
+from bayes_sparse.estimators.glm.table import UNUSED, is_table
+from bayes_sparse.estimators.glm.terms import NUMBER, Terms, feature_names
+from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.structure.regression import Regression
+
+if TYPE_CHECKING:
+    from bayes_sparse.estimators.glm.base import GAMPEstimator
+
+FEWEST_SUBJECTS, LARGEST_SHARE = 10, 0.2  # An id has many values, and none is in most rows.
+LEAST_Z = 6.0  # With the fewest subjects, independent rows pass this once in 10,000 columns.
+LEAST_CORRELATION = 0.05  # Between two residuals of one subject.
+MOST_COLUMNS, PROBED_ROWS = 50, 100  # These keep the check far cheaper than the fit.
+
+
+def subject_doubts(
+    fitted: "GAMPEstimator", X: Any, structure: Regression, posterior: Posterior
+) -> list[str]:
+    """`X` is as the user gave it."""
+    model, rows = posterior.model, posterior.held_out
+    if structure.data.needs_folds or not (model and rows and posterior.converged):
+        return []
+    candidates = list(_candidates(fitted, X, structure))
+    if not candidates or len(rows.y) != len(structure.y):
+        return []
+    with np.errstate(all="ignore"):
+        slopes = np.atleast_2d(model.likelihood.moments(rows.y, rows.p, rows.tau_p)[1])
+        residuals = slopes - slopes.mean(axis=1, keepdims=True)
+        found = [(_correlation(residuals, *column), j) for j, *column in candidates]
+    correlation, j = max(found)
+    if not correlation > LEAST_CORRELATION:
+        return []
+    return [
+        f"The column {feature_names(fitted).tolist()[j]!r} looks like a subject's id, and rows "
+        f"that share it have similar errors (a correlation of {correlation:.2f}). The fit counts "
+        "them as independent, so it is overconfident and may select noise. Take the column out "
+        "of X, and pass it to fit as groups=."
+    ]
+
+
+def _candidates(
+    fitted: "GAMPEstimator", X: Any, structure: Regression
+) -> Iterator[tuple[int, Array, bool]]:
+    """Features that were left out as text, or taken as whole numbers; their codes; and which."""
+    data, terms = structure.data, Terms.of(fitted)
+    if fitted.encoding_ and is_table(X):
+        for j in (j for j, kind in enumerate(fitted.encoding_.kinds) if kind == UNUSED):
+            codes = pd.factorize(X.iloc[data.rows, j])[0]
+            yield j, np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes), False
+    numbers = np.flatnonzero(terms.kind == NUMBER)
+    probe = dense_columns(data.X[data.rows[:PROBED_ROWS]], numbers)
+    is_whole = (probe == np.round(probe)).all(axis=0) & (
+        np.ptp(probe, axis=0) > FEWEST_SUBJECTS / 2
+    )
+    numbers = numbers[is_whole][:MOST_COLUMNS]
+    for column, values in zip(numbers, dense_columns(data.X, numbers).T, strict=True):
+        yield int(terms.feature[column]), np.unique(values[data.rows], False, True)[1], True
+
+
+def _correlation(residuals: Array, codes: Array, is_ordered: bool) -> float:
+    """Of residuals that share a code, or 0 unless it is clear and the codes behave as ids do."""
+    sizes = np.bincount(codes)
+    if np.sum(sizes > 1) < FEWEST_SUBJECTS or sizes.max() > LARGEST_SHARE * len(codes):
+        return 0.0
+    best = 0.0
+    for residual in residuals:
+        sums, squares, fourths = (np.bincount(codes, residual**k) for k in (1, 2, 4))
+        # Products of pairs within a subject, against their spread if each sign were a coin's toss.
+        products = np.sum(sums**2 - squares)
+        z = products / np.sqrt(2 * np.sum(squares**2 - fourths))
+        within = products / (sizes @ (sizes - 1))
+        # The curved effect of a measurement, such as age, is shared by neighbouring values too.
+        between = sums[1:] @ sums[:-1] / (sizes[1:] @ sizes[:-1])
+        if z > LEAST_Z and not (is_ordered and between > within / 2):
+            best = max(best, min(float(within / np.mean(residual**2)), 1.0))
+    return best
