@@ -3,8 +3,8 @@
     python -m benchmarks audit --seed 1 --count 300 --data FOLDER --results FOLDER
     python -m benchmarks audit --seed 1 --case 17          # replays one case
 
-`verdict.py` defines "grossly wrong". `columns.py`, `effects.py` and `models.py` draw a case, and a
-new model is one function and one line of `models.MODELS`. Only the package's public names are
+`verdict.py` defines "grossly wrong". `columns.py`, `effects.py`, `models.py` and `terms.py` draw a
+case, and a new model is one function and one line of `models.MODELS`. Only public names are
 used, so a copy of this folder can audit any release. Seeds below 1000 are for development.
 """
 

@@ -31,20 +31,20 @@ def draw_case(seed: int, number: int, data: Path | None) -> Case | None:
         return None
     effects = draw_effects(rng, columns)
     outcome = MODELS[model_of(seed, number)][0](rng, columns, effects)
-    storage, X_train, X_test = _stored(rng, columns)
+    storage, X_train, X_test = _stored(rng, columns, bool(outcome.options.get("smooth")))
     weighting, weight = _weights(rng, columns.n_train)
     words = [columns.description, effects.description, outcome.description, storage, weighting]
     description = "; ".join(filter(None, [*words, *outcome.by_row]))
     return Case(description, columns, effects, outcome, X_train, X_test, weight)
 
 
-def _stored(rng: Generator, columns: Columns) -> tuple[str, Any, Any]:
+def _stored(rng: Generator, columns: Columns, needs_memory: bool) -> tuple[str, Any, Any]:
     n, X = columns.n_train, columns.numbers
     if columns.table is not None:
         return "a table", columns.table[:n], columns.table[n:]
     if columns.is_sparse:
         return "sparse", sparse.csr_matrix(X[:n]), sparse.csr_matrix(X[n:])
-    if rng.random() < 0.06:
+    if rng.random() < 0.06 and not needs_memory:
         import dask.array
 
         return "Dask", dask.array.from_array(X[:n], chunks=(-(-n // 2), -1)), X[n:]

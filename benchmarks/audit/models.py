@@ -15,6 +15,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from benchmarks.audit.case import Array, Columns, Effects, Outcome
 from benchmarks.audit.columns import log_uniform
 from benchmarks.audit.effects import standardised
+from benchmarks.audit.terms import Model, curved, grouped
 
 LARGEST_LOG_RATIO = 4.0  # No row's mean count is further than this from the typical row's.
 
@@ -166,8 +167,9 @@ def several_classes(rng: Generator, columns: Columns, effects: Effects) -> Outco
     )
 
 
+BASES: list[Model] = [amounts, amounts, counts, partial(two_classes, link="logistic")]
 # Each model, and how often it is drawn.
-MODELS: dict[str, tuple[Callable[[Generator, Columns, Effects], Outcome], float]] = {
+MODELS: dict[str, tuple[Model, float]] = {
     "gaussian": (amounts, 6),
     "student-t": (partial(amounts, is_heavy=True), 1.5),
     "poisson": (counts, 3),
@@ -176,4 +178,6 @@ MODELS: dict[str, tuple[Callable[[Generator, Columns, Effects], Outcome], float]
     "logistic": (partial(two_classes, link="logistic"), 2),
     "rare events": (partial(two_classes, link="logistic", is_rare=True), 2),
     "several classes": (several_classes, 1),
+    "groups": (partial(grouped, models=BASES), 2),
+    "curves": (partial(curved, models=BASES), 1.5),
 }
