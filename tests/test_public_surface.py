@@ -1,6 +1,6 @@
-"""Everything public in release 0.1.0 is still there. Additions are allowed.
+"""Everything public in a release is still there. Additions are allowed.
 
-test_public_surface.json is `surface()` as that release gave it, and is never regenerated. To see
+Each file in released/ is `surface()` as that commit gave it, and is never regenerated. To see
 today's: python -m tests.test_public_surface
 """
 
@@ -17,9 +17,13 @@ import pytest
 import bayes_sparse as bs
 from bayes_sparse.cli.arguments import build_parser
 
-RELEASED = json.loads(Path(__file__).with_suffix(".json").read_text())
+RELEASES = {
+    path.stem: json.loads(path.read_text())
+    for path in sorted(Path(__file__).with_name("released").glob("*.json"))
+}
 ESTIMATOR_METHODS = """fit predict predict_proba decision_function score get_support transform
-    get_feature_names_out inverse_transform to_arviz validate novelty_score encode add_class"""
+    get_feature_names_out inverse_transform to_arviz validate novelty_score encode add_class
+    summary predict_interval predict_log_proba partial_fit reconstruct"""
 GAMP = """coef_ coef_std_ inclusion_probability_ intercept_ prior_ likelihood_ engine_ history_
     feature_groups_ converged_ n_iter_ doubts_ n_features_in_"""
 ATTRIBUTES = {
@@ -77,9 +81,13 @@ def surface():
     }
 
 
-@pytest.mark.parametrize("path", RELEASED["signatures"])
-def test_a_released_call_still_means_the_same(path):
-    released, now = RELEASED["signatures"][path], parameters(named(path))
+def of_each_release(part):
+    return [(commit, name) for commit, released in RELEASES.items() for name in released[part]]
+
+
+@pytest.mark.parametrize(("commit", "path"), of_each_release("signatures"))
+def test_a_released_call_still_means_the_same(commit, path):
+    released, now = RELEASES[commit]["signatures"][path], parameters(named(path))
     positional = [entry for entry in released if entry[1].startswith("POSITIONAL")]
     assert now[: len(positional)] == positional
     for name, kind, default in released[len(positional) :]:
@@ -90,10 +98,10 @@ def test_a_released_call_still_means_the_same(path):
         assert not added, "A new option would take over an argument of the user's model."
 
 
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_a_released_flag_still_means_the_same(command):
+@pytest.mark.parametrize(("commit", "command"), of_each_release("flags"))
+def test_a_released_flag_still_means_the_same(commit, command):
     now = flags(command)
-    for flag, (*behaviour, choices) in RELEASED["flags"][command].items():
+    for flag, (*behaviour, choices) in RELEASES[commit]["flags"][command].items():
         assert now[flag][:-1] == behaviour, flag
         assert not now[flag][-1] or (choices and set(choices) <= set(now[flag][-1])), flag
 

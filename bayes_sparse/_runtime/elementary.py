@@ -1,7 +1,7 @@
 """Special functions for compiled loops, to within a few units of rounding.
 
 A call to the C library would keep a loop from using vector instructions. erfcx and the gamma
-functions take x ≥ 0. After editing this file, clear numba's cache: it does not notice.
+functions take x ≥ 0.
 """
 
 import math

@@ -1,9 +1,8 @@
-"""GAMP on a real cluster of worker processes."""
+"""The GAMP estimators on a real cluster of worker processes."""
 
 import os
 import signal
-from itertools import count, cycle
-from threading import Lock
+from itertools import count
 
 import numpy as np
 import pytest
@@ -12,11 +11,10 @@ from scipy import sparse
 import bayes_sparse as bs
 from bayes_sparse import models as m
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
-from bayes_sparse.inference.spike_slab.engine import Gibbs
+from bayes_sparse.structure.observations import Observations
 from tests.glm_problems import planted
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
-DaskChain = pytest.importorskip("bayes_sparse.inference.spike_slab.on_dask").DaskChain
 pytestmark = pytest.mark.usefixtures("dask_client")
 PRIOR = m.BernoulliGaussian(0.1, 1.0)
 
@@ -37,8 +35,9 @@ def remote():
     return da.concatenate([da.from_delayed(block, (300, 30), float) for block in blocks]), X, y
 
 
+@pytest.mark.parametrize(("engine", "used"), [("gamp", "gamp"), ("auto", "gibbs")])
 def test_the_answer_is_the_local_one_and_the_matrix_stays_on_the_workers(
-    remote, dask_client, monkeypatch
+    remote, dask_client, monkeypatch, engine, used
 ):
     array, X, y = remote
     received, gather = [], dask_client.gather
@@ -46,7 +45,7 @@ def test_the_answer_is_the_local_one_and_the_matrix_stays_on_the_workers(
     def matrix_rows(value):
         if isinstance(value, list | tuple):
             return sum(map(matrix_rows, value))
-        return len(value) if np.ndim(value) == 2 and np.shape(value)[1] == 30 else 0
+        return len(value) if isinstance(value, np.ndarray) and value.shape[1:] == (30,) else 0
 
     def watched(*args, **kwargs):
         result = gather(*args, **kwargs)
@@ -54,14 +53,15 @@ def test_the_answer_is_the_local_one_and_the_matrix_stays_on_the_workers(
         return result
 
     monkeypatch.setattr(dask_client, "gather", watched)
-    spread, local = (bs.GAMPClassifier(engine="gamp").fit(data, y) for data in (array, X))
+    spread, local = (bs.GAMPClassifier(engine=engine).fit(data, y) for data in (array, X))
     assert spread.converged_
+    assert spread.engine_ == used
     assert 0 < sum(received) < len(X) / 4  # A sample, to find correlated features.
     assert np.abs(spread.predict_proba(array) - local.predict_proba(X)).mean() < 0.01
 
 
 @pytest.mark.parametrize(
-    ("engine", "owner", "method"), [("gamp", ParallelGAMP, "step"), ("gibbs", Gibbs, "_adapt")]
+    ("engine", "owner", "method"), [("gamp", ParallelGAMP, "step"), ("auto", Observations, "sums")]
 )
 def test_a_worker_killed_during_a_fit_changes_nothing(
     remote, dask_client, monkeypatch, engine, owner, method
@@ -84,33 +84,28 @@ def test_a_worker_killed_during_a_fit_changes_nothing(
     dask_client.wait_for_workers(2, timeout=120)
 
 
-def test_a_problem_that_one_worker_has_sampled_can_be_copied_to_another(
-    remote, dask_client, monkeypatch
-):
+def test_the_sampler_by_name_gathers_the_rows_and_makes_the_local_draws(remote):
     array, X, y = remote
-    model = bs.GAMPClassifier(PRIOR, engine="gibbs")
-    expected = model.fit(X, y).coef_
-    processes = dask_client.run(os.getpid)
-    turns, run, lock = cycle(processes), DaskChain.run, Lock()
-
-    def on_each_worker_in_turn(*arguments):
-        with lock, dask.annotate(workers=[next(turns)], allow_other_workers=True):
-            return run(*arguments)
-
-    monkeypatch.setattr(DaskChain, "run", on_each_worker_in_turn)
-    np.testing.assert_array_equal(model.fit(array, y).coef_, expected)
-    assert dask_client.run(os.getpid) == processes  # Dask's retries would hide a crash.
-
-
-def test_chains_on_workers_make_the_draws_that_they_would_make_here(remote, monkeypatch):
-    array, X, y = remote
-    local = bs.GAMPClassifier(engine="gibbs").fit(X, y)
-    monkeypatch.delattr(
-        "bayes_sparse.inference.spike_slab.chain.sample"
-    )  # The workers keep theirs.
-    spread = bs.GAMPClassifier(engine="gibbs").fit(array, y)
-    assert spread.engine_ == "gibbs"
+    spread, local = (bs.GAMPClassifier(engine="gibbs").fit(data, y) for data in (array, X))
     np.testing.assert_array_equal(spread.coef_, local.coef_)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
+def test_near_copies_share_their_probability_as_they_do_locally(likelihood):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 10))
+    X[:, :3] = X[:, :1] + 0.017 * rng.normal(size=(2000, 3))
+    score = 0.3 * X[:, 0]
+    y = score + rng.normal(size=2000) if likelihood == "gaussian" else rng.poisson(np.exp(score))
+    spread, local = (
+        bs.GAMPRegressor(likelihood=likelihood).fit(data, y)
+        for data in (da.from_array(X, chunks=(500, 10)), X)
+    )
+    assert [members.tolist() for members in spread.credible_sets_] == [[0, 1, 2]]
+    np.testing.assert_allclose(
+        spread.inclusion_probability_, local.inclusion_probability_, atol=0.12
+    )
+    np.testing.assert_allclose(spread.coef_std_[:3], local.coef_std_[:3], rtol=0.25)
 
 
 def test_many_classes_with_groups():

@@ -1,0 +1,95 @@
+"""Whether z-scores agree with a correlation matrix, which often comes from other people.
+
+Each z-score is predicted from the others (Zou and others 2022). What all of them miss their
+predictions by is taken for the matrix's own error, and the matrix is shrunk to allow for it. One
+that misses by far more is named, since the fit must explain it by two effects that cancel.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import linalg
+from scipy.special import ndtri
+
+from bayes_sparse._runtime.arrays import Array
+
+SHRINKAGES = np.geomspace(1e-8, 0.5, 40)  # Shares of the identity matrix.
+MEDIAN_MISS = ndtri(0.75)  # Of a standard Normal's size.
+MEDIAN_ERROR = 1.17  # Of that median, as a share of itself, over the root of the count.
+WELL_PREDICTED = 0.25  # With more of its variance left, a variant's own effect can explain a miss.
+FALSE_ALARMS = 0.001  # The chance that some variant is named although all agree.
+POOR_MATCH = 0.2  # A shrinkage that a panel of another ancestry, or of a few dozen people, needs.
+NAMED = 10
+
+
+@dataclass(frozen=True)
+class Agreement:
+    correlation: Array
+    doubts: tuple[str, ...]
+
+
+def agreement(root: Array, with_y: Array, n: int, names: pd.Index | None) -> Agreement:
+    """The matrix is root.T @ root, and `with_y` holds each variant's correlation with the trait."""
+    matrix, z = root.T @ root, with_y * np.sqrt(n - 1)
+    values, vectors = linalg.eigh(matrix, driver="evd")
+    inverses = 1 / (np.outer(1 - SHRINKAGES, np.maximum(values, 0)) + SHRINKAGES[:, None])
+    is_judged = vectors**2 @ inverses[0] > 1 / WELL_PREDICTED
+    k = _first([_misses_are_usual(z, vectors, each, is_judged) for each in inverses])
+    doubts = []
+    if SHRINKAGES[k] > POOR_MATCH:
+        doubts.append(
+            "The z-scores fit the correlation matrix badly throughout, so the sets may be false. "
+            "Check that both list the same variants in the same order, for the same alleles, and "
+            "that the matrix comes from people of the study's ancestry."
+        )
+    if strays := _strays(z, (vectors * inverses[k]) @ vectors.T):
+        told = [
+            f"{j if names is None else names[j]!r} has z = {z[j]:.1f}, and the others predict "
+            f"{predicted:.1f}"
+            for j, predicted in strays[:NAMED]
+        ] + [f"and {len(strays) - NAMED} more"] * (len(strays) > NAMED)
+        doubts.append(
+            f"Some z-scores disagree with the correlation matrix: variant {'; '.join(told)}. A "
+            "flipped allele is the usual cause, and it gives false sets. Correct the sign or drop "
+            "the variant, and fit again. Ignore this only if both come from the same people."
+        )
+    # With less than this, the variants together would explain more than all of the trait.
+    share = SHRINKAGES[max(k, _first(inverses @ (z @ vectors) ** 2 < n - 1))]
+    return Agreement((1 - share) * matrix + share * np.eye(len(z)), tuple(doubts))
+
+
+def _first(is_enough: ArrayLike) -> int:
+    return int(np.append(is_enough, True).argmax().clip(max=len(SHRINKAGES) - 1))
+
+
+def _misses_are_usual(z: Array, vectors: Array, inverses: Array, is_judged: Array) -> bool:
+    """Without the worst variant, under the precision that has these eigenvalues."""
+    diagonal, effect = vectors**2 @ inverses, vectors @ (inverses * (z @ vectors))
+    worst = np.argmax(effect**2 / diagonal)
+    others = is_judged & (np.arange(len(z)) != worst)
+    if not others.any():
+        return True
+    row = vectors[others] @ (inverses * vectors[worst]) / diagonal[worst]
+    spread = np.sqrt(diagonal[others] - row**2 * diagonal[worst])
+    median = np.median(np.abs(effect[others] - row * effect[worst]) / spread)
+    return bool(median < MEDIAN_MISS * (1 + 3 * MEDIAN_ERROR / np.sqrt(others.sum())))
+
+
+def _strays(z: Array, precision: Array) -> list[tuple[int, float]]:
+    """The worst first. Each is set aside, since it spoils its neighbours' predictions too."""
+    chance, found = -ndtri(FALSE_ALARMS / 2 / len(z)), []
+    left = np.arange(len(z))
+    while len(left) > 1:
+        effect, spread = precision @ z[left], np.sqrt(precision.diagonal())
+        # The effect that would explain a miss. A lone real one is about its own z-score.
+        is_stray = np.abs(effect) > 2 * np.abs(z[left]) + chance * spread
+        if not is_stray.any():
+            break
+        j = int(np.argmax(np.abs(effect) / spread * is_stray))
+        found.append((int(left[j]), float(z[left[j]] - effect[j] / spread[j] ** 2)))
+        is_kept = np.arange(len(left)) != j
+        precision = precision - np.outer(precision[j], precision[j] / precision[j, j])
+        precision, left = precision[np.ix_(is_kept, is_kept)], left[is_kept]
+    return found
