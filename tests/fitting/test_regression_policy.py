@@ -35,7 +35,11 @@ SUMMED = Findings(
 )
 SMALL_SUMMED = replace(SUMMED, rows_iteration=1e-4)
 DRAWING = replace(
-    SUMMED, sampled=Sample(True, False, False, 100, 1), iterations=400, drawing_cost=0.1, shortfall=3
+    SUMMED,
+    sampled=Sample(True, False, False, 100, 1),
+    iterations=400,
+    drawing_cost=0.1,
+    shortfall=3,
 )
 GAMP, APPROXIMATION, DRAWS = Approximate("gamp"), Finish(False), Finish(True)
 ALL, SOME = ("sum", None), ("sum", PROMISING)

@@ -26,38 +26,50 @@ NAMED = 10
 
 @dataclass(frozen=True)
 class Agreement:
+    """The correlations to fit by. Those of a variant that is left out are all 0."""
+
     correlation: Array
+    with_y: Array
     doubts: tuple[str, ...]
 
 
-def agreement(root: Array, with_y: Array, n: int, names: pd.Index | None) -> Agreement:
-    """The matrix is root.T @ root, and `with_y` holds each variant's correlation with the trait."""
-    matrix, z = root.T @ root, with_y * np.sqrt(n - 1)
-    values, vectors = linalg.eigh(matrix, driver="evd")
-    inverses = 1 / (np.outer(1 - SHRINKAGES, np.maximum(values, 0)) + SHRINKAGES[:, None])
-    is_judged = vectors**2 @ inverses[0] > 1 / WELL_PREDICTED
-    k = _first([_misses_are_usual(z, vectors, each, is_judged) for each in inverses])
-    doubts = []
-    if SHRINKAGES[k] > POOR_MATCH:
+def agreement(matrix: Array, with_y: Array, n: int, names: pd.Index | None) -> Agreement:
+    """`with_y` holds each variant's correlation with the trait."""
+    z, is_kept, doubts = with_y * np.sqrt(n - 1), np.ones(len(with_y), bool), []
+    error, share, strays = _examined(matrix, z, n)
+    if error > POOR_MATCH:
         doubts.append(
             "The z-scores fit the correlation matrix badly throughout, so the sets may be false. "
             "Check that both list the same variants in the same order, for the same alleles, and "
             "that the matrix comes from people of the study's ancestry."
         )
-    if strays := _strays(z, (vectors * inverses[k]) @ vectors.T):
+    if strays:
+        outcome = "They were kept, since effects that cancel look the same, so sets may be false."
+        if share > SHRINKAGES[0]:  # The matrix cannot be the study's own.
+            is_kept[list(strays)], outcome = False, "They were left out of the fit."
+            share = _examined(matrix[np.ix_(is_kept, is_kept)], z[is_kept], n)[1]
         told = [
             f"{j if names is None else names[j]!r} has z = {z[j]:.1f}, and the others predict "
             f"{predicted:.1f}"
-            for j, predicted in strays[:NAMED]
+            for j, predicted in list(strays.items())[:NAMED]
         ] + [f"and {len(strays) - NAMED} more"] * (len(strays) > NAMED)
         doubts.append(
-            f"Some z-scores disagree with the correlation matrix: variant {'; '.join(told)}. A "
-            "flipped allele is the usual cause, and it gives false sets. Correct the sign or drop "
-            "the variant, and fit again. Ignore this only if both come from the same people."
+            f"Some z-scores disagree with the correlation matrix: variant {'; '.join(told)}. "
+            f"{outcome} A flipped allele is the usual cause. Correct the signs, and fit again."
         )
+    shrunk = (1 - share) * matrix + share * np.eye(len(z))
+    return Agreement(shrunk * np.outer(is_kept, is_kept), with_y * is_kept, tuple(doubts))
+
+
+def _examined(matrix: Array, z: Array, n: int) -> tuple[float, float, dict[int, float]]:
+    """The shrinkage that the misses call for, that which the fit needs, and the strays."""
+    values, vectors = linalg.eigh(matrix, driver="evd")
+    inverses = 1 / (np.outer(1 - SHRINKAGES, np.maximum(values, 0)) + SHRINKAGES[:, None])
+    is_judged = vectors**2 @ inverses[0] > 1 / WELL_PREDICTED
+    k = _first([_misses_are_usual(z, vectors, each, is_judged) for each in inverses])
     # With less than this, the variants together would explain more than all of the trait.
-    share = SHRINKAGES[max(k, _first(inverses @ (z @ vectors) ** 2 < n - 1))]
-    return Agreement((1 - share) * matrix + share * np.eye(len(z)), tuple(doubts))
+    needed = max(k, _first(inverses @ (z @ vectors) ** 2 < n - 1))
+    return SHRINKAGES[k], SHRINKAGES[needed], _strays(z, (vectors * inverses[k]) @ vectors.T)
 
 
 def _first(is_enough: ArrayLike) -> int:
@@ -77,9 +89,9 @@ def _misses_are_usual(z: Array, vectors: Array, inverses: Array, is_judged: Arra
     return bool(median < MEDIAN_MISS * (1 + 3 * MEDIAN_ERROR / np.sqrt(others.sum())))
 
 
-def _strays(z: Array, precision: Array) -> list[tuple[int, float]]:
-    """The worst first. Each is set aside, since it spoils its neighbours' predictions too."""
-    chance, found = -ndtri(FALSE_ALARMS / 2 / len(z)), []
+def _strays(z: Array, precision: Array) -> dict[int, float]:
+    """With their predictions. The worst is set aside first, since it spoils its neighbours' too."""
+    chance, found = -ndtri(FALSE_ALARMS / 2 / len(z)), {}
     left = np.arange(len(z))
     while len(left) > 1:
         effect, spread = precision @ z[left], np.sqrt(precision.diagonal())
@@ -88,7 +100,7 @@ def _strays(z: Array, precision: Array) -> list[tuple[int, float]]:
         if not is_stray.any():
             break
         j = int(np.argmax(np.abs(effect) / spread * is_stray))
-        found.append((int(left[j]), float(z[left[j]] - effect[j] / spread[j] ** 2)))
+        found[int(left[j])] = float(z[left[j]] - effect[j] / spread[j] ** 2)
         is_kept = np.arange(len(left)) != j
         precision = precision - np.outer(precision[j], precision[j] / precision[j, j])
         precision, left = precision[np.ix_(is_kept, is_kept)], left[is_kept]

@@ -250,7 +250,7 @@ class GAMPEstimator(Selector):
         first, doubts = task.structures[0], [doubt for each in solved for doubt in each.doubts]
         doubts = [*variation_doubts(first), *task.weight_doubts, *doubts]
         is_testable = self.mode != "max-sum" and not (task.weight_doubts or first.data.on_cluster)
-        if is_testable and not sparse.issparse(X):
+        if is_testable and not (sparse.issparse(X) or first.data.is_summary):
             with single_threaded_blas():
                 curved = list(map(partial(curved_features, self), task.structures, solved))
             # Related rows make any feature that they share look curved.

@@ -1,5 +1,8 @@
 """Sparse Bayesian linear regression and feature selection."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,11 +12,14 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.clock import timed_fit
 from bayes_sparse._runtime.errors import UnsupportedModel, warn
+from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.estimators.glm import prediction
 from bayes_sparse.estimators.glm.base import GAMPEstimator, Task, check_level
 from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import read_model
+from bayes_sparse.estimators.glm.summaries import Summary
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.posterior.posterior import Posterior
@@ -90,6 +96,36 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         self._fit(X, y, sample_weight, offset, groups)
         return self
 
+    def fit_statistics(self, XtX: Any, Xty: ArrayLike, yty: float, n: int) -> Self:
+        """Fit to the sums of n rows whose columns, and whose y, were centred.
+
+        The posterior is that of `fit` on those rows, so `predict` takes and gives centred values.
+        A DataFrame or a Series gives the features their names.
+        """
+        return self._fit_summary(partial(Summary.of_statistics, XtX, Xty, yty, n))
+
+    def fit_z_scores(self, z: ArrayLike, correlation: Any, n: int) -> Self:
+        """Fit to each feature's own z-score in a study of n people, and their signed correlations.
+
+        The weights are those of standardised features, in deviations of the trait. A warning names
+        the features whose z-scores disagree with the correlations.
+        """
+        return self._fit_summary(partial(Summary.of_z_scores, z, correlation, n))
+
+    def _fit_summary(self, summarise: Callable[[], Summary]) -> Self:
+        likelihood = read_model(self.get_params(deep=False), classifies=False)[1]
+        if likelihood.noise_precision is None or self.smooth or self.tuning in ("loo", "cv"):
+            raise UnsupportedModel(
+                "Sums and z-scores hold all that the rows say only about lines with Gaussian "
+                "noise. Use likelihood='gaussian', smooth=None and tuning='auto', or fit the rows."
+            )
+        with timed_fit():
+            with single_threaded_blas():
+                summary = summarise()
+            self._fit(summary.X, summary.y, None, None, None, summary)
+        self.training_range_ = None
+        return self
+
     def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
         super()._keep(task, solved, seed)
         self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
@@ -115,6 +151,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         sample_weight: ArrayLike | None,
         offset: ArrayLike | None,
         groups: ArrayLike | None = None,
+        summary: Summary | None = None,
     ) -> Task:
         X, y = self._checked(X, y, numeric=True)
         y, weight = y.astype(float), row_weights(sample_weight, len(y), self.weighting)
@@ -123,7 +160,10 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         prior, likelihood = read_model(self.get_params(deep=False), classifies=False)
         likelihood.check(y)
         shift = _checked_offset(offset, len(y))
-        data = self._training_set(X, [y, shift], weight, groups)
+        data = self._training_set(
+            X, [y, shift], weight * (summary.weight if summary else 1), groups
+        )
+        data = replace(data, is_summary=True) if summary else data
         y, shift = y[data.rows], shift[data.rows]
         centre, unit = likelihood.centre_and_unit(y, data.weight, shift)
         if not self.fit_intercept:
@@ -131,7 +171,8 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         unit = max(unit, 1e-10 * abs(centre)) or 1.0
         self.target_offset_, self.target_scale_, self.has_offset_ = centre, unit, bool(shift.any())
         structures = self._structures(data, [y], centre + shift, prior, likelihood, unit)
-        return Task(structures, prior, likelihood, centre, self._weight_doubts(weight))
+        doubts = summary.doubts if summary else self._weight_doubts(weight)
+        return Task(structures, prior, likelihood, centre, doubts)
 
     def predict(
         self,

@@ -17,6 +17,7 @@ from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.estimators.glm.agreement import agreement
 
 ROUNDING = 0.011  # Correlations are published to two decimals at worst.
+NEAR_ZERO = 0.01  # The square of what a panel of a hundred people shows by chance.
 LARGEST_REPAIR = 0.1  # Of one correlation. Two panels of a few hundred people differ by this much.
 
 
@@ -50,8 +51,8 @@ class Summary:
         _check_correlations(matrix)
         root = _root(matrix, "correlation", "Compute all of it from the same people.")
         with_y = scores / np.sqrt(scores**2 + n - 2)  # Zou and others 2022.
-        found = agreement(root, with_y, n, names)
-        joint = _bordered(found.correlation, with_y)
+        found = agreement(root.T @ root, with_y, n, names)
+        joint = _bordered(found.correlation, found.with_y)
         advice = " ".join(found.doubts) or "Check n, and the order of the variants."
         root = _root(joint, "correlation, with z,", advice)
         return cls._of_root(root * np.sqrt(n - 1), n, names, found.doubts)
@@ -87,7 +88,9 @@ def _aligned(
         raise ValueError(f"{named[0][named[0].duplicated()][0]!r} is named twice. Keep one.")
     if len(named) == 2:
         if len(missing := named[0].difference(named[1])):
-            raise ValueError(f"{of_vector} lacks {missing[0]!r}, which {of_matrix} has. Match them.")
+            raise ValueError(
+                f"{of_vector} lacks {missing[0]!r}, which {of_matrix} has. Match them."
+            )
         vector = vector[named[0]]
     if labels[0] is not None and set(matrix.index) == set(matrix.columns):
         matrix = matrix.loc[matrix.columns]
@@ -122,13 +125,13 @@ def _check_correlations(matrix: Array) -> None:
             "correlation must have 1 on its diagonal, and entries from -1 to 1. Divide a "
             "covariance matrix by its deviations, or pass sums to fit_statistics."
         )
-    # Estimates that are near 0 fall on both sides of it, unless they were squared. A matrix from a
-    # formula, such as 0.9 ** distance, repeats its values instead.
+    # Estimates that crowd around 0 fall on both sides of it, unless they were squared. A matrix
+    # from a formula, such as 0.9 ** distance, has no more distinct values than rows.
     entries = matrix[np.triu_indices(len(matrix), 1)]
-    if entries.min(initial=0) >= 0 and len(np.unique(entries[entries < 0.1])) > 2 * len(matrix):
+    if entries.min(initial=0) >= 0 and len(np.unique(entries[entries < NEAR_ZERO])) > len(matrix):
         raise ValueError(
-            "correlation has many entries near 0 and no negative one, so it seems to hold r² or "
-            "|r|. Give the signed correlations r, as from PLINK's --r and not --r2."
+            "correlation has many entries near 0 and no negative one, so it seems to hold r². "
+            "Give the signed correlations r, as from PLINK's --r and not --r2."
         )
 
 

@@ -1,0 +1,121 @@
+"""Fits to published sums and z-scores, against fits to the rows behind them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bayes_sparse as bs
+from bayes_sparse.estimators.glm.summaries import Summary
+from tests.glm_problems import design
+
+
+def study(rows=2000, columns=40, seed=0, correlation=0.9):
+    rng = np.random.default_rng(seed)
+    X = design(rng, rows, columns, correlation)
+    y = (10 * X[:, 5] - 9 * X[:, 30]) / np.sqrt(rows) + rng.normal(size=rows)
+    return X - X.mean(axis=0), y - y.mean()
+
+
+def z_scores(X, y):
+    r = np.corrcoef(y, X.T)[0, 1:]
+    return r * np.sqrt((len(y) - 2) / (1 - r**2))
+
+
+@given(st.integers(3, 30), st.integers(1, 30), st.integers(0, 99))
+def test_the_equivalent_rows_have_the_given_sums(n, p, seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(n, p + 1)) * 10.0 ** rng.integers(-6, 6, p + 1)
+    rows[:, 0] *= p < 3  # A constant column.
+    rows -= rows.mean(axis=0)
+    sums, unit = rows.T @ rows, np.linalg.norm(rows, axis=0) + 1e-30
+    found = Summary.of_statistics(sums[:-1, :-1], sums[:-1, -1], sums[-1, -1], n)
+    made = np.column_stack([found.X, found.y]) / unit
+    np.testing.assert_allclose(found.weight * made.T @ made, sums / np.outer(unit, unit), atol=1e-9)
+    np.testing.assert_allclose(made.sum(axis=0), 0, atol=1e-9)
+    assert found.weight * len(made) == pytest.approx(n)
+
+
+@pytest.mark.parametrize("shape", [(2000, 40), (60, 100)])
+@pytest.mark.parametrize("given", ["sums", "z"])
+def test_the_posterior_is_that_of_the_rows(shape, given):
+    X, y = study(*shape)
+    X, y, model = X * np.geomspace(1e-3, 1e3, shape[1]), 50 * y, bs.GAMPRegressor(random_state=1)
+    expected, unit = bs.GAMPRegressor().fit(X, y), X.std(axis=0) / y.std()
+    if given == "sums":
+        coef = model.fit_statistics(X.T @ X, X.T @ y, y @ y, len(y)).coef_ * unit
+        np.testing.assert_allclose(model.predict(X), expected.predict(X), atol=0.1 * y.std())
+    else:
+        coef = model.fit_z_scores(z_scores(X, y), np.corrcoef(X.T), len(y)).coef_
+    np.testing.assert_allclose(
+        model.inclusion_probability_, expected.inclusion_probability_, atol=0.12
+    )
+    np.testing.assert_allclose(
+        coef, expected.coef_ * unit, atol=0.3 * max(expected.coef_std_ * unit)
+    )
+    assert len(model.credible_sets_) == len(expected.credible_sets_) > 0
+
+
+def test_names_are_matched_and_kept(tmp_path):
+    X, y = study()
+    names = [f"rs{j}" for j in range(X.shape[1])]
+    z, R = pd.Series(z_scores(X, y), names), pd.DataFrame(X, columns=names).corr()
+    model = bs.GAMPRegressor().fit_z_scores(z[::-1], R[::-1], len(y))
+    expected = bs.GAMPRegressor().fit_z_scores(z.to_numpy(), R.to_numpy(), len(y))
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=0.02)
+    bs.save(model, tmp_path / "model.npz")
+    assert list(bs.load(tmp_path / "model.npz").summary().index) == names
+    with pytest.raises(ValueError, match="z lacks 'rs3'"):
+        model.fit_z_scores(z.rename({"rs3": "other"}), R, len(y))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_panel_of_other_people_is_accepted_and_flipped_variants_are_named(seed):
+    X, y = study(20_000, seed=seed, correlation=0.95)
+    z, panel = z_scores(X, y), np.corrcoef(study(1000, seed=9, correlation=0.95)[0].T).round(3)
+    sets = bs.GAMPRegressor().fit_z_scores(z, panel, len(y)).credible_sets_
+    assert sorted(len({5, 30} & set(members)) for members in sets) == [1, 1]
+    z[[7, 28]] *= -1
+    with pytest.warns(bs.ApproximationWarning, match="disagree") as caught:
+        bs.GAMPRegressor().fit_z_scores(z, panel, len(y))
+    told = str(caught[0].message)
+    assert [j for j in range(40) if f" {j} has z" in told] == [7, 28]
+
+
+def test_z_scores_in_another_order_are_noticed():
+    X, y = study(20_000)
+    z = np.random.default_rng(0).permutation(z_scores(X, y))
+    with pytest.warns(bs.ApproximationWarning, match="same order"):
+        bs.GAMPRegressor().fit_z_scores(z, np.corrcoef(X.T), len(y))
+
+
+def test_a_matrix_from_a_formula_is_not_taken_for_r_squared():
+    R = 0.8 ** np.abs(np.subtract.outer(*[np.arange(100)] * 2))
+    assert bs.GAMPRegressor().fit_z_scores(8 * R[9], R, 5000).get_support(indices=True) == [9]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda z, R: (z, np.triu(R), 99), "not symmetric"),
+        (lambda z, R: (z, R**2, 99), "r²"),
+        (lambda z, R: (z, 4 * R, 99), "1 on its diagonal"),
+        (lambda z, R: (z, 2 * np.eye(40) - R, 99), "far from positive definite"),
+        (lambda z, R: (z[1:], R, 99), "shape"),
+        (lambda z, R: (np.where(z == z[3], np.nan, z), R, 99), "missing or infinite value at 3"),
+        (lambda z, R: (z, R, 2), "n must be"),
+    ],
+)
+def test_bad_summaries_are_named(spoil, words):
+    X, y = study()
+    with pytest.raises(ValueError, match=words):
+        bs.GAMPRegressor().fit_z_scores(*spoil(z_scores(X, y), np.corrcoef(X.T)))
+
+
+def test_sums_of_different_rows_and_models_that_need_rows_are_refused():
+    X, y = study()
+    with pytest.raises(ValueError, match="same rows"):
+        bs.GAMPRegressor().fit_statistics(X.T @ X, X.T @ y, y @ y / len(y), len(y))
+    with pytest.raises(bs.UnsupportedModel, match="Gaussian"):
+        bs.GAMPRegressor(likelihood="poisson").fit_statistics(X.T @ X, X.T @ y, y @ y, len(y))
