@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from bayes_sparse.estimators.sbsc.classifier import SBSCClassifier
     from bayes_sparse.estimators.sbsc.dictionary import SparseDictionary
     from bayes_sparse.estimators.sbsc.sift import SIFTFeatures
+    from bayes_sparse.estimators.survival.estimator import GAMPSurvival
     from bayes_sparse.inference.coding.lasso import weighted_lasso
     from bayes_sparse.inference.gamp.state_evolution import state_evolution
     from bayes_sparse.io.store.model_file import load, save
@@ -34,6 +35,7 @@ __all__ = [
     "ApproximationWarning",
     "GAMPClassifier",
     "GAMPRegressor",
+    "GAMPSurvival",
     "SBSCClassifier",
     "SIFTFeatures",
     "SparseDictionary",
@@ -72,6 +74,7 @@ _HOMES = {
     "validate": "_workflow",
     "GAMPClassifier": "estimators.glm.classifier",
     "GAMPRegressor": "estimators.glm.regressor",
+    "GAMPSurvival": "estimators.survival.estimator",
     "SBSCClassifier": "estimators.sbsc.classifier",
     "SIFTFeatures": "estimators.sbsc.sift",
     "SparseDictionary": "estimators.sbsc.dictionary",

@@ -17,6 +17,7 @@ from bayes_sparse.diagnostics.plots.posterior import (
     weights,
 )
 from bayes_sparse.diagnostics.plots.state_evolution import state_evolution
+from bayes_sparse.diagnostics.plots.studies import ratios, survival
 
 __all__ = [
     "atoms",
@@ -30,7 +31,9 @@ __all__ = [
     "fast_vs_mcmc",
     "inclusion",
     "rate_intervals",
+    "ratios",
     "similar_codes",
     "state_evolution",
+    "survival",
     "weights",
 ]

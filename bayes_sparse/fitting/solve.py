@@ -63,7 +63,9 @@ def _follow_policy(regression: Regression, options: Options, situation: Situatio
         work.take(step)
     if policy.is_cut_short(situation, work.findings):
         note_time_limit()
-    return work.drawn() if step.with_draws else work.approximated()
+    posterior = work.drawn() if step.with_draws else work.approximated()
+    # Checks of held-out scores take each row's loss alone, which rows with a coupling do not have.
+    return replace(posterior, held_out=None) if regression.model.likelihood.coupling else posterior
 
 
 def situation_of(regression: Regression, options: Options) -> Situation:

@@ -10,6 +10,7 @@ _FUNCTIONS = {
     "supervised_sparse_coding": "coding",
     "gamma_laplace_glm": "glm",
     "sparse_glm": "glm",
+    "spike_slab_cox": "survival",
     "spike_slab_logistic": "glm",
     "spike_slab_multinomial": "glm",
     "spike_slab_negative_binomial": "glm",

@@ -5,6 +5,7 @@
 
 from bayes_sparse.models.component import Component
 from bayes_sparse.models.likelihoods import (
+    cox,
     gaussian_noise,
     hinge,
     logistic,
@@ -47,6 +48,7 @@ LIKELIHOODS: dict[str, Likelihood] = {
     "poisson": poisson.Poisson(),
     "negative-binomial": negative_binomial.NegativeBinomial(),
     "multinomial": multinomial.Multinomial(),
+    "cox": cox.Cox(),
 }
 
 

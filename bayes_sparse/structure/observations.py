@@ -48,7 +48,7 @@ class Block:
         return self.design.times(w.reshape(self.design.shape[1], -1).T)
 
     def derivatives(self, likelihood: Likelihood, z: Array) -> Derivatives:
-        data, K = likelihood.row_data(self.y), len(z)
+        data, K = likelihood.row_data_at(self.y, self.weight, z + self.offset), len(z)
         row, scores = [Expression() for _ in data], [Expression() for _ in z]
         value, slopes, curvatures = likelihood.derivatives(row, scores, symbolic.gradient)
         program = Program.of([*row, *scores], [value, *slopes, *curvatures])
@@ -63,6 +63,8 @@ class Block:
         program = Program.of([*row, *scores], [likelihood.log_density(row, scores)])
         found = np.empty(z.shape[1:])
         for d in range(len(found)):
+            if likelihood.coupling:
+                data = likelihood.row_data_at(self.y, self.weight, z[:, d])
             found[d] = run_by_lanes(program, np.vstack([data, z[:, d]]))[0]
         return found
 

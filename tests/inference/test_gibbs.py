@@ -135,7 +135,7 @@ def check_pair(prior, draw, likelihood, log_density, starts=None, form=np.array,
 
 def test_these_cases_cover_the_registry():
     tested = {type(part) for part, _ in PRIORS + LIKELIHOODS}
-    assert tested | {m.Multinomial} == set(registry.classes().values())
+    assert tested | {m.Multinomial, m.Cox} == set(registry.classes().values())
 
 
 @pytest.mark.parametrize(("prior", "draw"), PRIORS, ids=[repr(row[0]) for row in PRIORS])

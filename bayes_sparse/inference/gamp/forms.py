@@ -9,6 +9,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.engine import Engine
 from bayes_sparse.inference.gamp.blocks import BlockedProblem
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
+from bayes_sparse.inference.gamp.profiled import ProfiledGAMP
 from bayes_sparse.inference.gamp.swept import SweptGAMP
 from bayes_sparse.structure.regression import Regression
 
@@ -21,6 +22,9 @@ def gamp_forms(
     vectors = (structure.y, data.weight if weight is None else weight, structure.offset)
     is_joint = model.likelihood.n_scores > 1
     reports_rows = bool(model.likelihood.free)
+    if model.likelihood.coupling:
+        yield ProfiledGAMP(replace(structure.problem, weight=vectors[1]), seed)
+        return
     if data.on_cluster:
         from bayes_sparse.inference.gamp.on_dask import DaskProblem
 

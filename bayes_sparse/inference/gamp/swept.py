@@ -59,7 +59,7 @@ class SweptGAMP:
     def step(self, state: SweptState, model: Model) -> tuple[SweptState, Info]:
         problem, design = self.problem, self.problem.design
         N, is_dense = design.shape[1], isinstance(design, DenseDesign)
-        solved = solve_rows(model, problem.y, state.z, state.rows.tau_p, state.s, 0.05)
+        solved = solve_rows(model, state.rows.y, state.z, state.rows.tau_p, state.s, 0.05)
         M = len(problem.y)
         table = aligned_zeros((4, M + -M % VECTOR) if is_dense else (M, 4))
         places = (table.ravel(), table.shape[1], 1) if is_dense else (table.ravel(), 1, 4)
@@ -81,7 +81,7 @@ class SweptGAMP:
         z, tau_p, s, p = _moved(solved, state.z, *places)
         if not np.isfinite(change):
             return state, {"change": np.nan}
-        cavities = Rows(problem.y, problem.weight, p, tau_p)
+        cavities = Rows(state.rows.y, problem.weight, p, tau_p)
         moments = (mean, variance, inclusion, h, A)
         return SweptState(*moments, cavities, z, s, weights[5:], state.sweeps + 1), {
             "change": change
@@ -102,7 +102,7 @@ class SweptGAMP:
 
     def curvature_along_mean(self, state: SweptState, model: Model) -> float:
         problem = self.problem
-        c = solve_rows(model, problem.y, state.z, state.rows.tau_p, state.s, 0.05)[2]
+        c = solve_rows(model, state.rows.y, state.z, state.rows.tau_p, state.s, 0.05)[2]
         return float((problem.weight * np.maximum(c, 0)) @ (state.z - problem.offset) ** 2)
 
     def log_evidence(self, state: SweptState, model: Model) -> float:

@@ -56,7 +56,8 @@ def iteration_cost(regression: Regression, n_active: float) -> float:
     (M, N), K = regression.data.shape, regression.model.likelihood.n_scores
     column, active = _column_cost(regression), n_active / K
     # A move of a sparse column of one weight reads the likelihood at its own rows alone.
-    touched = min(M, column / SPARSE_PRODUCT) if K == 1 and column < DENSE_PRODUCT * M else M
+    is_local = K == 1 and column < DENSE_PRODUCT * M and not regression.model.likelihood.coupling
+    touched = min(M, column / SPARSE_PRODUCT) if is_local else M
     visits = min(N, TILE * (3 + active)) * K * (2 * SCALAR_STEP + column)
     toggles = 3 * active * SCALAR_STEP * (BAND + K * touched)
     mass = active * min(active, BAND) * MATRIX_PRODUCT * touched

@@ -9,6 +9,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.costs import DENSE_PRODUCT, SPECIAL_FUNCTION
 from bayes_sparse.inference.spike_slab.kernel import records
 from bayes_sparse.inference.spike_slab.kernel.likelihood import evaluate_by_rows
+from bayes_sparse.inference.spike_slab.kernel.partial_likelihood import evaluate_by_risk_sets
 from bayes_sparse.inference.spike_slab.kernel.prior import VARIANCE
 from bayes_sparse.inference.spike_slab.kernel.records import BAND, LANES, TILE
 from bayes_sparse.inference.spike_slab.moves import address_of
@@ -53,19 +54,25 @@ class RowsView:
             indices=design.stored.indices,
             values=design.stored.data,
             centre=design.centre,
-            is_local=is_single & ~design.is_dense,
+            is_local=is_single & ~design.is_dense & (not target.model.likelihood.coupling),
             is_mostly_sparse=design.is_dense.mean() < 0.5,
             intercept=design.shape[1] - 1 if target.regression.data.layout.intercept else -1,
         )
 
     @cached_property
     def _row_data(self) -> Array:
+        if sets := self.target.model.likelihood.coupling:
+            return np.array([sets.event, sets.entered, sets.left], float)
         return np.ascontiguousarray(self.target.model.likelihood.row_data(self.block.y), float)
 
     def rows(self, work: Array) -> records.Rows:
         target, block, M = self.target, self.block, len(self.block.y)
+        evaluate, scratch = evaluate_by_rows, np.zeros(LANES)
+        if sets := target.model.likelihood.coupling:
+            deaths = sets.deaths(block.weight)
+            evaluate, scratch = evaluate_by_risk_sets, np.r_[len(deaths), deaths, deaths]
         likelihood = records.Likelihood(
-            evaluate=address_of(evaluate_by_rows),
+            evaluate=address_of(evaluate),
             program=routine_of(target.likelihood[0]),
             data=self._row_data,
             n_data=len(self._row_data),
@@ -74,7 +81,7 @@ class RowsView:
             first_constant=VARIANCE + 3 * len(target.model.blocks),
             row_cost=row_cost(target),
             is_gaussian=target.is_gaussian,
-            scratch=np.zeros(LANES),
+            scratch=scratch,
         )
         return records.Rows(
             M=M,

@@ -149,7 +149,7 @@ def _decode(
 ) -> tuple[BaseEstimator, Layout]:
     with _damage_named():
         node, decoder = manifest["model"], Decoder(array_named)
-        is_glm = node["class"] in ("GAMPClassifier", "GAMPRegressor") and node["fitted"]
+        is_glm = str(node["class"]).startswith("GAMP") and node["fitted"]
         estimator = (decoder.decode_bare if bare and is_glm else decoder.decode_estimator)(node)
         return estimator, _layout(manifest["layout"], estimator)
 

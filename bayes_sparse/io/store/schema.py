@@ -21,6 +21,7 @@ from bayes_sparse.io.store.field_types import (
     Stored,
     floats,
 )
+from bayes_sparse.io.store.survival_schema import SURVIVAL_RECORDS, survival_entry
 from bayes_sparse.io.store.table_schema import TABLE_RECORDS
 
 if TYPE_CHECKING:
@@ -173,6 +174,7 @@ ESTIMATORS = {
     "WithinGroupScaler": Stored("estimators.preprocessing", _INPUT),
     "ColumnMajorImages": Stored("estimators.preprocessing", _INPUT),
 }
+ESTIMATORS["GAMPSurvival"] = survival_entry(ESTIMATORS["GAMPRegressor"])
 
 
 def component_entry(kind: type[Component]) -> Stored:
@@ -241,6 +243,7 @@ RECORDS = {
         ),
     ),
     **TABLE_RECORDS,
+    **SURVIVAL_RECORDS,
     "Curve": Stored(
         "estimators.glm.curves",
         {"column": int, "knots": floats("knots"), "values": floats("knots", "basis")},

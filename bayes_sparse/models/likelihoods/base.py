@@ -12,7 +12,7 @@ In both, s = d log_z / dp and τs = −ds/dp. Binary labels are ±1 here, and 0 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.models.component import Component, Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log, log1p, maximum
 from bayes_sparse.models.special import merge, softplus
+
+if TYPE_CHECKING:
+    from bayes_sparse.models.likelihoods import risk_sets
 
 # Many weights can fit wide data with no noise at all, and under a loose prior on its log, half the
 # posterior would lie there. This gives 5% to noise below a fifth of y's spread.
@@ -45,6 +48,15 @@ class Likelihood(Component):
         """If y is z plus Normal noise, 1 / its variance. Then XᵀX and Xᵀy say all that rows do."""
         return None
 
+    @property
+    def coupling(self) -> "risk_sets.RiskSets | None":
+        """What ties the rows together, if they are independent only given a baseline hazard."""
+        return None
+
+    def refitted(self, y: Array, weight: Array, s: Array) -> tuple[Array, float]:
+        """With a `coupling`: y under a better baseline, and the baseline's own log evidence."""
+        raise NotImplementedError
+
     def shares(self, z: Array) -> Array:
         """With several scores: p, where the log likelihood's curvature is diag(p) − p pᵀ."""
         raise NotImplementedError
@@ -68,6 +80,10 @@ class Likelihood(Component):
     def row_data(self, y: Array) -> Array:
         """What `log_density` reads of each row: shape (numbers, rows)."""
         return y[None]
+
+    def row_data_at(self, y: Array, weight: Array, z: Array) -> Array:
+        """The same at these scores, (scores, rows), on which it depends under a `coupling`."""
+        return self.row_data(y)
 
     def log_density(self, row: Sequence[Real], z: Sequence[Real]) -> Real:
         """One row's log likelihood at its scores, for the sampler. Parameters may be symbols."""

@@ -1,0 +1,1 @@
+"""Times to an event, by Cox's model with a sparse prior."""

@@ -1,0 +1,204 @@
+"""Sparse Bayesian survival regression and feature selection."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.cluster import is_dask_array
+from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse.estimators.glm.base import GAMPEstimator, Task, check_level
+from bayes_sparse.estimators.glm.observations import row_weights
+from bayes_sparse.estimators.glm.settings import read_model
+from bayes_sparse.estimators.survival import curves
+from bayes_sparse.estimators.survival.baseline import drawn_baseline
+from bayes_sparse.estimators.survival.concordance import concordance
+from bayes_sparse.estimators.survival.follow_up import FollowUp
+from bayes_sparse.estimators.survival.proportionality import proportionality_doubts
+from bayes_sparse.models.likelihoods.cox import Cox
+from bayes_sparse.models.likelihoods.risk_sets import RiskSets, relative_risk
+from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.structure.data import check_weights
+from bayes_sparse.structure.training_set import TrainingSet, gathered
+
+if TYPE_CHECKING:
+    from bayes_sparse.diagnostics.arviz_data import ArviZData
+
+# The log cumulative hazard at an event is minus the score plus Gumbel noise of this deviation.
+SCORE_UNIT = np.pi / np.sqrt(6)
+
+
+class SurvivalTask(Task):
+    follow_up: FollowUp
+
+
+class GAMPSurvival(GAMPEstimator):
+    """Cox's proportional hazards with a sparse prior, which tunes itself and selects features.
+
+    The parameters and attributes are those of `GAMPRegressor`, and a weight is a log hazard ratio.
+    `engine` is "auto", "gamp" or "gibbs". Ties are treated by Breslow's method.
+    """
+
+    # The other estimators' options, of which this one has only these values.
+    likelihood, mode, tuning, backend, fit_intercept = "cox", "sum-product", "auto", "numba", True
+
+    def __init__(
+        self,
+        prior: str | Prior = "bernoulli-gaussian",
+        *,
+        engine: str = "auto",
+        standardize: bool | str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        always_include: Any = None,
+        threshold: float = 0.5,
+        top_k: int | None = None,
+        fdr: float | None = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        verbose: bool = False,
+        smooth: Any = None,
+        weighting: str = "auto",
+    ) -> None:
+        self.prior = prior
+        self.engine = engine
+        self.standardize = standardize
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.always_include = always_include
+        self.threshold = threshold
+        self.top_k = top_k
+        self.fdr = fdr
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.smooth = smooth
+        self.weighting = weighting
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to an array, a DataFrame or a sparse matrix.
+
+        `y` is a DataFrame with the columns "time" and "event" (1, or 0 if the row was censored),
+        or scikit-survival's structured array. It may also have "entry", the time after which the
+        row was at risk, and "strata", of which each has its own baseline hazard.
+        """
+        self._fit(X, y, sample_weight, groups)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """The log of each row's hazard relative to the average training row's."""
+        mean, deviation = self._predicted(X, curves.log_relative_hazard).T
+        return (mean, deviation) if return_std else mean
+
+    def predict_survival(self, X: Any, times: ArrayLike, *, strata: Any = None) -> Array:
+        """The probability of no event up to and including each time: (n_samples, n_times)."""
+        return curves.survival(self, self._encoded(X), times, strata)
+
+    def predict_survival_interval(
+        self, X: Any, times: ArrayLike, level: float = 0.95, *, strata: Any = None
+    ) -> Array:
+        """Central posterior limits of `predict_survival`: (n_samples, n_times, 2)."""
+        check_level(level)
+        return curves.band(self, self._encoded(X), times, strata, level)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Harrell's concordance, within strata: 0.5 is chance, and 1 a perfect ranking."""
+        follow_up, scores = FollowUp.of(y), np.asarray(self.predict(X))
+        if len(scores) != len(follow_up.time):
+            raise ValueError(f"X has {len(scores)} rows, but y has {len(follow_up.time)}.")
+        found = concordance(follow_up, scores, check_weights(sample_weight, len(scores)))
+        if np.isnan(found):
+            raise ValueError(
+                "Concordance needs an event that another row outlasts, and y has none."
+            )
+        return found
+
+    def to_arviz(self, draws: int = 1000, seed: int = 0) -> "ArviZData":
+        """One chain of draws from the posterior, in the units of X, as ArviZ data."""
+        return self._to_arviz(0, draws, seed)
+
+    def _encoded(self, X: Any) -> Matrix:
+        return self._predicted(X, lambda _, block: block)
+
+    def _ratio_kind(self, positive: object) -> tuple[str, Array, Array | None]:
+        if positive is not None:
+            raise ValueError("positive names a class, and a survival model has none. Leave it out.")
+        return "hazard_ratio", np.ones((1, 1)), None
+
+    def _task(self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: Any = None) -> Task:
+        follow_up = FollowUp.of(y)
+        # Every row bears on every other, so blocks of rows cannot be worked apart.
+        X, _ = self._checked(gathered(X) if is_dask_array(X) else X, follow_up.time, numeric=True)
+        fixed = {name: getattr(self, name) for name in ("likelihood", "mode", "tuning")}
+        prior, _ = read_model(self.get_params(deep=False) | fixed, classifies=False)
+        if self.engine == "ep":
+            raise UnsupportedModel("EP has no survival model. Use engine='gamp' or 'gibbs'.")
+        weight = row_weights(sample_weight, X.shape[0], self.weighting)
+        if not weight @ follow_up.event:
+            raise ValueError(
+                "y has no events: every row is censored, so there is nothing to learn from. Check "
+                "that the event is 1 where it happened."
+            )
+        data = _without_intercept(self._training_set(X, follow_up.arrays(), weight, groups))
+        likelihood = Cox(RiskSets.of(*follow_up.arrays(data.rows)))
+        _require_comparisons(likelihood, data)
+        zeros = np.zeros(len(data.rows))
+        start = likelihood.outcomes(np.exp(zeros), data.weight)
+        structures = self._structures(data, [start], zeros, prior, likelihood, SCORE_UNIT)
+        task = SurvivalTask(structures, prior, likelihood, 0.0, self._weight_doubts(weight))
+        task.follow_up = follow_up
+        return task
+
+    def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
+        assert isinstance(task, SurvivalTask)
+        super()._keep(task, solved, seed)
+        self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
+        self.inclusion_probability_ = self.inclusion_probability_[0]
+        if self.curve_probability_ is not None:
+            self.curve_probability_ = self.curve_probability_[0]
+        self.intercept_, self.likelihood_ = self.intercept_[0], Cox()
+        (structure,), (posterior,) = task.structures, self.posteriors_
+        self.baseline_ = drawn_baseline(structure, posterior, task.follow_up, seed)
+
+    def _doubts(self, task: Task, solved: list[Posterior]) -> list[str]:
+        """Residuals are taken under the baseline that suits the fit."""
+        (structure,), (posterior,) = task.structures, solved
+        assert isinstance(task.likelihood, Cox)
+        z = structure.problem.design.project(posterior.mean, posterior.variance)[0]
+        y = task.likelihood.outcomes(relative_risk(z), structure.data.weight) * np.exp(-z.max())
+        doubts = super()._doubts(task._replace(structures=[replace(structure, y=y)]), solved)
+        if task.weight_doubts or not posterior.converged:
+            return doubts
+        return doubts + proportionality_doubts(self, structure, posterior, z)
+
+
+def _without_intercept(data: TrainingSet) -> TrainingSet:
+    """The baseline hazard takes its place, and the columns stay centred."""
+    if not len(data.layout.columns):
+        raise ValueError("X has 1 sample, or only constant columns, so no hazard can differ.")
+    return replace(data, layout=replace(data.layout, intercept=False), energy=data.energy[:-1])
+
+
+def _require_comparisons(likelihood: Cox, data: TrainingSet) -> None:
+    sets, ones = likelihood.risk_sets, np.ones(len(data.rows))
+    assert sets
+    if sets.totals(ones).max() < 1.5:
+        raise ValueError(
+            "No event happens while another row of its stratum is at risk, so no hazards can be "
+            "compared. Check the times, the entries and the strata."
+        )

@@ -1,0 +1,102 @@
+"""Reading y: how long each row was followed, and whether that ended in the event."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_sparse._runtime.arrays import Array
+
+COLUMNS = ("time", "event", "entry", "strata")
+_FORMS = (
+    'y must be a DataFrame with the columns "time" and "event", and if need be "entry" and '
+    '"strata"; or scikit-survival\'s structured array'
+)
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """A row is at risk after `entry`, up to and including `time`."""
+
+    time: Array
+    event: Array
+    entry: Array  # −1 where it was at risk from the start, so that an event at time 0 counts.
+    strata: Array  # Positions in `names`.
+    names: list[str]  # Empty without strata.
+
+    @classmethod
+    def of(cls, y: Any) -> Self:
+        table = _as_table(y)
+        time, event = _times(table["time"], "time"), _events(table["event"])
+        entry = _times(table["entry"], "entry") if "entry" in table else np.zeros(len(time))
+        if (is_late := (entry >= time) & (entry > 0)).any():
+            row = is_late.argmax()
+            raise ValueError(
+                f"Row {row} of y enters at {entry[row]:g} and leaves at {time[row]:g}. An entry "
+                "must come before its time, on the same clock."
+            )
+        names, strata = np.zeros(0, str), np.zeros(len(time), int)
+        if "strata" in table:
+            names, strata = np.unique(stratum_names(table["strata"]), return_inverse=True)
+        return cls(time, event, np.where(entry > 0, entry, -1.0), strata, names.tolist())
+
+    def arrays(self, rows: Array | slice = slice(None)) -> list[Array]:
+        """The arguments of `RiskSets.of`."""
+        return [each[rows] for each in (self.time, self.event, self.entry, self.strata)]
+
+
+def stratum_names(strata: Any) -> Array:
+    """As text, in which 2 and 2.0 are one stratum."""
+    codes, distinct = pd.factorize(np.ravel(np.asarray(strata, object)))
+    if (codes < 0).any():
+        raise ValueError(f"Row {codes.argmin()} has no stratum. Give every row one.")
+    plain = [int(x) if isinstance(x, float) and x.is_integer() else x for x in distinct]
+    return np.array(list(map(str, plain)))[codes]
+
+
+def _as_table(y: Any) -> pd.DataFrame:
+    fields = getattr(getattr(y, "dtype", None), "names", None)
+    if not (fields or isinstance(y, dict) or hasattr(y, "columns")):
+        found = "is None" if y is None else f"has no named columns, being a {type(y).__name__}"
+        raise ValueError(
+            f"GAMPSurvival requires y to be passed, but the target y {found}. {_FORMS}."
+        )
+    table = pd.DataFrame({name: y[name] for name in fields or getattr(y, "columns", y)})
+    table = table.rename(columns=lambda name: str(name).lower())
+    if fields and len(fields) == 2 and table.dtypes.iloc[0] == np.dtype(bool):
+        table = table.set_axis(["event", "time"], axis=1)  # scikit-survival goes by position.
+    if not {*COLUMNS[:2]} <= {*table} <= {*COLUMNS} or table.columns.has_duplicates:
+        raise ValueError(f"{_FORMS}. It has {list(table)[:10]}: rename or leave out the others.")
+    return table
+
+
+def _times(column: pd.Series, name: str) -> Array:
+    if column.dtype.kind in "mMb":
+        raise ValueError(
+            f"The {name} must be a number, not {column.dtype}. For dates, pass the days between "
+            "them, as in (end - start).dt.days."
+        )
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    if not (is_valid := np.isfinite(values) & (values >= 0)).all():
+        row = is_valid.argmin()
+        kind = "negative" if values[row] < 0 else "missing or not a finite number"
+        raise ValueError(
+            f"The {name} in row {row} of y is {kind}: {column.iloc[row]}. Correct it, or leave "
+            "the row out."
+        )
+    return values
+
+
+def _events(column: pd.Series) -> Array:
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    if column.isna().any():
+        raise ValueError(f"The event in row {column.isna().argmax()} of y is missing. Give 1 or 0.")
+    if not np.isin(values, (0, 1)).all():
+        found = column.unique().tolist()
+        raise ValueError(
+            f"The event must be 1 or True where it happened, and 0 or False where the row was "
+            f"censored, but it holds {found[:6]}. Compare it with the value that means the event, "
+            'as in status == 2 or status == "dead".'
+        )
+    return values

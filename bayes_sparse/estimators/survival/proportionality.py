@@ -1,0 +1,66 @@
+"""A score test that a feature's hazard ratio stays the same over time."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import chdtrc
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.estimators.glm.curvature import FALSE_ALARMS, MOST_FEATURES
+from bayes_sparse.estimators.glm.terms import CURVE, Terms, feature_names
+from bayes_sparse.models.likelihoods.risk_sets import RiskSets, relative_risk
+from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.structure.regression import Regression
+
+if TYPE_CHECKING:
+    from bayes_sparse.estimators.survival.estimator import GAMPSurvival
+
+LEAST_SHARE = 0.01  # χ² for each event. Below it, a ratio for one deviation drifts by under 10%.
+
+
+def proportionality_doubts(
+    fitted: "GAMPSurvival", structure: Regression, posterior: Posterior, z: Array
+) -> list[str]:
+    """Of the features that are probably in, whose scores add up to z."""
+    sets, weight, terms = (
+        structure.model.likelihood.coupling,
+        structure.data.weight,
+        Terms.of(fitted),
+    )
+    assert sets
+    columns = structure.data.layout.columns
+    columns = columns[: np.count_nonzero(columns < len(terms.kind))]
+    inclusion = posterior.inclusion[: len(columns)] * (terms.kind[columns] != CURVE)
+    tested = np.argsort(-inclusion, kind="stable")[:MOST_FEATURES]
+    changing, tested = [], tested[inclusion[tested] > 0.5]
+    for j in tested:
+        unit = 1.0 * (np.arange(len(posterior.mean)) == j)
+        x = structure.problem.design.project(unit, 0 * unit)[0]
+        statistic = drift_statistic(sets, weight, relative_risk(z), x)
+        is_large = statistic > LEAST_SHARE * (weight @ sets.event)
+        if is_large and chdtrc(1, statistic) < FALSE_ALARMS / len(tested):
+            changing.append(terms.feature[columns[j]])
+    if not changing:
+        return []
+    names = ", ".join(map(repr, feature_names(fitted)[np.unique(changing)].tolist()))
+    return [
+        f"The hazards are not proportional: the effect of {names} changes over time, so the hazard "
+        "ratio is an average over the follow-up. If it is a category that you only adjust for, "
+        'make it the column "strata" of y.'
+    ]
+
+
+def drift_statistic(sets: RiskSets, weight: Array, risk: Array, x: Array) -> float:
+    """The χ² of x times the rank of time, given x (Grambsch and Therneau 1994)."""
+    x, deaths = x - x.min(), sets.deaths(weight)  # Totals are of positive values.
+    total, first, second = (sets.totals(weight * risk * x**k) for k in range(3))
+    mean = first / total
+    information = deaths * np.maximum(second / total - mean**2, 0)
+    if not information.sum() > 1e-9 * deaths.sum() * x.max() ** 2:
+        return 0.0
+    residual = sets.deaths(weight * x) - deaths * mean  # Schoenfeld's, added up by slot.
+    place = np.unique(sets.times, return_inverse=True)[1]
+    by_time = np.bincount(place, deaths)
+    rank = (np.cumsum(by_time) - by_time / 2)[place] / deaths.sum()
+    rank -= np.average(rank, weights=information)
+    return float((rank @ residual) ** 2 / max(information @ rank**2, 1e-9))

@@ -1,0 +1,242 @@
+"""GAMPSurvival against sums on a grid, NumPyro's MCMC, known curves and counting by hand."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import estimator_checks_generator
+
+import bayes_sparse as bs
+from bayes_sparse.estimators.survival import baseline
+from bayes_sparse.estimators.survival.concordance import concordance
+from bayes_sparse.estimators.survival.follow_up import FollowUp
+from tests.survival_problems import at_risk, cohort, log_partial_likelihood
+
+X, y = cohort()
+FIXED = {"prior": bs.models.BernoulliGaussian(0.3, 0.7), "standardize": False}
+
+
+@pytest.fixture(scope="module", params=["gamp", "gibbs"])
+def fitted(request):
+    return bs.GAMPSurvival(engine=request.param).fit(X, y)
+
+
+def on_a_grid(X, y, weight):
+    """The inclusion probabilities, means and deviations of two weights under FIXED's prior."""
+    nodes = np.linspace(-3, 3, 120)
+    slab = softmax(-0.5 * (nodes / 0.7) ** 2)
+    values, prior = np.append(nodes, 0), np.append(0.3 * slab, 0.7)
+    w = np.stack(np.meshgrid(values, values), axis=-1).reshape(-1, 2)
+    logs = log_partial_likelihood(w @ X.T, y, weight) + np.log(np.outer(prior, prior)).ravel()
+    mass = softmax(logs)
+    return mass @ (w != 0), mass @ w, np.sqrt(mass @ w**2 - (mass @ w) ** 2)
+
+
+@pytest.mark.parametrize("kind", ["correlated", "sparse", "separable"])
+def test_the_sampler_is_exact(kind):
+    X, y = cohort(1, n=60, p=2, effects=(0.6, 0.0))
+    weight = np.resize([1.0, 2.0, 0.5], 60)
+    if kind == "correlated":
+        X[:, 1] = X[:, 0] + 0.4 * X[:, 1]
+    else:
+        X = 1.0 * (X > 1)
+    if kind == "separable":  # No row with the second feature has the event.
+        y["event"] &= X[:, 1] == 0
+    model = bs.GAMPSurvival(engine="gibbs", tol=0.008, **FIXED)
+    model.fit(sparse.csr_array(X) if kind == "sparse" else X, y, weight)
+    inclusion, mean, deviation = on_a_grid(X, y, weight)
+    np.testing.assert_allclose(model.inclusion_probability_, inclusion, atol=0.03)
+    np.testing.assert_allclose((model.coef_ - mean) / deviation, 0, atol=0.07)
+    np.testing.assert_allclose(model.coef_std_, deviation, rtol=0.08)
+
+
+@pytest.mark.slow
+def test_both_engines_agree_with_numpyro():
+    given = {"entry": y["entry"], "strata": y["strata"], "sparsity": 0.3, "slab_scale": 0.7}
+    draws = bs.infer(bs.models.spike_slab_cox, X, y["time"], y["event"], **given, method="mcmc")
+    w = draws.posterior["w"].to_numpy().reshape(-1, X.shape[1])
+    for engine, limit in ("gibbs", 0.2), ("gamp", 0.35):
+        model = bs.GAMPSurvival(engine=engine, **FIXED).fit(X, y)
+        np.testing.assert_allclose(model.inclusion_probability_, np.mean(w != 0, axis=0), atol=0.08)
+        np.testing.assert_allclose((model.coef_ - w.mean(axis=0)) / w.std(axis=0), 0, atol=limit)
+        np.testing.assert_allclose(model.coef_std_[:2], w.std(axis=0)[:2], rtol=limit)
+
+
+def test_it_selects_and_gives_hazard_ratios(fitted):
+    assert fitted.get_support(indices=True).tolist() == [0, 1]
+    assert sorted(map(list, fitted.credible_sets_)) == [[0], [1]]
+    table = fitted.summary(ratios=True)[:2]
+    np.testing.assert_allclose(table["hazard_ratio"], np.exp(fitted.coef_[:2]))
+    assert np.all((table["lower"] < np.exp([0.9, -0.6])) & (np.exp([0.9, -0.6]) < table["upper"]))
+    np.testing.assert_allclose(fitted.predict(X), (X - X.mean(axis=0)) @ fitted.coef_, atol=1e-10)
+    assert fitted.to_arviz(50).posterior["w"].shape == (1, 50, 6)
+
+
+def test_curves_are_breslows_under_the_fitted_weights(fitted):
+    risk, strata = np.exp(fitted.predict(X)), y["strata"].to_numpy()
+    steps, times = y["event"].to_numpy() / (at_risk(y) @ risk), np.array([0, 1, 2.5, 6])
+    is_counted = (strata[:8, None, None] == strata) & (y["time"].to_numpy() <= times[:, None])
+    found = fitted.predict_survival(X[:8], times, strata=strata[:8])
+    np.testing.assert_allclose(found, np.exp(-risk[:8, None] * (is_counted @ steps)), atol=0.025)
+    band = fitted.predict_survival_interval(X[:8], times, strata=strata[:8])
+    assert np.all(band[:, 0] == 1) and np.all((band[..., 0] <= found) & (found <= band[..., 1]))
+
+
+@pytest.mark.parametrize("engine", ["gamp", "gibbs"])
+def test_bands_cover_the_true_curves(engine):
+    new, times, covered = X[:10, :3], np.array([2.0, 6, 15]), []
+    truth = np.exp(-np.outer(np.exp(new[:, :2] @ [0.9, -0.6]), times / 10))
+    for seed in range(20):
+        model = bs.GAMPSurvival(engine=engine, always_include=[0, 1, 2])
+        with np.testing.suppress_warnings() as ignored:
+            ignored.filter(bs.ApproximationWarning, "The (effect|hazards)")  # One fit in fifty.
+            model.fit(*cohort(seed, n=120, p=3, is_plain=True))
+        low, high = model.predict_survival_interval(new, times, 0.8).transpose(2, 0, 1)
+        covered.append((low < truth) & (truth < high))
+    assert 0.7 < np.mean(covered) < 0.9
+
+
+def test_many_steps_are_pooled(monkeypatch):
+    data, times = cohort(n=600, is_plain=True), np.linspace(0, 25, 30)
+    whole = bs.GAMPSurvival(engine="gamp").fit(*data)
+    monkeypatch.setattr(baseline, "MOST_STEPS", 100)
+    pooled = bs.GAMPSurvival(engine="gamp").fit(*data)
+    assert len(pooled.baseline_.times) <= 100 < len(whole.baseline_.times)
+    curves = (each.predict_survival(X[:3], times) for each in (whole, pooled))
+    np.testing.assert_allclose(*curves, atol=0.03)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_concordance_counts_every_pair(seed):
+    X, y = cohort(seed, n=50, is_plain=seed == 0)
+    score, weight = X[:, 0].round(), np.random.default_rng(seed).integers(3, size=50) * 1.0
+    time, event = y["time"].to_numpy(), y["event"].to_numpy()
+    outlasts = at_risk(y) & ((time[:, None] < time) | ~event)
+    pairs = outlasts * np.outer(weight * event, weight)
+    expected = np.average((np.sign(score[:, None] - score) + 1) / 2, weights=pairs)
+    assert concordance(FollowUp.of(y), score, weight) == pytest.approx(expected)
+
+
+def test_every_form_of_y_and_unit_of_time_gives_one_fit():
+    X, y = cohort(is_plain=True)
+    array = np.array(list(zip(y.event, y.time, strict=True)), [("Status", "?"), ("Days", "f8")])
+    forms = [y, array, y.astype({"event": "Int64"}).assign(time=y.time * 1e9), y.assign(entry=0)]
+    first, *others = (bs.GAMPSurvival(engine="gamp").fit(X, each).coef_ for each in forms)
+    np.testing.assert_allclose(others, [first] * 3, atol=1e-3)
+    with pytest.raises(bs.UnsupportedModel, match="GAMPSurvival"):
+        bs.GAMPRegressor().fit(X, array)
+    with pytest.raises(bs.UnsupportedModel, match="GAMPSurvival"):
+        bs.GAMPRegressor(likelihood="cox").fit(X, y.time)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (y.assign(time=-y.time), "row 0 of y is negative"),
+        (y.assign(time=y.time.mask(y.index == 3)), "row 3 of y is missing"),
+        (y.assign(time=pd.to_timedelta(y.time, "D")), "dt.days"),
+        (y.assign(event=0), "no events"),
+        (y.assign(event=y.event + 1), "status == 2"),
+        (y.assign(event=y.event.map({True: "dead", False: "alive"})), "dead"),
+        (y.assign(event=y.event.mask(y.index == 5)), "row 5 of y is missing"),
+        (y.assign(entry=y.time), "must come before"),
+        (y.assign(strata=None), "no stratum"),
+        (y.assign(strata=y.index), "no hazards can be compared"),
+        (y.rename(columns={"entry": "start"}), "'start'"),
+        (y.time, "no named columns"),
+        (y[:20], "inconsistent numbers"),
+    ],
+)
+def test_bad_follow_up_is_named(bad, message):
+    with pytest.raises(ValueError, match=message):
+        bs.GAMPSurvival().fit(X, bad)
+
+
+def test_bad_requests_are_named(fitted):
+    for given, message in [
+        ({"times": 1}, "Pass strata"),
+        ({"times": 1, "strata": "c"}, "'c' was not in training"),
+        ({"times": 1, "strata": ["a", "b"]}, "2 entries"),
+        ({"times": [1, -1], "strata": "a"}, "none negative"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fitted.predict_survival(X[:3], **given)
+    with pytest.warns(bs.io.DataWarning, match="followed beyond"):
+        fitted.predict_survival(X[:3], 1e3, strata="a")
+    with pytest.raises(ValueError, match="y has none"):
+        fitted.score(X, y.assign(event=0))
+    with pytest.raises(bs.UnsupportedModel, match="EP has no"):
+        bs.GAMPSurvival(engine="ep").fit(X, y)
+
+
+def test_a_curved_effect_is_named_and_then_fitted():
+    X, y = cohort(n=500, p=3, is_plain=True)
+    table = pd.DataFrame({"dose": X[:, 0], "kind": np.resize(list("abc"), 500), "x": X[:, 1]})
+    table["dose"] = np.sqrt(X[:, 0] - X[:, 0].min()) * np.resize([1, -1], 500)
+    with pytest.warns(bs.ApproximationWarning, match="'dose'.* curved"):
+        line = bs.GAMPSurvival().fit(table, y)
+    curved = bs.GAMPSurvival(smooth=["dose"]).fit(table, y)
+    assert curved.curve_probability_[0] > 0.99 and curved.inclusion_probability_[1] < 0.5
+    assert curved.score(table, y) > line.score(table, y) + 0.05
+
+
+def test_crossing_hazards_are_named():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"arm": np.arange(400) % 2, "x": rng.standard_normal(400)})
+    y = pd.DataFrame({"time": rng.weibull(np.where(table["arm"], 3, 0.8)), "event": 1})
+    with pytest.warns(bs.ApproximationWarning, match="the effect of 'arm' changes over time"):
+        bs.GAMPSurvival(always_include=["arm", "x"]).fit(table, y)
+
+
+def test_it_is_saved_and_loaded(fitted, tmp_path):
+    bs.save(fitted, tmp_path / "model.npz")
+    for copy in bs.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(fitted)):
+        assert copy.score(X, y) == fitted.score(X, y)
+        pd.testing.assert_frame_equal(copy.summary(ratios=True), fitted.summary(ratios=True))
+        bands = (m.predict_survival_interval(X, [2, 5], strata=y.strata) for m in (copy, fitted))
+        np.testing.assert_array_equal(*bands)
+
+
+def test_it_is_plotted(fitted):
+    left, right = Figure().subplots(1, 2)
+    bs.plot.survival(fitted, X[:2], times=[0, 3], strata="b", ax=left)
+    expected = fitted.predict_survival(X[:2], [0, 3], strata="b")
+    np.testing.assert_array_equal([line.get_ydata() for line in left.lines], expected)
+    bs.plot.ratios(table := fitted.summary(ratios=True), top=2, ax=right)
+    drawn = right.collections[1].get_offsets()[:, 0]
+    np.testing.assert_array_equal(drawn, table["hazard_ratio_if_included"][:2])
+    right.figure.draw_without_rendering()
+
+
+def test_it_is_tuned_in_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), bs.GAMPSurvival(engine="gamp"))
+    search = GridSearchCV(pipeline, {"gampsurvival__prior": ["laplace", "gaussian"]}, cv=2)
+    assert search.fit(X, y).best_score_ > 0.7
+
+
+class WithNumbersForY(bs.GAMPSurvival):
+    """scikit-learn's checks know only one number for each row, so that is taken for its time."""
+
+    def fit(self, X, y, sample_weight=None):
+        return super().fit(X, self.follow_up(y), sample_weight)
+
+    def score(self, X, y, sample_weight=None):
+        return super().score(X, self.follow_up(y), sample_weight)
+
+    @staticmethod
+    def follow_up(y):
+        return y if y is None else pd.DataFrame({"time": np.abs(np.asarray(y, float)), "event": 1})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_scikit_learns_checks():
+    for estimator, check in estimator_checks_generator(WithNumbersForY(engine="gamp"), mark=None):
+        if "array_api" not in check.func.__name__:
+            check(estimator)
