@@ -129,13 +129,16 @@ def test_options_settle_what_is_ambiguous(read_text):
 
 @pytest.mark.parametrize(
     ("encoding", "words"),
-    [("cp1251", ["возраст", "болен", "здоров"]), ("shift-jis", ["年齢", "陽性", "陰性"])],
+    [
+        ("cp1251", ["возраст", "болен", "здоров"]),
+        ("shift-jis", ["年齢", "陽性", "陰性"]),
+        ("gb18030", ["年龄", "阳性", "阴性"]),
+    ],
 )
-def test_other_scripts_are_read_by_name_and_never_garbled_silently(read_text, encoding, words):
+def test_other_scripts_are_recognised_with_a_warning(read_text, encoding, words):
     content = "{},class\n34,{}\n51,{}\n".format(*words).encode(encoding)
-    with pytest.raises((DataWarning, ValueError), match="--encoding"):
-        read_text(content)
-    data = read_text(content, encoding=encoding)
+    with pytest.warns(DataWarning, match="--encoding"):
+        data = read_text(content)
     assert [*data.feature_names, *data.y] == words
 
 

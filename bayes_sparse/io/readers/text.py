@@ -3,17 +3,23 @@
 import bz2
 import gzip
 import io
-import json
 import lzma
 import re
 import unicodedata
 import zlib
+
+import chardet
 
 from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Request, quoted
 
 _DECOMPRESSORS = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ": lzma}
 _DECOMPRESSORS |= {b"BZh%d1AY" % level: bz2 for level in range(1, 9)}
+# Among all that it knows, the detector takes a few French accents for Czech or Greek.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "cp932", "gb18030"),
+)
 _GARBLED = re.compile("[À-ÿ]{4,}")  # What a word of another script becomes in Windows-1252.
 _INVISIBLE = re.compile("[\0\x1a\ufeff\u200b]")
 _UNUSUAL_SPACE = re.compile("[\u00a0\u2007\u2009\u202f]")
@@ -58,20 +64,26 @@ def text_lines(content: bytes, request: Request) -> list[str]:
 
 
 def _decode(content: bytes, request: Request) -> str:
-    """Unicode, or else Windows-1252. A guess among more encodings misreads these two."""
-    usual = [json.detect_encoding(content), "cp1252"]
-    for encoding in [request.encoding] if request.encoding else usual:
-        try:
-            text = content.decode(encoding)
-        except (LookupError, UnicodeError) as error:
-            cause = error
-            continue
-        if encoding == "cp1252" and not request.encoding:
-            request.note("Read as Windows-1252, since it is not UTF-8.")
-            if word := _GARBLED.search(text):
-                request.warn(f"If {quoted(word[0])} is garbled, pass --encoding, such as cp1251.")
-        return text
-    raise ValueError(
-        "it is not in a format that can be read: delimited text, Excel (.xlsx), Parquet, LIBSVM, "
-        f"NPZ, MATLAB or images. If it is text, name its encoding with --encoding ({cause})."
+    encoding = (
+        request.encoding
+        or (
+            chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)[
+                "encoding"
+            ]
+        )
     )
+    try:
+        text = content.decode(encoding or "binary")
+    except (LookupError, UnicodeError) as error:
+        raise ValueError(
+            "it is not in a format that can be read: delimited text, Excel (.xlsx), Parquet, "
+            "LIBSVM, NPZ, MATLAB or images. If it is text, name its encoding with --encoding"
+            + (f" ({error})." if encoding else ".")
+        ) from error
+    if not (request.encoding or text.isascii() or str(encoding).lower().startswith("utf")):
+        if encoding == "Windows-1252" and not _GARBLED.search(text):
+            request.note("Read as Windows-1252, since it is not UTF-8.")
+        else:
+            example = quoted("".join(re.findall(r"[^\x00-\x7f]", text)[:12]))
+            request.warn(f"Read as {encoding}: {example}. If that is garbled, pass --encoding.")
+    return text
