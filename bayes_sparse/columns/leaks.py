@@ -1,12 +1,24 @@
 """Features that give the label away."""
 
+import re
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
 
 _FEWEST_ROWS = 20  # Among fewer, a feature of two values can match two classes by chance.
 _ROWS_PER_CLASS = 4
 _ROUNDING = 1e-9
+_ENDPOINT = r"(os|[prde]fs|dss|fu|follow[ _.-]?up|(overall[ _.-])?surv[a-z]*|vital|death|event)"
+_UNIT = r"(time|days|weeks|months|years)"
+_TIME = re.compile(
+    rf"time|duration|surv[a-z]*|{_ENDPOINT}[ _.-]?{_UNIT}.*|{_UNIT}[ _.-](to[ _.-].*|{_ENDPOINT})"
+)
+_MARK = re.compile(rf"({_ENDPOINT}[ _.-]?)?(stat(us)?|event|cens(or(ed|ing)?)?|dead|death|died)")
+_MOST_STATES = 3  # Censored, the event, and one that competes with it.
 
 
 def copies_of_label(X: Array, y: Array) -> Array:
@@ -23,3 +35,26 @@ def copies_of_label(X: Array, y: Array) -> Array:
             correlation = (y - y.mean()) @ (X - X[0]) / (len(y) * y.std() * X.std(axis=0))
         is_copy = np.abs(np.abs(correlation) - 1) < _ROUNDING
     return np.flatnonzero(is_copy)
+
+
+def censoring_pair(label: object, y: Array, X: Any, names: Sequence[object]) -> list[str] | None:
+    """The names of a time and of its censoring mark, if the label is one and a feature the other.
+
+    Only names can show it: the values are those of any amount beside any code.
+    """
+
+    def is_time(name: object, values: Array) -> bool:
+        is_named = _TIME.fullmatch(str(name).casefold()) and values.dtype.kind in "iuf"
+        return bool(is_named and np.nanmin(values) >= 0 and len(pd.unique(values)) > _MOST_STATES)
+
+    def is_mark(name: object, values: Array) -> bool:
+        is_named = _MARK.fullmatch(str(name).casefold())
+        return bool(is_named and 1 < len(pd.unique(values)) <= _MOST_STATES)
+
+    has_time, columns = is_time(label, y), getattr(X, "iloc", X)
+    if has_time or is_mark(label, y):
+        pattern, matches = (_MARK, is_mark) if has_time else (_TIME, is_time)
+        for j, name in enumerate(map(str, names)):
+            if pattern.fullmatch(name.casefold()) and matches(name, np.asarray(columns[:, j])):
+                return [str(label), name] if has_time else [name, str(label)]
+    return None

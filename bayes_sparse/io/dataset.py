@@ -31,6 +31,8 @@ class Layout:
     held_out: dict[str, float | None] | None = None  # The model's scores in folds of this file.
     forms: tuple[str, ...] | None = None  # Each feature's date format or unit, or else "".
     label_form: str | None = None  # The labels' unit.
+    roles: dict[str, str] | None = None  # The column of each role in study.py.
+    event_value: str | None = None  # What marks an event, if not 1 or yes.
 
 
 @dataclass(frozen=True)
@@ -40,24 +42,29 @@ class Dataset:
     Attributes:
         X: A float matrix (n, p), dense or CSR; a DataFrame if some features are categories or
             dates. Images are an array (n, height, width[, 3]), or a list if their sizes differ.
-        y: Labels (n,), or None. Numbers if every label is one, otherwise text.
+        y: Labels (n,), or None. Numbers if every label is one, otherwise text. Times to an event
+            are a structured array, as `GAMPSurvival` takes it.
         ids: Sample names (n,) as written in the file, or None.
-        groups: The group of each sample (n,), or None.
+        groups: The group of each sample (n,), a DataFrame if there are several columns, or None.
         feature_names: Names of the columns of X, or None.
         image_shape: (height, width) where each row of X is known to be an image, or None.
         notes: Each choice that the reader made, in words.
         offset: The known part of each sample's linear predictor (n,), or None.
+        weights, strata: Each sample's weight, and its stratum (n,), or None.
     """
 
     X: Matrix
     y: Array | None = None
     ids: Array | None = None
-    groups: Array | None = None
+    groups: Matrix = None
     feature_names: tuple[str, ...] | None = None
     image_shape: tuple[int, int] | None = None
     notes: tuple[str, ...] = ()
     offset: Array | None = None
     _layout: Layout = field(default=Layout(), repr=False)
+    weights: Array | None = None
+    strata: Array | None = None
+    _roles: dict[str, Array] = field(default_factory=dict, repr=False)  # Only while it is read.
 
     def __len__(self) -> int:
         return len(self.X) if isinstance(self.X, list) else int(self.X.shape[0])
@@ -73,9 +80,17 @@ def subset(data: Dataset, rows: Array) -> Dataset:
     """The samples at these positions."""
     X: Matrix = getattr(data.X, "iloc", data.X)
     X = [X[i] for i in rows] if isinstance(X, list) else X[rows]
-    vectors = (data.y, data.ids, data.groups, data.offset)
-    y, ids, groups, offset = (None if vector is None else vector[rows] for vector in vectors)
-    return replace(data, X=X, y=y, ids=ids, groups=groups, offset=offset)
+    vectors = {
+        name: getattr(vector, "iloc", vector)[rows]
+        for name in ("y", "ids", "groups", "offset", "weights", "strata")
+        if (vector := getattr(data, name)) is not None
+    }
+    return replace(data, X=X, **vectors, _roles={k: v[rows] for k, v in data._roles.items()})
+
+
+def outer_groups(data: Dataset) -> Array | None:
+    """The first column of groups, which are the ones that are held out whole."""
+    return data.groups.iloc[:, 0].to_numpy() if hasattr(data.groups, "iloc") else data.groups
 
 
 @dataclass(frozen=True)
@@ -87,6 +102,8 @@ class Request:
     id: str | None = None
     groups: str | None = None
     offset: str | None = None
+    roles: dict[str, str] = field(default_factory=dict)
+    event_value: str | None = None
     ignore: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     drop_unlabelled: bool = False
@@ -121,6 +138,7 @@ class Request:
     def known_names(self) -> set[str]:
         """Case-folded names that the file's header is expected to hold."""
         names = [self.label, self.id, self.groups, self.offset, *self.ignore, *self.categories]
+        names += self.roles.values()
         if self.like:
             names += [self.like.label, self.like.id, *(self.like.feature_names or ())]
         # A number may be a position, and would match a cell of data.

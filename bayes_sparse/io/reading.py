@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Matrix
-from bayes_sparse.io import limits, npz
+from bayes_sparse.io import limits, npz, study
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
 from bayes_sparse.io.readers import arrays, companions, geo, images, libsvm, matlab, parquet, text
 from bayes_sparse.io.readers.delimited import read_delimited
@@ -36,7 +36,7 @@ def read(
     *,
     label: str | int | None = None,
     id: str | int | None = None,
-    groups: str | int | None = None,
+    groups: str | int | Sequence[str | int] | None = None,
     ignore: Iterable[str | int] = (),
     labelled: bool = True,
     like: Dataset | Layout | FilePath | None = None,
@@ -54,6 +54,11 @@ def read(
     categories: Iterable[str | int] = (),
     offset: str | int | None = None,
     drop_unlabelled: bool = False,
+    time: str | int | None = None,
+    event: str | int | None = None,
+    entry: str | int | None = None,
+    strata: str | int | None = None,
+    weights: str | int | None = None,
 ) -> Dataset:
     """Read CSV, TSV, Excel, Parquet, LIBSVM, NPZ or MATLAB, compressed or not, or images.
 
@@ -63,6 +68,7 @@ def read(
     Args:
         path: A file, a folder of images, or "-" for standard input.
         label, id, groups, offset: The column or array with that role: a name, or a position from 1.
+            `groups` may be a list of them.
         ignore: Columns that are not features.
         labelled: False for new samples, whose labels are neither needed nor returned.
         like: The training data, or the path of a model file. Features are matched to it by name,
@@ -78,18 +84,31 @@ def read(
         matrix: The array of features in an NPZ or MATLAB file.
         categories: Columns of numbers that are codes. Columns of text need not be named.
         drop_unlabelled: Leave out the samples with no label, rather than refuse them.
+        time, event, entry, strata: The columns of a survival study, which make up y. Unless the
+            events are 0 and 1, add the value that marks one, as in "status=2".
+        weights: The column of the samples' weights.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"The decimal mark must be '.' or ',', not {quoted(decimal)}.")
     if index_base not in (None, 0, 1):
         raise ValueError(f"The index base must be 0 or 1, not {index_base!r}.")
-    label, id, groups, offset = (None if x is None else str(x) for x in (label, id, groups, offset))
+    if time is not None and label is not None:
+        raise ValueError("The time is the label. Pass --time or --label, and not both.")
+    if time is not None and event is None and like is None:
+        raise ValueError("--time needs --event, the column that says which times were censored.")
+    label = label if time is None else time
+    label, id, offset = (None if x is None else str(x) for x in (label, id, offset))
+    groups, event_value = _names(() if groups is None else groups), None
+    if "=" in str(event):
+        event, _, event_value = str(event).rpartition("=")
     request = Request(
         os.fspath(path),
         label=label,
         id=id,
-        groups=groups,
+        groups=groups[0] if groups else None,
         offset=offset,
+        roles=study.asked_roles(groups, event=event, entry=entry, strata=strata, weights=weights),
+        event_value=event_value,
         ignore=_names(ignore),
         categories=_names(categories),
         drop_unlabelled=drop_unlabelled,
@@ -116,7 +135,7 @@ def read(
             lines = text.text_lines(_bytes(Path(feature_names)), names_request)
             data = companions.with_feature_names(data, lines)
     with naming(path):
-        return _finished(data, request)
+        return study.arranged(_finished(data, request), request)
 
 
 def _names(columns: Iterable[str | int] | int) -> tuple[str, ...]:
@@ -131,7 +150,9 @@ def _read_with_labels(path: FilePath, label_file: FilePath, request: Request) ->
         if not isinstance(table := _content(Path(label_file), of_labels), Grid):
             raise ValueError("a file of labels must be a table or a list.")
     with naming(path):
-        apart = replace(request, label=None, groups=None, wants_labels=False, label_table=table)
+        apart = replace(
+            request, label=None, groups=None, roles={}, wants_labels=False, label_table=table
+        )
         data = _read_samples(Path(path), apart)
     with naming(label_file):
         return companions.with_labels(data, table, of_labels)
@@ -161,13 +182,17 @@ def _layout_of(like: Dataset | Layout | FilePath | None) -> Layout | None:
 
 
 def _read_samples(path: Path, request: Request) -> Dataset:
-    if path.is_dir() or (images.is_image(path) and path.exists()):
-        return images.read_images(path, request)
-    content = _content(path, request)
+    is_images = path.is_dir() or (images.is_image(path) and path.exists())
+    content = None if is_images else _content(path, request)
     if isinstance(content, Grid):
         return read_table(content, request)
     if isinstance(content, dict):
         return arrays.read_arrays(content, request)
+    if request.roles:
+        option = next(iter(request.roles)).split()[0]
+        raise ValueError(f"it has no column for --{option}. Give those in a --label-file.")
+    if content is None:
+        return images.read_images(path, request)
     return libsvm.read_libsvm(content, request)
 
 

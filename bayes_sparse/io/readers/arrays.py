@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.io import limits
+from bayes_sparse.io import limits, study
 from bayes_sparse.io.dataset import Dataset, Layout, Request, first_few, quoted, some
 from bayes_sparse.io.labels import whole_if_possible
 from bayes_sparse.io.npz import PickledArray, checked_sparse, read_member
@@ -93,11 +93,15 @@ def read_arrays(variables: Mapping[str, Matrix], request: Request) -> Dataset:
 
     groups = chosen(request.groups, like.groups, "--groups")
     offset = chosen(request.offset, like.offset, "--offset")
+    places = study.located(request, index, lambda name, flag: index.require(name, flag, "vector"))
+    of_study = {role: index.names[j] for role, j in places.items()}
+    wanted = {role: name for role, name in of_study.items() if study.is_wanted(role, request)}
     id = chosen(request.id, like.id, "--id") or next(filter(words.is_id_name, vectors), None)
     label = chosen(request.label, like.label, "--label")
     if label is None and request.wants_labels:
         label = _guessed_label(
-            {k: v for k, v in vectors.items() if k not in (groups, id, offset)}, X
+            {k: v for k, v in vectors.items() if k not in (groups, id, offset, *of_study.values())},
+            X,
         )
         request.note(f"Features are in {quoted(matrix_name)} and labels in {quoted(label)}.")
 
@@ -107,7 +111,8 @@ def read_arrays(variables: Mapping[str, Matrix], request: Request) -> Dataset:
         X = X.T if X.ndim == 2 else np.moveaxis(X, -1, 0)
     if id is not None and request.id is None and len(vectors[id]) != X.shape[0]:
         id = None
-    for name in filter(None, (label, groups, id, offset)):
+    used = list(filter(None, (label, groups, id, offset, *wanted.values())))
+    for name in used:
         if len(vectors[name]) != X.shape[0]:
             raise ValueError(
                 f"{quoted(name)} has {len(vectors[name]):,} values, but {quoted(matrix_name)} "
@@ -116,10 +121,10 @@ def read_arrays(variables: Mapping[str, Matrix], request: Request) -> Dataset:
     if request.drop_unlabelled and label and request.wants_labels:
         rows = request.labelled_rows(~_absent(vectors[label]))
         X = X.tocsr()[rows] if sparse.issparse(X) else X[rows]
-        vectors |= {name: vectors[name][rows] for name in (label, groups, id, offset) if name}
+        vectors |= {name: vectors[name][rows] for name in used}
     names = next((v for k, v in vectors.items() if k.casefold() in _FEATURE_NAMES), None)
     has_names = names is not None and X.shape[1:] == names.shape
-    return Dataset(
+    data = Dataset(
         _checked_matrix(X, matrix_name, request),
         y=_labels(vectors[label], label) if label and request.wants_labels else None,
         ids=_labels(vectors[id], id).astype(str) if id else None,
@@ -130,6 +135,8 @@ def read_arrays(variables: Mapping[str, Matrix], request: Request) -> Dataset:
             label=label, id=id, groups=groups, offset=offset, samples_in_columns=transposed
         ),
     )
+    values = {role: _labels(vectors[name], name) for role, name in wanted.items()}
+    return study.with_roles(data, values, of_study)
 
 
 def _is_vector(value: Matrix) -> bool:

@@ -17,6 +17,7 @@ from bayes_sparse.columns.kinds import (
     column_type,
 )
 from bayes_sparse.columns.numbers import Kind, kind_of
+from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Request, some
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.frame import Frame
@@ -51,7 +52,10 @@ class Columns:
         self.offset = self._named(request.offset, "--offset")
         if self.offset is None and request.like:
             self.offset = self.index.find(request.like.offset)
+        is_alike = frame.has_header or frame.names == (request.like and request.like.columns)
+        self.of_study = study.located(request, self.index if is_alike else None, self._named)
         self.ignored = self._each_named(request.ignore, "--ignore")
+        self.ignored.update(self.of_study.values())
         self.categories = self._each_named(request.categories, "--category")
         if request.id is None:
             self.id = self._shared_with_labels()

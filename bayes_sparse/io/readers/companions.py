@@ -1,16 +1,19 @@
 """Labels and feature names that come in files of their own."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Dataset, Request, quoted, some, subset
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.frame import Frame
 from bayes_sparse.io.readers.grid import Grid, build_grid
 from bayes_sparse.io.readers.header import TOP_ROWS
 from bayes_sparse.io.readers.label_column import label_form, labels_in, without_unlabelled
+from bayes_sparse.io.readers.table import with_study_columns
 
 
 def with_feature_names(data: Dataset, lines: list[str]) -> Dataset:
@@ -39,17 +42,18 @@ def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
         frame = _joined(grid, join, data.ids.tolist())
     index = words.NameIndex(frame.names)
     groups = index.require(request.groups, "--groups", "column") if request.groups else None
+    of_study = study.located(request, index, partial(index.require, what="column"))
     if request.label is not None:
         label = index.require(request.label, "--label", "column")
     else:
-        free = [j for j in range(len(frame.names)) if j not in (join, groups)]
+        free = [j for j in range(len(frame.names)) if j not in (join, groups, *of_study.values())]
         saved = index.find(request.like.label) if request.like else None
         named = words.label_by_name(frame.names) if saved is None else [saved]
         if len(candidates := named or free) != 1:
             raise ValueError(f"name the column of labels with --label: {some(frame.names)}.")
         label = candidates[0]
     if join is None and data.ids is None:
-        _warn_of_unused_ids(frame, {label, groups}, request)
+        _warn_of_unused_ids(frame, {label, groups, *of_study.values()}, request)
     if request.drop_unlabelled:
         frame, rows = without_unlabelled(frame, label, request)
         data = subset(data, rows)
@@ -60,7 +64,8 @@ def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
         data = replace(data, groups=labels_in(frame, groups, request, "group"))
         layout = replace(layout, groups=frame.names[groups])
     layout = replace(layout, label_form=label_form(frame, label, request))
-    return replace(data, y=labels_in(frame, label, request, "label"), _layout=layout)
+    data = replace(data, y=labels_in(frame, label, request, "label"), _layout=layout)
+    return with_study_columns(data, frame, of_study, request)
 
 
 def _warn_of_unused_ids(frame: Frame, used: set[int | None], request: Request) -> None:

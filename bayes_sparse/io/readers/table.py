@@ -1,5 +1,6 @@
 """From a grid of text to a data set."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,11 +9,12 @@ import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.columns import dates, kinds, numbers
-from bayes_sparse.columns.leaks import copies_of_label
+from bayes_sparse.columns.leaks import censoring_pair, copies_of_label
+from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
 from bayes_sparse.io.labels import NEARLY_MATCH, lookalikes
 from bayes_sparse.io.readers.cells import decimal_marks, marked
-from bayes_sparse.io.readers.columns import Columns
+from bayes_sparse.io.readers.columns import Columns, Roles
 from bayes_sparse.io.readers.frame import Frame, find_frame, with_blank_rows
 from bayes_sparse.io.readers.grid import Grid
 from bayes_sparse.io.readers.label_column import label_form, labels_in, without_unlabelled
@@ -23,6 +25,9 @@ IMPUTE_HINT = (
     "Fill it in, or fit the model with --impute to use the feature's training median (in Python, "
     "allow_missing=True reads it as NaN)."
 )
+# What a message calls one value of each role.
+_AMOUNTS = {"entry": "entry", "weights": "weight"}
+_CODES = {"event": "status", "strata": "stratum"}
 
 
 def read_table(grid: Grid, request: Request) -> Dataset:
@@ -45,19 +50,22 @@ def read_table(grid: Grid, request: Request) -> Dataset:
     y = None if wanted_label is None else labels_in(frame, wanted_label, request, "label")
     if y is not None and request.like is None:
         _warn_of_copies(columns, roles.features, X, y)
+        _warn_of_censoring(columns, roles, X, y)
     names = tuple(frame.names[j] for j in roles.features) if frame.has_header else None
     label, id, groups, offset = (
         None if j is None else frame.names[j]
         for j in (roles.label, roles.id, roles.groups, columns.offset)
     )
-    return Dataset(
+    data = Dataset(
         X,
         y=y,
         ids=None if roles.id is None else np.array(frame.body.cells[:, roles.id].tolist(), str),
         groups=None if roles.groups is None else labels_in(frame, roles.groups, request, "group"),
         feature_names=names,
         image_shape=roles.image_shape,
-        offset=None if columns.offset is None else _offset(frame, columns.offset, request),
+        offset=None
+        if columns.offset is None
+        else _amounts(frame, columns.offset, request, "offset"),
         _layout=Layout(
             columns=frame.names,
             feature_columns=tuple(roles.features),
@@ -71,6 +79,19 @@ def read_table(grid: Grid, request: Request) -> Dataset:
             label_form=None if wanted_label is None else label_form(frame, wanted_label, request),
         ),
     )
+    return with_study_columns(data, frame, columns.of_study, request)
+
+
+def with_study_columns(
+    data: Dataset, frame: Frame, places: dict[str, int], request: Request
+) -> Dataset:
+    def values(role: str, j: int) -> Array:
+        if role in _AMOUNTS:
+            return _amounts(frame, j, request, _AMOUNTS[role])
+        return labels_in(frame, j, request, _CODES.get(role, "group"))
+
+    wanted = {role: values(role, j) for role, j in places.items() if study.is_wanted(role, request)}
+    return study.with_roles(data, wanted, {role: frame.names[j] for role, j in places.items()})
 
 
 def _text_features(columns: Columns, features: list[int]) -> tuple[int, ...]:
@@ -151,10 +172,22 @@ def _warn_of_copies(columns: Columns, features: list[int], X: Matrix, y: Array) 
         )
 
 
-def _offset(frame: Frame, j: int, request: Request) -> Array:
+def _warn_of_censoring(columns: Columns, roles: Roles, X: Matrix, y: Array) -> None:
+    names = columns.frame.names
+    label, features = names[roles.label or 0], [names[j] for j in roles.features]
+    if "event" not in columns.of_study and (pair := censoring_pair(label, y, X, features)):
+        time, event = map(shlex.quote, pair)
+        columns.request.warn(
+            f"{quoted(pair[0])} looks like a time to an event, and {quoted(pair[1])} like its mark "
+            "of censoring, so neither should predict the other. For a survival model, pass "
+            f"--time {time} --event {event} in place of --label."
+        )
+
+
+def _amounts(frame: Frame, j: int, request: Request, what: str) -> Array:
     values = _numbers(frame, [j], [""], replace(request, allow_missing=True))
     if (missing := np.isnan(values)).any():
-        raise ValueError(f"no offset at {marked(frame, [j], missing)}. Give each sample one.")
+        raise ValueError(f"no {what} at {marked(frame, [j], missing)}. Give each sample one.")
     return values[:, 0]
 
 

@@ -56,6 +56,7 @@ def check_layout(layout: Layout) -> None:
     limits.check_features(layout.n_features or 0)
     in_range = all(0 <= j < len(layout.columns or ()) for j in layout.feature_columns or ())
     in_range &= all(0 <= k < (layout.n_features or 0) for k in layout.text_features or ())
+    in_range &= all(isinstance(name, str) for name in (layout.roles or {}).values())
     if not in_range or layout.index_base not in (None, 0, 1):
         raise ValueError("the layout of its training file is damaged.")
 

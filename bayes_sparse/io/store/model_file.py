@@ -23,6 +23,7 @@ from bayes_sparse.io.store.classes import check_layout
 from bayes_sparse.io.store.codec import Decoder, Encoder
 from bayes_sparse.io.store.migrations import MIGRATIONS, migrate
 from bayes_sparse.io.store.sklearn_steps import TAKE_TEXT
+from bayes_sparse.io.study import asked_roles
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -168,6 +169,7 @@ def _layout(fields: dict[str, Any] | None, estimator: BaseEstimator) -> Layout:
         count = getattr(estimator, "n_features_in_", None)
         names = None if names is None else tuple(names.tolist())
         layout = Layout(count, names, text_features=_text_features(estimator))
+        layout = _with_study_columns(layout, getattr(estimator, "steps", [(0, estimator)])[-1][1])
     else:
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
         layout = Layout(**fields)
@@ -175,6 +177,16 @@ def _layout(fields: dict[str, Any] | None, estimator: BaseEstimator) -> Layout:
         layout = replace(layout, forms=tuple(encoding.forms))
     check_layout(layout)
     return layout
+
+
+def _with_study_columns(layout: Layout, final: BaseEstimator) -> Layout:
+    """A file's columns are expected under the names that they had in `groups` and in y."""
+    groups = [factor.name for factor in getattr(final, "factors_", None) or ()]
+    roles = asked_roles(groups)
+    if baseline := getattr(final, "baseline_", None):
+        roles |= {"event": "event"} | ({"strata": "strata"} if baseline.strata else {})
+        layout = replace(layout, label="time")
+    return replace(layout, groups=next(iter(groups), None), roles=roles or None)
 
 
 def _text_features(estimator: BaseEstimator) -> tuple[int, ...] | None:

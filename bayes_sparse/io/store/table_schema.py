@@ -42,4 +42,6 @@ FILE_LAYOUT = {
     "text_features": (NONE, ListOf(int, None)),
     "forms": (NONE, ListOf(str, "features")),
     "label_form": _TEXT,
+    "roles": (NONE, dict),
+    "event_value": _TEXT,
 }
