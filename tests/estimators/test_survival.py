@@ -1,12 +1,14 @@
 """GAMPSurvival against sums on a grid, NumPyro's MCMC, known curves and counting by hand."""
 
 import pickle
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy import sparse
+from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -14,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import bayes_sparse as bs
+from bayes_sparse.columns.leaks import censoring_pair
 from bayes_sparse.estimators.survival import baseline
 from bayes_sparse.estimators.survival.concordance import concordance
 from bayes_sparse.estimators.survival.follow_up import FollowUp
@@ -49,12 +52,15 @@ def test_the_sampler_is_exact(kind):
         X = 1.0 * (X > 1)
     if kind == "separable":  # No row with the second feature has the event.
         y["event"] &= X[:, 1] == 0
-    model = bs.GAMPSurvival(engine="gibbs", tol=0.008, **FIXED)
-    model.fit(sparse.csr_array(X) if kind == "sparse" else X, y, weight)
-    inclusion, mean, deviation = on_a_grid(X, y, weight)
-    np.testing.assert_allclose(model.inclusion_probability_, inclusion, atol=0.03)
-    np.testing.assert_allclose((model.coef_ - mean) / deviation, 0, atol=0.07)
-    np.testing.assert_allclose(model.coef_std_, deviation, rtol=0.08)
+    fits = []
+    for seed in range(3):  # One fit keeps too few draws to show a bias of 0.03.
+        model = bs.GAMPSurvival(engine="gibbs", max_iter=1000, random_state=seed, **FIXED)
+        model.fit(sparse.csr_array(X) if kind == "sparse" else X, y, weight)
+        fits.append([model.inclusion_probability_, model.coef_, model.coef_std_])
+    found, (inclusion, mean, deviation) = np.mean(fits, axis=0), on_a_grid(X, y, weight)
+    np.testing.assert_allclose(found[0], inclusion, atol=0.03)
+    np.testing.assert_allclose((found[1] - mean) / deviation, 0, atol=0.07)
+    np.testing.assert_allclose(found[2], deviation, rtol=0.08)
 
 
 @pytest.mark.slow
@@ -74,7 +80,9 @@ def test_it_selects_and_gives_hazard_ratios(fitted):
     assert sorted(map(list, fitted.credible_sets_)) == [[0], [1]]
     table = fitted.summary(ratios=True)[:2]
     np.testing.assert_allclose(table["hazard_ratio"], np.exp(fitted.coef_[:2]))
-    assert np.all((table["lower"] < np.exp([0.9, -0.6])) & (np.exp([0.9, -0.6]) < table["upper"]))
+    best = minimize(lambda w: -log_partial_likelihood(X[:, :2] @ w, y), np.zeros(2))
+    limits = best.x + np.outer([-1.96, 1.96], np.sqrt(np.diag(best.hess_inv)))
+    np.testing.assert_allclose(np.log(table[["lower", "upper"]]).T, limits, atol=0.07)
     np.testing.assert_allclose(fitted.predict(X), (X - X.mean(axis=0)) @ fitted.coef_, atol=1e-10)
     assert fitted.to_arviz(50).posterior["w"].shape == (1, 50, 6)
 
@@ -89,15 +97,14 @@ def test_curves_are_breslows_under_the_fitted_weights(fitted):
     assert np.all(band[:, 0] == 1) and np.all((band[..., 0] <= found) & (found <= band[..., 1]))
 
 
+@pytest.mark.filterwarnings("ignore:The (effect|hazards)")  # One fit in fifty.
 @pytest.mark.parametrize("engine", ["gamp", "gibbs"])
 def test_bands_cover_the_true_curves(engine):
     new, times, covered = X[:10, :3], np.array([2.0, 6, 15]), []
     truth = np.exp(-np.outer(np.exp(new[:, :2] @ [0.9, -0.6]), times / 10))
     for seed in range(20):
         model = bs.GAMPSurvival(engine=engine, always_include=[0, 1, 2])
-        with np.testing.suppress_warnings() as ignored:
-            ignored.filter(bs.ApproximationWarning, "The (effect|hazards)")  # One fit in fifty.
-            model.fit(*cohort(seed, n=120, p=3, is_plain=True))
+        model.fit(*cohort(seed, n=120, p=3, is_plain=True))
         low, high = model.predict_survival_interval(new, times, 0.8).transpose(2, 0, 1)
         covered.append((low < truth) & (truth < high))
     assert 0.7 < np.mean(covered) < 0.9
@@ -130,10 +137,38 @@ def test_every_form_of_y_and_unit_of_time_gives_one_fit():
     forms = [y, array, y.astype({"event": "Int64"}).assign(time=y.time * 1e9), y.assign(entry=0)]
     first, *others = (bs.GAMPSurvival(engine="gamp").fit(X, each).coef_ for each in forms)
     np.testing.assert_allclose(others, [first] * 3, atol=1e-3)
-    with pytest.raises(bs.UnsupportedModel, match="GAMPSurvival"):
-        bs.GAMPRegressor().fit(X, array)
+    for other, form in product([bs.GAMPRegressor, bs.GAMPClassifier, bs.SBSCClassifier], forms):
+        with pytest.raises(bs.UnsupportedModel, match="GAMPSurvival"):
+            other().fit(X, form)
     with pytest.raises(bs.UnsupportedModel, match="GAMPSurvival"):
         bs.GAMPRegressor(likelihood="cox").fit(X, y.time)
+
+
+@pytest.mark.parametrize(("time", "mark"), [("rfstime", "status"), ("OS_MONTHS", "OS_STATUS")])
+def test_a_censoring_mark_beside_its_time_is_named(time, mark):
+    table = pd.DataFrame({"x": X[:, 0], time: y["time"], mark: y["event"] * 1})
+    for other, label in (bs.GAMPRegressor, time), (bs.GAMPClassifier, mark):
+        with pytest.warns(UserWarning) as caught:
+            other(engine="gamp").fit(table.drop(columns=label), table[label])
+        assert any("GAMPSurvival" in str(each.message) for each in caught)
+    assert not censoring_pair(time, y["time"].to_numpy(), table[[mark]], ["marital_status"])
+
+
+@pytest.mark.parametrize("engine", ["gamp", "gibbs"])
+def test_groups_are_a_shared_frailty(engine):
+    rng, clinic = np.random.default_rng(0), np.arange(480) // 12
+    X, frailty = rng.standard_normal((480, 6)), rng.standard_normal(40)
+    X[:, 1:] = X[::12, 1:][clinic]  # Noise that a clinic's rows share.
+    wait = rng.exponential(size=480) / np.exp(0.7 * X[:, 0] + frailty[clinic])
+    y = pd.DataFrame({"time": np.minimum(wait, 2), "event": wait < 2})
+    model = bs.GAMPSurvival(engine=engine).fit(X, y, groups=clinic)
+    assert model.get_support(indices=True).tolist() == [0]
+    assert model.group_scale_["group"] == pytest.approx(frailty.std(), rel=0.2)
+    given_frailty = minimize(lambda w: -log_partial_likelihood(w * X[:, 0] + frailty[clinic], y), 0)
+    assert model.coef_[0] == pytest.approx(given_frailty.x[0], abs=model.coef_std_[0])
+    assert model.score(X, y, groups=clinic) > model.score(X, y) + 0.05
+    known, new = (model.predict_survival_interval(X, 0.5, groups=g) for g in (clinic, None))
+    assert np.diff(new).mean() > 1.5 * np.diff(known).mean()
 
 
 @pytest.mark.parametrize(
@@ -217,8 +252,11 @@ def test_it_is_plotted(fitted):
 
 def test_it_is_tuned_in_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), bs.GAMPSurvival(engine="gamp"))
-    search = GridSearchCV(pipeline, {"gampsurvival__prior": ["laplace", "gaussian"]}, cv=2)
-    assert search.fit(X, y).best_score_ > 0.7
+    search = GridSearchCV(
+        pipeline, {"gampsurvival__prior": ["bernoulli-gaussian", "gaussian"]}, cv=2
+    )
+    of_truth = concordance(FollowUp.of(y), X[:, :2] @ [0.9, -0.6], np.ones(len(y)))
+    assert search.fit(X, y).best_score_ > of_truth - 0.05
 
 
 class WithNumbersForY(bs.GAMPSurvival):
@@ -232,7 +270,11 @@ class WithNumbersForY(bs.GAMPSurvival):
 
     @staticmethod
     def follow_up(y):
-        return y if y is None else pd.DataFrame({"time": np.abs(np.asarray(y, float)), "event": 1})
+        return (
+            y
+            if y is None
+            else pd.DataFrame({"time": np.abs(np.asarray(y)).astype(float), "event": 1})
+        )
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

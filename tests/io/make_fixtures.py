@@ -40,6 +40,7 @@ TABLE = pd.DataFrame(
         "day": pd.to_datetime(_ROWS**2, unit="D"),
     }
 )
+FOLLOW_UP = pd.DataFrame({"time": 1 + COUNTS, "event": _ROWS % 5 > 0, "strata": GROUPS})
 FEW_DRAWS = {"engine": "gibbs", "max_iter": 20}  # To keep the files small.
 
 
@@ -74,6 +75,7 @@ def fitted_models():
             "table_encoded": make_pipeline(encoder, bs.GAMPRegressor(engine="gamp")).fit(
                 TABLE, X[:, 0]
             ),
+            "table_survival": bs.GAMPSurvival(**FEW_DRAWS).fit(TABLE, FOLLOW_UP),
             "sbsc": sbsc.fit(X, THREE_CLASSES),
             "sparse_dictionary": bs.SparseDictionary(n_atoms=4).fit(X),
             "sift": bs.SIFTFeatures((2, 3)).fit(X),
@@ -96,6 +98,8 @@ def output(name, model):
     """What the model computes for some rows of X."""
     if name == "unfitted":
         return np.zeros(0)
+    if name == "table_survival":
+        return model.predict_survival(TABLE[:6], [1, 2, 3], strata=GROUPS[::6])
     method = next(m for m in ("predict_proba", "predict", "transform") if hasattr(model, m))
     with config_context(enable_metadata_routing=True):
         more = {"preprocessed": {"groups": GROUPS[:6]}, "gibbs_counts": {"offset": X[:6, 1]}}

@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from bayes_sparse.diagnostics.plots.comparison import plain
@@ -27,7 +28,7 @@ def ratios(table: pd.DataFrame, *, top: int = 20, ax: Axes | None = None) -> Axe
     parts = rows.reset_index().filter([rows.index.name, "level", "class"]).itertuples(index=False)
     labels = [plain(": ".join(str(x) for x in each if pd.notna(x))) for each in parts]
     probability, places = rows["inclusion_probability"].to_numpy(), range(len(rows))
-    colours = [("C0", 0.25 + 0.75 * min(p, 1)) for p in probability]
+    colours = [to_rgba("C0", 0.25 + 0.75 * min(p, 1)) for p in probability]
     ax = ax or plt.subplots(figsize=(6, 1 + 0.25 * len(rows)), layout="constrained")[1]
     ax.axvline(1, color="0.6", linewidth=1)
     ax.hlines(places, rows["lower_if_included"], rows["upper_if_included"], colours, linewidth=2)

@@ -21,6 +21,7 @@ from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
+from bayes_sparse.estimators.censoring import check_not_follow_up
 from bayes_sparse.estimators.glm import features, grouping, scales, smoothing
 from bayes_sparse.estimators.glm.building import build_model, with_symbols
 from bayes_sparse.estimators.glm.curvature import curvature_doubts, curved_features
@@ -133,6 +134,7 @@ class GAMPEstimator(Selector):
 
     def _checked(self, X: Any, y: Any, numeric: bool) -> tuple[Matrix, Array]:
         self.encoding_ = self.curves_ = self.factors_ = None
+        check_not_follow_up(X, y)
         if is_dask_array(X):
             delayed_row_blocks(X)
             validate_data(self, X, skip_check_array=True)

@@ -153,9 +153,6 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         groups: ArrayLike | None = None,
         summary: Summary | None = None,
     ) -> Task:
-        names = getattr(getattr(y, "dtype", None), "names", None)
-        if names or {"time", "event"} <= set(getattr(y, "columns", ())):
-            raise UnsupportedModel("y holds times and events, not one number. Use GAMPSurvival.")
         X, y = self._checked(X, y, numeric=True)
         y, weight = y.astype(float), row_weights(sample_weight, len(y), self.weighting)
         if (largest := np.abs(y).max()) > 1e50 or 0 < largest < 1e-50:

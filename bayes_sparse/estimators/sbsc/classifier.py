@@ -20,6 +20,7 @@ from sklearn.utils.validation import (
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import DaskRows, Rows
 from bayes_sparse._runtime.errors import warn
+from bayes_sparse.estimators.censoring import check_not_follow_up
 from bayes_sparse.estimators.sbsc import training
 from bayes_sparse.estimators.sbsc.base import CodingEstimator
 from bayes_sparse.estimators.sbsc.contrast import Contrast, centres_of, fit_contrast, share_of_atoms
@@ -131,6 +132,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
     def fit(self, X: Matrix, y: Matrix) -> "SBSCClassifier":
         """Tune on held-out rows, then learn each class from all of its rows."""
         self._check_options()
+        check_not_follow_up(X, y)
         with self._fitting() as report:
             self._fit(X, y, report)
         return self

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,29 +55,39 @@ class Baseline:
         return np.broadcast_to(np.searchsorted(self.strata, names), n_rows)
 
 
-def log_relative_hazard(fitted: "GAMPSurvival", X: Matrix) -> Array:
+def log_relative_hazard(fitted: "GAMPSurvival", X: Matrix, groups: Any = None) -> Array:
     """Its posterior mean and deviation: (rows, 2)."""
 
     def moments(rows: NewRows) -> Array:
         mean, variance = rows.posterior_scores(fitted.posteriors_[0])
         return np.column_stack([mean, np.sqrt(variance)])
 
-    return prediction._by_batches(fitted, X, moments)
+    return prediction._by_batches(fitted, X, moments, groups=groups)
 
 
-def survival(fitted: "GAMPSurvival", X: Matrix, times: Any, strata: Any) -> Array:
+def survival(fitted: "GAMPSurvival", X: Matrix, times: Any, strata: Any, groups: Any) -> Array:
     """The posterior mean: (rows, times)."""
-    return _over_draws(fitted, X, times, strata, lambda draws: draws.mean(axis=1))
+    return _over_draws(fitted, X, times, strata, groups, partial(np.mean, axis=1))
 
 
-def band(fitted: "GAMPSurvival", X: Matrix, times: Any, strata: Any, level: float) -> Array:
+def band(
+    fitted: "GAMPSurvival", X: Matrix, times: Any, level: float, strata: Any, groups: Any
+) -> Array:
     """Central quantiles: (rows, times, 2)."""
-    tails = [(1 - level) / 2, (1 + level) / 2]
-    return _over_draws(fitted, X, times, strata, lambda draws: np.quantile(draws, tails, axis=1).T)
+
+    def limits(draws: Array) -> Array:
+        return np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1).T
+
+    return _over_draws(fitted, X, times, strata, groups, limits)
 
 
 def _over_draws(
-    fitted: "GAMPSurvival", X: Matrix, times: Any, strata: Any, summarise: Callable[[Array], Array]
+    fitted: "GAMPSurvival",
+    X: Matrix,
+    times: Any,
+    strata: Any,
+    groups: Any,
+    summarise: Callable[[Array], Array],
 ) -> Array:
     baseline, times = fitted.baseline_, _checked_times(times)
     positions, done = baseline.positions(strata, X.shape[0]), 0
@@ -95,7 +106,7 @@ def _over_draws(
         logs = np.stack([baseline.at(stratum, times) for stratum in present], axis=1)
         return np.stack([summarise(np.exp(-np.exp(z + each[place]))) for each in logs], axis=1)
 
-    return prediction._by_batches(fitted, X, of_batch)
+    return prediction._by_batches(fitted, X, of_batch, groups=groups)
 
 
 def _score_draws(fitted: "GAMPSurvival", rows: NewRows) -> Array:

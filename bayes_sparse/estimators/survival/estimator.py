@@ -95,30 +95,50 @@ class GAMPSurvival(GAMPEstimator):
 
         `y` is a DataFrame with the columns "time" and "event" (1, or 0 if the row was censored),
         or scikit-survival's structured array. It may also have "entry", the time after which the
-        row was at risk, and "strata", of which each has its own baseline hazard.
+        row was at risk, and "strata", of which each has its own baseline hazard. With `groups`,
+        each group has an intercept, which is a shared log-normal frailty.
         """
         self._fit(X, y, sample_weight, groups)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
-        """The log of each row's hazard relative to the average training row's."""
-        mean, deviation = self._predicted(X, curves.log_relative_hazard).T
+    def predict(
+        self, X: Any, return_std: bool = False, groups: ArrayLike | None = None
+    ) -> Array | tuple[Array, Array]:
+        """The log of each row's hazard relative to the average training row's.
+
+        A row of a group that fit saw uses that group's intercept. Any other is of a new group.
+        """
+        mean, deviation = self._predicted(X, curves.log_relative_hazard, groups).T
         return (mean, deviation) if return_std else mean
 
-    def predict_survival(self, X: Any, times: ArrayLike, *, strata: Any = None) -> Array:
+    def predict_survival(
+        self, X: Any, times: ArrayLike, *, strata: Any = None, groups: ArrayLike | None = None
+    ) -> Array:
         """The probability of no event up to and including each time: (n_samples, n_times)."""
-        return curves.survival(self, self._encoded(X), times, strata)
+        return curves.survival(self, self._encoded(X), times, strata, groups)
 
     def predict_survival_interval(
-        self, X: Any, times: ArrayLike, level: float = 0.95, *, strata: Any = None
+        self,
+        X: Any,
+        times: ArrayLike,
+        level: float = 0.95,
+        *,
+        strata: Any = None,
+        groups: ArrayLike | None = None,
     ) -> Array:
         """Central posterior limits of `predict_survival`: (n_samples, n_times, 2)."""
         check_level(level)
-        return curves.band(self, self._encoded(X), times, strata, level)
+        return curves.band(self, self._encoded(X), times, level, strata, groups)
 
-    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> float:
         """Harrell's concordance, within strata: 0.5 is chance, and 1 a perfect ranking."""
-        follow_up, scores = FollowUp.of(y), np.asarray(self.predict(X))
+        follow_up, scores = FollowUp.of(y), np.asarray(self.predict(X, groups=groups))
         if len(scores) != len(follow_up.time):
             raise ValueError(f"X has {len(scores)} rows, but y has {len(follow_up.time)}.")
         found = concordance(follow_up, scores, check_weights(sample_weight, len(scores)))
@@ -175,13 +195,13 @@ class GAMPSurvival(GAMPEstimator):
         (structure,), (posterior,) = task.structures, self.posteriors_
         self.baseline_ = drawn_baseline(structure, posterior, task.follow_up, seed)
 
-    def _doubts(self, task: Task, solved: list[Posterior]) -> list[str]:
+    def _doubts(self, task: Task, solved: list[Posterior], X: Any = None) -> list[str]:
         """Residuals are taken under the baseline that suits the fit."""
         (structure,), (posterior,) = task.structures, solved
         assert isinstance(task.likelihood, Cox)
         z = structure.problem.design.project(posterior.mean, posterior.variance)[0]
         y = task.likelihood.outcomes(relative_risk(z), structure.data.weight) * np.exp(-z.max())
-        doubts = super()._doubts(task._replace(structures=[replace(structure, y=y)]), solved)
+        doubts = super()._doubts(task._replace(structures=[replace(structure, y=y)]), solved, X)
         if task.weight_doubts or not posterior.converged:
             return doubts
         return doubts + proportionality_doubts(self, structure, posterior, z)

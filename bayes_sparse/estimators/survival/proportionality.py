@@ -7,7 +7,7 @@ from scipy.special import chdtrc
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.glm.curvature import FALSE_ALARMS, MOST_FEATURES
-from bayes_sparse.estimators.glm.terms import CURVE, Terms, feature_names
+from bayes_sparse.estimators.glm.terms import Terms, feature_names
 from bayes_sparse.models.likelihoods.risk_sets import RiskSets, relative_risk
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
@@ -29,8 +29,7 @@ def proportionality_doubts(
     )
     assert sets
     columns = structure.data.layout.columns
-    columns = columns[: np.count_nonzero(columns < len(terms.kind))]
-    inclusion = posterior.inclusion[: len(columns)] * (terms.kind[columns] != CURVE)
+    inclusion = posterior.inclusion[: len(columns)] * (columns < terms.n_encoded)
     tested = np.argsort(-inclusion, kind="stable")[:MOST_FEATURES]
     changing, tested = [], tested[inclusion[tested] > 0.5]
     for j in tested:
