@@ -5,10 +5,12 @@ a live float32 function has seen would reach us rounded, and data that we saw fi
 user's next function. Inside the block JAX is therefore handed views, which are new to it.
 """
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -33,19 +35,23 @@ def double_precision() -> Iterator[None]:
 
 
 def _count_block(change: int) -> None:
-    """JAX's conversion is wrapped while any thread is in a block, and only then."""
-    from jax._src import dtypes
+    """JAX's conversion is wrapped while any thread is in a block, and only then.
 
+    The conversion is private. A JAX without it is left as it is.
+    """
     global _open_blocks
     with _lock:
-        if not _open_blocks:
-            dtypes.canonicalize_value = partial(_convert_a_view, dtypes.canonicalize_value)
         _open_blocks += change
-        if not _open_blocks:
-            dtypes.canonicalize_value = dtypes.canonicalize_value.args[0]
+        home: Any = sys.modules.get("jax._src.dtypes")
+        convert = getattr(home, "canonicalize_value", None)
+        is_wrapped = isinstance(convert, partial) and convert.func is _convert_a_view
+        if _open_blocks and convert and not is_wrapped:
+            home.canonicalize_value = partial(_convert_a_view, convert)
+        elif is_wrapped and not _open_blocks:
+            home.canonicalize_value = home.canonicalize_value.args[0]
 
 
-def _convert_a_view(convert: Callable[[object], object], value: object) -> object:
+def _convert_a_view(convert: Callable[..., object], value: object, *more: Any, **named: Any) -> Any:
     if type(value) is np.ndarray and getattr(_thread, "is_inside", False):
         value = value.view()
-    return convert(value)
+    return convert(value, *more, **named)
