@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bayes_sparse._workflow import (
         explain,
         infer,
+        log_likelihood,
         predict,
         predictions,
         prior_predictive,
@@ -45,6 +46,7 @@ __all__ = [
     "infer",
     "io",
     "load",
+    "log_likelihood",
     "models",
     "plot",
     "predict",
@@ -66,6 +68,7 @@ _HOMES = {
     "credible_sets": "diagnostics.credible",
     "infer": "_workflow",
     "explain": "_workflow",
+    "log_likelihood": "_workflow",
     "predict": "_workflow",
     "predictions": "_workflow",
     "prior_predictive": "_workflow",

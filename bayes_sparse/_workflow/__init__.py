@@ -2,11 +2,12 @@
 
 from bayes_sparse._workflow.calibration import simulation_based_calibration
 from bayes_sparse._workflow.inference import explain, infer, validate
-from bayes_sparse._workflow.prediction import predict, predictions, prior_predictive
+from bayes_sparse._workflow.prediction import log_likelihood, predict, predictions, prior_predictive
 
 __all__ = [
     "explain",
     "infer",
+    "log_likelihood",
     "predict",
     "predictions",
     "prior_predictive",

@@ -12,7 +12,7 @@ from bayes_sparse.diagnostics.ranks import Calibration, rank_of_truth
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.answer import from_chains
 from bayes_sparse.ppl.binding import bind
-from bayes_sparse.ppl.simulation import simulate
+from bayes_sparse.ppl.simulation import log_joint, simulate
 from bayes_sparse.ppl.tracing import ModelFunction, Point, TracedModel
 
 _THINNING = 10
@@ -64,6 +64,4 @@ def simulation_based_calibration(
 
 def _with_log_likelihood(model: TracedModel, draws: Point) -> Point:
     """The parameters' ranks alone would pass an engine that ignored the data."""
-    pointwise = model.log_likelihood({name: draws[name] for name in model.latent}).values()
-    total = np.sum([values.reshape(len(values), -1).sum(axis=1) for values in pointwise], axis=0)
-    return draws | {"log likelihood": total}
+    return draws | {"log likelihood": log_joint(model, draws, model.observed)}

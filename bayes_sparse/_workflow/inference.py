@@ -1,8 +1,10 @@
 """Solving a model, and checking the solution."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from bayes_sparse._runtime.clock import time_limit_doubts, timed_fit
 from bayes_sparse._runtime.errors import UnsupportedModel, warn
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse._workflow.options import check_options
@@ -12,19 +14,17 @@ from bayes_sparse.diagnostics.export import find_labels, to_arviz
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import fast_draws, judge, judge_nothing, reference_seed
 from bayes_sparse.fitting.doubts import announce
+from bayes_sparse.fitting.policy.models import reference_is_ours
 from bayes_sparse.ppl import mcmc
-from bayes_sparse.ppl.answer import Answer, approximate, from_chains
+from bayes_sparse.ppl.answer import Answer, approximate, from_chains, with_log_density
 from bayes_sparse.ppl.binding import bind, require_observations, stray_index
 from bayes_sparse.ppl.explanation import Explanation, explain_model
 from bayes_sparse.ppl.mcmc_kernel import NUTS
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.recognise import recognise
-from bayes_sparse.ppl.recognition.rules.mixtures import Mixture
 from bayes_sparse.ppl.tracing import ModelFunction, TracedModel
 
 DRAWS = 1000
-_MOST_FOR_NUTS = 2000  # With more latent numbers, NUTS will not do what our sampler could not.
-_MOST_INDICATORS = 300  # NumPyro runs the whole model once for each, in every iteration.
 _SAMPLERS = ("mcmc", "gibbs")
 
 
@@ -57,7 +57,7 @@ def infer(
     """
     settings, method = (method, "mcmc") if isinstance(method, NUTS) else (None, method)
     check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
-    with double_precision():
+    with double_precision(), timed_fit():
         traced = _bound(model, args, kwargs)
         labels = find_labels(traced, dims, coords)
         answer, reason = try_fast(traced, method, draws or DRAWS, seed, chains, draws)
@@ -65,10 +65,16 @@ def infer(
             if method == "auto":
                 warn(f"No fast engine solves this model, so MCMC will. {reason}", UserWarning)
             sampled = mcmc.sample(
-                traced, chains=chains, draws=draws, warmup=warmup, seed=seed, settings=settings
+                traced,
+                chains=chains,
+                draws=draws,
+                warmup=warmup,
+                seed=seed,
+                settings=settings,
+                is_reference=method != "auto",
             )
             answer = from_chains(sampled)
-        _warn_of_trouble(answer)
+        answer = _warned(with_log_density(traced, answer))
         data = to_arviz(
             traced,
             answer,
@@ -107,11 +113,11 @@ def validate(
     which is the default for a model too large for NumPyro.
     """
     check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
-    with double_precision():
+    with double_precision(), timed_fit():
         traced = _bound(model, args, kwargs)
         labels = find_labels(traced, dims, coords)
         if fast is None:
-            answer, reason = try_fast(traced, method, fast_draws(_size(traced)), seed)
+            answer, reason = try_fast(traced, method, fast_draws(traced.size), seed)
         else:
             answer, reason = _answer_from(fast, traced, "fast"), ""
         if reference is None or isinstance(reference, NUTS | str):
@@ -124,6 +130,8 @@ def validate(
             report = judge_nothing(traced, reason, exact, labels)
         else:
             report = judge(traced, answer, exact, labels)
+        for doubt in time_limit_doubts():
+            warn(doubt)
     for data in (report.fast, report.mcmc):
         if data is not None:
             remember_settings(data, traced, labels)
@@ -162,19 +170,7 @@ def try_fast(
         if method != "auto":
             raise UnsupportedModel(f"method={method!r} cannot solve this model. {error}") from None
         return None, str(error)
-    is_small = _size(model) <= _MOST_FOR_NUTS
-    if (
-        method == "auto"
-        and isinstance(answer.recognition, Mixture)
-        and is_small
-        and not answer.converged
-    ):
-        return None, f"Our sampler did not mix ({answer.description})."
     return answer, ""
-
-
-def _size(model: TracedModel) -> int:
-    return sum(site.value.size for site in model.latent.values())
 
 
 def _reference(
@@ -191,14 +187,13 @@ def _reference(
     if isinstance(choice, str) and choice not in _SAMPLERS:
         raise ValueError(f"reference must be 'mcmc', 'gibbs', NUTS(...) or draws, not {choice!r}.")
     if choice is None and fast:
-        indicators = sum(site.value.size for site in model.latent.values() if site.is_discrete)
         if isinstance(coding := fast.recognition, RecognisedCoding):
             is_ours = fast.method != "gibbs" and not coding.sites.dictionary
         else:
-            is_ours = _size(model) > _MOST_FOR_NUTS or indicators > _MOST_INDICATORS
+            is_ours = reference_is_ours(model.size, model.indicators)
         choice = "gibbs" if is_ours else None
     if choice == "gibbs":
-        n = fast_draws(_size(model))
+        n = fast_draws(model.size)
         return approximate(model, "gibbs", n, reference_seed(seed), chains, draws)
     settings = choice if isinstance(choice, NUTS) else None
     return from_chains(
@@ -228,12 +223,9 @@ def _answer_from(data: ArviZData, model: TracedModel, option: str) -> Answer:
     )
 
 
-def _warn_of_trouble(answer: Answer) -> None:
-    doubts = list(answer.doubts)
-    if answer.method == "mcmc" and not answer.converged:
-        doubts.append(
-            f"The chains have not mixed ({answer.description}). Raise draws= and warmup=."
-        )
-    elif not (answer.converged or doubts):
+def _warned(answer: Answer) -> Answer:
+    doubts = [*answer.doubts, *(x for x in time_limit_doubts() if x not in answer.doubts)]
+    if not (answer.converged or doubts):
         doubts.append(f"{answer.method.upper()} did not converge. Try method='mcmc'.")
     announce(doubts, answer.converged)
+    return replace(answer, doubts=tuple(doubts))

@@ -1,4 +1,4 @@
-"""Predictive draws: from the prior, and from the posterior for new rows."""
+"""Predictive draws from the prior, and predictions and log likelihoods of new rows."""
 
 import json
 import weakref
@@ -15,10 +15,17 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse._workflow.options import check_options
 from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, posterior_of
-from bayes_sparse.diagnostics.export import Labels, find_labels, with_data
+from bayes_sparse.diagnostics.export import (
+    Labels,
+    as_labels,
+    by_observation,
+    find_labels,
+    with_data,
+)
 from bayes_sparse.models.component import Component
+from bayes_sparse.ppl import simulation
 from bayes_sparse.ppl.binding import bind, is_observed, named_arguments, parameters, stray_index
-from bayes_sparse.ppl.simulation import simulate
+from bayes_sparse.ppl.simulation import covariates, simulate
 from bayes_sparse.ppl.tracing import ModelFunction, Point, TracedModel
 
 # Settings that cannot be written into the data's attributes, by the id of the data.
@@ -61,9 +68,29 @@ def predict(
     Returns the observed and deterministic sites by name, each of shape (draws, ...). Pass the new
     rows and any other array that the model needs. Numbers, priors and likelihoods that were given
     to `infer` are used again unless you pass others, and the observations may be left out. If a
-    plate of groups is now larger, the groups past the old ones are drawn from their prior.
+    plate of groups is now larger, the groups past the old ones are drawn from their prior. An
+    observed site that another depends on, such as a modelled covariate, keeps the values you pass.
     """
     return _predicted(model, idata, args, kwargs, seed)[1]
+
+
+def log_likelihood(
+    model: ModelFunction, idata: ArviZData, /, *args: object, seed: int = 0, **kwargs: object
+) -> dict[str, Array]:
+    """The log density of each observation of `model(*args, **kwargs)`, under each draw in `idata`.
+
+    Returns the observed sites and factors by name, each of shape (draws, ...). Call it as you would
+    `predict`, but with the observations of the new rows. `seed` serves to draw any new groups.
+    """
+    with double_precision():
+        traced, known, n = _with_new_rows(model, idata, args, kwargs, seed)
+        if missing := [name for name in traced.latent if name not in known]:
+            raise ValueError(
+                f"Site {missing[0]!r} was given no observations. Pass the new rows' own."
+            )
+        grown = [x for x, values in known.items() if values.shape[1:] != traced.start[x].shape]
+        known |= simulate(traced, known, n, grown, seed) if grown else {}
+        return by_observation(traced, simulation.log_likelihood(traced, known))
 
 
 def predictions(
@@ -100,7 +127,7 @@ def predictions(
     }
     for table in (*args, *kwargs.values()):
         if isinstance(table, pd.DataFrame | pd.Series):
-            inherited |= {x: table.index.to_numpy() for x in rows if sizes[x] == len(table)}
+            inherited |= {x: as_labels(table.index) for x in rows if sizes[x] == len(table)}
     chains = posterior.sizes["chain"]
     arrays = {name: values.reshape(chains, -1, *values.shape[1:]) for name, values in drawn.items()}
     labels = replace(labels, coords=inherited | labels.coords)
@@ -114,6 +141,26 @@ def _predicted(
     kwargs: dict[str, object],
     seed: int,
 ) -> tuple[TracedModel, Point]:
+    with double_precision():
+        traced, known, n = _with_new_rows(model, idata, args, kwargs, seed)
+        data = [name for name, site in traced.observed.items() if not site.is_factor]
+        data += [name for name in traced.latent if name not in known]
+        if not (data or traced.deterministic):
+            raise ValueError("The model has no observed or deterministic site to predict.")
+        given = {name: traced.observed[name].value for name in covariates(traced, data)}
+        sites = [name for name in (*data, *traced.deterministic) if name not in given]
+        repeated = {name: np.repeat(x[None], n, axis=0) for name, x in given.items()}
+        return traced, repeated | simulate(traced, known, n, sites, seed)
+
+
+def _with_new_rows(
+    model: ModelFunction,
+    idata: ArviZData,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    seed: int,
+) -> tuple[TracedModel, Point, int]:
+    """The model with these arguments, the posterior's draws of its sites, and their number."""
     check_options(seed=seed)
     draws = {name: v.reshape(-1, *v.shape[2:]) for name, v in draws_of(idata).items()}
     record = json.loads(posterior_of(idata).attrs.get("model_call", "{}"))
@@ -129,17 +176,13 @@ def _predicted(
             kwargs[name] = None
         elif name in record.get("needed", ()):
             raise ValueError(f"infer was given {name}, so predict needs it too. Pass {name}=.")
-    with double_precision():
-        traced = bind(model, args, kwargs)
-        _check_columns(given, record.get("columns", {}))
-        known = {name: draws[name] for name in traced.latent if name in draws}
-        data = [name for name in traced.observed if not traced.observed[name].is_factor]
-        data += [name for name in traced.latent if name not in draws]
-        _check_sites(traced, draws, data, record.get("observed"))
-        if problem := stray_index(traced):
-            raise ValueError(f"{problem} For a new group, make the site's plate larger.")
-        n = len(next(iter(draws.values())))
-        return traced, simulate(traced, known, n, [*data, *traced.deterministic], seed)
+    traced = bind(model, args, kwargs)
+    _check_columns(given, record.get("columns", {}))
+    _check_sites(traced, draws, record.get("observed"))
+    if problem := stray_index(traced):
+        raise ValueError(f"{problem} For a new group, make the site's plate larger.")
+    known = {name: draws[name] for name in traced.latent if name in draws}
+    return traced, known, len(next(iter(draws.values())))
 
 
 def remember_settings(data: ArviZData, model: TracedModel, labels: Labels) -> None:
@@ -196,9 +239,7 @@ def _has_only_new_groups(model: TracedModel, name: str, old: tuple[int, ...]) ->
     return True
 
 
-def _check_sites(
-    model: TracedModel, draws: dict[str, Array], data: list[str], observed: list[str] | None
-) -> None:
+def _check_sites(model: TracedModel, draws: dict[str, Array], observed: list[str] | None) -> None:
     for name, site in model.latent.items():
         if name in draws and not _has_only_new_groups(model, name, draws[name].shape[1:]):
             raise ValueError(
@@ -212,5 +253,3 @@ def _check_sites(
             f"The posterior has site {unused[0]!r}, which the model does not declare with these "
             "arguments. Pass the settings that it was solved with."
         )
-    if not data:
-        raise ValueError("The model has no observed site that can be simulated.")

@@ -6,7 +6,7 @@ Groups are built as plain xarray datasets, which both accept. Only the container
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
@@ -39,7 +39,16 @@ def build(
     if (container := _inference_data()) is None:
         datasets = {group: _without_slashes(dataset) for group, dataset in datasets.items()}
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **datasets})
-    return container(attrs=attrs, **datasets)
+    data = container(attrs=attrs, **datasets)
+    if any("/" in str(name) for dataset in datasets.values() for name in dataset.variables):
+        data.to_netcdf = partial(_to_netcdf, data)
+    return data
+
+
+def _to_netcdf(data: ArviZData, *args: Any, **kwargs: Any) -> Any:
+    """NetCDF takes a "/" for a path too, so the file has the names that a DataTree would."""
+    groups = {group: _without_slashes(data[group]) for group in data.groups()}
+    return type(data)(attrs=data.attrs, **groups).to_netcdf(*args, **kwargs)
 
 
 def posterior_of(data: ArviZData) -> xr.Dataset:

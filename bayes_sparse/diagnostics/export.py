@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpyro import distributions as dist
 
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.diagnostics import arviz_data
+from bayes_sparse.ppl import simulation
 from bayes_sparse.ppl.answer import Answer
 from bayes_sparse.ppl.binding import constant_arguments
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.effects import effects
-from bayes_sparse.ppl.simulation import simulate
+from bayes_sparse.ppl.simulation import covariates, simulate
 from bayes_sparse.ppl.tracing import Point, TracedModel
 
 
@@ -24,13 +27,20 @@ class Labels:
     coords: dict[str, Any]
 
 
+def as_labels(index: Any) -> Array:
+    """The levels of a MultiIndex are joined, since NetCDF stores no tuples."""
+    if isinstance(index, pd.MultiIndex):
+        return np.array([", ".join(map(str, levels)) for levels in index])
+    return np.asarray(index)
+
+
 def find_labels(
     model: TracedModel, dims: Mapping[str, Sequence[str]] | None, coords: Mapping[str, Any] | None
 ) -> Labels:
     """An axis is named by `dims`, by its plate, or as "feature" if it matches a table's columns."""
     sites, found = model.sites, {}
     columns = [
-        np.array(value.columns, dtype=str)
+        as_labels(value.columns).astype(str)
         for value in (*model.args, *model.kwargs.values())
         if hasattr(value, "columns")
     ]
@@ -105,11 +115,14 @@ def to_arviz(
 
     groups = {"posterior": answer.draws, "sample_stats": answer.statistics}
     if posterior_predictive:
-        groups["posterior_predictive"] = by_chain(
-            simulate(model, latent, chains * draws, data, seed)
-        )
+        # Each site is drawn given the observed values of any others that it depends on.
+        given, drawn = covariates(model, data), Point()
+        for k, sites in enumerate([[x for x in data if x not in given], *([x] for x in given)]):
+            drawn |= simulate(model, latent, chains * draws, sites, seed + k)
+        groups["posterior_predictive"] = by_chain(drawn)
     if log_likelihood:
-        groups["log_likelihood"] = by_chain(_by_observation(model, model.log_likelihood(latent)))
+        terms = simulation.log_likelihood(model, latent)
+        groups["log_likelihood"] = by_chain(by_observation(model, terms))
     return with_data(model, groups, labels, _attrs(answer) | dict(attrs or {}))
 
 
@@ -137,7 +150,7 @@ def _axes(labels: Labels) -> set[str]:
     return {axis for axes in labels.dims.values() for axis in axes}
 
 
-def _by_observation(model: TracedModel, terms: Point) -> Point:
+def by_observation(model: TracedModel, terms: Point) -> Point:
     """A factor that is 0 wherever a masked site is not, as in censoring, completes that site."""
     for factor in [name for name, site in model.observed.items() if site.is_factor]:
         for name in terms:

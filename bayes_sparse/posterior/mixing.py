@@ -1,18 +1,24 @@
-"""Whether Markov chains have mixed: rank-normalised split R-hat and bulk effective sample size.
+"""The stopping rule: rank-normalised split R-hat, and bulk and tail effective sample sizes.
 
-Both follow Vehtari et al. (2021), for all the entries of a site at once.
+All three follow Vehtari et al. (2021), and so do their limits.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from scipy import fft
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
-_COLUMNS_AT_ONCE = 128
+_TAIL = 0.05
+# Ranking this many numbers takes a fiftieth of a second. Of more, the slowest entries are judged.
+_RANKED_NUMBERS = 150_000
+_BATCHES = 10  # Of each chain, in finding the slowest entries.
 
 
 @dataclass(frozen=True)
@@ -23,28 +29,50 @@ class Mixing:
     r_hat_site: str
     ess: float
     ess_site: str
+    tail_ess: float
+    shortfalls: dict[str, float]  # How many times as long the chains must be, for each site.
+
+    @property
+    def shortfall(self) -> float:
+        return max(self.shortfalls.values(), default=0.0)
 
     @property
     def mixed(self) -> bool:
-        return self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS
+        return self.shortfall <= 1
+
+    @property
+    def unmixed(self) -> list[str]:
+        """The sites that fall short, the worst first."""
+        ordered = sorted(self.shortfalls, key=self.shortfalls.__getitem__, reverse=True)
+        return [name for name in ordered if self.shortfalls[name] > 1]
 
     def __str__(self) -> str:
         return (
             f"largest R-hat {self.r_hat:.3f} at {self.r_hat_site!r} (limit {MAX_R_HAT}), "
-            f"smallest bulk ESS {self.ess:.0f} at {self.ess_site!r} (needs {MIN_ESS})"
+            f"smallest bulk ESS {self.ess:.0f} at {self.ess_site!r} and smallest tail ESS "
+            f"{self.tail_ess:.0f} (both need {MIN_ESS})"
         )
 
 
-def check_mixing(chains: dict[str, Array]) -> Mixing:
+def check_mixing(chains: Mapping[str, Array]) -> Mixing:
     """Judge arrays of shape (chain, draw, ...). An entry that never changes is no failure."""
-    worst_r_hat, worst_ess = {}, {}
-    for name, values in chains.items():
-        r_hat, ess = r_hat_and_ess(values)
-        worst_r_hat[name] = float(np.nanmax(r_hat, initial=1.0))
-        worst_ess[name] = float(np.nanmin(ess, initial=np.inf))
-    high = max(chains, key=worst_r_hat.__getitem__)
-    low = min(chains, key=worst_ess.__getitem__)
-    return Mixing(worst_r_hat[high], high, worst_ess[low], low)
+    names, flat = list(chains), [x.reshape(*x.shape[:2], -1) for x in chains.values()]
+    watched, size = _slowest(flat), sum(x.shape[2] for x in flat)
+    owner = np.repeat(np.arange(len(names)), [len(columns) for columns in watched])
+    values = np.concatenate([x[..., k] for x, k in zip(flat, watched, strict=True)], axis=2)
+    r_hat, ess, tail = _figures(values, ranked=True, with_tails=True)
+    r_hat, ess, tail = np.fmax(r_hat, 1.0), np.fmin(ess, np.inf), np.fmin(tail, np.inf)
+    # R-hat² − 1 is about χ² / ESS, so the largest of many is high by chance, by about this much.
+    excess = MAX_R_HAT - 1 + np.log(size) / np.maximum(ess, MIN_ESS)
+    lacking = np.maximum(MIN_ESS / np.minimum(ess, tail), (r_hat - 1) / excess)
+    return Mixing(
+        float(r_hat.max()),
+        names[owner[r_hat.argmax()]],
+        float(ess.min()),
+        names[owner[ess.argmin()]],
+        float(tail.min()),
+        {name: float(lacking[owner == k].max(initial=0)) for k, name in enumerate(names)},
+    )
 
 
 def r_hat_and_ess(values: Array, ranked: bool = True) -> tuple[Array, Array]:
@@ -52,41 +80,102 @@ def r_hat_and_ess(values: Array, ranked: bool = True) -> tuple[Array, Array]:
 
     Without ranks they are several times cheaper, and are those of the mean.
     """
-    n_chains, half = len(values), values.shape[1] // 2
-    halves = values[:, : 2 * half].reshape(2 * n_chains, half, -1)
-    r_hat, ess = np.full((2, halves.shape[-1]), np.nan)
-    moving = np.flatnonzero((halves != halves[0, 0]).any(axis=(0, 1)))
-    for start in range(0, len(moving), _COLUMNS_AT_ONCE):
-        columns = moving[start : start + _COLUMNS_AT_ONCE]
-        part = halves[..., columns]
-        r_hat[columns], ess[columns] = _of_means(_normal_scores(part) if ranked else part)
-        if ranked:
-            tails = _normal_scores(np.abs(part - np.median(part, axis=(0, 1))))
-            r_hat[columns] = np.fmax(r_hat[columns], _of_means(tails)[0])
+    r_hat, ess, _ = _figures(values, ranked, with_tails=False)
     return r_hat, ess
 
 
+def _slowest(sites: list[Array]) -> list[Array]:
+    """For each site, its entries that are worth ranking: the slowest of all, and its own."""
+    chains, n = sites[0].shape[:2]
+    sizes = [x.shape[2] for x in sites]
+    count = _RANKED_NUMBERS // (chains * n) + sum(sizes) // 100
+    if sum(sizes) <= count or n < 2 * _BATCHES:
+        return [np.arange(size) for size in sizes]
+    drift = [_drift(x) if x.size else np.zeros(0) for x in sites]
+    is_slow = np.zeros(sum(sizes), dtype=bool)
+    is_slow[np.argsort(np.concatenate(drift))[::-1][:count]] = True
+    return [
+        np.union1d(np.flatnonzero(slow), np.argsort(own)[-1:])
+        for slow, own in zip(np.split(is_slow, np.cumsum(sizes)[:-1]), drift, strict=True)
+    ]
+
+
+def _drift(values: Array) -> Array:
+    """How much the share of draws above the median varies between batches, and between chains."""
+    chains, n, size = values.shape
+    length = n // _BATCHES
+    some = values[:, ::length].reshape(-1, size)
+    median = np.median(some, axis=0)
+    kept = values[:, : _BATCHES * length].reshape(chains * _BATCHES, length, size)
+    is_above = kept > np.where(median == some.max(axis=0), np.nextafter(median, -np.inf), median)
+    shares = is_above.sum(axis=1, dtype=np.int32) / length
+    mean = shares.mean(axis=0)
+    spread = shares.var(axis=0) + shares.reshape(2 * chains, -1, size).mean(axis=1).var(axis=0)
+    return spread / np.maximum(mean * (1 - mean), 1e-300)
+
+
+def _figures(values: Array, ranked: bool, with_tails: bool) -> Array:
+    """R-hat, the bulk ESS and the tail ESS of each entry."""
+    chains, half = len(values), values.shape[1] // 2
+    halves = values[:, : 2 * half].reshape(2 * chains, half, -1)
+    found = np.full((3, halves.shape[-1]), np.nan)
+    moving = np.flatnonzero((halves != halves[0, 0]).any(axis=(0, 1)))
+    step = max(1, _RANKED_NUMBERS // (2 * chains * half))
+    for start in range(0, len(moving), step):
+        columns = moving[start : start + step]
+        series = np.ascontiguousarray(halves[..., columns].transpose(2, 0, 1), dtype=float)
+        if not ranked:
+            found[:2, columns] = _r_hat(series), _ess(series)
+            continue
+        scores, (low, median, high) = _normal_scores(series)
+        folded = _normal_scores(np.abs(series - median))[0]
+        found[:2, columns] = np.fmax(_r_hat(scores), _r_hat(folded)), _ess(scores)
+        if with_tails:
+            tails = (_ess((series <= limit).astype(np.float32)) for limit in (low, high))
+            found[2, columns] = np.fmin(*tails)
+    return found
+
+
 @np.errstate(divide="ignore", invalid="ignore")
-def _of_means(values: Array) -> tuple[Array, Array]:
-    """From shape (chain, draw, entries), by Geyer's initial monotone sequence."""
-    chains, n = values.shape[:2]
-    series = np.ascontiguousarray(values.transpose(2, 0, 1), dtype=float)
-    means = series.mean(axis=2, keepdims=True)
-    length = 1 << (2 * n - 1).bit_length()
-    spectrum = np.fft.rfft(series - means, length)
-    covariance = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=1))[:, :n] / n
+def _r_hat(series: Array) -> Array:
+    """From shape (entries, chain, draw)."""
+    n, within = series.shape[2], series.var(axis=2, ddof=1).mean(axis=1)
+    return np.sqrt((n - 1) / n + series.mean(axis=2).var(axis=1, ddof=1) / within)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _ess(series: Array) -> Array:
+    """From shape (entries, chain, draw), by Geyer's initial monotone sequence."""
+    entries, chains, n = series.shape
+    means, length = series.mean(axis=2, keepdims=True), fft.next_fast_len(2 * n, real=True)
+    spectrum = fft.rfft(series - means, length)
+    covariance = fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=1), length)[:, :n] / n
     within = covariance[:, :1] * n / (n - 1)
-    total = covariance[:, :1] + means.var(axis=1, ddof=1)
-    correlation = 1 - (within - covariance) / total
+    correlation = 1 - (within - covariance) / (covariance[:, :1] + means.var(axis=1, ddof=1))
     correlation[:, 0] = 1
-    pairs = correlation[:, : n - n % 2].reshape(len(series), -1, 2).sum(axis=2)
-    time = 2 * np.minimum.accumulate(np.maximum(pairs, 0), axis=1).sum(axis=1) - 1
+    count = max((n - 1) // 2, 1)
+    pairs = correlation[:, : 2 * count].reshape(entries, count, -1).sum(axis=2)
+    pairs[:, -1] *= 0
+    pairs = np.minimum.accumulate(np.maximum(pairs, 0), axis=1)
+    last = correlation[np.arange(entries), 2 * (pairs > 0).sum(axis=1)]
+    time = 2 * pairs.sum(axis=1) - 1 + np.maximum(last, 0)
     # Chains that alternate can drive the time to 0, or below.
-    return np.sqrt(total / within)[:, 0], chains * n / np.maximum(time, 1 / np.log10(chains * n))
+    return chains * n / np.maximum(time, 1 / np.log10(chains * n))
 
 
-def _normal_scores(values: Array) -> Array:
-    from scipy.stats import rankdata
+def _normal_scores(series: Array) -> tuple[Array, Array]:
+    """Also each entry's lower tail, median and upper tail. Ties share their mean rank."""
+    flat = series.reshape(len(series), -1)
+    scores, quantiles, n = np.empty(flat.shape), np.empty((3, len(flat), 1, 1)), flat.shape[1]
+    levels, by_rank = np.array([_TAIL, 0.5, 1 - _TAIL]) * (n - 1), _scores_of_half_ranks(n)
+    for k, row in enumerate(flat):
+        ordered = row[order := np.argsort(row)]
+        starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
+        scores[k, order] = np.repeat(by_rank[starts[:-1] + starts[1:] - 1], np.diff(starts))
+        quantiles[:, k, 0, 0] = np.interp(levels, np.arange(n), ordered)
+    return scores.reshape(series.shape), quantiles
 
-    ranks = rankdata(values.reshape(-1, values.shape[-1]).T, axis=1).T
-    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)
+
+@lru_cache(maxsize=4)
+def _scores_of_half_ranks(n: int) -> Array:
+    return ndtri((1 + np.arange(2 * n - 1) / 2 - 3 / 8) / (n + 1 / 4))

@@ -6,15 +6,19 @@ from functools import partial
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.clock import is_out_of_time, seconds_left
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas
+from bayes_sparse.fitting.hierarchy import solve_hierarchy
 from bayes_sparse.fitting.options import ENGINES, Options
+from bayes_sparse.fitting.policy import models as policy
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.driver import History
-from bayes_sparse.inference.hierarchy.engine import DRAWS, ON_TAILS
 from bayes_sparse.inference.spike_slab.engine import predicted_iteration
 from bayes_sparse.posterior.draws import draw_weights
+from bayes_sparse.posterior.mixing import Mixing, check_mixing
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.ppl.coding_answer import solve_coding
 from bayes_sparse.ppl.mcmc import Chains
@@ -22,10 +26,11 @@ from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.independent import Independent
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.recognise import Recognition, recognise
+from bayes_sparse.ppl.recognition.refusal import listed
 from bayes_sparse.ppl.recognition.rules.mixtures import Mixture
 from bayes_sparse.ppl.recognition.verification import POSTERIOR_CHECKS, verify
-from bayes_sparse.ppl.simulation import simulate
-from bayes_sparse.ppl.tracing import Point, TracedModel
+from bayes_sparse.ppl.simulation import log_joint, simulate
+from bayes_sparse.ppl.tracing import Point, TracedModel, agree
 from bayes_sparse.structure.regression import Regression
 
 METHODS = (*ENGINES, "vem", "mcmc")
@@ -62,7 +67,21 @@ def from_chains(chains: Chains) -> Answer:
         chains.summary,
         doubts=chains.doubts,
         statistics=chains.statistics,
+        precision=_figures(chains.mixing),
     )
+
+
+def _figures(mixing: Mixing) -> dict[str, float]:
+    return {"r_hat": mixing.r_hat, "ess": mixing.ess, "tail_ess": mixing.tail_ess}
+
+
+def with_log_density(model: TracedModel, answer: Answer) -> Answer:
+    """With "lp" among its statistics: the model's joint log density at each draw."""
+    if "lp" in answer.statistics:
+        return answer
+    shape = next(iter(answer.draws.values())).shape[:2]
+    lp = log_joint(model, answer.flat).reshape(shape)
+    return replace(answer, statistics=answer.statistics | {"lp": lp})
 
 
 def approximate(
@@ -72,7 +91,8 @@ def approximate(
 
     That is `n` independent draws or, from a sampler, `chains` chains of `draws` each.
     """
-    options = Options(method, seed=seed, n_jobs=-1, chains=chains, draws=draws)
+    n_jobs = current_settings().n_jobs or -1
+    options = Options(method, seed=seed, n_jobs=n_jobs, chains=chains, draws=draws)
     with single_threaded_blas():
         recognition = recognise(model, method)
         if isinstance(recognition, RecognisedCoding):
@@ -93,22 +113,53 @@ def _sampled(reading: Reading) -> str:
 
 
 def _of_mixture(mixture: Mixture, options: Options) -> Answer:
-    run, reading = solve(mixture.structure, options), mixture.reading
-    chains, n = run.draws.unit.shape[:2]
+    reading, model = mixture.reading, mixture.reading.sites.model
+    operations = sum(step.size for step in model.tape.steps)
+    by_nuts = policy.nuts_seconds(
+        options.engine, model.size, model.indicators, operations, seconds_left()
+    )
+    run = solve_hierarchy(mixture.structure, options, by_nuts)
+    chains, n = run.log_likelihood.shape
     unit, position, local = (x.reshape(chains * n, x.shape[2]) for x in run.draws)
-    draws = _named(reading, mixture.coordinates(position, local, unit), chains, "gibbs")
+    coordinates = mixture.coordinates(position, local, unit)
+    draws = _named(reading, coordinates, chains, "gibbs")
+    mixing, doubts = check_mixing(draws), mixture.doubts
+    if not run.converged:
+        doubt = (
+            f"The chains have not mixed at {listed(mixing.unmixed or [mixing.ess_site])}: {mixing}."
+        )
+        if policy.hands_over(0.0, np.inf, by_nuts) and not is_out_of_time():
+            raise UnsupportedModel(doubt)
+        advice = "Standardise the columns, tighten vague priors, or ask for more draws."
+        doubts = (f"{doubt} {advice}", *doubts)
     return Answer(
         draws,
         "gibbs",
         run.converged,
-        f"{chains * n} draws from the compiled exact sampler; largest R-hat {run.r_hat:.3f}, "
-        f"smallest ESS {run.ess:.0f}",
+        f"{chains * n} draws from the compiled exact sampler; {mixing}",
         mixture,
         _sampled(reading),
-        run.doubts,
+        doubts,
         run.history,
-        precision={"r_hat": run.r_hat, "ess": run.ess},
+        {"lp": _log_density(reading, coordinates, draws, run.log_likelihood)},
+        precision=_figures(mixing),
     )
+
+
+def _log_density(
+    reading: Reading, coordinates: tuple[Array, Array, Array], draws: Point, of_rows: Array
+) -> Array:
+    """The sampler knows the rows' part up to a constant, so they need not be visited again."""
+    sites, stated = reading.sites, reading.lifter.roles.stated
+    graph, priors = sites.graph, [x for name, x in sites.latent.items() if name not in stated]
+    parts = [x.log_density for x in priors], [x.log_slope for x in sites.latent.values()]
+    totals = [
+        graph.sum(np.concatenate([graph.constant(np.zeros(1)), *map(np.ravel, x)])) for x in parts
+    ]
+    density, slope = graph.evaluate(totals, reading.given(*coordinates), of_rows.size)
+    found = of_rows + (density - slope).reshape(of_rows.shape)
+    exact = sites.model.by_jax({name: draws[name][0, 0] for name in sites.latent})
+    return found - found[0, 0] + sum(x.sum() for x in exact.evaluation.log_density.values())
 
 
 def _of_independent(found: Independent, options: Options, n: int) -> Answer:
@@ -122,7 +173,6 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         method=posterior.engine,
         converged=posterior.converged,
         recognition=found,
-        doubts=posterior.doubts,
         history=posterior.history,
     )
     if sample := posterior.sample:
@@ -133,11 +183,18 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         slab[stored.coords] = stored.data
         coordinates = found.coordinates(sample.positions, slab, ~np.isnan(slab), rng)
         _fill_from_the_prior(reading, *coordinates, rng)
+        draws = _named(reading, coordinates, chains, "gibbs")
+        mixing = check_mixing(draws)
+        unmixed = [f"The sites that have not mixed are {listed(mixing.unmixed)}."]
         return answer(
-            _named(reading, coordinates, chains, "gibbs"),
-            description=sample.description("gibbs"),
+            draws,
+            description=f"{sample.size} draws from the compiled exact sampler; {mixing}",
             hyperparameters=_sampled(reading),
-            precision={x: getattr(sample, x) for x in ("r_hat", "ess", "inclusion_error")},
+            doubts=(
+                *posterior.doubts,
+                *(unmixed if mixing.unmixed and not posterior.converged else ()),
+            ),
+            precision=_figures(mixing) | {"inclusion_error": sample.inclusion_error},
         )
     _require_room(reading, n)
     position, slab, included = _independent_draws(posterior, n, rng)
@@ -152,20 +209,20 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         hyperparameters=f"integrated over {names}, on a lattice of {len(lattice.positions)} points"
         if lattice
         else "",
+        doubts=(*posterior.doubts, *found.doubts),
         log_evidence=posterior.log_evidence + found.log_constant,
     )
 
 
 def _cheap_draws(structure: Regression, chains: int) -> int:
-    """The sampler stops once means are precise, but ArviZ will be asked for quantiles too."""
     stated = structure.hyperparameters
     typical = stated.fix(structure, np.zeros(stated.size))[0] if stated else structure
     seconds = chains * predicted_iteration(structure, typical.model.prior_inclusion())
-    return int(min(ON_TAILS / seconds, DRAWS))
+    return policy.spare_draws(seconds)
 
 
 def _require_room(reading: Reading, n: int) -> None:
-    size = sum(site.value.size for site in reading.sites.model.latent.values())
+    size = reading.sites.model.size
     require_memory(32.0 * n * size, f"Drawing {size} numbers {n} times", "Ask for fewer draws.")
 
 
@@ -222,4 +279,18 @@ def _named(
     for name in reading.sites.latent:
         if not np.isfinite(draws[name]).all():
             raise UnsupportedModel(f"Site {name!r} overflowed in {method.upper()}.")
-    return {name: v.reshape(chains, -1, *v.shape[1:]) for name, v in draws.items()}
+    model = reading.sites.model
+    if model.deterministic and not (
+        reading.sites.deterministic
+        and all(_has_jaxs_values(model, {x: v[k] for x, v in draws.items()}) for k in some)
+    ):
+        draws = model.with_deterministic({name: draws[name] for name in model.latent})
+    return {
+        name: v.reshape(chains, len(coordinates[0]) // chains, *v.shape[1:])
+        for name, v in draws.items()
+    }
+
+
+def _has_jaxs_values(model: TracedModel, draw: Point) -> bool:
+    ours = {name: draw[name] for name in model.deterministic}
+    return agree(ours, model.by_jax(draw).deterministic)

@@ -42,13 +42,14 @@ def bind(
 
 
 def stray_index(model: TracedModel) -> str | None:
-    """Words for an index past the end of a sampled array, which JAX would take for the last."""
-    for slot, index, size in model.tape.stray_indices():
-        if sites := model.parents(slot):
+    """Words for an index outside a sampled array, if the entry that JAX takes for it matters."""
+    for step, is_stray, index, size in model.tape.stray_indices():
+        sites = model.parents(step.inputs[0])
+        if sites and model.depends_on({step.outputs[0]: 0.37 * is_stray}, with_deterministic=True):
             name = max(sites, key=lambda name: size in model.start[name].shape)
             return (
                 f"The model looks up entry {index} of an array of {size} from site {name!r}, and "
-                "JAX would give the last entry. Indices start at 0."
+                f"JAX would give the {'first' if index < 0 else 'last'} entry. Indices start at 0."
             )
     return None
 

@@ -70,10 +70,10 @@ def _roles(reading: Reading) -> dict[str, str]:
         site = model.latent[effect.site]
         roles[site.name] = _counted(site.value.size, f"{type(site.family).__name__} weight")
         roles[site.name] += f", switched by {effect.indicator}" if effect.indicator else ""
-    for name in model.observed:
+    for name, site in model.observed.items():
         parts = [x for x in reading.sources if x.site == name]
         most = max(len(x.predictors) for x in parts)
-        rows = sum(len(x.entries) for x in parts if x.predictors or not most)
+        rows = sum(len(x.predictors[0]) for x in parts if x.predictors) or site.value.size
         roles[name] = f"{_counted(rows, 'row')} with {_counted(most, 'linear predictor')}"
     return roles
 

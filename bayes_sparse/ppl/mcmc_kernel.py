@@ -17,7 +17,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.ppl.tracing import Message, ModelFunction, TracedModel, unwrap
 
-_MAX_DENSE_MASS = 64
+_MAX_DENSE_MASS = 64  # A warm-up of 500 cannot estimate a larger covariance.
 _LOCATION_SCALE = (dist.Normal, dist.Laplace, dist.Cauchy, dist.Logistic, dist.StudentT)
 
 
@@ -60,8 +60,11 @@ class Plan:
         )
 
 
-def first_plan(model: TracedModel, settings: NUTS) -> Plan:
-    """Gibbs updates for discrete sites, and NUTS for the rest with any funnel non-centred."""
+def plans(model: TracedModel, settings: NUTS) -> list[Plan]:
+    """Gibbs updates for discrete sites, and NUTS for the rest.
+
+    The first plan keeps the model as it is written. A second has any funnel non-centred.
+    """
     discrete = tuple(name for name, site in model.latent.items() if site.is_discrete)
     for name in discrete:
         if not model.latent[name].family.has_enumerate_support:
@@ -70,14 +73,9 @@ def first_plan(model: TracedModel, settings: NUTS) -> Plan:
                 "handles it. Give it a finite support, or sum it out."
             )
     funnels = () if settings.init_strategy else _scaled_by_another_site(model)
-    size = sum(site.value.size for site in model.latent.values())
-    is_dense = not (discrete or funnels) and size <= _MAX_DENSE_MASS
-    return Plan(
-        discrete,
-        funnels,
-        is_dense if settings.dense_mass is None else settings.dense_mass,
-        settings,
-    )
+    is_dense = not (discrete or funnels) and model.size <= _MAX_DENSE_MASS
+    is_dense = is_dense if settings.dense_mass is None else settings.dense_mass
+    return [Plan(discrete, sites, is_dense, settings) for sites in dict.fromkeys([(), funnels])]
 
 
 def build_kernel(model: TracedModel, plan: Plan, start: Callable[..., object]) -> MCMCKernel:
@@ -146,6 +144,6 @@ def _scaled_by_another_site(model: TracedModel) -> tuple[str, ...]:
         name
         for name, site in model.latent.items()
         if type(site.family) in _LOCATION_SCALE
-        and not site.is_scaled
+        and not (site.is_scaled or site.is_nested)
         and model.parents(parameters[name]["scale"])
     )

@@ -7,7 +7,7 @@ keyed on the operations in the trace, and the numbers in it are passed in afresh
 
 import threading
 from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,42 +15,60 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from bayes_sparse._runtime.clock import compiling
+
 # NumPyro has one stack of handlers for the whole process, so threads take turns to run models.
 TRACING = threading.RLock()
 # Derivative rules are new objects in each trace. They cannot change a value.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 # JAX reuses the trace of a jitted function, so it need be walked only once.
 _inner_fingerprints: WeakKeyDictionary[Any, Hashable] = WeakKeyDictionary()
+# For code that runs a few times, compiling is all of the cost. These make it a third as long.
+_HASTY: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 class Staged:
     """`function`, traced at the shapes of `example`."""
 
     def __init__(self, function: Callable[..., Any], *example: Any) -> None:
-        with TRACING:
-            closed, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+        with TRACING, compiling():
+            self.closed, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+        self._inputs, self.tree = jax.tree.structure(example), jax.tree.structure(shapes)
+
+    @cached_property
+    def _numbers(self) -> Any:
+        jaxpr = self.closed.jaxpr
         literals = [
             atom.val
-            for atoms in (*(eqn.invars for eqn in closed.jaxpr.eqns), closed.jaxpr.outvars)
+            for atoms in (*(eqn.invars for eqn in jaxpr.eqns), jaxpr.outvars)
             for atom in atoms
             if _is_real_number(atom)
         ]
         # One array for all the literals, since each argument of a compiled call has its cost.
-        self._numbers = jax.device_put((list(closed.consts), np.array(literals, dtype=float)))
-        trees = jax.tree.structure(example), jax.tree.structure(shapes)
+        return jax.device_put((list(self.closed.consts), np.array(literals, dtype=float)))
+
+    @cached_property
+    def _code(self) -> "_Code":
         with TRACING:
-            self._code = _shared(_Code(closed.jaxpr, trees))
+            return _shared(_Code(self.closed.jaxpr, (self._inputs, self.tree)))
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.run(_call, *arguments)
+        return self.run(call, *arguments)
 
-    def run(self, transform: Callable[..., Any], *arguments: Any, **options: Hashable) -> Any:
+    def run(
+        self,
+        transform: Callable[..., Any],
+        *arguments: Any,
+        hasty: bool = False,
+        **options: Hashable,
+    ) -> Any:
         """`transform(function, *arguments, **options)`, compiled, as NumPy arrays.
 
         `transform` must be a module-level function, since it is part of the cache's key.
         """
-        compiled = self._code.compiled(transform, tuple(options.items()))
-        return jax.tree.map(np.asarray, compiled(self._numbers, *arguments))
+        arguments = (self._numbers, *arguments)
+        compiled = self._code.compiled(transform, tuple(options.items()), arguments, hasty)
+        return jax.tree.map(np.asarray, compiled(*arguments))
 
 
 class _Code:
@@ -84,14 +102,21 @@ class _Code:
         self._jaxpr = old.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations)
 
     def compiled(
-        self, transform: Callable[..., Any], options: tuple[Any, ...]
+        self, transform: Callable[..., Any], options: tuple[Any, ...], arguments: Any, hasty: bool
     ) -> Callable[..., Any]:
         def run(numbers: tuple[Any, Any], *arguments: Any) -> Any:
             return transform(partial(self._evaluate, numbers), *arguments, **dict(options))
 
-        if (transform, options) not in self._compiled:
-            self._compiled[transform, options] = jax.jit(run)
-        return self._compiled[transform, options]
+        leaves, tree = jax.tree.flatten(arguments)
+        key = transform, options, tree, tuple((x.shape, x.dtype) for x in leaves)
+        if key not in self._compiled:
+            with TRACING, compiling():
+                lowered = jax.jit(run).lower(*arguments)
+                try:
+                    self._compiled[key] = lowered.compile(_HASTY if hasty else None)
+                except jax.errors.JaxRuntimeError:  # An XLA that does not know these options.
+                    self._compiled[key] = lowered.compile()
+        return self._compiled[key]
 
     def _evaluate(self, numbers: tuple[Any, Any], *arguments: Any) -> Any:
         constants, packed = numbers
@@ -102,7 +127,7 @@ class _Code:
         return jax.tree.unflatten(self._outputs, flat)
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 

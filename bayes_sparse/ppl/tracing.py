@@ -4,7 +4,8 @@ Use it inside `double_precision()`. The function is only ever traced, since runn
 would have XLA compile each of its operations.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
@@ -12,13 +13,16 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from numpyro import distributions as dist
-from numpyro import handlers
+from numpyro import handlers, validation_enabled
 from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.models.declaration import DECLARED, Declaration, as_dense
+from bayes_sparse._runtime.clock import compiling
+from bayes_sparse.models import declaration as declared
+from bayes_sparse.models.declaration import DECLARED, Declaration
 from bayes_sparse.ppl.graph.tape import Tape
 from bayes_sparse.ppl.staging import TRACING, Staged
 
@@ -27,6 +31,7 @@ Message: TypeAlias = dict[str, Any]  # What NumPyro records of one site.
 ModelFunction: TypeAlias = Callable[..., object]
 
 _DRAWS_AT_ONCE = 250
+TOLERANCE = 2e-5  # Against JAX. It leaves room for constants that the user computed in float32.
 _COMMON = (dist.Normal, dist.Laplace, dist.BernoulliLogits, dist.BernoulliProbs)
 Traced: TypeAlias = Any  # A JAX array or tracer, which a tape turns into an `Array`.
 _BOUNDS = ("lower_bound", "upper_bound")
@@ -45,6 +50,8 @@ class Outputs(NamedTuple):
 
     evaluation: Evaluation
     deterministic: dict[str, Array]
+    unscaled: dict[str, Array]  # The log density of observations, without `handlers.scale`.
+    log_jacobian: dict[str, Array]  # Of NumPyro's map onto the support of each latent vector.
     bounds: dict[str, dict[str, Array]]  # Of each sample site's support, where it has them.
     arguments: dict[str, list[Array]]  # Every array in an observed site's distribution.
     is_possible: dict[str, Array]  # Whether each observation is in the support.
@@ -64,6 +71,7 @@ class Site:
     is_scaled: bool
     declaration: Declaration | None
     joined_axes: int  # The last axes of the log density, which `to_event` makes one event.
+    is_nested: bool  # Whether it is inside NumPyro's `scan` or `cond`.
 
     @property
     def is_discrete(self) -> bool:
@@ -100,19 +108,21 @@ class TracedModel:
         messages: dict[str, Message] = {}
 
         def started() -> dict[str, tuple[Array, Array | None]]:
-            messages.update(_trace(handlers.substitute(self.function, substitute_fn=_start)))
+            messages.update(trace_of(handlers.substitute(self.function, substitute_fn=_start)))
             return {name: _value_and_scale(m) for name, m in messages.items() if _is_site(m)}
 
         self.latent: dict[str, Site] = {}
         self.observed: dict[str, Site] = {}
         self.deterministic: dict[str, Site] = {}
-        values = Tape.of(started)([])
+        with compiling():
+            values = Tape.of(started)([])
         for name, message in filter(lambda item: item[0] in values, messages.items()):
             sample = self.observed if message.get("is_observed") else self.latent
             kind = sample if message["type"] == "sample" else self.deterministic
             kind[name] = _site(message, *values[name])
         self.start: Point = {name: site.value for name, site in self.latent.items()}
-        self.tape = Tape.of(self._outputs, list(self.start.values()))
+        self.staged = Staged(self._outputs, list(self.start.values()))
+        self.tape: Tape[Outputs] = Tape(self.staged.closed, self.staged.tree)
         self.at_start = self.tape(list(self.start.values()))
         for name, is_possible in self.at_start.is_possible.items():
             if not self.parents(self.tape.outputs.is_possible[name]):
@@ -129,10 +139,10 @@ class TracedModel:
 
     def trace(self, point: Point) -> dict[str, Message]:
         """NumPyro's own trace at `point`."""
-        return _trace(handlers.substitute(self.function, data=point))
+        return trace_of(handlers.substitute(self.function, data=point))
 
     def _outputs(self, values: list[Array]) -> Outputs:
-        outputs = Outputs(Evaluation({}, {}), {}, {}, {}, {})
+        outputs = Outputs(Evaluation({}, {}), {}, {}, {}, {}, {}, {})
         for name, message in self.trace(dict(zip(self.latent, values, strict=True))).items():
             if message["type"] == "deterministic":
                 outputs.deterministic[name] = _array(message["value"])
@@ -145,28 +155,74 @@ class TracedModel:
                         outputs.is_possible[name] = family.support(message["value"])
                 outputs.bounds[name] = _numbers(family.support, _BOUNDS)
                 outputs.evaluation.parameters[name] = _parameters(message)
-                outputs.evaluation.log_density[name] = _log_density(message)
+                with nullcontext() if message["is_observed"] else _unvalidated():
+                    density = _log_density(message)
+                outputs.evaluation.log_density[name] = _scaled(density, message)
+                if message["is_observed"]:
+                    outputs.unscaled[name] = density
+                elif family.support.event_dim and not family.support.is_discrete:
+                    outputs.log_jacobian[name] = _log_jacobian(family, message["value"])
         return outputs
 
-    def run(self, point: Point) -> Outputs:
-        return self.tape([np.asarray(point[name], x.dtype) for name, x in self.start.items()])
+    def inputs(self, point: Point) -> list[Array]:
+        """A point, or draws of one, as the tape takes it."""
+        return [np.asarray(point[name], x.dtype) for name, x in self.start.items()]
 
     def evaluate(self, point: Point) -> Evaluation:
-        return self.run(point).evaluation
+        """By NumPy, which is quick but is our own copy of JAX's primitives."""
+        return self.tape(self.inputs(point)).evaluation
+
+    def by_jax(self, point: Point) -> Outputs:
+        """The densities and deterministic sites by JAX itself, which has the last word."""
+        return self.staged.run(_checked_outputs, self.inputs(point), hasty=True)
+
+    def depends_on(self, shifts: Mapping[int, Array | float], with_deterministic: bool) -> bool:
+        """Whether adding these to slots of the tape changes a log density at the start."""
+        before, after = (
+            jax.tree.leaves(
+                (x.evaluation.log_density, x.deterministic if with_deterministic else ())
+            )
+            for x in (self.at_start, self.tape(self.inputs(self.start), shifts))
+        )
+        pairs = zip(before, after, strict=True)
+        return not all(np.allclose(a, b, rtol=1e-10, atol=1e-10) for a, b in pairs)
 
     @cached_property
-    def staged(self) -> Staged:
-        """For many draws at once, which is worth compiling."""
-        return Staged(lambda point: self._outputs([point[k] for k in self.latent])[:2], self.start)
+    def size(self) -> int:
+        return sum(site.value.size for site in self.latent.values())
+
+    @cached_property
+    def indicators(self) -> int:
+        return sum(site.value.size for site in self.latent.values() if site.is_discrete)
 
     def with_deterministic(self, draws: Point) -> Point:
-        """`draws`, and the deterministic sites that follow from them."""
-        return draws | self.staged.run(_deterministic, draws) if self.deterministic else draws
+        """`draws`, and the deterministic sites that follow from them, by XLA."""
+        if not self.deterministic:
+            return draws
+        return draws | self.staged.run(_deterministic, self.inputs(draws))
 
-    def log_likelihood(self, draws: Point) -> Point:
-        """The log density of each event at each observed site or factor, under each draw."""
-        sites = tuple((name, site.joined_axes) for name, site in self.observed.items())
-        return self.staged.run(_log_likelihood, draws, sites=sites)
+
+def agree(ours: Mapping[str, Array], jaxs: Mapping[str, Array]) -> bool:
+    """Whether each of our arrays is JAX's of that name."""
+    return all(
+        np.allclose(x, jaxs[name], TOLERANCE, TOLERANCE * min(1, _typical(x)), equal_nan=True)
+        for name, x in ours.items()
+    )
+
+
+def _typical(values: Array) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def as_dense(value: Any) -> Any:
+    """A table, a list of numbers or a sparse matrix as a NumPy array, with NaN for `pd.NA`."""
+    dense = declared.as_dense(value)
+    if isinstance(dense, pd.DataFrame | pd.Series):
+        try:
+            return dense.to_numpy(float, na_value=np.nan)
+        except (TypeError, ValueError):
+            pass  # It holds text.
+    return dense
 
 
 def not_finite(value: object) -> str | None:
@@ -193,6 +249,10 @@ class _Prepared(Messenger):
             if any(map(_is_traced, _numbers(unwrap(message["fn"]).support, _BOUNDS).values())):
                 # Or NumPy would check the support.
                 message["value"] = jnp.asarray(message["value"])
+        elif message["type"] == "sample" and message["name"].endswith("_unobserved"):
+            # `obs_mask` leaves unused entries with no prior, on which a sampler would drift away.
+            if isinstance(masked := unwrap(whole := message["fn"]), dist.MaskedDistribution):
+                message["fn"] = masked.base_dist.expand(whole.batch_shape)
         elif message["type"] == "param":
             # No sampler moves a param, so every run must find it at the same start. NumPyro's
             # samplers must not see it, since they would keep its value from an earlier trace.
@@ -208,9 +268,19 @@ def _run_prepared(
         model(*args, **kwargs)
 
 
-def _trace(function: Callable[[], object]) -> dict[str, Message]:
+def trace_of(function: Callable[[], object]) -> dict[str, Message]:
+    """NumPyro's trace, with a deterministic site for each array in a dict or a tuple."""
     with TRACING:
-        return handlers.trace(function).get_trace()
+        whole = handlers.trace(function).get_trace()
+    found = {}
+    for name, message in whole.items():
+        if message["type"] != "deterministic" or not isinstance(message["value"], dict | tuple):
+            found[name] = message
+            continue
+        for path, value in jax.tree.leaves_with_path(message["value"]):
+            part = f"{name}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
+            found[part] = message | {"name": part, "value": value}
+    return found
 
 
 def _is_traced(value: object) -> bool:
@@ -260,7 +330,7 @@ def _site(message: Message, value: Array, scale: Array | None) -> Site:
     is_sample, declaration = message["type"] == "sample", _declaration(message)
     plates: list[str | None] = [None] * value.ndim
     batch_rank = value.ndim - (message["fn"].event_dim if is_sample and not declaration else 0)
-    for frame in message["cond_indep_stack"]:
+    for frame in message.get("cond_indep_stack", ()):
         if batch_rank + frame.dim >= 0 and value.shape[batch_rank + frame.dim] == frame.size:
             plates[batch_rank + frame.dim] = frame.name
     return Site(
@@ -273,6 +343,7 @@ def _site(message: Message, value: Array, scale: Array | None) -> Site:
         joined_axes=message["fn"].event_dim - _by_entry(message["fn"]).event_dim
         if is_sample
         else 0,
+        is_nested=bool(message.get("_control_flow_done")),
     )
 
 
@@ -319,17 +390,31 @@ def _by_entry(distribution: Distribution) -> Distribution:
     return distribution
 
 
+@contextmanager
+def _unvalidated() -> Iterator[None]:
+    """A latent value is in its support, and NumPyro's test of that hides the density's form."""
+    with TRACING, validation_enabled(False):
+        yield
+
+
 def _log_density(message: Message) -> Traced:
     distribution = _by_entry(message["fn"])
     if type(family := unwrap(distribution)) in _COMMON:
         shape = jnp.broadcast_shapes(distribution.shape(), jnp.shape(message["value"]))
-        density = jnp.broadcast_to(_compiled_log_prob(family, message["value"]), shape)
-    else:
-        density = distribution.log_prob(message["value"])
-    if message["scale"] is None:
+        return jnp.broadcast_to(_compiled_log_prob(family, message["value"]), shape)
+    return distribution.log_prob(message["value"])
+
+
+def _scaled(density: Traced, message: Message) -> Traced:
+    if (scale := message.get("scale")) is None:
         return density
-    joined = (1,) * (message["fn"].event_dim - distribution.event_dim)
-    return density * jnp.reshape(message["scale"], jnp.shape(message["scale"]) + joined)
+    joined = (1,) * (message["fn"].event_dim - _by_entry(message["fn"]).event_dim)
+    return density * jnp.reshape(scale, jnp.shape(scale) + joined)
+
+
+def _log_jacobian(family: Distribution, value: Traced) -> Traced:
+    transform = dist.biject_to(family.support)
+    return jnp.sum(transform.log_abs_det_jacobian(transform.inv(value), value))
 
 
 def _numbers(owner: object, names: tuple[str, ...]) -> dict[str, Array]:
@@ -344,25 +429,23 @@ def _parameters(message: Message) -> dict[str, Array]:
     if type(family) is dist.MultivariateNormal:
         return _numbers(family, ("loc", "scale_tril"))
     found = {} if family.event_shape else _numbers(family, tuple(family.arg_constraints))
+    if isinstance(family, dist.GammaPoisson):  # Its mean is computed from this, and can overflow.
+        found |= _numbers(family, ("rate",))
     if declaration := _declaration(message):
         likelihood = declaration.likelihood
         found |= {"score": declaration.score} | _numbers(likelihood, tuple(likelihood.domains))
     return found
 
 
-def each_draw(function: Callable[..., Point], *batches: Point | Array) -> Point:
+def each_draw(function: Callable[..., Any], *batches: Any) -> Any:
     return jax.lax.map(lambda one: function(*one), batches, batch_size=_DRAWS_AT_ONCE)
 
 
-def _deterministic(function: Callable[[Point], Outputs], draws: Point) -> Point:
-    return each_draw(lambda point: function(point)[1], draws)
+def _checked_outputs(function: Callable[..., Outputs], inputs: list[Array]) -> Outputs:
+    found = function(inputs)
+    densities = Evaluation(found.evaluation.log_density, {})
+    return found._replace(evaluation=densities, bounds={}, arguments={}, is_possible={})
 
 
-def _log_likelihood(
-    function: Callable[[Point], Outputs], draws: Point, sites: tuple[tuple[str, int], ...]
-) -> Point:
-    def one(point: Point) -> Point:
-        densities = function(point)[0].log_density
-        return {name: densities[name].sum(tuple(range(-axes, 0))) for name, axes in sites}
-
-    return each_draw(one, draws)
+def _deterministic(function: Callable[..., Outputs], draws: list[Array]) -> Point:
+    return each_draw(lambda point: function(point).deterministic, draws)

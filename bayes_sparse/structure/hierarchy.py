@@ -2,12 +2,13 @@
 
     position ~ exp(log_prior)             a few hyperparameters, on the real line
     local_l  ~ exp(its log density)       one for each weight or group, on the real line
-    ε_j      ~ Normal(0, 1)
+    ε_j      ~ Normal(0, 1)               or flat, if its prior is among the rows
     β_k      = factor_k × scale_j × ε_j   for a column k of weight j, or factor_k alone
     z        = design @ β                 each row's predictors
 
 A factor is a formula in the position, and a scale in the position and some locals. Means, nesting
-and correlations between weights are all in the columns, so no spelling of them is special.
+and correlations between weights are all in the columns, so no spelling of them is special. A
+prior that ties weights together, as a random walk's does, is stated as rows of their own.
 """
 
 from collections.abc import Mapping
@@ -15,6 +16,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.symbolic.expression import Expression, Scalar, evaluate
@@ -49,12 +52,58 @@ class Scales:
 
 @dataclass(frozen=True)
 class Noise:
-    """Says that rows are Normal(z; centre, scale × unit), times exp(`log_constant`) in all."""
+    """Says that rows are Normal(z; centre, scale × unit), times exp(`log_constant`) in all.
+
+    If they are not normalised, `log_height` is what each has in place of −log(scale).
+    """
 
     centre: Array
     unit: Array
     scale: Scalar
     log_constant: float
+    log_height: "Scalar | None" = None
+
+
+@dataclass(frozen=True)
+class Product:
+    """Says that a row's log density is its `multiple` × `factor` × both of its predictors."""
+
+    multiple: Array
+    factor: Scalar
+
+
+@dataclass(frozen=True)
+class Pools:
+    """The log density −Σ count × log(total), where each total is a weighted sum of the rows' eᶻ.
+
+    The risk sets of Cox's partial likelihood are such pools. Each is stored as what it adds to the
+    one before, which it `continues`, so that nested pools cost no more than their largest.
+    """
+
+    increments: Matrix  # CSR, (pools, rows).
+    continues: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, shares: Matrix, counts: Array) -> "Pools":
+        """From each pool's weights, as a CSR matrix."""
+        linked = sparse.block_array([[None, shares], [shares.T, None]])
+        stratum = connected_components(linked, directed=False)[1][: len(counts)]
+        order = np.lexsort((shares.sum(axis=1), stratum))
+        shares = shares[order]
+        before = sparse.eye_array(len(counts), k=-1, format="csr") @ shares
+        continues = ((shares - before) < 0).sum(axis=1) == 0
+        increments = sparse.csr_array(shares - before * continues[:, None])
+        increments.eliminate_zeros()
+        return cls(increments, continues, counts[order])
+
+    def totals(self, values: Array) -> Array:
+        """Each pool's weighted sum of the rows' values, which lie along a first axis."""
+        parts = np.split(self.increments @ values, np.flatnonzero(~self.continues))
+        return np.concatenate([np.cumsum(part, axis=0) for part in parts])
+
+    def log_density(self, z: Array) -> float:
+        return float(-self.counts @ (np.log(self.totals(np.exp(z - z.max()))) + z.max()))
 
 
 @dataclass(frozen=True)
@@ -67,6 +116,8 @@ class Rows:
     predictors: tuple[Expression, ...]
     data: Data
     noise: Noise | None = None
+    product: Product | None = None
+    pools: Pools | None = None  # Of the one predictor. Their density is added to the rows' own.
 
     @property
     def span(self) -> slice:
@@ -89,6 +140,7 @@ class Hierarchy:
     design: Matrix
     rows: tuple[Rows, ...]
     has_switches: bool = False  # Whether some scales jump, as those with an indicator do.
+    flat: Array = field(default_factory=lambda: np.zeros(0, dtype=int))  # These weights' ε are.
 
     @property
     def n_locals(self) -> int:
@@ -112,7 +164,7 @@ class Hierarchy:
         """Change draws of ε, the position and the locals, in place, so that each ε is its β."""
         unit, position, local = np.split(draws, np.cumsum([self.n_weights, len(self.position)]), -1)
         factor_of = np.zeros(self.n_weights + 1, dtype=int)
-        factor_of[self.weight_of] = self.factor_of
+        factor_of[self.weight_of], factor_of[self.flat] = self.factor_of, 0
         for k, factor in enumerate(evaluate(self.factors, self.at(position))):
             if factor.ndim:
                 unit *= np.where(factor_of[:-1] == k, factor, 1.0)
@@ -133,16 +185,16 @@ class Hierarchy:
             np.broadcast_to(
                 evaluate([rows.log_density], {**fixed, **rows.scores(z), **rows.data})[0], rows.size
             )
+            + (rows.pools.log_density(z[rows.span]) / rows.size if rows.pools else 0.0)
             for rows in self.rows
         ]
 
-    def log_hyperprior(self, position: Array, local: Array) -> float:
-        """Of the position and the locals, at one point."""
-        fixed = self.at(position)
-        total = evaluate([self.log_prior], fixed)[0].sum()
+    def log_hyperprior(self, position: Array, local: Array) -> Array:
+        """Of the position and the locals. Leading axes are kept."""
+        fixed, leading = self.at(position), position.shape[:-1]
+        total = np.broadcast_to(evaluate([self.log_prior], fixed)[0], (*leading, 1)).sum(axis=-1)
         for block in self.locals:
-            values = {**fixed, block.local: local[block.entries], **block.data}
-            total += np.broadcast_to(
-                evaluate([block.log_density], values)[0], len(block.entries)
-            ).sum()
-        return float(total)
+            values = {**fixed, block.local: local[..., block.entries], **block.data}
+            (density,) = evaluate([block.log_density], values)
+            total = total + np.broadcast_to(density, (*leading, len(block.entries))).sum(axis=-1)
+        return total

@@ -100,6 +100,10 @@ class StatedLikelihood(Likelihood):
     def moments(self, y: Real, p: Real, tau_p: Real) -> tuple[Real, ...]:
         return self._tabulated.moments(y, p, tau_p)
 
+    def predictive(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """NaN, since the formula does not say what the outcome is."""
+        return np.full_like(mean, np.nan), np.full_like(mean, np.nan)
+
     def row_data(self, y: Array) -> Array:
         return np.ascontiguousarray(self.data[:, y.astype(int)])
 

@@ -58,7 +58,7 @@ def test_independent_draws_do_not_pose_as_converged_chains(fit):
     summary = az.summary(fit, var_names=["w"])
     assert list(summary.index) == [f"w[{name}]" for name in NAMES]
     assert summary["r_hat"].astype(float).isna().all()
-    assert not hasattr(fit, "sample_stats")
+    assert list(fit.sample_stats.data_vars) == ["lp"]
     assert "not a Markov chain" in fit.posterior.attrs["draws_are"]
 
 

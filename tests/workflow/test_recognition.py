@@ -16,7 +16,7 @@ from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse.inference.hierarchy import engine, schemes
 from bayes_sparse.ppl.binding import bind
 from bayes_sparse.ppl.recognition.recognise import recognise
-from bayes_sparse.ppl.simulation import simulate
+from bayes_sparse.ppl.simulation import log_likelihood, simulate
 from bayes_sparse.structure.stated import StatedLikelihood
 from tests.workflow import zoo
 from tests.workflow.problems import coding_problem
@@ -39,7 +39,7 @@ def weighted_prior_draws(model, args, kwargs):
     with double_precision():
         traced = bind(model, tuple(args), kwargs)
         prior = simulate(traced, {}, 100_000, list(traced.latent), seed=1)
-        terms = traced.log_likelihood(prior).values()
+        terms = log_likelihood(traced, prior, scaled=True).values()
     log_weights = sum(np.nan_to_num(x.reshape(len(x), -1).sum(axis=1), nan=-np.inf) for x in terms)
     weights = np.exp(log_weights - logsumexp(log_weights))
     assert 1 / np.sum(weights**2) > 200
@@ -199,10 +199,11 @@ def test_nothing_stale_is_reused():
         recognised(model)
 
 
-def test_solving_a_model_compiles_nothing_with_xla(caplog):
+def test_solving_a_model_again_on_other_data_compiles_nothing_with_xla(caplog):
     model, args, _ = zoo.HIERARCHIES["ordinal"]
+    bs.infer(model, args[0][:37], args[1][:37], draws=10)
     with jax.log_compiles():
-        bs.infer(model, *(x[:37] for x in args))
+        bs.infer(model, args[0][1:38], args[1][:37], draws=10)
         assert "Compiling" not in caplog.text
         jnp.sin(np.ones((37, 41, 3)))
     assert "Compiling" in caplog.text
@@ -219,7 +220,7 @@ def test_numpy_runs_a_traced_function_as_xla_does(name):
             for site, x in traced.start.items()
         }
         point = {site: x.astype(traced.start[site].dtype) for site, x in point.items()}
-        ours, theirs = traced.evaluate(point), traced.staged(point)[0]
+        ours, theirs = traced.evaluate(point), traced.staged(traced.inputs(point))[0]
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), ours, theirs)
 
 

@@ -72,9 +72,9 @@ def test_censoring_by_mask_and_factor_keeps_every_term_for_loo():
         sample("y", dist.Exponential(rate).mask(~alive), obs=times)
         factor("alive", jnp.where(alive, -rate * times, 0))
 
-    fit = bs.infer(model, log_likelihood=True, draws=250)
+    fit = bs.infer(model, log_likelihood=True, draws=1000)
     terms = log_likelihood(model, draws_of(fit))
-    theirs = np.reshape(terms["y"] + terms["alive"], (4, 250, -1))
+    theirs = np.reshape(terms["y"] + terms["alive"], (4, 1000, -1))
     np.testing.assert_allclose(fit.log_likelihood["y"], theirs, atol=1e-4)
     assert np.abs(terms["alive"]).max() > 1
     loo = az.loo(fit)
@@ -84,7 +84,7 @@ def test_censoring_by_mask_and_factor_keeps_every_term_for_loo():
     assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(elpd, abs=1)
 
 
-def test_the_log_likelihood_is_by_event_with_a_scale_for_each_row():
+def test_the_log_likelihood_is_by_event_and_unscaled_as_numpyros_is():
     Y = np.arange(8.0).reshape(4, 2)
 
     def model():
@@ -94,7 +94,7 @@ def test_the_log_likelihood_is_by_event_with_a_scale_for_each_row():
 
     fit = bs.infer(model, log_likelihood=True)
     mean = fit.posterior["mean"].to_numpy()[:, :, None]
-    exact = (-0.5 * (Y - mean) ** 2 - 0.5 * np.log(2 * np.pi)).sum(axis=-1) * [1, 2, 3, 4]
+    exact = (-0.5 * (Y - mean) ** 2 - 0.5 * np.log(2 * np.pi)).sum(axis=-1)
     np.testing.assert_allclose(fit.log_likelihood["Y"], exact)
     np.testing.assert_allclose(mean.mean(axis=(0, 1, 2)), [4, 5], atol=0.04)
 

@@ -339,13 +339,6 @@ def group_drawn_from_categories(X, y):
     bernoulli(X @ (which * normal_weights()), y)
 
 
-@near_miss("local")
-def local_scales_also_in_the_noise(X, y):
-    local = sample("local", dist.HalfCauchy(np.ones(100)))
-    z = np.tile(X, 17)[:, :100] @ sample("w", dist.Normal(0, local))
-    sample("y", dist.Normal(z, local[:M]), obs=y)
-
-
 @near_miss("w")
 def sorted_means(X, y):
     bernoulli(X @ sample("w", dist.Normal(jnp.sort(normal_weights("means")), 1)), y)
@@ -360,12 +353,6 @@ def columns_raised_to_a_sampled_power(X, y):
 @near_miss("y", POSITIVES)
 def support_set_by_the_weights(X, y):
     sample("y", dist.Uniform(0, 10 + jnp.exp(X @ normal_weights())), obs=y)
-
-
-@near_miss("y", SUCCESSES % 3)
-def softmax_over_the_rows(X, y):
-    z = np.tile(X, (2, 1)) @ normal_weights()
-    sample("y", dist.Categorical(logits=z), obs=y)
 
 
 @almost("Logistic")

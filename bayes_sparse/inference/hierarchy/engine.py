@@ -1,30 +1,27 @@
 """Sampling a hierarchy until its draws can be trusted."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse.inference.driver import History
-from bayes_sparse.inference.hierarchy.kernel.state import State
-from bayes_sparse.inference.hierarchy.schemes import Scheme, choose
+from bayes_sparse.inference.hierarchy.schemes import Chain, Scheme, choose
 from bayes_sparse.inference.mcmc.chains import WINDOWS, Plan, run_chains
-from bayes_sparse.posterior.mixing import MAX_R_HAT, MIN_ESS, r_hat_and_ess
+from bayes_sparse.posterior.mixing import MIN_ESS, Mixing, check_mixing
 from bayes_sparse.structure.hierarchy import Hierarchy
+from bayes_sparse.symbolic.expression import evaluate
 
-DRAWS, FEWEST_DRAWS = 1000, 250  # Of each chain.
+DRAWS, FEWEST_DRAWS = 1000, 250  # Of each chain: NumPyro's usual number, and enough to judge by.
 # Work, in predicted seconds of one core.
-BUDGET = 60.0
-_LEAST_BUDGET = 30.0  # About what NumPyro's MCMC, the alternative, takes on a small model.
-_ON_PRECISION = 5.0  # Up to this much goes into making the draws nearly independent.
-_NEGLIGIBLE = 0.15  # Nobody waits for this much.
-ON_TAILS = 0.4  # Up to this much goes into more draws than mixing needs, for steadier quantiles.
-_PER_STORED_NUMBER = 4e-8
-_PATIENCE = 100  # A chain that needs this many times the usual run is not going to mix.
-_STORED_NUMBERS = 16_000_000
-_WATCHED, _STRETCHES = 6, 10
+BUDGET = 60.0  # For the usual draws. Chains that have not mixed by then seldom will.
+_AMPLE = 3.0  # Up to this much goes into the usual draws, and into making them independent.
+_SPARE = 0.3  # Nobody waits for this much, so it goes into more draws, for steadier quantiles.
+_PER_STORED_NUMBER = 6e-8  # Each is copied, judged, and turned into the model's own sites.
 
 
 class Draws(NamedTuple):
@@ -40,6 +37,7 @@ class SampledHierarchy:
     """`r_hat` and `ess` are the worst over the hyperparameters, the locals and the weights."""
 
     draws: Draws
+    log_likelihood: Array  # Of all the rows at each draw, up to a constant.
     converged: bool
     r_hat: float
     ess: float
@@ -59,16 +57,15 @@ class SampledHierarchy:
 @dataclass
 class _Chain:
     scheme: Scheme
-    state: State
-    stride: int = 1
-    cost: float = 0.0  # Of one iteration.
+    record: Chain
+    stride: int = 1  # Iterations for each that the loop counts.
+    work: float = 0.0
 
     def run(self, draws: int, thin: int, adapting: bool) -> tuple[Array, float]:
-        scheme, state, iterations = self.scheme, self.state, draws * thin * self.stride
-        state.adapting, state.evaluations = max(state.adapting, 1) * adapting, 0
-        sampled = scheme.sample(state, draws, thin * self.stride)
-        work = iterations * scheme.fixed_cost + state.evaluations * scheme.likelihood_cost
-        self.cost = work / iterations
+        state = self.record.state
+        state.adapting = max(state.adapting, 1) * adapting
+        sampled, work = self.scheme.sample(self.record, draws, thin * self.stride)
+        self.work += work
         return sampled, work
 
 
@@ -80,71 +77,76 @@ def sample(
     seed: int = 0,
     n_jobs: int | None = None,
     progress: Progress | None = None,
+    gives_up: Callable[[float, float], bool] = lambda spent, remaining: False,
 ) -> SampledHierarchy:
+    """`gives_up` is asked at each check, with the work done and the work foreseen."""
     scheme = choose(hierarchy)
-    states = scheme.start(max(chains, 2), np.random.default_rng(seed))
-    running, layout = [_Chain(scheme, state) for state in states], scheme.layout
-    cost = len(states) * (scheme.fixed_cost + 2 * scheme.likelihood_cost)  # Of a round of draws.
-    count = max(draws or _default_draws(cost, len(states) * layout.size), FEWEST_DRAWS)
-    windows, worst = iter(WINDOWS), [np.nan, np.nan]
+    records = scheme.start(max(chains, 2), np.random.default_rng(seed))
+    running, layout = [_Chain(scheme, record) for record in records], scheme.layout
+    cost = len(records) * scheme.sample(records[0], len(WINDOWS))[1] / len(WINDOWS)  # Of a round.
+    count = max(
+        draws or _default_draws(cost + _PER_STORED_NUMBER * len(records) * layout.size),
+        FEWEST_DRAWS,
+    )
+    marks, judged = [0.0], list[Mixing]()  # The work done at each end of a window of the warm-up.
+
+    def check(rows: list[Array], since: float) -> Mixing:
+        """Of draws that began after so much work. It gives up if they foretell too much more."""
+        judged[:] = [_mixing(layout.hierarchy, np.array(rows)[..., :-1])]
+        spent = sum(chain.work for chain in running)
+        remaining = (spent - since) * (min(judged[0].shortfall, MIN_ESS) - 1)
+        if gives_up(spent, remaining):
+            raise UnsupportedModel(
+                "Our sampler's chains mix so slowly that NUTS should be quicker."
+            )
+        return judged[0]
 
     def adapt(window: list[Array]) -> None:
-        scheme.adapt(states, np.concatenate(window))
-        for state in states:
-            state.adapting = 1
-        if next(windows) == WINDOWS[-1]:
-            values = layout.hierarchy.with_weights(np.array(window))
-            time = values.shape[0] * values.shape[1] / np.quantile(_mixing(values)[1], 0.05)
-            work = count * sum(chain.cost for chain in running)
-            # Thinning to independence wastes some work, which matters only if there is much.
-            stride = max(min(time, _NEGLIGIBLE / work), min(time / 1.5, _ON_PRECISION / work))
+        scheme.adapt(records, np.concatenate(window)[:, :-1])
+        for record in records:
+            record.state.adapting = 1
+        marks.append(sum(chain.work for chain in running))
+        if len(marks) > len(WINDOWS):
+            time = len(window) * len(window[0]) / check(window, marks[-2]).ess
+            work = count * (marks[-1] - marks[-2]) / (WINDOWS[-1] * scheme.warmup)
+            # Thin until about half of the usual number of draws are effective.
             for chain in running:
-                chain.stride = int(max(1, stride))
+                chain.stride = int(max(1, min(time / 2 * DRAWS / max(count, DRAWS), _AMPLE / work)))
 
-    def shortfall(so_far: list[Array]) -> float:
-        values = layout.hierarchy.with_weights(np.array(so_far))
-        if hierarchy.has_switches:  # A weight that is never switched on is no failure.
-            values = values[..., values.any(axis=(0, 1))]
-        r_hat, ess = _mixing(values)
-        worst[:] = r_hat.max(), ess.min()
-        # Among thousands of entries some R-hat is high by chance, by about this much.
-        limit = MAX_R_HAT - 1 + np.log(layout.size) / np.maximum(ess, MIN_ESS)
-        return max(MIN_ESS / ess.min(), ((r_hat - 1) / limit).max())
+    def shortfall(rows: list[Array]) -> float:
+        return check(rows, marks[-1]).shortfall
 
-    budget = np.clip(_PATIENCE * count * cost, _LEAST_BUDGET, BUDGET * max(1, count / DRAWS))
-    plan = Plan(scheme.warmup, count, count, budget)
+    plan = Plan(scheme.warmup, count, count, BUDGET * max(1, count / DRAWS))
     sampled = run_chains(running, plan, shortfall, adapt, n_jobs, progress)
     kept = np.array(sampled.draws[:chains])
-    if draws:
+    if draws and draws < kept.shape[1]:
         kept = kept[:, np.linspace(0, kept.shape[1] - 1, draws).astype(int)]
-    ends = np.cumsum([hierarchy.n_weights, len(hierarchy.position)])
-    parts = (np.take(kept, columns, axis=2) for columns in np.split(scheme.columns, ends))
-    history = {"change": np.sqrt(np.array(sampled.shortfalls) / MIN_ESS)}  # In deviations.
-    iterations = sampled.iterations * running[0].stride
+    found = Draws(
+        kept[..., : hierarchy.n_weights], *(np.take(kept, x, axis=2) for x in layout.places)
+    )
+    (log_prior,) = evaluate([hierarchy.log_prior], hierarchy.at(found.position))
     return SampledHierarchy(
-        Draws(*parts), sampled.converged, worst[0], worst[1], iterations, history
+        found,
+        (kept[..., -1:] - log_prior)[..., 0],
+        sampled.converged,
+        judged[0].r_hat,
+        judged[0].ess,
+        sampled.iterations * running[0].stride,
+        {"change": np.sqrt(np.array(sampled.shortfalls) / MIN_ESS)},  # In deviations.
     )
 
 
-def _default_draws(cost: float, numbers: int) -> int:
-    """More where they cost next to nothing, and fewer where they would fill the memory."""
-    more = int(np.clip(ON_TAILS / (DRAWS * (cost + _PER_STORED_NUMBER * numbers)), 1, 3))
-    return min(more * DRAWS, _STORED_NUMBERS // numbers)
+def _default_draws(cost: float) -> int:
+    """From the cost of one draw in every chain."""
+    more = int(np.clip(_SPARE / (DRAWS * cost), 1, 3))
+    return min(more * DRAWS, int(_AMPLE / cost))
 
 
-def _mixing(values: Array) -> tuple[Array, Array]:
-    """R-hat and ESS of the worst entries: those whose means vary most between long stretches."""
-    chains, n, size = values.shape
-    if size > 2 * _WATCHED:
-        length = n // _STRETCHES
-        means = (
-            values[:, : _STRETCHES * length].reshape(chains, _STRETCHES, length, size).mean(axis=2)
-        )
-        halves = means.reshape(2 * chains, -1, size).mean(axis=1)
-        variance = values.var(axis=(0, 1))  # Of every draw, or heavy tails would pose as slow.
-        with np.errstate(all="ignore"):
-            spreads = [x.reshape(-1, size).var(axis=0) / variance for x in (means, halves)]
-        count = _WATCHED + size // 100  # NaN, of an entry that has never moved, sorts last too.
-        values = values[..., np.union1d(*(np.argsort(x)[-count:] for x in spreads))]
-    r_hat, ess = r_hat_and_ess(values, ranked=False)
-    return np.nan_to_num(r_hat, nan=np.inf), np.nan_to_num(ess, nan=1)
+def _mixing(hierarchy: Hierarchy, draws: Array) -> Mixing:
+    values = hierarchy.with_weights(draws)
+    mixing = check_mixing({"draws": values})
+    # The chains share a start, so an entry that has never moved is stuck, unless it is a weight
+    # that is switched off.
+    same = np.flatnonzero((values[:, -1] == values[0, 0]).all(axis=0) & (values[0, 0] != 0))
+    is_still = (values[..., same] == values[0, 0, same]).all(axis=(0, 1))
+    return replace(mixing, shortfalls={"draws": np.inf}) if is_still.any() else mixing

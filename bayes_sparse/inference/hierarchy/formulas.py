@@ -17,7 +17,7 @@ from bayes_sparse.symbolic.expression import (
 )
 from bayes_sparse.symbolic.program import Program
 
-_MOST_LANES = 256
+_MOST_LANES = 256  # Enough to hide the cost of decoding, and few enough for the first cache.
 _LINE = 8  # Numbers in a cache line.
 
 
@@ -29,15 +29,15 @@ class Memory:
         self.fields: dict[str, slice] = {}
         self._contents: list[tuple[int, Array]] = []
 
-    def add(self, contents: Array | int, name: str = "", before: int = 0) -> int:
-        """The place of new numbers, or of so many zeros. Field `name` skips `before` of them."""
+    def add(self, contents: Array | int, name: str = "") -> int:
+        """The place of new numbers, or of so many zeros."""
         start, count = self.size, contents if isinstance(contents, int) else contents.size
         if not isinstance(contents, int):
             self._contents.append((start, contents.ravel()))
         self.size += count + -count % _LINE
         if name:
-            self.fields[name] = slice(start + before, start + count)
-        return start + before
+            self.fields[name] = slice(start, start + count)
+        return start
 
     def filled(self) -> Array:
         memory = aligned_zeros((self.size,))

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.graph.nodes import Batch, Graph, Names, batch_of, place_of
-from bayes_sparse.ppl.graph.translation import LONGEST_UNROLLED, Untranslatable
+from bayes_sparse.ppl.graph.translation import LONGEST_CHAIN, LONGEST_UNROLLED, Untranslatable
 from bayes_sparse.symbolic.expression import Scalar, apply
 
 
@@ -21,6 +21,7 @@ def scalar_formula(graph: Graph, name: Names, known: dict[int, Scalar]) -> Scala
             place_of(name),
             lambda operand: scalar_formula(graph, operand, known),
             float,
+            LONGEST_CHAIN,
         )
     return known[int(name)]
 
@@ -30,7 +31,11 @@ def sum_width(made: Batch) -> int:
 
 
 def formula_at(
-    made: Batch, place: Array, lift: Callable[[Names], Scalar], constant: Callable[[Array], Scalar]
+    made: Batch,
+    place: Array,
+    lift: Callable[[Names], Scalar],
+    constant: Callable[[Array], Scalar],
+    longest: int = LONGEST_UNROLLED,
 ) -> Scalar:
     """The batch's operation at these places, on its lifted operands."""
     if made.operation == "constant":
@@ -39,7 +44,7 @@ def formula_at(
         operands = [lift(names[place]) for names in made.operands]
         return operands[0] if made.operation == "copy" else apply(made.operation, *operands)
     (names,) = made.operands
-    if (width := sum_width(made) or len(names)) > LONGEST_UNROLLED:
+    if (width := sum_width(made) or len(names)) > longest:
         raise Untranslatable(f"adds up {width} terms that are not linear in the weights")
     if made.operation == "sum":
         return reduce(add, (lift(names[place, j]) for j in range(width)))

@@ -17,7 +17,7 @@ from bayes_sparse.symbolic.expression import OPERATIONS, Expression, Scalar, in_
 Names: TypeAlias = Array  # A batch's number in the high bits, and a place in it in the low ones.
 
 _SHIFT = 40
-_NUMBERS_AT_ONCE = 1 << 18  # In evaluating draws: about what the second cache holds.
+_NUMBERS_AT_ONCE = 1 << 16  # In evaluating draws: a few such arrays fit the second cache.
 
 
 def batch_of(names: Names) -> Array:
@@ -45,6 +45,7 @@ class Batch:
 
     "constant": `data` holds them. "variable": they are given. "copy": the operand's, renamed.
     "sum": the operand has a row for each. "product": `data` times the operand, both matrices.
+    "random": `data` draws them, given a shape and the operands.
     """
 
     operation: str
@@ -118,12 +119,19 @@ class Graph:
                 result = operands[1]
             case ("add" | "sub", _, 0) | ("mul" | "div", _, 1) | ("mul", 0, _):
                 result = operands[0]
+            case "eq", _, other if self._is_computed(operands[0]) and (
+                other in (np.inf, -np.inf) or np.array_equal(operands[0], operands[1])
+            ):  # NumPyro's test that a value is real. What is computed from a draw is finite.
+                result = self.constant(float(other is None))
             case "where", _, _, _ if known[0] is not None:
                 result = np.where(known[0], *operands[1:])
             case _:
                 operands = list(np.broadcast_arrays(*operands))
                 result = self._add(operation, operands[0].shape, *(x.ravel() for x in operands))
         return np.broadcast_to(result, shape)
+
+    def _is_computed(self, names: Names) -> bool:
+        return all(self.batches[k].operation != "constant" for k in batches_in(names))
 
     def call(self, function: Callable[..., Scalar], *operands: Names) -> Names:
         """A function of symbolic scalars, applied to each entry."""
@@ -146,6 +154,10 @@ class Graph:
         """A constant matrix, dense or CSR, times a matrix of the graph's numbers."""
         return self._add("product", (matrix.shape[0], names.shape[1]), names, data=matrix)
 
+    def random(self, draw: Callable[..., Array], shape: tuple[int, ...], *operands: Names) -> Names:
+        flat = (np.broadcast_to(x, shape).ravel() for x in operands)
+        return self._add("random", shape, *flat, data=draw)
+
     def ancestors(self, names: Iterable[Names], stop: Iterable[int] = ()) -> list[int]:
         """The batches that the names are in or follow from, in order, not looking past `stop`."""
         found, ends = {k for each in names for k in batches_in(each)}, set(stop)
@@ -161,12 +173,14 @@ class Graph:
         finals = [self._reader(names) for names in wanted]
         results = [np.empty((n, *names.shape)) for names in wanted]
         sizes = [x.size for k in order for x in self.batches[k].operands]
+        sizes += [x.size for x in wanted]
         step = max(1, _NUMBERS_AT_ONCE // max([1, *sizes]))
         with np.errstate(all="ignore"):
             for first in range(0, n, step):
                 values = {k: draws[first : first + step] for k, draws in given.items()}
                 for k in order:
-                    values[k] = _compute(self.batches[k], [read(values) for read in readers[k]])
+                    operands = [read(values) for read in readers[k]]
+                    values[k] = _compute(self.batches[k], operands, min(step, n - first))
                 for result, read in zip(results, finals, strict=True):
                     result[first : first + step] = read(values)
         return results
@@ -193,8 +207,10 @@ class Graph:
         return read
 
 
-def _compute(batch: Batch, operands: list[Array]) -> Array:
+def _compute(batch: Batch, operands: list[Array], draws: int) -> Array:
     match batch.operation:
+        case "random":
+            return np.asarray(batch.data((draws, batch.size), *operands), dtype=float)
         case "constant":
             return batch.data[None]
         case "copy":

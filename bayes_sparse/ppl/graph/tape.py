@@ -1,27 +1,43 @@
 """A jaxpr as one flat list of steps, with whatever is constant already worked out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import jax
 import numpy as np
+import numpyro
 from jax.extend import core
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.graph.primitives import IN_NUMPY, Settings, addressed
+from bayes_sparse.ppl.graph.scans import all_at_once
 
 Tree = TypeVar("Tree")
 
 # Functions that stay whole, since a graph has a better formula for each than JAX's steps.
 NAMED = ("betaln", "logaddexp", "log_ndtr", "ndtr", "xlogy", "xlog1py")
-_CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint")
+# Random draws stay whole too, since NumPy makes them with no compiling. One that a later version
+# of its library calls something else is left to XLA.
+RANDOM = ("normal", "uniform", "poisson", "binomial")
+_HOMES = {"binomial": numpyro}
+_CALLS = (
+    "jit",
+    "pjit",
+    "closed_call",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "checkpoint",
+    "remat2",
+)
+# In single precision the order of a long sum shows in its result, so the order must be JAX's.
+_LONG_SUMS = ("reduce_sum", "dot_general", "cumsum", "scatter-add")
 
 
 @dataclass(frozen=True)
 class Step:
-    """`name` is a primitive's, or one of `NAMED`, which `body` then computes."""
+    """`name` is a primitive's, or one of `NAMED` or `RANDOM`, which `body` then computes."""
 
     name: str
     equation: core.JaxprEqn
@@ -41,10 +57,21 @@ class Step:
     def input_types(self) -> list[Any]:
         return [atom.aval for atom in self.equation.invars]
 
+    @property
+    def size(self) -> int:
+        """About how many arithmetic operations it is."""
+        kinds = self.input_types if self.name.startswith(("dot", "reduce")) else self.types
+        return max(int(np.prod(kind.shape)) for kind in kinds) * self.settings.get("length", 1)
+
     def run(self, operands: list[Array]) -> list[Array]:
         if self.body:
             return self.body(operands)
-        if self.name in IN_NUMPY and all(type(x) is np.ndarray for x in operands):
+        is_rounded = self.name in _LONG_SUMS and self.types[0].dtype in (np.float16, np.float32)
+        if (
+            self.name in IN_NUMPY
+            and not is_rounded
+            and all(type(x) is np.ndarray for x in operands)
+        ):
             try:
                 return self._typed(IN_NUMPY[self.name](*operands, **self.settings))
             except (TypeError, np.linalg.LinAlgError):
@@ -71,43 +98,74 @@ class Tape(Generic[Tree]):
         self.n_inputs = self._n_slots = len(closed.jaxpr.invars)
         self._results = self._inline(closed, list(range(self.n_inputs)))
         self._tree = tree or jax.tree.structure(self._results)
-        self.outputs: Tree = jax.tree.unflatten(self._tree, self._results)
         self._fold()
+        self.outputs: Tree = jax.tree.unflatten(self._tree, self._results)
 
     @classmethod
     def of(cls, function: Callable[..., Tree], *example: object) -> "Tape[Tree]":
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
         return cls(closed, jax.tree.structure(shapes))
 
-    def __call__(self, inputs: Sequence[Array]) -> Tree:
-        values = self.constants | dict(enumerate(map(np.asarray, inputs)))
-        with np.errstate(all="ignore"):
-            for step in self.steps:
-                results = step.run([values[slot] for slot in step.inputs])
-                values.update(zip(step.outputs, results, strict=True))
+    def __call__(
+        self, inputs: Sequence[Array], shifts: Mapping[int, Array | float] | None = None
+    ) -> Tree:
+        """`shifts` are added to these slots, to see whether the results depend on them."""
+        values = self.values(dict(enumerate(map(_plain, inputs))), self.steps, shifts)
         return jax.tree.unflatten(self._tree, [values[slot] for slot in self._results])
 
-    def needed(self, slots: Iterable[int]) -> tuple[list[Step], set[int]]:
+    def values(
+        self,
+        inputs: dict[int, Array],
+        steps: list[Step],
+        shifts: Mapping[int, Array | float] | None = None,
+    ) -> dict[int, Array]:
+        values = self.constants | inputs
+        with np.errstate(all="ignore"):
+            for step in steps:
+                results = step.run([values[slot] for slot in step.inputs])
+                for slot, x in zip(step.outputs, results, strict=True):
+                    is_shifted = shifts and slot in shifts
+                    values[slot] = np.asarray(x + shifts[slot], x.dtype) if is_shifted else x  # type: ignore[index]
+        return values
+
+    def needed(
+        self, slots: Iterable[int], reads: Callable[[Step], Iterable[int]] = lambda x: x.inputs
+    ) -> tuple[list[Step], set[int]]:
         """The steps that lead to `slots`, and the inputs that those read."""
         wanted, steps = set(slots), []
         for step in reversed(self.steps):
             if not wanted.isdisjoint(step.outputs):
-                wanted.update(step.inputs)
+                wanted.update(reads(step))
                 steps.append(step)
         return steps[::-1], {slot for slot in wanted if slot < self.n_inputs}
 
-    def stray_indices(self) -> Iterator[tuple[int, int, int]]:
-        """Each look-up past the end of an array, which JAX clips: its slot, the index, the size."""
+    def type_of(self, slot: int, inputs: Sequence[Array]) -> np.dtype:
+        if slot < self.n_inputs or slot in self.constants:
+            return (inputs[slot] if slot < self.n_inputs else self.constants[slot]).dtype
+        step = next(step for step in self.steps if slot in step.outputs)
+        return step.types[step.outputs.index(slot)].dtype
+
+    def stray_indices(self) -> Iterator[tuple[Step, Array, int, int]]:
+        """Each look-up outside an array, for which the function itself chose no value.
+
+        With it come which of its results are stray, one such index and the array's size.
+        """
         for step in self.steps:
-            if step.name != "gather" or step.settings["mode"].name == "CLIP":
+            if step.name != "gather" or (indices := self.constants.get(step.inputs[1])) is None:
                 continue
-            if (indices := self.constants.get(step.inputs[1])) is None:
+            mode, fill = step.settings["mode"].name, step.settings["fill_value"]
+            if mode == "CLIP" or (mode == "FILL_OR_DROP" and fill is not None and fill == fill):
                 continue
             shape, numbers = step.input_types[0].shape, step.settings["dimension_numbers"]
-            if not addressed(shape, indices, numbers, step.settings["slice_sizes"])[1].all():
-                for k, axis in enumerate(numbers.start_index_map):
-                    if (largest := int(indices[..., k].max())) >= shape[axis]:
-                        yield step.inputs[0], largest, shape[axis]
+            is_inside = addressed(shape, indices, numbers, step.settings["slice_sizes"])[1]
+            for k, axis in enumerate(() if is_inside.all() else numbers.start_index_map):
+                least, most, size = (
+                    int(indices[..., k].min()),
+                    int(indices[..., k].max()),
+                    shape[axis],
+                )
+                if least < 0 or most >= size:  # JAX has already added the size to a negative one.
+                    yield step, ~is_inside, most if most >= size else least - size, size
 
     def _new_slot(self, value: Array | None = None) -> int:
         self._n_slots += 1
@@ -148,24 +206,41 @@ class Tape(Generic[Tree]):
         return [slot_of(atom) for atom in jaxpr.outvars]
 
     def _fold(self) -> None:
-        steps, self.steps = self.needed(self._results)[0], []
+        pending, kept = self.needed(self._results)[0][::-1], []
+        renamed: dict[int, int] = {}
         with np.errstate(all="ignore"):
-            for step in steps:
-                if all(slot in self.constants for slot in step.inputs):
-                    results = step.run([self.constants[slot] for slot in step.inputs])
-                    self.constants.update(zip(step.outputs, results, strict=True))
+            while pending:
+                step = pending.pop()
+                if renamed:
+                    step = replace(step, inputs=tuple(renamed.get(k, k) for k in step.inputs))
+                known = [self.constants.get(slot) for slot in step.inputs]
+                if all(x is not None for x in known):
+                    self.constants.update(zip(step.outputs, step.run(known), strict=True))  # type: ignore[arg-type]
+                elif step.name == "scan" and (closed := _without_scan(step, known)):
+                    self.steps = []
+                    results = self._inline(closed, list(step.inputs))
+                    renamed.update(zip(step.outputs, results, strict=True))
+                    pending += self.needed(results)[0][::-1]
                 else:
-                    self.steps.append(step)
+                    kept.append(step)
+        self.steps, self._results = kept, [renamed.get(slot, slot) for slot in self._results]
         read = {slot for step in self.steps for slot in step.inputs}.union(self._results)
         self.constants = {slot: x for slot, x in self.constants.items() if slot in read}
 
 
+def _without_scan(step: Step, known: list[Array | None]) -> core.ClosedJaxpr | None:
+    if not {"num_consts", "num_carry", "length", "reverse", "jaxpr"} <= step.settings.keys():
+        return None  # Another version's parameters.
+    function = all_at_once(step.settings, Tape(step.settings["jaxpr"]), known)
+    return jax.make_jaxpr(function)(*step.input_types) if function else None
+
+
 def _known_name(closed: core.ClosedJaxpr | core.Jaxpr) -> str | None:
-    """Which of `NAMED` this is. A user's own function of such a name may mean anything."""
-    source = getattr(closed, "jaxpr", closed).debug_info
-    name = source.func_name.lstrip("_")
-    is_jaxs = Path(source.func_filename or "").is_relative_to(Path(jax.__file__).parent)
-    return name if name in NAMED and is_jaxs else None
+    """Which of `NAMED` or `RANDOM` this is. A user's function of such a name may mean anything."""
+    source = getattr(getattr(closed, "jaxpr", closed), "debug_info", None)
+    name, file = getattr(source, "func_name", "").lstrip("_"), getattr(source, "func_filename", "")
+    is_theirs = Path(file or "").is_relative_to(Path(_HOMES.get(name, jax).__file__ or "").parent)
+    return name if name in (*NAMED, *RANDOM) and is_theirs else None
 
 
 def _plain(value: Array) -> Array:

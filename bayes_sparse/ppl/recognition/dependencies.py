@@ -7,11 +7,17 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 from numpyro import distributions as dist
+from numpyro.distributions import constraints
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.graph.nodes import Graph, Names, batch_of
 from bayes_sparse.ppl.graph.tape import Tape
-from bayes_sparse.ppl.graph.translation import Translation, Untranslatable
+from bayes_sparse.ppl.graph.translation import (
+    LONGEST_UNROLLED,
+    Translation,
+    Untranslatable,
+    as_multiple,
+)
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
 from bayes_sparse.ppl.recognition.rules import families
 from bayes_sparse.ppl.recognition.rules.row_densities import ROW_DENSITIES
@@ -19,6 +25,7 @@ from bayes_sparse.ppl.tracing import Site, TracedModel
 from bayes_sparse.symbolic.expression import sigmoid
 
 INDICATOR = "indicator"
+LINKED = "linked"  # A site on the real line whose entries depend on each other, as in a series.
 _ARITHMETIC = "Use arithmetic, elementwise functions, sums and indexing by data."
 
 
@@ -36,7 +43,7 @@ class Latent:
 
     @property
     def is_elementwise(self) -> bool:
-        return not self.site.family.event_shape
+        return not self.site.family.event_shape and self.kind != LINKED
 
 
 def batch(names: Names) -> int:
@@ -47,7 +54,7 @@ def batch(names: Names) -> int:
 class Dependencies:
     def __init__(self, model: TracedModel) -> None:
         self.model, self.graph = model, Graph()
-        self._slots = Translation(model.tape, self.graph)
+        self._slots = Translation(model.tape, self.graph, _idle_maxima(model))
         self.latent: dict[str, Latent] = {}
         for k, (name, site) in enumerate(model.latent.items()):
             with _reading(name):
@@ -107,7 +114,17 @@ class Dependencies:
             raise refusal(site.name, "has a prior whose shape is not that of its value")
         standard = None if site.is_scaled else families.STANDARD.get(type(family))
         parameters, density = {}, None
-        if site.is_discrete:
+        own = self.model.tape.outputs.evaluation.parameters[site.name].values()
+        if site.name in self.model.parents(*own):
+            if site.is_discrete or family.support not in (
+                constraints.real,
+                constraints.real_vector,
+            ):
+                advice = "Sample a state that can take any real value, and transform that."
+                raise refusal(site.name, "is a series whose states are bounded or discrete", advice)
+            kind, position, slope = LINKED, graph.variable(shape), graph.constant(0.0)
+            value = position
+        elif site.is_discrete:
             kind, position, parameters = INDICATOR, graph.variable(shape), self._probability(site)
             value, slope = position, graph.constant(0.0)
         elif type(family) is dist.MultivariateNormal and not site.is_scaled:
@@ -115,7 +132,8 @@ class Dependencies:
             value, slope = self._correlated(position, **self.parameters(site.name))
             density = graph.call(families.normal, position)
         elif family.support.event_dim:
-            kind, (position, value, slope) = "other", self._transformed(site)
+            position, value, slope = self._transformed(site)
+            kind = "other" if graph.values(slope) is None else LINKED  # So the map is linear.
         else:
             parameters = self.bounds(site.name)
             standard = standard or families.BY_BOUNDS[tuple(sorted(parameters))]
@@ -130,7 +148,7 @@ class Dependencies:
         value = self._slots.known[slot] = graph.copy(value)
         if density is None:
             density = self.own_density(site.name)
-            if family.event_shape:
+            if family.event_shape or family.support.event_dim:
                 density = np.append(density, slope)
             else:
                 density = graph.apply("add", density, slope)
@@ -152,8 +170,9 @@ class Dependencies:
 
     def _correlated(self, position: Names, loc: Names, scale_tril: Names) -> tuple[Names, Names]:
         graph, size = self.graph, position.shape[-1]
-        if scale_tril.size == size**2 and (root := graph.values(scale_tril)) is not None:
-            mixed = graph.product(root.reshape(size, size), position.reshape(-1, size).T).T
+        if scale_tril.size == size**2 and (found := as_multiple(graph, scale_tril)):
+            scaled = graph.apply("mul", found[0], position).reshape(-1, size)
+            mixed = graph.product(found[1].reshape(size, size), scaled.T).T
         else:
             mixed = graph.sum(graph.apply("mul", scale_tril, position[..., None, :]))
         diagonal = np.broadcast_to(np.diagonal(scale_tril, 0, -2, -1), position.shape)
@@ -176,9 +195,20 @@ class Dependencies:
         return position, slots[int(tape.outputs[0])], slots[int(tape.outputs[1])]
 
 
+def _idle_maxima(model: TracedModel) -> set[int]:
+    """The slots of long maxima that only guard exponentials from overflow, and so cancel."""
+    return {
+        step.outputs[0]
+        for step in model.tape.steps
+        if step.name == "reduce_max"
+        and step.size > LONGEST_UNROLLED * np.prod(step.types[0].shape)
+        and not any(model.depends_on({step.outputs[0]: x}, False) for x in (-300.0, 300.0))
+    }
+
+
 @contextmanager
 def _reading(site: str) -> Iterator[None]:
     try:
         yield
     except Untranslatable as error:
-        raise refusal(site, str(error), _ARITHMETIC) from None
+        raise refusal(site, str(error), error.advice or _ARITHMETIC) from None

@@ -52,7 +52,9 @@ def predictions(reading: Reading, draws: Point) -> tuple[Array, bool]:
     is_binary = all(
         x.family.support is dist.constraints.boolean for x in sites.model.observed.values()
     )
-    scores = [names for source in reading.sources for names in source.predictors]
+    sources = [x for x in reading.sources if x.site in sites.observed]
+    scores = [names for source in sources for names in source.predictors]
+    scores = scores or [x.value for x in sites.latent.values()]
     names = np.concatenate([x.ravel() for x in (sites.observed.values() if is_binary else scores)])
     (values,) = reading.at_sites([names[some_rows(len(names))]], draws)
     return np.exp(values) if is_binary else values, is_binary

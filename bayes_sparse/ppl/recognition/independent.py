@@ -12,7 +12,7 @@ from bayes_sparse.ppl.recognition.dependencies import INDICATOR
 from bayes_sparse.ppl.recognition.linear import distinct
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
-from bayes_sparse.ppl.recognition.rules.likelihoods import ClosedForm
+from bayes_sparse.ppl.recognition.rules.likelihoods import ClosedForm, is_concave
 from bayes_sparse.ppl.recognition.rules.priors import Block, blocks
 from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Rows
 from bayes_sparse.structure.hyperparameters import Hyperparameters
@@ -40,6 +40,7 @@ class Independent:
     structure: Regression
     blocks: tuple[Block, ...]
     log_constant: float
+    doubts: tuple[str, ...]  # Of an approximation.
 
     def coordinates(
         self, position: Array, slab: Array, included: Array, rng: np.random.Generator
@@ -72,6 +73,8 @@ def as_independent(
     _check_locals(reading, found)
     parts, log_constant = [], 0.0
     for rows, source, form in zip(hierarchy.rows, reading.sources, forms, strict=True):
+        if rows.pools:
+            raise refusal(source.site, "ties many rows together in sums", _USE_GIBBS)
         if len(rows.predictors) > 1:
             raise refusal(
                 source.site, f"has {len(rows.predictors)} linear predictors in each row", _USE_GIBBS
@@ -94,7 +97,15 @@ def as_independent(
     if hierarchy.position:
         stated = Hyperparameters((), hierarchy.position, hierarchy.log_prior)
         structure = replace(structure, hyperparameters=stated)
-    return Independent(reading, structure, found, float(log_constant + constant))
+    doubts = {
+        f"The log density of site {source.site!r} is not concave in its linear predictor, so the "
+        "posterior can be far from the Gaussian that this engine fits. Use method='gibbs'."
+        for rows, source, form in zip(hierarchy.rows, reading.sources, forms, strict=True)
+        if rows.predictors and not (form or rows.noise or is_concave(reading, rows))
+    }
+    return Independent(
+        reading, structure, found, float(log_constant + constant), tuple(sorted(doubts))
+    )
 
 
 def _check_columns(reading: Reading) -> None:
@@ -155,7 +166,7 @@ def _likelihood(
 ) -> tuple[Likelihood, Array, Array, float]:
     """Also y, what each row's predictor is to be divided by, and the density's constant."""
     (first, form), size = parts[0], sum(rows.size for rows, _ in parts)
-    if len(parts) == 1 and (noise := first.noise):
+    if len(parts) == 1 and (noise := first.noise) and noise.log_height is None:
         constant = noise.log_constant - np.log(noise.unit).sum()
         return GaussianNoise(noise.scale), noise.centre / noise.unit, noise.unit, constant
     forms = [each for _, each in parts if each and form and each.likelihood == form.likelihood]

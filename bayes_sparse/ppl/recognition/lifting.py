@@ -15,13 +15,13 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.graph.formulas import formula_at, scalar_formula, sum_width
 from bayes_sparse.ppl.graph.nodes import Batch, Names, batch_of, batches_in, is_uniform, place_of
-from bayes_sparse.ppl.graph.translation import Untranslatable
+from bayes_sparse.ppl.graph.translation import LONGEST_CHAIN, Untranslatable
 from bayes_sparse.ppl.recognition.dependencies import Dependencies, batch
 from bayes_sparse.ppl.recognition.roles import FEW, Roles, Use
 from bayes_sparse.symbolic.expression import Expression, Scalar
 
 Result = TypeVar("Result")
-MOST_KINDS = 128
+MOST_KINDS = 128  # Of rows, each of which is a separate pass of the interpreter.
 
 
 class NotLocal(Exception):
@@ -71,15 +71,15 @@ class Lifter:
         self, n: int, lift: Callable[["Lanes", Array], Result], kind: type["Lanes"] | None = None
     ) -> Iterator[tuple[Array, "Lanes", Result]]:
         """Call `lift` on subsets of the n lanes, as few as have one formula each."""
-        pending, count = [np.arange(n)], 1
+        pending, count, most = [np.arange(n)], 1, MOST_KINDS if kind else LONGEST_CHAIN
         while pending:
             chosen, lanes = pending.pop(), (kind or Lanes)(self)
             try:
                 yield chosen, lanes, lift(lanes, chosen)
             except _Split as split:
                 labels = np.unique(split.labels)
-                if (count := count + len(labels) - 1) > MOST_KINDS:
-                    raise Untranslatable(f"has more than {MOST_KINDS} different formulas") from None
+                if (count := count + len(labels) - 1) > most:
+                    raise Untranslatable(f"has more than {most} different formulas") from None
                 pending += [chosen[split.labels == label] for label in labels[::-1]]
 
 

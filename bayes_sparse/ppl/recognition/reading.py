@@ -1,32 +1,37 @@
 """A model read from its graph: rows, a design, coefficients and priors, with its sites' names."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.ppl.graph.nodes import Names, batch_of, place_of
-from bayes_sparse.ppl.graph.translation import Untranslatable
+from bayes_sparse.ppl.graph.translation import LONGEST_CHAIN, SAMPLE_THE_STATES, Untranslatable
 from bayes_sparse.ppl.recognition.dependencies import Dependencies, batch
 from bayes_sparse.ppl.recognition.lifting import Lanes, Lifter, NotLocal, RowLanes
 from bayes_sparse.ppl.recognition.linear import Coefficient, Expansion, assemble, distinct
 from bayes_sparse.ppl.recognition.refusal import refusal
 from bayes_sparse.ppl.recognition.roles import FEW, Roles, find_roles
+from bayes_sparse.ppl.recognition.summands import Summands
 from bayes_sparse.ppl.tracing import Point
 from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Locals, Rows, Scales
 from bayes_sparse.symbolic.expression import Expression, Scalar, in_order
 
-MOST_HYPERPARAMETERS = 64  # They are moved together, by one dense approximation.
+MOST_SHARED_BY_PRIORS = 64  # The samplers of independent priors move these one at a time.
 MOST_PREDICTORS = 64
 
 
 @dataclass(frozen=True)
 class Source:
-    """Which entries of a site some rows are, and the graph's numbers for their predictors."""
+    """Which entries of a site some rows are, and the graph's numbers for their predictors.
+
+    Rows that were found inside a sum are no entries of the site.
+    """
 
     site: str
-    entries: Array
+    entries: Array | None
     predictors: tuple[Names, ...]
 
 
@@ -54,7 +59,7 @@ class Reading:
         return given | {batch(weights[x]): unit[:, at] for x, at in self.weights.items()}
 
     def site_values(self, position: Array, local: Array, unit: Array) -> Point:
-        """Draws of the latent and deterministic sites, from draws along a first axis."""
+        """Draws of the latent sites, and of the deterministic ones if the graph has them."""
         model, wanted = self.sites.model, {x: site.value for x, site in self.sites.latent.items()}
         wanted |= self.sites.deterministic or {}
         given = self.given(position, local, unit)
@@ -65,7 +70,7 @@ class Reading:
             else drawn.astype(kind)
             for name, drawn in zip(wanted, values, strict=True)
         }
-        return model.with_deterministic(draws) if self.sites.deterministic is None else draws
+        return draws
 
     def at_sites(self, wanted: list[Names], draws: Point) -> list[Array]:
         """The graph's numbers, from draws of the user's own sites."""
@@ -77,29 +82,55 @@ class Reading:
 
 
 def read(sites: Dependencies, *, any_prior: bool) -> Reading:
-    roles = find_roles(sites, any_prior=any_prior)
-    sizes = {names.size for names in roles.weights.values()}
-    shared = {
-        name
-        for name, latent in sites.latent.items()
-        if name not in roles.weights
-        and not latent.site.is_discrete
-        and (
-            not latent.is_elementwise
-            or latent.value.size == 1
-            or (latent.value.size <= FEW and latent.value.size not in sizes)
-        )
-    }
+    """A site that is no weight is first taken for local scales, unless it is small or one event.
+
+    If it does more than that, it is tried as weights with a prior of their own, and last as
+    hyperparameters, of which many are costly.
+    """
+    shared, promoted = set[str](), set[str]()
     while True:
+        roles = find_roles(sites, any_prior=any_prior, promoted=promoted)
+        sizes = {names.size for names in roles.weights.values()}
+        names = [
+            name
+            for name, latent in sites.latent.items()
+            if name not in roles.weights
+            and not latent.site.is_discrete
+            and (
+                name in shared
+                or not latent.is_elementwise
+                or latent.value.size == 1
+                or (latent.value.size <= FEW and latent.value.size not in sizes)
+            )
+        ]
+        _check_count(sites, names, MOST_SHARED_BY_PRIORS if any_prior else LONGEST_CHAIN)
         try:
-            return _read(sites, roles, [name for name in sites.latent if name in shared])
+            return _read(sites, roles, names)
         except NotLocal as found:
             for name in found.sites:
                 if sites.latent[name].site.is_discrete:
                     advice = "Write the weights as indicator * slab, and use it nowhere else."
                     raise refusal(name, "does more than switch some weights off", advice) from None
             assert not shared.issuperset(found.sites)
-            shared.update(found.sites)
+            many = {x for x in found.sites if sites.latent[x].value.size > FEW and not any_prior}
+            fresh = many - promoted - shared
+            promoted |= fresh
+            shared |= set() if fresh else set(found.sites)
+        except UnsupportedModel:
+            if not promoted & roles.weights.keys():
+                raise
+            shared, promoted = shared | promoted, set()
+
+
+def _check_count(sites: Dependencies, shared: list[str], most: int) -> None:
+    sizes = {name: sites.latent[name].position.size for name in shared}
+    if sum(sizes.values()) > most:
+        raise refusal(
+            largest := max(shared, key=sizes.__getitem__),
+            f"has {sizes[largest]} entries that are neither weights of a linear predictor nor "
+            f"their scales, and the limit for all such is {most}",
+            "Give them a Normal, Laplace or Student-t prior, on the scale of the predictor.",
+        )
 
 
 def _spans(sizes: dict[str, int]) -> dict[str, slice]:
@@ -109,13 +140,6 @@ def _spans(sizes: dict[str, int]) -> dict[str, slice]:
 
 def _read(sites: Dependencies, roles: Roles, shared: list[str]) -> Reading:
     sizes = {name: latent.position.size for name, latent in sites.latent.items()}
-    if sum(sizes[name] for name in shared) > MOST_HYPERPARAMETERS:
-        raise refusal(
-            largest := max(shared, key=sizes.__getitem__),
-            f"has {sizes[largest]} entries that are neither weights of a linear predictor nor "
-            f"their scales, and the limit for all such is {MOST_HYPERPARAMETERS}",
-            "Give them a Normal, Laplace or Student-t prior, on the scale of the predictor.",
-        )
     lifter = Lifter(sites, roles, shared)
     local = _spans({name: sizes[name] for name in lifter.local.values()})
     expansion, rows, sources, coefficients = Expansion(lifter), [], [], list[Coefficient]()
@@ -127,17 +151,21 @@ def _read(sites: Dependencies, roles: Roles, shared: list[str]) -> Reading:
         for name, span in local.items():
             priors += _local_priors(lifter, sites.latent[name].log_density, name, span)
         first = 0
-        for name, densities in sites.observed.items():
-            for entries, lanes, density in _row_kinds(lifter, densities):
-                unknowns = lanes.unknowns
-                rows.append(Rows(first, len(entries), density, tuple(unknowns), lanes.data))
-                sources.append(Source(name, entries, tuple(unknowns.values())))
-                for names in unknowns.values():
+        for name in (*sites.observed, *roles.stated):
+            is_prior = name in roles.stated
+            densities = sites.latent[name].log_density if is_prior else sites.observed[name]
+            is_by_row = densities.size > 1 and not (
+                is_prior and sites.model.latent[name].family.event_dim
+            )
+            for part, source in _rows(lifter, name, Summands(lifter, densities, is_by_row)):
+                rows.append(replace(part, first=first))
+                sources.append(source)
+                for names in source.predictors:
                     coefficients += expansion.coefficients(names, first)
-                    first += len(entries)
+                    first += part.size
     except Untranslatable as error:
         advice = "Each row's log density must be a short formula in a few linear predictors."
-        raise refusal(name, str(error), advice) from None
+        raise refusal(name, str(error), error.advice or advice) from None
     weights = _spans({name: sizes[name] for name in roles.weights})
     columns = _Columns(lifter, local, weights, coefficients)
     hierarchy = Hierarchy(
@@ -151,6 +179,7 @@ def _read(sites: Dependencies, roles: Roles, shared: list[str]) -> Reading:
         columns.factor_of,
         assemble(columns.pieces, (first, len(columns.weight_of))),
         tuple(rows),
+        flat=np.concatenate([np.zeros(0, dtype=int), *(np.r_[weights[x]] for x in roles.stated)]),
     )
     position = _spans({name: sizes[name] for name in shared})
     return Reading(sites, lifter, hierarchy, tuple(sources), position, local, weights)
@@ -165,44 +194,22 @@ def _local_priors(lifter: Lifter, densities: Names, name: str, span: slice) -> I
         yield Locals(span.start + entries, variable, density, lanes.data)
 
 
-def _row_kinds(lifter: Lifter, densities: Names) -> Iterator[tuple[Array, Lanes, Scalar]]:
-    rows, multiples = _summands(lifter, densities.ravel())
-
+def _rows(lifter: Lifter, site: str, summands: Summands) -> Iterator[tuple[Rows, Source]]:
     def lift(lanes: Lanes, some: Array) -> Scalar:
         assert isinstance(lanes, RowLanes)
-        density = lanes.constant(multiples[some]) * lanes.lift(rows[some])
+        density = lanes.lift(summands.rows[some])
         if len(lanes.unknowns) > MOST_PREDICTORS:
             raise Untranslatable(f"has {len(lanes.unknowns)} linear predictors in each row")
         lanes.merge_repeats()
         return density
 
-    return lifter.by_kind(len(rows), lift, RowLanes)
-
-
-def _summands(lifter: Lifter, names: Names) -> tuple[Names, Array]:
-    """The rows inside a factor that has already been summed, and what multiplies each."""
-    if len(names) > 1:
-        return names, np.ones(len(names))
-    graph, found, pending = lifter.graph, [], [(names, 1.0)]
-    while pending:
-        one, multiple = pending.pop()
-        made = graph.batches[batch(one)]
-        x = [operand[place_of(one)] for operand in made.operands]
-        known = [graph.values(operand) for operand in x]
-        step = made.operation if len(one) == 1 and lifter.use(batch(one)).nonlinear else ""
-        if step == "sum":
-            pending.append((x[0].ravel(), multiple))
-        elif step in ("add", "sub", "neg"):
-            signs = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}[step]
-            pending += [(each, sign * multiple) for each, sign in zip(x, signs, strict=True)]
-        elif step == "mul" and any(value is not None for value in known):
-            k = int(known[0] is None)
-            pending.append((x[1 - k], multiple * known[k].item()))  # type: ignore[union-attr]
-        else:
-            found.append((one, np.full(len(one), multiple)))
-    if len(found) == sum(len(one) for one, _ in found):  # It was one row all along.
-        return names, np.ones(1)
-    return np.concatenate([one for one, _ in found]), np.concatenate([k for _, k in found])
+    kinds = lifter.by_kind(len(summands.rows), lift, RowLanes) if len(summands.rows) else ()
+    for some, lanes, density in kinds:
+        source = Source(site, some if summands.is_whole else None, tuple(lanes.unknowns.values()))
+        yield Rows(0, len(some), density, tuple(lanes.unknowns), lanes.data), source
+    if summands.pools:
+        pooled = Rows(0, len(summands.members), 0.0, (Expression(),), {}, pools=summands.pools)
+        yield pooled, Source(site, None, (summands.members,))
 
 
 class _Columns:
@@ -272,7 +279,8 @@ class _Columns:
         raise refusal(
             next((name for name, span in spans if span.start <= weight < span.stop), min(spans)[0]),
             "is in a predictor whose columns are themselves a function of hyperparameters",
-            "Transform the data before the model, so that each column is fixed up to a scale.",
+            "Transform the data before the model, so that each column is fixed up to a scale. "
+            + SAMPLE_THE_STATES,
         )
 
 

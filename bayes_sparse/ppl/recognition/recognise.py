@@ -7,8 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse.fitting.hierarchy import suits_the_sampler
+from bayes_sparse.fitting.hierarchy import as_form
 from bayes_sparse.fitting.integration import MOST_INTEGRATED
+from bayes_sparse.fitting.policy.models import HIERARCHY, Form, next_step
 from bayes_sparse.ppl.recognition.coding import (
     RecognisedCoding,
     looks_like_coding,
@@ -44,41 +45,42 @@ def recognise(model: TracedModel, method: str = "auto") -> Recognition:
             raise refusal(coding.sites.codes, reason, "Use method='vem'.")
     try:
         return _regression(Dependencies(model), method)
-    except RecursionError:
-        raise refusal(
-            next(iter(model.observed)), "is the end of too long a chain of steps"
-        ) from None
+    except UnsupportedModel:
+        raise
+    except Exception as error:  # NUTS needs none of this reading, so nothing in it is fatal.
+        reason = f"could not be read ({type(error).__name__}: {error})"
+        if isinstance(error, RecursionError):
+            reason = "is the end of too long a chain of steps"
+        raise refusal(next(iter(model.observed)), reason) from error
 
 
 def _regression(sites: Dependencies, method: str) -> Independent | Mixture:
+    """Read the forms that the policy asks for, until it has chosen one."""
+    has_indicators = any(latent.site.is_discrete for latent in sites.latent.values())
+    forms, solvable, reasons = dict[str, Form](), dict[str, Independent | Mixture](), {}
+    while (step := next_step(method, has_indicators, forms)).action == "read":
+        try:
+            if step.form == HIERARCHY:
+                solvable[step.form] = mixture = _mixture(sites)
+                forms[step.form] = as_form(mixture.structure)
+            else:
+                solvable[step.form] = found = _independent(sites)
+                forms[step.form] = Form(hides_scales=any(x.draw_local for x in found.blocks))
+        except UnsupportedModel as reason:
+            forms[step.form], reasons[step.form] = Form(is_refused=True), reason
+    if step.action == "refuse":
+        raise reasons[step.form]
     if method in ("ep", "gamp"):
-        found = _independent(sites)
-        if len(found.reading.hierarchy.position) > MOST_INTEGRATED:
-            names = list(found.reading.hyperparameters)
-            reason = f"and the rest of {listed(names)} are over {MOST_INTEGRATED} hyperparameters"
-            raise refusal(
-                names[-1], f"{reason}, the most that can be integrated over", "Use method='gibbs'."
-            )
-        return found
-    if any(latent.site.is_discrete for latent in sites.latent.values()):
-        try:
-            return _independent(sites)
-        except UnsupportedModel:
-            return _mixture(sites)
-    try:
-        mixture = _mixture(sites)
-    except UnsupportedModel as reason:
-        try:
-            return _independent(sites)
-        except UnsupportedModel:
-            raise reason from None
-    if suits_the_sampler(mixture.structure, method):
-        return mixture
-    try:
-        found = _independent(sites)
-    except UnsupportedModel:
-        return mixture
-    return mixture if any(block.draw_local for block in found.blocks) else found
+        _require_few_hyperparameters(solvable[step.form].reading)
+    return solvable[step.form]
+
+
+def _require_few_hyperparameters(reading: Reading) -> None:
+    if len(reading.hierarchy.position) > MOST_INTEGRATED:
+        names = list(reading.hyperparameters)
+        reason = f"and the rest of {listed(names)} are over {MOST_INTEGRATED} hyperparameters"
+        advice = "Use method='gibbs'."
+        raise refusal(names[-1], f"{reason}, the most that can be integrated over", advice)
 
 
 def _mixture(sites: Dependencies) -> Mixture:
@@ -112,8 +114,9 @@ def _verified(reading: Reading) -> tuple[Hierarchy, list[likelihoods.ClosedForm 
     for rows, source in zip(reading.hierarchy.rows, reading.sources, strict=True):
         noise = likelihoods.gaussian_noise(reading, rows)
         form = None if noise else likelihoods.closed_form(reading, rows, source)
-        if not (noise or form):
+        product = likelihoods.product(reading, rows)
+        if not (noise or form or product):
             likelihoods.require_one_peak(reading, rows, source)
-        parts.append(form.rewritten(rows) if form else replace(rows, noise=noise))
+        parts.append(form.rewritten(rows) if form else replace(rows, noise=noise, product=product))
         forms.append(form)
     return replace(reading.hierarchy, rows=tuple(parts)), forms

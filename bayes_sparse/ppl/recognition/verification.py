@@ -1,7 +1,8 @@
 """Holding a reading to the function's own log density, entry by entry.
 
-The reading comes from the function's operations by algebra, so this guards against a mistake in
-that algebra. It is done at random points, and again at draws of the posterior.
+The reading comes from our own copy of JAX's primitives, and then by algebra. JAX itself computes
+what it is held to, so this guards against a mistake in either. It is done at random points, and
+again at draws of the posterior.
 """
 
 import numpy as np
@@ -11,10 +12,10 @@ from bayes_sparse.ppl.recognition.dependencies import batch
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import refusal
 from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
+from bayes_sparse.ppl.tracing import TOLERANCE
 
 POSTERIOR_CHECKS = 2
 _PREDICTOR_SIZES = (0.5, 20.0)
-_TOLERANCE = 2e-5  # Leaves room for constants that the user computed in float32.
 
 
 def verify_at_random(reading: Reading) -> None:
@@ -54,50 +55,58 @@ def verify_at_random(reading: Reading) -> None:
 def verify(reading: Reading, position: Array, local: Array, unit: Array) -> None:
     """At each of these draws."""
     sites, hierarchy, latent = reading.sites, reading.hierarchy, reading.sites.latent
+    stated = reading.lifter.roles.stated
     standard = [x for x in latent if x not in reading.weights or latent[x].kind in SCALE_MIXTURES]
-    wanted = [x.value for x in latent.values()]
-    wanted += [names for x in standard for names in (latent[x].log_density, latent[x].log_slope)]
-    found = sites.graph.evaluate(wanted, reading.given(position, local, unit), len(unit))
+    given, checked = reading.given(position, local, unit), (*standard, *stated)
+    wanted = {(name, "value"): x.value for name, x in latent.items()}
+    wanted |= {(name, "density"): latent[name].log_density for name in checked}
+    wanted |= {(name, "slope"): latent[name].log_slope for name in checked}
+    found = dict(
+        zip(wanted, sites.graph.evaluate(list(wanted.values()), given, len(unit)), strict=True)
+    )
     for k in range(len(unit)):
-        values = iter(each[k] for each in found)
-        actual = sites.model.evaluate({name: next(values) for name in latent}).log_density
-        shared = 0.0
+        values, densities, slopes = (
+            {name: each[k] for (name, kind), each in found.items() if kind == part}
+            for part in ("value", "density", "slope")
+        )
+        exact = sites.model.by_jax(values)
+        actual, shared = exact.evaluation.log_density, 0.0
+        for name in checked:
+            if name in exact.log_jacobian and latent[name].kind not in SCALE_MIXTURES:
+                _compare(name, exact.log_jacobian[name], slopes[name].sum())
         for name in standard:
-            density, slope = next(values).sum(), next(values).sum()
-            _compare(name, actual[name].sum() + slope, density, np.abs(actual[name]).sum())
+            density = densities[name].sum()
+            _compare(
+                name, actual[name].sum() + slopes[name].sum(), density, np.abs(actual[name]).sum()
+            )
             shared += density * (name not in reading.weights)
         _compare(
             standard[0] if standard else "", shared, hierarchy.log_hyperprior(position[k], local[k])
         )
         rebuilt = hierarchy.log_likelihoods(position[k], local[k], unit[k])
-        for name in sites.observed:
+        for name in (*sites.observed, *stated):
             mine = [
-                (x, rows)
-                for x, rows in zip(reading.sources, rebuilt, strict=True)
-                if x.site == name
+                pair for pair in zip(reading.sources, rebuilt, strict=True) if pair[0].site == name
             ]
-            entries = np.concatenate([x.entries for x, _ in mine])
-            rows = np.concatenate([x for _, x in mine])
-            if len(rows) == actual[name].size:
-                _compare(name, actual[name].ravel()[entries], rows)
-            elif np.all(rows > -20):  # The function gives only their sum, so none can be forgiven.
-                _compare(name, actual[name].sum(), rows.sum(), np.abs(rows).sum())
-            elif np.isfinite(rows.sum() + actual[name].sum()):
-                _compare(
-                    name,
-                    actual[name].sum(),
-                    rows.sum(),
-                    np.abs(rows).sum() + np.sum(rows < -20) / _TOLERANCE,
-                )
+            rows, entries = np.concatenate([x for _, x in mine]), [x.entries for x, _ in mine]
+            if name in sites.observed and all(x is not None for x in entries):
+                _compare(name, actual[name].ravel()[np.concatenate(entries)], rows)  # type: ignore[arg-type]
+                continue
+            total = actual[name].sum() + (slopes[name].sum() if name in stated else 0.0)
+            is_far_out = (rows < -20) & (name in sites.observed)
+            if np.isfinite(rows.sum() + total) or not is_far_out.any():
+                # The function gives only their sum, so a row that has lost its digits blurs it.
+                _compare(name, total, rows.sum(), np.abs(rows).sum() + is_far_out.sum() / TOLERANCE)
 
 
 def _compare(site: str, actual: Array | float, rebuilt: Array | float, size: float = 0.0) -> None:
     actual, rebuilt = np.atleast_1d(actual, rebuilt)
     error = np.abs(actual - rebuilt)
-    is_close = error <= _TOLERANCE * (1 + np.maximum(np.abs(rebuilt), size))
+    is_close = error <= TOLERANCE * (1 + np.maximum(np.abs(rebuilt), size))
     # The logarithm of a difference of probabilities runs out of digits between 1e-9 and 1e-16.
     is_far_out = ~(np.fmax(actual, rebuilt) > -20)
     is_lost = ~np.isfinite(actual + rebuilt) | ((error < 2) & (rebuilt > -40))
+    is_close |= np.isnan(rebuilt) & (actual == 0)  # A probability that has been rounded to 1.
     if len(wrong := np.flatnonzero(~(is_close | (is_far_out & is_lost) | (actual == rebuilt)))):
         raise refusal(
             site,

@@ -1,1 +1,1 @@
-"""The compiled moves. They allocate nothing, and work on one `State`."""
+"""The compiled moves. They allocate nothing, and work on the records of `records`."""

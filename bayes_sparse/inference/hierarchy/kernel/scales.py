@@ -3,80 +3,76 @@
 import math
 
 from bayes_sparse._runtime.jit import routine
-from bayes_sparse._runtime.structs import Floats, at
-from bayes_sparse.inference.hierarchy.kernel.density import prepare, run_formulas, run_scales
-from bayes_sparse.inference.hierarchy.kernel.state import (
-    FIRST_LOCAL,
-    State,
-    copy,
-    scratch,
-    tuning,
-    uniform,
+from bayes_sparse._runtime.structs import at
+from bayes_sparse.inference.hierarchy.kernel.density import (
+    locals_of,
+    prepare,
+    run_formulas,
+    run_scales,
 )
-
-WALK_ACCEPTANCE = 0.4  # Near the best for a random walk in one dimension.
+from bayes_sparse.inference.hierarchy.kernel.records import FIRST_LOCAL, State
+from bayes_sparse.inference.hierarchy.kernel.vectors import WALK_ACCEPTANCE, copy, tuning
+from bayes_sparse.inference.mcmc.random import uniform
 
 
 @routine
-def propose_locals(s: State, block: int, step: float, widths: int) -> None:
-    """Step each local of a block. Scratch rows 0 and 1 get the old values and log densities."""
-    first, end = s.local_ends[block], s.local_ends[block + 1]
-    local, old, width = at(s.v, s.n_weights + s.n_hyper), scratch(s, 0), s.local_width
-    copy(at(s.local_density, first), at(scratch(s, 1), first), end - first)
-    for e in range(first, end):
-        old[e] = local[e]
-        local[e] += step * (width[e] if widths else 1.0) * (2 * uniform(s) - 1)
-    run_formulas(s, FIRST_LOCAL + block, FIRST_LOCAL + block + 1)
+def propose_locals(s: State, block: int, step: float, with_widths: int) -> None:
+    """Step each local of a block, and keep the old values and densities."""
+    own, local = s.locals, locals_of(s.point)
+    for e in range(own.ends[block], own.ends[block + 1]):
+        own.old[e], own.old_density[e] = local[e], own.density[e]
+        local[e] += step * (own.width[e] if with_widths else 1.0) * (2 * uniform(s.rng) - 1)
+    run_formulas(s.formulas, FIRST_LOCAL + block, FIRST_LOCAL + block + 1)
 
 
 @routine
 def move_locals(s: State, block: int) -> None:
     """A Metropolis step for each local of a block, given its weights."""
-    propose_locals(s, block, s.local_step[2 * block], 1)
+    own, local, v = s.locals, locals_of(s.point), s.point.v
+    propose_locals(s, block, own.step[2 * block], 1)
     run_scales(s)
-    local, old, old_density = at(s.v, s.n_weights + s.n_hyper), scratch(s, 0), scratch(s, 1)
-    v, scale, lane_scale, lane_of = s.v, s.scale, s.lane_scale, s.lane_of
-    density, members, ends = s.local_density, s.members, s.member_ends
-    first, end, accepted = s.local_ends[block], s.local_ends[block + 1], 0
+    scale, of_lane, lane_of = s.scales.of_weight, s.scales.of_lane, s.scales.lane_of
+    density, members, ends = own.density, own.members, own.member_ends
+    first, end, accepted = own.ends[block], own.ends[block + 1], 0
     for e in range(first, end):
-        exponent, stretch = density[e] - old_density[e], 1.0
+        exponent, stretch = density[e] - own.old_density[e], 1.0
         for k in range(ends[e], ends[e + 1]):
             j = members[k]
-            ratio = scale[j] / lane_scale[lane_of[j]]
-            exponent -= 0.5 * v[j] * v[j] * (ratio * ratio - 1)
+            ratio = scale[j] / of_lane[lane_of[j]]
+            exponent -= 0.5 * s.point.precision[j] * v[j] * v[j] * (ratio * ratio - 1)
             stretch *= ratio
         odds = abs(stretch) * math.exp(exponent)
-        if uniform(s) < odds and odds < math.inf:
+        if uniform(s.rng) < odds and odds < math.inf:
             accepted += 1
             for k in range(ends[e], ends[e + 1]):
                 j = members[k]
-                v[j] *= scale[j] / lane_scale[lane_of[j]]
-                scale[j] = lane_scale[lane_of[j]]
+                v[j] *= scale[j] / of_lane[lane_of[j]]
+                scale[j] = of_lane[lane_of[j]]
         else:
-            local[e], density[e] = old[e], old_density[e]
-    s.local_step[2 * block] *= tuning(s, accepted / (end - first), WALK_ACCEPTANCE)
+            local[e], density[e] = own.old[e], own.old_density[e]
+    own.step[2 * block] *= tuning(s, accepted / (end - first), WALK_ACCEPTANCE)
 
 
 @routine
-def shift_hyperparameter(s: State, k: int, step: float, held: Floats) -> tuple[float, float]:
+def shift_hyperparameter(s: State, k: int, step: float) -> tuple[float, float]:
     """Step hyperparameter k, and keep the weights in each held cell by changing their ε and local.
 
-    Returns the locals' new log prior and the log Jacobian. `saved` gets the old draw.
+    Returns the locals' new log prior and the log Jacobian. The old draw is saved.
     """
-    v, n, old = s.v, s.n_weights, scratch(s, 0)
-    copy(v, s.saved, n + s.n_hyper + s.n_locals)
-    change = step * (2 * uniform(s) - 1)
-    v[n + k] += change
-    local, shift = at(v, n + s.n_hyper), at(s.shift, k * s.n_locals)
-    for e in range(s.n_locals):
-        local[e] += held[e] * shift[e] * change
-    coefficient, lead, cell_of = s.coefficient, s.lead_column, s.cell_of
-    for j in range(n):
+    p, is_held, old = s.point, s.shifts.is_held, s.shifts.old_coefficient
+    copy(p.v, p.saved, p.size)
+    change = step * (2 * uniform(s.rng) - 1)
+    p.v[p.n_weights + k] += change
+    local, shift = locals_of(p), at(s.shifts.of_local, k * p.n_locals)
+    for e in range(p.n_locals):
+        local[e] += is_held[e] * shift[e] * change
+    coefficient, lead, cell_of = s.columns.coefficient, s.columns.lead, s.locals.cell_of
+    for j in range(p.n_weights):
         old[j] = coefficient[lead[j]]
-    log_prior, log_jacobian = prepare(s), 0.0
-    for j in range(n):
+    of_locals, log_jacobian = prepare(s), 0.0
+    for j in range(p.n_weights):
         ratio = old[j] / coefficient[lead[j]]
-        if held[cell_of[j]] and abs(ratio - 1) > 0:
-            v[j] *= ratio
+        if is_held[cell_of[j]] and abs(ratio - 1) > 0:
+            p.v[j] *= ratio
             log_jacobian += math.log(abs(ratio))
-    return log_prior, log_jacobian
+    return of_locals, log_jacobian

@@ -13,6 +13,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import refusal
 from bayes_sparse.ppl.recognition.rules.families import log_gamma, normal
+from bayes_sparse.ppl.recognition.rules.likelihoods import has_exchangeable_components
 from bayes_sparse.structure.hierarchy import Hierarchy, Locals, Scales
 from bayes_sparse.symbolic.expression import Expression, evaluate, exp, substitute
 
@@ -25,6 +26,7 @@ class Mixture:
     structure: Hierarchy
     stretches: tuple[Scales, ...]
     indicators: Array  # The numbers of those locals.
+    doubts: tuple[str, ...] = ()
 
     def coordinates(self, position: Array, local: Array, unit: Array) -> tuple[Array, Array, Array]:
         """The reading's, from draws of the structure's."""
@@ -41,7 +43,7 @@ def as_mixture(reading: Reading, hierarchy: Hierarchy) -> Mixture:
         is_indicator[span] = reading.sites.latent[name].site.is_discrete
     hierarchy, stretches = _with_signs(hierarchy, is_indicator), []
     for name, span in reading.weights.items():
-        if reading.sites.latent[name].kind == "Normal":
+        if reading.sites.latent[name].kind == "Normal" or name in reading.lifter.roles.stated:
             continue
         first, local = hierarchy.n_locals, Expression()
         is_laplace = reading.sites.latent[name].kind == "Laplace"
@@ -53,7 +55,15 @@ def as_mixture(reading: Reading, hierarchy: Hierarchy) -> Mixture:
             locals=(*hierarchy.locals, *_mixing_priors(reading, name, first)),
             scales=tuple(_stretched(hierarchy.scales, stretches[-1])),
         )
-    return Mixture(reading, hierarchy, tuple(stretches), np.flatnonzero(is_indicator))
+    doubts = {
+        f"Site {source.site!r} is a mixture whose components have the same prior, so their labels "
+        "can be exchanged, and the chains may show only one labelling. Trust only what does not "
+        "depend on the labels, or give the components an order or different priors."
+        for rows, source in zip(reading.hierarchy.rows, reading.sources, strict=True)
+        if source.site in reading.sites.observed and has_exchangeable_components(reading, rows)
+    }
+    indicators = np.flatnonzero(is_indicator)
+    return Mixture(reading, hierarchy, tuple(stretches), indicators, tuple(sorted(doubts)))
 
 
 def _with_signs(hierarchy: Hierarchy, is_indicator: Array) -> Hierarchy:

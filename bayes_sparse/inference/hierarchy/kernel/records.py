@@ -1,0 +1,246 @@
+"""What the kernels work on.
+
+In the kernels' comments β is the columns' coefficients and z the predictors. A hyperparameter is
+direct if no weight's coefficient or local's prior holds it. A cell is a local with its weights, or
+a weight that has no local.
+"""
+
+from bayes_sparse._runtime.structs import Floats, Indices, Ints, Struct
+
+# The columns of `Formulas.table`. Links pair a register with a place in `memory`, and come in four
+# runs: numbers that all lanes share, inputs, outputs, and outputs to be added up.
+CODE, LENGTH, LANES, WIDTH, REGISTERS, SHARED, INPUTS, OUTPUTS, SUMS, END = range(10)
+FORMULA_FIELDS = 10
+# The first formulas are scalar: all that follows from the position, and the derivatives in the
+# direct hyperparameters and in the others. Then come the priors of the locals, the scales, the
+# rows, and the rows again with their derivatives.
+FORWARD, DIRECT_SLOPES, SCALE_SLOPES, FIRST_LOCAL = range(4)
+# The first of `Formulas.totals`. The rest are the derivatives in what the rows share.
+LOG_PRIOR, LOG_LIKELIHOOD, FIRST_SLOPE = range(3)
+# What a kernel can be asked to do.
+SAMPLE, EVALUATE, EVALUATE_ROWS, CLIMB = range(4)
+
+
+class Formulas(Struct):
+    """Programs that read and write `memory`, in which most of a chain's other arrays lie."""
+
+    interpreter: int
+    memory: Floats
+    table: Ints
+    code: Ints
+    links: Ints
+    first_scale: int
+    first_rows: int
+    n_parts: int
+    totals: Floats
+    n_totals: int
+
+
+class Point(Struct):
+    n_weights: int
+    n_direct: int
+    n_hyper: int
+    n_locals: int
+    size: int
+    v: Floats  # ε, the position and the locals: a draw. A 1 follows, as the weight of the offsets.
+    saved: Floats  # A draw to go back to.
+    precision: Floats  # Of the prior of each entry: 1 for an ε that is not flat, and else 0.
+
+
+class Scales(Struct):
+    factors: Floats
+    factor_slopes: Floats
+    position_slopes: Floats  # Of the hyperparameters that are not direct.
+    of_weight: Floats  # As long as v.
+    of_lane: Floats  # As the formulas give them.
+    lane_of: Ints  # For each weight.
+    gathered: Floats  # Locals, in the order of the lanes.
+    gathered_from: Ints
+    n_gathered: int
+
+
+class Locals(Struct):
+    density: Floats
+    ends: Ints  # Of each block of locals, after a 0. A last block has the unscaled weights.
+    members: Ints  # The weights of each cell.
+    member_ends: Ints
+    cell_of: Ints  # For each weight.
+    width: Floats  # Of a step, as a share of its block's.
+    step: Floats  # Of each block: given its weights, then under its prior.
+    old: Floats  # The values and densities before a proposal.
+    old_density: Floats
+
+
+class Shifts(Struct):
+    """Steps of one hyperparameter, for which the locals and ε make up."""
+
+    of_local: Floats  # (hyperparameters, locals): the change that undoes a unit step.
+    is_free: Ints  # Whether a hyperparameter can so move with β and the likelihood unchanged.
+    step: Floats  # (2, hyperparameters): with no cell held, and with some.
+    is_held: Floats  # For each cell.
+    old_coefficient: Floats  # For each weight.
+
+
+class Columns(Struct):
+    """Each direct hyperparameter follows as a column of its own, whose coefficient is 1."""
+
+    count: int
+    weight_of: Ints  # A place in v.
+    factor_of: Ints
+    lead: Ints  # Each weight's first column.
+    coefficient: Floats  # β for an ε of 1.
+    beta: Floats
+    slope: Floats  # The log density's derivative in β.
+
+
+class Sparse(Struct):
+    """A matrix in compressed rows."""
+
+    count: int
+    ends: Ints
+    indices: Indices
+    values: Floats
+
+
+class Design(Struct):
+    n_scores: int
+    z: Floats
+    z_slope: Floats
+    runs: Ints  # Dense stretches of columns: the first row, the length, and where the values are.
+    run_ends: Ints
+    run_values: Floats
+    entries: Sparse  # The rest, with a row for each column.
+
+
+class Pools(Struct):
+    """As in the hierarchy. The indices are places in z, and each member is listed once too."""
+
+    increments: Sparse
+    continues: Ints
+    counts: Floats
+    n_members: int
+    members: Ints
+    exponential: Floats  # As long as z.
+    totals: Floats
+
+
+class State(Struct):
+    """A chain: the model, and where it stands."""
+
+    rng: Ints
+    adapting: int  # How many iterations of this window of the warm-up have begun, or 0.
+    evaluations: int  # Of the likelihood.
+    result: float  # The log density after EVALUATE, and its gain after CLIMB.
+    formulas: Formulas
+    point: Point
+    scales: Scales
+    locals: Locals
+    shifts: Shifts
+    columns: Columns
+    design: Design
+    squares: Sparse  # Gaussian rows, whose log density is −βᵀ squares β.
+    pools: Pools
+
+
+class Envelope(Struct):
+    """Where a Cholesky factor may be non-zero: row i from column `first[i]`, at `base[i] + j`.
+
+    Column j is in some of the rows up to `head_end[j]`, and in every row from `n_head` on.
+    """
+
+    n: int
+    n_head: int
+    n_stored: int
+    first: Ints
+    base: Ints
+    head_end: Ints
+
+
+class Root(Struct):
+    """A Normal with precision LLᵀ and mean L⁻ᵀ centre."""
+
+    lower: Floats
+    inverse_diagonal: Floats
+    centre: Floats
+
+
+class Curvature(Struct):
+    """The quadratic approximation of the likelihood, as one block needs it."""
+
+    n_pairs: int
+    pairs: Indices  # Two of the block's columns, and their place in the envelope.
+    values: Floats
+    columns: Ints  # The block's own.
+    row_of: Ints  # Where the weight of each of those is in the block.
+    outside: Sparse  # Between each of those and the columns that stand still.
+    pull: Floats  # Its slope at β = 0, for every column.
+
+
+class Proposal(Struct):
+    """How a block moves hyperparameters. `root` is the Cholesky factor of their covariance."""
+
+    d: int
+    places: Ints  # In v.
+    steps: Floats  # Of a walk in each alone.
+    is_fitted: int
+    persistence: float
+    leap: float  # The length of a step that follows the gradient, or 0 if none does.
+    mean: Floats
+    root: Floats
+    inverse_root: Floats
+    standard: Floats
+    noise: Floats
+    force: Floats
+
+
+class Block(Struct):
+    """Weights that move together, and then the direct hyperparameters."""
+
+    places: Ints  # In v.
+    envelope: Envelope
+    curvature: Curvature
+    root: Root
+    old_root: Root
+    covariance: Floats  # On the envelope.
+    proposal: Proposal
+    leap: float  # The angle of one step, or 0 to draw straight from the approximation.
+    u: Floats  # The block's part of v, whitened.
+    moved: Floats
+    momentum: Floats
+    force: Floats
+    solved: Floats
+
+
+class Joint(Struct):
+    state: State
+    n_blocks: int
+    blocks: Ints  # Their addresses.
+    factorings: int
+    kept_slope: Floats  # `Columns.slope` at the chain's own β, if `has_slope`.
+    has_slope: int
+
+
+class Swaps(Struct):
+    count: int
+    weights: Ints  # Those that may change places.
+    cumulative: Floats  # The chance of proposing each.
+    share_of: Floats  # The same, by weight.
+    overlap: Floats
+
+
+class Piecewise(Struct):
+    state: State
+    column_ends: Ints  # Of each weight.
+    information: Floats  # The likelihood's curvature in each column.
+    weight_step: float
+    hyper_share: Floats  # Like `Shifts.step`: the share of iterations in which each move is made.
+    swaps: Swaps
+    z_saved: Floats
+    active: Ints
+    active_steps: Floats
+    fresh: Floats  # Proposals for ε.
+    loads: Floats  # For each cell.
+    new_loads: Floats
+
+
+read_block, read_joint, read_piecewise = Block.reader(), Joint.reader(), Piecewise.reader()
