@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import BSpline
 from scipy.io import loadmat
 
 from bayes_sparse._runtime.arrays import Array
@@ -24,7 +25,7 @@ def codes(column: pd.Series) -> Array:
 @cache
 def table(data: Path, name: str) -> pd.DataFrame:
     path = data / "tables" / f"{name}.csv.gz"
-    return pd.read_csv(path, index_col="rownames", keep_default_na=name == "lung")
+    return pd.read_csv(path, index_col="rownames", keep_default_na=name in ("lung", "pbcseq"))
 
 
 def births(data: Path) -> Arguments:
@@ -131,6 +132,97 @@ def opinions(data: Path) -> Arguments:
         "X": standardised(frame.drop(columns="poverty")),
         "y": frame["poverty"].map(order).to_numpy(),
     }
+
+
+def answers(data: Path) -> Arguments:
+    frame = table(data, "VerbAgg")
+    y = (frame["r2"] == "Y").to_numpy(int)
+    return {"person": codes(frame["id"]), "item": codes(frame["item"]), "y": y}
+
+
+def first_answers(data: Path) -> Arguments:
+    """Those of the first 80 people."""
+    frame = table(data, "VerbAgg").query("id <= 80")
+    X, y = standardised(frame[["btype", "situ", "mode"]]), (frame["r2"] == "Y").to_numpy(int)
+    return {"X": X, "person": codes(frame["id"]), "y": y}
+
+
+def ratings(data: Path, rows: int | None = None) -> Arguments:
+    frame = table(data, "InstEval")[:rows]
+    groups = {"student": "s", "lecturer": "d", "department": "dept"}
+    found = {name: codes(frame[column]) for name, column in groups.items()}
+    return found | {"service": frame["service"].to_numpy(float), "y": frame["y"].to_numpy(float)}
+
+
+def first_ratings(data: Path) -> Arguments:
+    return ratings(data, 5000)
+
+
+def houses_by_year(data: Path) -> Arguments:
+    frame = table(data, "ames")
+    X = standardised(frame[["Gr_Liv_Area", "Garage_Cars"]])
+    return few_house_columns(data) | {"X": X, "year": codes(frame["Year_Built"])}
+
+
+def houses_built(data: Path) -> Arguments:
+    """How many of the houses were built in each year from 1900 to 2009."""
+    return {"y": np.bincount(table(data, "ames")["Year_Built"], minlength=2010)[1900:2010]}
+
+
+def houses_on_a_grid(data: Path) -> Arguments:
+    """The town in 20 × 20 squares. Those with sales are neighbours of their nearest four."""
+    frame = table(data, "ames")
+    x, y = (pd.cut(frame[name], 20, labels=False) for name in ("Longitude", "Latitude"))
+    squares, square = np.unique(np.column_stack([x, y]), axis=0, return_inverse=True)
+    distance = np.linalg.norm(squares[:, None] - squares, axis=2)
+    is_near = (distance <= np.sort(distance, axis=1)[:, [4]]) & (distance > 0)
+    return few_house_columns(data) | {"square": square, "near": 1.0 * (is_near | is_near.T)}
+
+
+def houses_with_categories(data: Path) -> Arguments:
+    """The first thousand sales, in 91 columns."""
+    frame = table(data, "ames")[:1000]
+    names = [
+        "Neighborhood",
+        "MS_SubClass",
+        "Overall_Cond",
+        "Foundation",
+        "Garage_Type",
+        "Lot_Config",
+    ]
+    found = houses(data)
+    return found | {"X": np.hstack([found["X"], standardised(frame[names])])[:, :91]}
+
+
+def concrete(data: Path) -> Arguments:
+    """`basis` has 30 cubic B-splines of the cement."""
+    frame = table(data, "concrete")
+    cement = frame["cement"].to_numpy()
+    knots = cement.min() + np.ptp(cement) * np.arange(-3, 31) / 27
+    basis = BSpline.design_matrix(cement, knots, 3, extrapolate=True).toarray()
+    X = standardised(frame[["water", "blast_furnace_slag", "fly_ash"]].join(np.log(frame["age"])))
+    return {"X": X, "basis": basis, "y": standardised(frame[["compressive_strength"]])[:, 0]}
+
+
+def first_visits(data: Path) -> Arguments:
+    frame = table(data, "pbcseq").query("day == 0")
+    x, y = standardised(frame[["albumin"]].join(np.log(frame["bili"]))).T
+    return {"X": standardised(frame[["age", "sex"]]), "x": x, "y": y}
+
+
+def visits_with_gaps(data: Path) -> Arguments:
+    """Cholesterol is missing from 4 in 10 of the first 600 visits."""
+    frame = table(data, "pbcseq")[:600]
+    x = np.log(frame["chol"].to_numpy())
+    X, y = standardised(frame[["age", "albumin"]]), standardised(np.log(frame[["bili"]]))[:, 0]
+    return {"X": X, "x": (x - np.nanmean(x)) / np.nanstd(x), "y": y}
+
+
+def recurrences(data: Path) -> Arguments:
+    """The longest times come first."""
+    frame = table(data, "gbsg").sort_values("rfstime", ascending=False)
+    X = standardised(frame[["age", "meno", "size", "grade", "nodes", "pgr", "er", "hormon"]])
+    return {"X": X, "time": frame["rfstime"].to_numpy(), "event": frame["status"].to_numpy()}
 
 
 def leukaemia(data: Path) -> Arguments:
