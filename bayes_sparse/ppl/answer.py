@@ -6,17 +6,16 @@ from functools import partial
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.clock import is_out_of_time, seconds_left
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas
-from bayes_sparse.fitting.hierarchy import solve_hierarchy
+from bayes_sparse.fitting.hierarchy import nuts_could_do_better, solve_hierarchy
 from bayes_sparse.fitting.options import ENGINES, Options
-from bayes_sparse.fitting.policy import models as policy
+from bayes_sparse.fitting.policy.models import Size
 from bayes_sparse.fitting.solve import solve
+from bayes_sparse.fitting.spare_draws import cheap_draws
 from bayes_sparse.inference.driver import History
-from bayes_sparse.inference.spike_slab.engine import predicted_iteration
 from bayes_sparse.posterior.draws import draw_weights
 from bayes_sparse.posterior.mixing import Mixing, check_mixing
 from bayes_sparse.posterior.posterior import Posterior
@@ -31,7 +30,6 @@ from bayes_sparse.ppl.recognition.rules.mixtures import Mixture
 from bayes_sparse.ppl.recognition.verification import POSTERIOR_CHECKS, verify
 from bayes_sparse.ppl.simulation import log_joint, simulate
 from bayes_sparse.ppl.tracing import Point, TracedModel, agree
-from bayes_sparse.structure.regression import Regression
 
 METHODS = (*ENGINES, "vem", "mcmc")
 TOLERANCE = 3e-3  # Tighter than an estimator's, whose tuning is the larger error.
@@ -114,11 +112,8 @@ def _sampled(reading: Reading) -> str:
 
 def _of_mixture(mixture: Mixture, options: Options) -> Answer:
     reading, model = mixture.reading, mixture.reading.sites.model
-    operations = sum(step.size for step in model.tape.steps)
-    by_nuts = policy.nuts_seconds(
-        options.engine, model.size, model.indicators, operations, seconds_left()
-    )
-    run = solve_hierarchy(mixture.structure, options, by_nuts)
+    size = Size(model.size, model.indicators, sum(step.size for step in model.tape.steps))
+    run = solve_hierarchy(mixture.structure, options, size)
     chains, n = run.log_likelihood.shape
     unit, position, local = (x.reshape(chains * n, x.shape[2]) for x in run.draws)
     coordinates = mixture.coordinates(position, local, unit)
@@ -128,7 +123,7 @@ def _of_mixture(mixture: Mixture, options: Options) -> Answer:
         doubt = (
             f"The chains have not mixed at {listed(mixing.unmixed or [mixing.ess_site])}: {mixing}."
         )
-        if policy.hands_over(0.0, np.inf, by_nuts) and not is_out_of_time():
+        if nuts_could_do_better(options, size):
             raise UnsupportedModel(doubt)
         advice = "Standardise the columns, tighten vague priors, or ask for more draws."
         doubts = (f"{doubt} {advice}", *doubts)
@@ -166,7 +161,7 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
     reading, rng = found.reading, np.random.default_rng(options.seed)
     if options.engine in ("ep", "gamp"):
         options = replace(options, tol=TOLERANCE)
-    least = options.draws or _cheap_draws(found.structure, options.chains)
+    least = options.draws or cheap_draws(found.structure, options.chains)
     posterior = solve(found.structure, replace(options, draws=least))
     answer = partial(
         Answer,
@@ -212,13 +207,6 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         doubts=(*posterior.doubts, *found.doubts),
         log_evidence=posterior.log_evidence + found.log_constant,
     )
-
-
-def _cheap_draws(structure: Regression, chains: int) -> int:
-    stated = structure.hyperparameters
-    typical = stated.fix(structure, np.zeros(stated.size))[0] if stated else structure
-    seconds = chains * predicted_iteration(structure, typical.model.prior_inclusion())
-    return policy.spare_draws(seconds)
 
 
 def _require_room(reading: Reading, n: int) -> None:

@@ -51,7 +51,8 @@ def test_which_form_is_solved(method, has_indicators, hierarchy, independent, st
     ],
 )
 def test_when_nuts_is_an_alternative(case, low, high):
-    assert low <= policy.nuts_seconds(*case) <= high
+    method, *size, seconds_left = case
+    assert low <= policy.nuts_seconds(method, policy.Size(*size), seconds_left) <= high
 
 
 @pytest.mark.parametrize(

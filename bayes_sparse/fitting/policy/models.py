@@ -32,6 +32,14 @@ class Form(NamedTuple):
     hides_scales: bool = False  # For independent priors: whether local scales are integrated out.
 
 
+class Size(NamedTuple):
+    """Of a function, as NumPyro's samplers would meet it."""
+
+    latent_numbers: int
+    indicators: int
+    operations: int  # In one evaluation.
+
+
 class Step(NamedTuple):
     """To refuse is to give the reason why that form was refused."""
 
@@ -68,16 +76,14 @@ def suits_the_sampler(seconds: float, method: str) -> bool:
     return seconds <= _PATIENCE[method]
 
 
-def nuts_seconds(
-    method: str, latent_numbers: int, indicators: int, operations: int, seconds_left: float
-) -> float:
+def nuts_seconds(method: str, size: Size, seconds_left: float) -> float:
     """What NumPyro would take, or infinity if it is no alternative.
 
-    `operations` is the count in one evaluation of the model. NumPyro switches an indicator no
-    better than we do, so it is no remedy for chains that have them.
+    NumPyro switches an indicator no better than we do, so it is no remedy for chains with them.
     """
-    sampling = _NUTS_GRADIENTS * (_PER_GRADIENT + _PER_OPERATION * operations)
-    if method != "auto" or indicators or latent_numbers > _MOST_FOR_NUTS or sampling > seconds_left:
+    sampling = _NUTS_GRADIENTS * (_PER_GRADIENT + _PER_OPERATION * size.operations)
+    is_beyond_it = size.indicators or size.latent_numbers > _MOST_FOR_NUTS
+    if method != "auto" or is_beyond_it or sampling > seconds_left:
         return float("inf")
     return _NUTS_COMPILING + sampling
 

@@ -64,10 +64,6 @@ def iteration_cost(regression: Regression, n_active: float) -> float:
     return visits + toggles + mass + 12 * pass_cost(regression, n_active)
 
 
-def predicted_iteration(regression: Regression, inclusion: Array) -> float:
-    return iteration_cost(regression, inclusion.sum())
-
-
 def _column_cost(regression: Regression) -> float:
     """Of one product with a column. The active ones of a sparse matrix are among the fuller."""
     (M, N), sample = regression.data.shape, regression.data.sample

@@ -139,7 +139,7 @@ class Translation:
         raise Untranslatable(f"applies {name} to a sampled value")
 
     def _of_a_multiple(self, step: Step, x: list[Names]) -> list[Names] | None:
-        """A factor or a solve of a fixed matrix times one sampled number, as a kernel's scale is."""
+        """A factor or a solve of a fixed matrix times one sampled number, as in a kernel."""
         graph, parts = self.graph, [as_multiple(self.graph, names) for names in x]
         if not all(parts):
             return None
