@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from functools import partial, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 from scipy import sparse
@@ -186,8 +186,12 @@ def _unrolled(names: Names, axis: int, name: str, longest: int = LONGEST_UNROLLE
     return np.moveaxis(names, axis, 0)
 
 
-def as_multiple(graph: Graph, names: Names) -> tuple[Names, Array] | None:
+def as_multiple(
+    graph: Graph, names: Names, apply: Callable[[str, int, int], Names] | None = None
+) -> tuple[Names, Array] | None:
     """The names as one number times fixed ones, if that is how they were computed."""
+    # A product that is reached by two paths, as in x + x.T, must have one name.
+    apply = apply or cache(lambda name, *x: graph.apply(name, *map(np.asarray, x)))
     one, values, seen = graph.constant(1.0), np.zeros(names.shape), set()
     for k, where in graph.split(names):
         made, own = graph.batches[k], names[where]
@@ -198,10 +202,12 @@ def as_multiple(graph: Graph, names: Names) -> tuple[Names, Array] | None:
         if is_uniform(own):
             number, values[where] = np.asarray(own.flat[0]), 1.0
         elif made.operation in ("add", "mul", "div"):
-            a, b = (as_multiple(graph, operand[place_of(own)]) for operand in made.operands)
+            a, b = (as_multiple(graph, x[place_of(own)], apply) for x in made.operands)
             if not (a and b) or (made.operation == "add" and a[0] != b[0]):
                 return None
-            number = a[0] if made.operation == "add" else graph.apply(made.operation, a[0], b[0])
+            number = (
+                a[0] if made.operation == "add" else apply(made.operation, int(a[0]), int(b[0]))
+            )
             values[where] = OPERATIONS[made.operation](a[1], b[1])
         else:
             return None

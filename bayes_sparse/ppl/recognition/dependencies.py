@@ -1,6 +1,6 @@
 """The sites of a traced model in one dependency graph."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -197,13 +197,17 @@ class Dependencies:
 
 def _idle_maxima(model: TracedModel) -> set[int]:
     """The slots of long maxima that only guard exponentials from overflow, and so cancel."""
-    return {
-        step.outputs[0]
-        for step in model.tape.steps
-        if step.name == "reduce_max"
-        and step.size > LONGEST_UNROLLED * np.prod(step.types[0].shape)
-        and not any(model.depends_on({step.outputs[0]: x}, False) for x in (-300.0, 300.0))
-    }
+    repeats: dict[Hashable, list[int]] = {}  # One maximum may be computed twice.
+    for step in model.tape.steps:
+        if step.name == "reduce_max" and step.size > LONGEST_UNROLLED * np.prod(
+            step.types[0].shape
+        ):
+            repeats.setdefault((step.inputs, step.settings["axes"]), []).append(step.outputs[0])
+
+    def cancel(slots: list[int]) -> bool:
+        return not any(model.depends_on(dict.fromkeys(slots, x), False) for x in (-300.0, 300.0))
+
+    return {slot for slots in repeats.values() if cancel(slots) for slot in slots}
 
 
 @contextmanager
