@@ -193,7 +193,7 @@ def test_both_front_ends_take_hyperpriors(method):
     }
     fit = bs.infer(models.sparse_glm, zoo.X, zoo.REALS, method=method, **settings).posterior
     estimator = bs.GAMPRegressor(**settings, engine=method, fit_intercept=False, standardize=False)
-    estimator.fit(zoo.X, zoo.REALS)
+    estimator.set_params(tol=0.01 if method == "gibbs" else None).fit(zoo.X, zoo.REALS)
     mean = fit.mean(("chain", "draw"))
     np.testing.assert_allclose(estimator.inclusion_probability_, mean["included"], atol=0.07)
     np.testing.assert_allclose(estimator.coef_, mean["w"], atol=0.04)
