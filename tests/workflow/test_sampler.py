@@ -34,7 +34,8 @@ PAIRS = [
 
 
 def test_the_pairs_cover_the_registry():
-    assert {type(part) for pair in PAIRS for part in pair[:2]} == {*registry.classes().values()}
+    every = {*registry.classes().values()}  # Cox takes no plain y, and has tests of its own.
+    assert {type(part) for pair in PAIRS for part in pair[:2]} == every - {m.Cox}
 
 
 @pytest.mark.parametrize(
