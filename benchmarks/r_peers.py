@@ -66,7 +66,7 @@ def cv_glmnet(X: Matrix, y: Array, X_test: Matrix, family: str) -> tuple[float, 
     Classes have a column each in the multinomial family, in sorted order. Sparse columns are left
     unscaled, as they are by every other solver here.
     """
-    if family != "poisson":
+    if family in ("binomial", "multinomial"):
         y = np.unique(y, return_inverse=True)[1]
     folds = np.empty(len(y))
     folds[np.argsort(y, kind="stable")] = 1 + np.arange(len(y)) % 5  # Stratified.

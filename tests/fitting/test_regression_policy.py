@@ -79,6 +79,11 @@ CASES = {
     "until they converge": (TALL, replace(DRAWING, converged=True), DRAWS),
     "or the budget is spent": (TALL, replace(DRAWING, spent=BUDGET), DRAWS),
     "or they plainly cannot finish": (TALL, replace(DRAWING, shortfall=1e5), DRAWS),
+    "chains that stick under an expansion get the rows' moves": (
+        SMALL,
+        replace(DRAWING, rows_iteration=1e-4, inclusion_shortfall=50),
+        "sums rows",
+    ),
     "trapped chains are tempered": (TALL, replace(DRAWING, inclusion_shortfall=50), "sums hot"),
     "at the time limit draws are kept": (TALL, replace(DRAWING, is_late=True), DRAWS),
     "unless there are hardly any": (

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 # About as long as people wait for a fit before they stop it. Those who name the sampler wait more.
-BUDGET, NAMED_BUDGET = 30.0, 120.0
+BUDGET, NAMED_BUDGET = 20.0, 120.0
 PREPARING_SHARE = 0.25  # Of the budget, that may go into the sums before any draw is kept.
 # The sums cover this many weights whole, in 32 MB. Beyond that they cover the most promising few,
 # since each of their moves reads every weight that they cover.
@@ -224,6 +224,12 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
     left = situation.budget - (findings.spent if situation.has_rows else findings.drawing_cost)
     if findings.converged or left <= 0 or (is_named and situation.max_iter):
         return Finish(True)
+    # The sums' error was measured where they were made, and chains may stick where it is larger.
+    can_add_rows = situation.has_rows and not (sampled.by_rows or situation.is_gaussian)
+    is_cheap = _is_affordable(situation, findings, DOUBT * _rows_run(findings))
+    if can_add_rows and is_cheap and findings.inclusion_shortfall > DOUBT:
+        iteration = findings.sums_iteration + findings.rows_iteration
+        return _start(situation, findings, True, True, False, iteration)
     is_trapped = findings.iterations * findings.inclusion_shortfall > TRAPPED
     if is_trapped and findings.n_active < FEW_ACTIVE and not sampled.is_tempered:
         iteration = DOUBT * findings.drawing_cost / (situation.n_chains * findings.iterations)

@@ -46,7 +46,8 @@ class Precision:
             (error / tol) ** 2,
             (2 * tol) ** -2 / least,
             LEAST_ESS / of_rest.min(),
-            (worst - 1) / (MAX_R_HAT - 1),
+            # Chains that are wholly apart have an infinite R-hat, however soon they may meet.
+            min(worst - 1, 1) / (MAX_R_HAT - 1),
         )
         return cls(worst, float(min(least, of_rest.min())), float(error), float(shortfall))
 
