@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
@@ -104,3 +106,18 @@ def test_gamp_is_kept_for_a_large_problem_with_independent_columns():
     X = rng.normal(size=(1500, 1500))
     model = bs.GAMPClassifier().fit(X, X[:, :100].sum(axis=1) + rng.normal(size=1500) > 0)
     assert (model.engine_, model.doubts_) == ("gamp", [])
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_few_wild_entries_among_near_copies_do_not_throw_the_expansion_off(n_classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 1)) + 0.02 * rng.normal(size=(3000, 3))
+    scores = np.outer(50 * (X[:, 0] - X[:, 1]) + X[:, 2], np.arange(n_classes))
+    y = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    X[[0, 1, 2], [0, 1, 2]] = 3, -2, 4
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*is curved")
+        model = bs.GAMPClassifier(likelihood="logistic").fit(X, y)
+    peer = LogisticRegression(C=1e4, max_iter=1000).fit(X, y)
+    assert model.converged_
+    assert log_loss(y, model.predict_proba(X)) < 1.02 * log_loss(y, peer.predict_proba(X))

@@ -32,6 +32,7 @@ from bayes_sparse.structure.training_set import stored_entries
 MOST_EXPANSIONS = 12  # Newton's method needs fewer, unless the classes are separable.
 DRAWS = 12  # From each expansion: enough to leave the last one's support, and to judge the next.
 AVERAGED = 4  # Draws at which the likelihood is expanded, since its curvature varies among them.
+STEPS = 0.5 ** np.arange(5)  # Shares of Newton's step, as in step halving.
 
 
 @dataclass(frozen=True)
@@ -118,19 +119,19 @@ class Expander:
         target, lead = self.target, chains[0]
         view, roughness = self.view(None, target.position, np.zeros(len(target.has_spike))), 0.0
         _start(lead, view, rng, is_crowded=True)
+        centre = np.zeros(target.starts[-1])
         for count in range(1, MOST_EXPANSIONS + 1):
             say(f"Summing the rows: pass {count}")
             draws, work = self._draws(lead, view, budget / MOST_EXPANSIONS)
             if self.is_final or is_out_of_time():
                 break
-            position, earlier = lead.cold.position, view
-            view = self.view(draws, position, lead.cold.included)
+            position, earlier, scale = lead.cold.position, view, lead.cold.derived[NOISE_PRECISION]
             n_included = np.count_nonzero(draws) / len(draws)
-            if (
-                self.cost > budget
-                or _disagreement(earlier, view, draws, lead.cold.derived[NOISE_PRECISION])
-                < n_included
-            ):
+            step = self._step(centre, draws, position, n_included)
+            reached = centre + step * (draws - centre)
+            view, centre = self.view(reached, position, lead.cold.included), reached.mean(axis=0)
+            is_settled = _disagreement(earlier, view, draws.mean(axis=0), scale) < n_included
+            if self.cost > budget or (is_settled and step == 1):
                 break
         if not (target.is_gaussian or is_out_of_time()):
             draws, work = self._draws(lead, view, budget / MOST_EXPANSIONS)
@@ -140,6 +141,18 @@ class Expander:
             self._draws(chain, view, budget / MOST_EXPANSIONS)
         n_active = np.count_nonzero(draws[:, view.sums.weights]) / len(draws)
         return view, Expanded(n_active, work, roughness, self.cost)
+
+    def _step(self, centre: Array, draws: Array, position: Array, noise: float) -> float:
+        """How far to go towards the draws. Outliers in X can make a whole step overshoot.
+
+        A shorter step must gain more than `noise` in the log likelihood.
+        """
+        if self.target.is_gaussian:
+            return 1.0
+        points = centre + np.outer(STEPS, draws.mean(axis=0) - centre)
+        found = self.observations.log_likelihoods(self.likelihood_at(position), points)
+        self.cost += self.target.regression.data.shape[0] * len(STEPS) * row_cost(self.target)
+        return STEPS[np.argmax(np.nan_to_num(found, nan=-np.inf) + noise * (STEPS == 1))]
 
     def _draws(self, chain: Chain, view: SumsView, budget: float) -> tuple[Array, float]:
         """The later of some draws from the sums alone, and what the last of them cost."""
@@ -173,12 +186,12 @@ class Expander:
         return float(np.nan_to_num(found, nan=np.inf))
 
 
-def _disagreement(earlier: SumsView, later: SumsView, draws: Array, scale: float) -> float:
+def _disagreement(earlier: SumsView, later: SumsView, mean: Array, scale: float) -> float:
     """About the squared length of Newton's next step, in posterior deviations.
 
     A feature that the earlier sums lacked, and that would now gain much, counts too.
     """
-    mean, sums = draws.mean(axis=0), later.sums
+    sums = later.sums
     error = sums.gradient(mean)
     _, now, before = np.intersect1d(sums.weights, earlier.sums.weights, return_indices=True)
     error[now] -= earlier.sums.gradient(mean)[before]
