@@ -25,6 +25,15 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayes_sparse.ApproximationWarning", "ignore:No features were")
+@parametrize_with_checks(
+    [each(smooth="all", engine="gamp") for each in (bs.GAMPClassifier, bs.GAMPRegressor)]
+)
+def test_scikit_learn_conventions_with_curves(estimator, check):
+    check(estimator)
+
+
 def assert_finds_the_planted_features(model):
     X, y = planted(1200)
     model.fit(X[:200], y[:200])

@@ -95,6 +95,28 @@ def test_other_likelihoods_find_the_scale(likelihood):
     assert known < 0.7 * new
 
 
+@approximate
+@pytest.mark.parametrize("engine", ["auto", "gamp"])
+@pytest.mark.parametrize("likelihood", ["probit", "logistic", "hinge"])
+def test_two_classes(likelihood, engine):
+    fitted = bs.GAMPClassifier(likelihood=likelihood, engine=engine).fit(X, Y > 0, groups=GROUPS)
+    assert np.corrcoef(fitted.group_intercepts_["group"]["mean"], EFFECTS)[0, 1] > 0.65
+    known, new = (log_loss(Y > 0, fitted.predict_proba(X, groups=g)) for g in (GROUPS, None))
+    assert known < 0.8 * new
+
+
+@approximate
+@pytest.mark.parametrize("engine", ["auto", "gamp"])
+def test_nested_groups(engine):
+    X, y, patient, _ = visits(n_groups=120, n_noise=0)
+    shifts = 2 * np.random.default_rng(5).normal(size=30)
+    groups = pd.DataFrame({"patient": patient, "site": patient // 4})
+    fitted = bs.GAMPRegressor(engine=engine).fit(X, y + shifts[groups["site"]], groups=groups)
+    assert fitted.group_scale_ == pytest.approx({"patient": 1, "site": shifts.std()}, rel=0.2)
+    known = groups, groups[["site"]], None
+    assert np.all(np.diff([fitted.predict(X, True, groups=g)[1].mean() for g in known]) > 0.4)
+
+
 @pytest.mark.parametrize("multiclass", ["joint", "ovr"])
 @pytest.mark.filterwarnings("ignore:The effect of")  # On the middle class against the rest.
 def test_many_classes(multiclass):
@@ -126,13 +148,15 @@ def test_crossed_groups_in_every_form():
             fitted.predict(X, groups=wrong)
 
 
+@pytest.mark.filterwarnings("ignore:This list of features is unchecked")
+@pytest.mark.parametrize("engine", ["auto", "gamp"])
 @pytest.mark.parametrize("classifies", [False, True])
-def test_an_outcome_that_is_constant_within_groups_counts_once_for_each(classifies):
+def test_an_outcome_that_is_constant_within_groups_counts_once_for_each(classifies, engine):
     X, y, groups, _ = visits(n_groups=150, size=6, n_noise=20)
     X, y = X[:, 1:], (y - X[:, 0])[::6]
     estimator, y = (bs.GAMPClassifier, y > 0) if classifies else (bs.GAMPRegressor, y)
-    by_visit = estimator(fdr=0.05).fit(X, y[groups], groups=groups)
-    by_group = estimator().fit(X[::6], y)
+    by_visit = estimator(fdr=0.05, engine=engine).fit(X, y[groups], groups=groups)
+    by_group = estimator(engine=engine).fit(X[::6], y)
     assert by_visit.get_support(indices=True).tolist() == [0]
     assert_allclose(by_visit.inclusion_probability_, by_group.inclusion_probability_, atol=0.1)
     assert_allclose(by_visit.coef_std_.max(), by_group.coef_std_.max(), rtol=0.2)

@@ -96,6 +96,8 @@ def words(rng, shape):
     [
         (lambda rng, shape: rng.normal(size=shape), 40, 3000),
         (lambda rng, shape: rng.lognormal(0, 1, shape), 200, 30),
+        (lambda rng, shape: rng.standard_t(2.5, shape), 30, 3000),
+        (lambda rng, shape: rng.choice([-2, 0, 2], shape, p=[0.3, 0.67, 0.03]), 30, 3000),
         (lambda rng, shape: rng.binomial(2, rng.uniform(0.01, 0.5, shape[1]), shape), 200, 1000),
         (words, 200, 2000),
         (lambda rng, shape: sparse.csr_array(words(rng, shape)), 200, 2000),

@@ -48,6 +48,31 @@ def test_counts_that_do_not_suit_the_model_are_named(rng):
         model.fit(X, np.full(300, 0.5))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_piecewise_exponential_rows_are_not_called_overdispersed(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(400, 5))
+    time = rng.exponential(np.exp(1 - 0.7 * X[:, 0]))
+    person, start = np.nonzero(time[:, None] > np.arange(4))
+    left = time[person] - start
+    model = bs.GAMPRegressor(likelihood="poisson")
+    model.fit(X[person], left < 1, offset=np.log(np.minimum(left, 1)))
+    assert not model.doubts_
+    assert model.coef_[0] == pytest.approx(0.7, abs=0.2)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_sparse.ApproximationWarning")
+@pytest.mark.parametrize("form", ["numbers", "classes", "text"])
+def test_a_copy_of_the_label_is_pointed_out(rng, form):
+    frame = pd.DataFrame(rng.normal(size=(60, 3)), columns=["a", "b", "y"])
+    y = frame["y"] * 1.8 + 32 if form == "numbers" else frame["y"] > 0
+    if form != "numbers":
+        frame["y"] = y * 1.0 if form == "classes" else np.where(y, "ill", "well")
+    estimator = bs.GAMPRegressor if form == "numbers" else bs.GAMPClassifier
+    with pytest.warns(bs.DataWarning, match="label alone settles the value of 'y'"):
+        estimator(engine="gamp").fit(frame, y)
+
+
 @ENGINES
 def test_student_t_ignores_outliers(rng, engine):
     X = rng.normal(size=(150, 20))

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.glm.terms import by_design_column
+from bayes_sparse.fitting.misfit import fails_to_predict
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.structure.regression import Regression
@@ -22,6 +23,7 @@ LOG_RATIOS = np.linspace(-7, 7, 141)  # Of a term's scale to the slab's. Their p
 RATIO_SPREAD = 1.5
 CLEAR_LOG_EVIDENCE = 3.0  # A term with no effect reaches this less than once in a hundred fits.
 PILOT_TOLERANCE, PILOT_ITERATIONS = 0.02, 100  # A scale that is a tenth off does no harm.
+PILOT_ROWS, ROWS_PER_COLUMN = 8000, 50  # A scale that so many rows do not show is a trifle.
 
 
 def scaled_as_wholes(data: TrainingSet, terms: list[Array]) -> TrainingSet:
@@ -38,8 +40,10 @@ def with_own_scales(
     """The structures' data, in which each term has the widest scale that any of them shows."""
     data, found = structures[0].data, np.zeros(len(terms))
     options = Options("gamp", tol=PILOT_TOLERANCE, max_iter=PILOT_ITERATIONS, n_jobs=n_jobs)
-    for structure in structures:
+    for structure in map(_thinned, structures):
         pilot = solve(structure, options)
+        if not pilot.converged and fails_to_predict(structure, pilot):
+            continue  # A run that went astray may have ended at any scale.
         assert pilot.model
         slab = float(np.mean(pilot.model.prior.slab_variance()))
         h, A = (by_design_column(data.layout, values) for values in (pilot.h, pilot.A))
@@ -49,6 +53,17 @@ def with_own_scales(
     for columns, ratio in zip(terms, found, strict=True):
         scale[columns] /= ratio or 1
     return _rescaled(data, scale)
+
+
+def _thinned(structure: Regression) -> Regression:
+    """With a random part of the rows, if they are far more than a pilot needs."""
+    data = structure.data
+    count = max(PILOT_ROWS, ROWS_PER_COLUMN * data.shape[1])
+    if data.on_cluster or data.is_summary or len(data.rows) <= count:
+        return structure
+    some = np.sort(np.random.default_rng(0).choice(len(data.rows), count, replace=False))
+    data = replace(data, rows=data.rows[some], weight=data.weight[some], units=data.units[some])
+    return replace(structure, data=data, y=structure.y[some], offset=structure.offset[some])
 
 
 def _clear_ratio(h: Array, A: Array, slab_variance: float) -> float:

@@ -23,6 +23,9 @@ LEAST_FACTOR, MOST_FACTOR = 3.0, 20.0
 # A column has moved, as into other units or codes, if this share of the new rows, and this many,
 # are outside its range by half of that range's width. With two values, one row can tell.
 MOVED_SHARE, MOVED_ROWS = 0.1, 5
+# Among thousands of columns, ordinary rows break such rules by chance, the more so if the training
+# rows were few. So each rule also allows for those numbers, to this chance of a false alarm.
+FALSE_ALARMS = 0.05
 NAMED = 5
 
 
@@ -34,9 +37,11 @@ class TrainingRange:
     usual: Array  # Ordinary new rows seldom pass these,
     far: Array  # and never these.
     has_two_values: Array
+    matters: Array
+    n_rows: int
 
     @classmethod
-    def of(cls, seen: Array, sample: Matrix, layout: Layout, matters: Array) -> Self:
+    def of(cls, seen: Array, sample: Matrix, layout: Layout, matters: Array, n_rows: int) -> Self:
         """`sample` holds some of the training rows, and `matters` marks the selected columns."""
         low, high = seen
         with np.errstate(all="ignore"):
@@ -50,16 +55,22 @@ class TrainingRange:
             factor = np.clip(reach / np.sqrt(variance), LEAST_FACTOR, MOST_FACTOR)
             sides = np.array([[-1], [1]])
             usual = np.array([low, high]) + sides * (high - low) / 2
-            far = mean + sides * reach * np.where(matters, factor, MOST_FACTOR)
+            # With a finite variance, a new record is k times the old in at most 1 / k² of columns.
+            of_rest = max(MOST_FACTOR, np.sqrt(len(layout.columns) / FALSE_ALARMS))
+            far = mean + sides * reach * np.where(matters, factor, of_rest)
         is_used = np.isin(np.arange(len(low)), layout.columns)
         usual, far = (np.where(is_used, limits, sides * np.inf) for limits in (usual, far))
-        return cls(seen, usual, far, has_two_values)
+        return cls(seen, usual, far, has_two_values, matters, n_rows)
 
     def strays(self, X: Matrix) -> tuple[Array, Array]:
         """The columns that have moved or hold a far value, and an example from each."""
         columns, values = _outside(X, self.usual)
         count = np.bincount(columns, minlength=X.shape[1])
         fewest = np.maximum(MOVED_SHARE * X.shape[0], np.where(self.has_two_values, 1, MOVED_ROWS))
+        # If old and new rows are alike, k extremes are all new with a chance of at most share^k.
+        share = X.shape[0] / (X.shape[0] + self.n_rows)
+        rivals = np.where(self.matters, self.matters.sum(), X.shape[1])
+        fewest = np.maximum(fewest, np.log(FALSE_ALARMS / rivals) / np.log(share))
         low, high = self.far[:, columns]
         is_stray = (count >= fewest)[columns] | (values < low) | (values > high)
         found, first = np.unique(columns[is_stray], return_index=True)
@@ -83,7 +94,7 @@ def training_range(fitted: "GAMPEstimator", data: "TrainingSet") -> TrainingRang
     found = (data.X.collect(of_block) if data.on_cluster else of_block(data.X))[:, :count]
     matters = np.atleast_2d(fitted.inclusion_probability_).max(axis=0)[terms.feature[:count]] > 0.5
     sample = data.sample[:, :count] if count < len(terms.kind) else data.sample
-    return TrainingRange.of(_extremes(found), sample, data.layout, matters)
+    return TrainingRange.of(_extremes(found), sample, data.layout, matters, len(data.rows))
 
 
 def _extremes(X: Matrix, is_pooled: bool = False) -> Array:

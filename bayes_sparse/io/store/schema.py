@@ -263,6 +263,8 @@ RECORDS = {
             "seen": floats(2, "columns"),
             **dict.fromkeys(("usual", "far"), floats(2, "columns", finite=False)),
             "has_two_values": Arrays("b", ("columns",)),
+            "matters": Arrays("b", ("columns",)),
+            "n_rows": int,
         },
     ),
     "Covariance": Stored(
