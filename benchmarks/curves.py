@@ -14,6 +14,7 @@ from benchmarks.r_peers import has_r, in_r
 
 # Each table's label, and how many of five folds are held out in turn.
 TABLES = {"concrete": ("compressive_strength", 5), "diamonds": ("price", 1)}
+LINEAR_FITS, NOISY_FITS, NOISE_COLUMNS = 100, 10, 10
 
 
 def by_mgcv(X: pd.DataFrame, y: Array, train: Array) -> tuple[Array, float]:
@@ -58,8 +59,35 @@ def compared(data: Path, name: str) -> str:
     )
 
 
+def false_findings(data: Path) -> str:
+    """Concrete's features with outcomes that are truly linear, and its own outcome with noise."""
+    X = pd.read_csv(data / "tables/concrete.csv.gz", index_col="rownames")
+    strength, rng = X.pop("compressive_strength"), np.random.default_rng(0)
+    standard, warned, chosen = ((X - X.mean()) / X.std()).to_numpy(), np.zeros(2, int), 0
+    estimators = bs.GAMPRegressor(n_jobs=1), bs.GAMPClassifier(likelihood="logistic", n_jobs=1)
+    for _ in range(LINEAR_FITS):
+        z = standard @ (rng.standard_normal(X.shape[1]) * (rng.random(X.shape[1]) < 0.5))
+        outcomes = z + rng.standard_normal(len(z)), z + rng.logistic(size=len(z)) > 0
+        fits = (each.fit(X, y) for each, y in zip(estimators, outcomes, strict=True))
+        warned += ["is curved" in " ".join(fit.doubts_) for fit in fits]
+    for _ in range(NOISY_FITS):
+        noise = pd.DataFrame(rng.standard_normal((len(X), NOISE_COLUMNS)), X.index)
+        model = bs.GAMPRegressor(smooth="all", n_jobs=1)
+        model.fit(X.join(noise.add_prefix("noise")), strength)
+        chosen += model.get_support()[X.shape[1] :].sum()
+    return (
+        f"- With concrete's features and {LINEAR_FITS} truly linear outcomes of each kind, the "
+        f"warning of curvature comes in {warned[0]} fits of amounts and {warned[1]} of classes.\n"
+        f"- With {NOISE_COLUMNS} noise columns added to concrete, {NOISY_FITS} fits with "
+        f'`smooth="all"` select {chosen} of the {NOISY_FITS * NOISE_COLUMNS}.'
+    )
+
+
 def run(data: Path) -> str:
     if not has_r("mgcv"):
         return "Not measured: it needs Rscript on the PATH, with mgcv."
     head = '| Held-out RMSE | Lines | `smooth="all"` | mgcv | Ratio | Seconds (mgcv\'s) |'
-    return "\n".join([head, "|---" * 6 + "|", *(compared(data, name) for name in TABLES)])
+    rows = [compared(data, name) for name in TABLES]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They are counted from `doubts_`.
+        return "\n".join([head, "|---" * 6 + "|", *rows, "", false_findings(data)])

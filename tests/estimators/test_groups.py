@@ -97,7 +97,9 @@ def test_other_likelihoods_find_the_scale(likelihood):
 
 @approximate
 @pytest.mark.parametrize("engine", ["auto", "gamp"])
-@pytest.mark.parametrize("likelihood", ["probit", "logistic", "hinge"])
+@pytest.mark.parametrize(
+    "likelihood", ["probit", "logistic", pytest.param("hinge", marks=pytest.mark.slow)]
+)
 def test_two_classes(likelihood, engine):
     fitted = bs.GAMPClassifier(likelihood=likelihood, engine=engine).fit(X, Y > 0, groups=GROUPS)
     assert np.corrcoef(fitted.group_intercepts_["group"]["mean"], EFFECTS)[0, 1] > 0.65

@@ -69,7 +69,7 @@ def test_a_copy_of_the_label_is_pointed_out(rng, form):
     if form != "numbers":
         frame["y"] = y * 1.0 if form == "classes" else np.where(y, "ill", "well")
     estimator = bs.GAMPRegressor if form == "numbers" else bs.GAMPClassifier
-    with pytest.warns(bs.DataWarning, match="label alone settles the value of 'y'"):
+    with pytest.warns(bs.io.DataWarning, match="label alone settles the value of 'y'"):
         estimator(engine="gamp").fit(frame, y)
 
 

@@ -14,7 +14,7 @@ def table(folder, name):
     return pd.read_csv(folder / f"tables/{name}.csv.gz", index_col="rownames")
 
 
-@pytest.mark.filterwarnings("ignore:The effect of")
+@pytest.mark.filterwarnings("ignore:The effect of", "ignore:The residuals are far from Normal")
 @pytest.mark.parametrize("outcome", ["log bilirubin", "bilirubin above 2"])
 def test_noise_by_patient_is_not_selected(data_folder, outcome):
     X, outcomes, patient = pbcseq(data_folder)

@@ -63,7 +63,8 @@ def _candidates(
     )
     numbers = numbers[is_whole][:MOST_COLUMNS]
     for column, values in zip(numbers, dense_columns(data.X, numbers).T, strict=True):
-        yield int(terms.feature[column]), np.unique(values[data.rows], False, True)[1], True
+        if np.all(values == np.round(values)):
+            yield int(terms.feature[column]), np.unique(values[data.rows], False, True)[1], True
 
 
 def _correlation(residuals: Array, codes: Array, is_ordered: bool) -> float:
