@@ -1,0 +1,3 @@
+from benchmarks.gallery.command import main
+
+main()
