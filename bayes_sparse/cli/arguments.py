@@ -7,7 +7,7 @@ starting Python, and `--help` should not.
 import argparse
 import ast
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +18,7 @@ _EXAMPLES = {
     "fit": [
         "fit train.csv --label diagnosis -o model.npz",
         "fit visits.csv --label seizures --likelihood poisson --offset log_weeks -o model.npz",
+        "fit trial.csv --time days --event status --groups clinic -o model.npz",
         "fit counts.svm --tfidf -o model.npz --report report.html",
         "fit expression.tsv --samples-in-columns --label-file samples.csv --log -o model.npz",
         "fit faces.mat --image-shape 32x32 --column-major --grid 3 -o model.npz",
@@ -28,7 +29,15 @@ _EXAMPLES = {
         "evaluate train.csv --label diagnosis --cv 10",
         "evaluate scans.npz --groups run --standardize-within-groups",
     ],
-    "select": ["select model.npz --top 20", "select train.csv --label diagnosis --fdr 0.1"],
+    "select": [
+        "select model.npz --top 20",
+        "select train.csv --label diagnosis --fdr 0.1",
+        "select train.csv --label diagnosis --ratios --positive tumour --reference site=north",
+    ],
+    "summaries": [
+        "summaries scores.csv --correlation ld.csv --n 50000",
+        "summaries sums.npz --fdr 0.05 --report report.html",
+    ],
     "validate": ["validate train.csv --label diagnosis", "validate model.npz train.csv --json"],
 }
 _DATA_HELP = "CSV, TSV, Excel, Parquet, LIBSVM, NPZ or MATLAB, compressed or not, or images"
@@ -40,6 +49,7 @@ SETTINGS = {
     "tuning": "GAMP: auto, em, loo or cv",
     "engine": "GAMP: auto, gamp (the fastest), ep or gibbs (exact)",
     "multiclass": "GAMP: auto, joint or ovr",
+    "weighting": "GAMP: whether --weights are counts or relative",
     "coder": "SBSC: bayes, l1 or reweighted",
     "n_atoms": "SBSC: atoms in each class",
 }
@@ -102,7 +112,10 @@ def build_parser() -> argparse.ArgumentParser:
         "--interval",
         type=_share,
         metavar="P",
-        help="for a regression, add limits that hold P, as 0.95",
+        help="for a regression or for survival, add limits that hold P, as 0.95",
+    )
+    predict.add_argument(
+        "--times", type=_times, metavar="T,T,...", help="add the probability of survival to each"
     )
     _add_output(predict)
     _add_common(predict, report=False)
@@ -124,13 +137,8 @@ def build_parser() -> argparse.ArgumentParser:
     select.add_argument(
         "source", metavar="MODEL | DATA", help="a GAMP model, or data to fit one to"
     )
-    rule = select.add_mutually_exclusive_group()
-    rule.add_argument(
-        "--threshold", type=_share, metavar="P", help="least inclusion probability (default: 0.5)"
-    )
-    rule.add_argument("--top", type=_integer(1), metavar="K", help="the K most probable features")
-    rule.add_argument("--fdr", type=_share, metavar="Q", help="expected false discovery rate")
-    _add_output(select)
+    _add_selection(select)
+    _add_summaries(command("summaries", "select features from published z-scores or sums", "FILE"))
 
     validate = command("validate", "check a GAMP model against MCMC", "[MODEL] DATA")
     _add_model_and_data(validate, "without it, one is fitted to DATA")
@@ -150,6 +158,7 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="K",
             help="also score the model in K held-out folds (default: 5 for a GAMP report, else 0)",
         )
+        _add_ratios(scores)
     for trains in (fit, evaluate, select, validate):
         _add_common(trains, report=True)
         _add_reading(trains, training=True)
@@ -163,6 +172,41 @@ def _examples(lines: list[str]) -> str:
 
 def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
+
+
+def _add_selection(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--threshold", type=_share, metavar="P", help="least inclusion probability (default: 0.5)")
+    add("--top", type=_integer(1), metavar="K", help="the K most probable features")
+    add("--fdr", type=_share, metavar="Q", help="expected false discovery rate")
+    _add_output(parser)
+
+
+def _add_ratios(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("a table for a paper").add_argument
+    add("--ratios", action="store_true", help="odds, rate or hazard ratios in place of weights")
+    add(
+        "--reference",
+        action="append",
+        default=[],
+        type=_pair,
+        metavar="COLUMN=LEVEL",
+        help="the level that a category's others are compared with; repeatable",
+    )
+    add("--positive", metavar="LABEL", help="the one of two classes whose odds are meant")
+
+
+def _add_summaries(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="FILE", help="a table of z-scores; or NPZ or MATLAB with XtX, Xty, yty")
+    add("--correlation", metavar="FILE", help="the signed correlations of the features")
+    add("--n", type=_integer(3), metavar="N", help="the number of samples in the study")
+    add("--z", metavar="COLUMN", help="the z-scores (default: z, or else beta over se)")
+    add("--id", metavar="COLUMN", help="the names of the features")
+    add("--matrix", metavar="NAME", help="the array of correlations in an NPZ or MATLAB file")
+    _add_selection(parser)
+    _add_common(parser, report=True)
+    _add_settings(parser.add_argument_group("model").add_argument, ("prior", "engine"))
 
 
 def _add_model_and_data(parser: argparse.ArgumentParser, model_help: str) -> None:
@@ -188,12 +232,23 @@ def _add_reading(parser: argparse.ArgumentParser, *, training: bool) -> None:
     ).add_argument
     add("--label", metavar="COLUMN", help="the labels" + ("" if training else ", to be ignored"))
     add("--id", metavar="COLUMN", help="sample names, carried through to predictions; 0 for none")
-    add("--groups", "--group", metavar="COLUMN", help="the run, batch or patient of each sample")
+    add(
+        "--groups",
+        "--group",
+        action="append",
+        metavar="COLUMN",
+        help="the patient or batch of each sample, which gets an intercept; repeatable",
+    )
+    add("--strata", metavar="COLUMN", help="for survival: each value has its own baseline hazard")
     add("--ignore", action="append", default=[], metavar="COLUMN", help="not a feature; repeatable")
     add("--samples-in-columns", "--transpose", action="store_true", help="as in expression data")
     add("--label-file", metavar="FILE", help="a table joined on ids, or one label per line")
     add("--offset", metavar="COLUMN", help="added to the linear predictor, such as log exposure")
     if training:
+        add("--time", metavar="COLUMN", help="for survival, in place of --label")
+        add("--event", metavar="COLUMN[=VALUE]", help="1, or VALUE, if the time ended in the event")
+        add("--entry", metavar="COLUMN", help="the time after which the sample was at risk")
+        add("--weights", metavar="COLUMN", help="how much each sample counts; see --weighting")
         codes = "numbers that are codes, not amounts; repeatable"
         add(
             "--category",
@@ -233,14 +288,24 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--method", choices=("auto", "gamp", "sbsc"), help="auto: sbsc for images, else gamp")
     add("--task", choices=("auto", "classification", "regression"), help="auto: from the labels")
+    add(
+        "--smooth",
+        action="append",
+        metavar="COLUMN",
+        help="give a numeric feature a curve, or 'all' of them; repeatable",
+    )
+    _add_settings(add, SETTINGS)
+
+
+def _add_settings(add: Callable[..., object], names: Iterable[str]) -> None:
     add("--max-time", type=_seconds, metavar="SECONDS", help="stop each fit then, with a warning")
-    for name, summary in SETTINGS.items():
+    for name in names:
         kind = _integer(1) if name == "n_atoms" else str
         add(
             f"--{name.replace('_', '-')}",
             type=kind,
             metavar="VALUE",
-            help=summary.format_map(_registered()),
+            help=SETTINGS[name].format_map(_registered()),
         )
     add(
         "--set",
@@ -283,6 +348,19 @@ def _seconds(text: str) -> float:
     if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-?\d+)?", text) or float(text) == 0:
         raise argparse.ArgumentTypeError(f"must be a positive number of seconds, not {text}")
     return float(text)
+
+
+def _times(text: str) -> list[float]:
+    if not all(re.fullmatch(r" *(\d+\.?\d*|\.\d+)(e-?\d+)?", part) for part in text.split(",")):
+        raise argparse.ArgumentTypeError(f"must be times such as 365,730, not {text}")
+    return list(dict.fromkeys(map(float, text.split(","))))
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"must be COLUMN=LEVEL, not {text}")
+    return name, value
 
 
 def _shape(text: str) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from copy import copy
 import numpy as np
 import pandas as pd
 
-from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.model import Model, by_row
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.io.dataset import Dataset, quoted, some
 from bayes_sparse.io.labels import class_indices, label_text
@@ -14,6 +14,10 @@ from bayes_sparse.io.labels import class_indices, label_text
 
 def class_to_check(model: Model, name: str | None) -> object:
     """Where each class was fitted against the rest: the one named, or else the first."""
+    if model.is_survival:
+        raise ValueError(
+            "validate does not check survival models. Fit with --engine gibbs, which is exact."
+        )
     classes = getattr(model.gamp("Checking against MCMC"), "classes_", ())
     names = list(map(label_text, classes))
     if name is not None and name not in names:
@@ -30,7 +34,7 @@ def against_mcmc(model: Model, data: Dataset, seed: int, **options: object) -> R
         if unknown := sorted(set(map(label_text, labels[indices < 0]))):
             raise ValueError(f"The model does not know the labels {some(unknown)}.")
         labels = estimator.classes_[indices]
-    options["offset"] = data.offset
+    options |= by_row(estimator, data)
     given = {name: value for name, value in options.items() if value is not None}
     # So that the report names features as `select` does, even where X cannot carry names.
     estimator.feature_names_in_ = np.array(model.feature_names(), dtype=object)

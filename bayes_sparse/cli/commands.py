@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from bayes_sparse.cli import summary
 from bayes_sparse.cli.advice import for_the_shell
@@ -15,24 +17,28 @@ from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
 from bayes_sparse.cli.model import Model
 from bayes_sparse.io.atomic import check_writable
-from bayes_sparse.io.dataset import Dataset, count_gaps, some
-from bayes_sparse.io.reading import naming, read
+from bayes_sparse.io.dataset import Dataset, Layout, Request, count_gaps, outer_groups, quoted, some
+from bayes_sparse.io.reading import naming, read, read_summary
 from bayes_sparse.io.store.model_file import is_model_file, read_model, write_model
+
+if TYPE_CHECKING:
+    from bayes_sparse.cli.evaluation import Evaluation
 
 _READING = (
     *("label", "id", "groups", "ignore", "samples_in_columns", "label_file", "feature_names"),
     *("header", "sheet", "delimiter", "decimal", "encoding", "index_base", "matrix"),
-    *("categories", "offset", "drop_unlabelled"),
+    *("categories", "offset", "drop_unlabelled", "time", "event", "entry", "strata", "weights"),
 )
 _RECIPE = (
     *("method", "task", "impute", "log", "tfidf", "standardize_within_groups"),
-    *("image_shape", "column_major", "grid"),
+    *("image_shape", "column_major", "grid", "smooth"),
 )
 _LISTED_COLUMNS = 20
 _REPORT_TITLES = {
     "fit": "A model of",
     "evaluate": "Scores on",
     "select": "Features of",
+    "summaries": "Features of",
     "validate": "MCMC check on",
 }
 
@@ -44,16 +50,15 @@ def fit(arguments: Namespace, console: Console) -> None:
     write_model(model.estimator, arguments.output, model.layout)  # Safe, whatever follows.
     console.note(f"Saved {arguments.output}.")
     facts = {"model": arguments.output, **summary.of_model(model, data)}
-    _report(arguments, console, model, facts)
-    if (scored := _with_held_out_scores(arguments, console, model, data)) is not model:
-        write_model(scored.estimator, arguments.output, scored.layout)
-        facts |= summary.of_model(scored, data)
-        _report(arguments, console, scored, facts)
+    parts = _selection(arguments, model) if arguments.report and _is_glm(model) else {}
+    _report(arguments, console, model, facts, **parts)
+    if result := _held_out(arguments, console, model, data):
+        model = _with_scores(model, result)
+        write_model(model.estimator, arguments.output, model.layout)
+        facts |= summary.of_model(model, data)
+        _report(arguments, console, model, facts, evaluation=result, **parts)
     if arguments.json:
         facts["columns"] = summary.of_columns(data)
-        if "converged" in facts:  # Scripts rely on it to mean the estimator's own.
-            facts["converged"] = bool(model.final.converged_)
-            facts["sampling_shortfall"] = summary.sampling_shortfall(model.final)
     _print_summary(arguments, console, facts)
 
 
@@ -64,7 +69,9 @@ def predict(arguments: Namespace, console: Console) -> None:
     model = _load(arguments, arguments.model)
     data = _read(arguments, console, arguments.data, model, labelled=False)
     with console.working("Predicting"), naming(arguments.data):
-        columns = model.predict(data, arguments.interval).columns()
+        columns = model.predict(data, arguments.interval, arguments.times or ()).columns()
+    if getattr(model.final, "factors_", None) and data.groups is None:
+        console.note("No column names the groups, so each sample is taken to be of a new one.")
     ids = {} if data.ids is None else {"id": data.ids.tolist()}
     print_table(ids | columns, as_json=arguments.json, path=arguments.output)
 
@@ -93,8 +100,6 @@ def evaluate(arguments: Namespace, console: Console) -> None:
 
 
 def select(arguments: Namespace, console: Console) -> None:
-    from bayes_sparse.cli.selection import as_table, credible_sets, ranked_rows
-
     _check_outputs(arguments)
     if is_model_file(arguments.source):
         if arguments.cv:
@@ -104,8 +109,74 @@ def select(arguments: Namespace, console: Console) -> None:
         arguments.method = arguments.method or "gamp"
         data = _read(arguments, console, arguments.source)
         model = _fit(arguments, console, data)
-    table = as_table(model, ranked_rows(model, arguments.threshold, arguments.top, arguments.fdr))
-    count = len(set(table["feature"]))
+    selected, parts = _print_selection(arguments, console, model)
+    # The results are safe before any cross-validation starts.
+    _report(arguments, console, model, summary.of_model(model, data) | selected, **parts)
+    if data and (result := _held_out(arguments, console, model, data)):
+        model, parts = _with_scores(model, result), parts | {"evaluation": result}
+        _report(arguments, console, model, summary.of_model(model, data) | selected, **parts)
+    for name, score in summary.readable(summary.of_model(model)).items():
+        if name.startswith(("held-out", "group scale")):
+            console.note(f"{name}: {score}")
+
+
+def summaries(arguments: Namespace, console: Console) -> None:
+    from bayes_sparse.cli.recipe import final_estimator
+    from bayes_sparse.cli.selection import STANDARDISED
+
+    _check_outputs(arguments)
+    request = Request(arguments.source, arguments.z, arguments.id, matrix=arguments.matrix)
+    with console.working(f"Reading {arguments.source}", transient=True):
+        given = read_summary(request, arguments.correlation)
+    for note in request.notes:
+        console.note(note)
+    given |= {"n": arguments.n} if arguments.n else {}
+    if "n" not in given:
+        raise ValueError("The number of samples in the study is needed. Pass --n.")
+    if (has_z := "z" in given) and "correlation" not in given:
+        raise ValueError("z-scores need the features' correlations. Pass --correlation.")
+    own = {"n_jobs": arguments.jobs, "verbose": not arguments.quiet}
+    estimator = final_estimator("GAMPRegressor", own | _settings(arguments))
+    with console.working("Fitting GAMPRegressor"), naming(arguments.source):
+        (estimator.fit_z_scores if has_z else estimator.fit_statistics)(**given)
+    names = tuple(getattr(estimator, "feature_names_in_", ())) or None
+    layout = Layout(estimator.n_features_in_, names, label_form=STANDARDISED if has_z else None)
+    model = Model(estimator, layout)
+    selected, parts = _print_selection(arguments, console, model)
+    source = {"n_samples": int(given["n"]), "fitted_to": "z-scores" if has_z else "sums"}
+    _report(arguments, console, model, source | summary.of_model(model) | selected, **parts)
+
+
+def _is_glm(model: Model) -> bool:
+    return hasattr(model.final, "doubts_")
+
+
+def _wants_ratios(arguments: Namespace) -> bool:
+    return any(vars(arguments).get(name) for name in ("ratios", "reference", "positive"))
+
+
+def _selection(arguments: Namespace, model: Model) -> dict[str, Any]:
+    """The selected features, as the keywords of `write_report`."""
+    from bayes_sparse.cli.selection import Rule, as_table, ranked_rows, ratio_rows
+
+    rule = Rule(*(getattr(arguments, name, None) for name in Rule._fields))
+    rows = ranked_rows(model, *rule)
+    parts = {"table": as_table(model, rows), "rule": rule}
+    if _wants_ratios(arguments) or model.is_survival:
+        ratios = ratio_rows(model, rows, arguments.reference, arguments.positive)
+        parts |= {"ratios": ratios, "positive": arguments.positive}
+    return parts
+
+
+def _print_selection(
+    arguments: Namespace, console: Console, model: Model
+) -> tuple[dict[str, object], dict[str, Any]]:
+    """Returns the facts and the keywords that a report adds."""
+    from bayes_sparse.cli.selection import credible_sets, ratios_as_table
+
+    parts = _selection(arguments, model)
+    table = ratios_as_table(parts["ratios"]) if _wants_ratios(arguments) else parts["table"]
+    count = len(set(parts["table"]["feature"]))
     console.note(
         f"Selected {count:,} of {model.final.n_features_in_:,} features."
         + ("" if count else " To see the most probable anyway, pass --top 10.")
@@ -114,17 +185,9 @@ def select(arguments: Namespace, console: Console) -> None:
     for number, size, members in zip(*sets.values(), strict=True):
         if size > 1:
             console.note(f"Credible set {number}, of which at least one matters: {members}.")
-    # The results are safe before any cross-validation starts.
     print_table(table, as_json=arguments.json, path=arguments.output)
     sys.stdout.flush()
-    selected = {"n_selected": count}
-    _report(arguments, console, model, summary.of_model(model) | selected, table=table)
-    if data and (scored := _with_held_out_scores(arguments, console, model, data)) is not model:
-        model = scored
-        _report(arguments, console, model, summary.of_model(model) | selected, table=table)
-    for name, score in summary.readable(summary.of_model(model)).items():
-        if name.startswith("held-out"):
-            console.note(f"{name}: {score}")
+    return {"n_selected": count}, parts
 
 
 def validate(arguments: Namespace, console: Console) -> None:
@@ -181,9 +244,9 @@ def _source(arguments: Namespace) -> str:
 
 def _check_outputs(arguments: Namespace) -> None:
     given = vars(arguments)
-    inputs = [
-        given.get(name) for name in ("data", "model", "source", "label_file", "feature_names")
-    ]
+    inputs = map(
+        given.get, ("data", "model", "source", "label_file", "feature_names", "correlation")
+    )
     taken = {os.path.realpath(path) for path in inputs if path}
     for path in filter(None, (given.get("output"), given.get("report"))):
         check_writable(path)
@@ -232,15 +295,20 @@ def _needs_numbers(arguments: Namespace) -> bool:
     return bool(arguments.method == "sbsc" or arguments.tfidf or arguments.image_shape)
 
 
+def _settings(arguments: Namespace) -> dict[str, object]:
+    given = {name: x for name in SETTINGS if (x := getattr(arguments, name, None)) is not None}
+    return {"random_state": arguments.seed, **given, **dict(arguments.set)}
+
+
 def _plan(arguments: Namespace, data: Dataset) -> Model:
     """The model that the options describe, not yet fitted."""
     from bayes_sparse.cli.recipe import PipelinePlan, build_estimator
 
     given = {name: value for name, value in vars(arguments).items() if value is not None}
-    settings = {name: given[name] for name in SETTINGS if name in given} | dict(arguments.set)
     recipe = PipelinePlan(
         **{name: given[name] for name in _RECIPE if name in given},
-        settings={"random_state": arguments.seed, **settings},
+        wants_ratios=_wants_ratios(arguments),
+        settings=_settings(arguments),
     )
     model = Model(build_estimator(recipe, data), data._layout)
     model.configure(n_jobs=arguments.jobs)
@@ -252,24 +320,22 @@ def _fit(arguments: Namespace, console: Console, data: Dataset) -> Model:
     plan.configure(verbose=not arguments.quiet)
     with console.working(f"Fitting {plan.description}"), naming(_source(arguments)):
         model = plan.fitted(data)
-    if hasattr(model.final, "posteriors_") and (
-        shortfall := summary.sampling_shortfall(model.final)
-    ):
-        console.note(shortfall)
+    if _is_glm(model) and data.groups is not None and len(np.unique(outer_groups(data))) == 1:
+        console.warning(f"{quoted(data._layout.groups)} has one value, so it gets no intercepts.")
     # How this process ran is no part of the model.
     model.configure(n_jobs=None, verbose=False)
     return model
 
 
-def _with_held_out_scores(
+def _held_out(
     arguments: Namespace, console: Console, model: Model, data: Dataset
-) -> Model:
+) -> "Evaluation | None":
     """A list of features means little unless the model predicts, so a report says how well."""
     from bayes_sparse.cli.evaluation import DEFAULT_FOLDS, cross_validate
 
-    is_implied = arguments.cv is None and arguments.report and hasattr(model.final, "doubts_")
+    is_implied = arguments.cv is None and arguments.report and _is_glm(model)
     if not (arguments.cv or is_implied):
-        return model
+        return None
     folds = arguments.cv or DEFAULT_FOLDS
     console.note(
         f"The results are written. Cross-validation now fits the model {folds} "
@@ -278,15 +344,18 @@ def _with_held_out_scores(
     model.configure(n_jobs=arguments.jobs)
     try:
         with console.working("Scoring held-out folds"):
-            result = cross_validate(
+            return cross_validate(
                 model, data, arguments.cv, arguments.seed, partial(_count, console)
             )
     except ValueError as error:
         console.warning(f"There is no held-out score. {error}")
-        return model
+        return None
     finally:
         model.configure(n_jobs=None)
-    scores = {name: score for name, score in result.scores().items() if name != "n_samples"}
+
+
+def _with_scores(model: Model, result: "Evaluation") -> Model:
+    scores = {name: x for name, x in result.scores().items() if not name.startswith("n_")}
     return replace(model, layout=replace(model.layout, held_out=scores))
 
 

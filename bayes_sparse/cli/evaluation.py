@@ -11,8 +11,9 @@ from sklearn.base import is_classifier
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import DataWarning, warn
+from bayes_sparse.cli import follow_up
 from bayes_sparse.cli.model import Model, Predictions
-from bayes_sparse.io.dataset import Dataset, quoted, some, subset
+from bayes_sparse.io.dataset import Dataset, outer_groups, quoted, some, subset
 from bayes_sparse.io.labels import class_indices, label_text
 
 DEFAULT_FOLDS = 5
@@ -20,11 +21,12 @@ DEFAULT_FOLDS = 5
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Predictions beside the truth: class indices (−1 if the model lacks the class), or values."""
+    """Predictions beside the truth: class indices (−1 if the model lacks the class), or y."""
 
     truth: Array
     predictions: Predictions
     folds: int | None = None
+    fold: Array | None = None  # In which each sample was held out.
 
     @property
     def predicted(self) -> Array:
@@ -36,6 +38,8 @@ class Evaluation:
         """The scores, with None for any that these samples or this model cannot give."""
         truth, probabilities = self.truth, self.predictions.probabilities
         counts = {"n_samples": len(truth)} | ({"folds": self.folds} if self.folds else {})
+        if self.predictions.times:
+            return follow_up.scores(truth, self.predicted, self.fold) | counts
         if self.predictions.classes is None:
             return (
                 {
@@ -63,7 +67,10 @@ class Evaluation:
 
 
 def evaluate(model: Model, data: Dataset) -> Evaluation:
-    predictions, labels = model.predict(data), np.asarray(data.y)
+    labels = np.asarray(data.y)
+    predictions = model.predict(data, times=_horizon(model, labels))
+    if model.is_survival:
+        return Evaluation(labels, predictions)
     if predictions.classes is None:
         if labels.dtype.kind not in "biuf":
             raise ValueError(f"The model predicts numbers, and {quoted(labels[0])} is not one.")
@@ -78,6 +85,13 @@ def evaluate(model: Model, data: Dataset) -> Evaluation:
     return Evaluation(truth, predictions)
 
 
+def _horizon(model: Model, labels: Array) -> list[float]:
+    """The time at which predicted survival is compared with what happened, if there is one."""
+    if model.is_survival != bool(labels.dtype.names):
+        raise ValueError("--time and --event are for a survival model, which needs them both.")
+    return [follow_up.horizon(labels)] if model.is_survival else []
+
+
 def cross_validate(
     model: Model,
     data: Dataset,
@@ -87,8 +101,10 @@ def cross_validate(
 ) -> Evaluation:
     """Predict each fold from the others, refitting every step. Groups are never split."""
     labels, classifies = np.asarray(data.y), is_classifier(model.final)
-    classes, truth = np.unique(labels, return_inverse=True)
-    folds = _folds(truth if classifies else None, data, n_folds, seed)
+    times = _horizon(model, labels)
+    classes, truth = np.unique(labels["event"] if times else labels, return_inverse=True)
+    folds = _folds(truth if classifies or (times and truth.any()) else None, data, n_folds, seed)
+    survival, fold = np.zeros((len(labels), len(times), 1)), np.zeros(len(labels), int)
     values = np.zeros(len(labels), int if classifies else float)
     has_probabilities = classifies and hasattr(model.final, "predict_proba")
     probabilities = np.zeros((len(labels), len(classes))) if has_probabilities else None
@@ -96,8 +112,12 @@ def cross_validate(
     for number, (train, test) in enumerate(folds, 1):
         progress(number, len(folds))
         with warnings.catch_warnings(record=True) as caught:
-            warnings.filterwarnings("ignore", "Filled gaps|Levels unseen", DataWarning)
-            part = model.fitted(subset(data, train)).predict(subset(data, test))
+            warnings.filterwarnings(
+                "ignore", "Filled gaps|Levels unseen|No training row", DataWarning
+            )
+            part = model.fitted(subset(data, train)).predict(subset(data, test), times=times)
+        if part.survival is not None:
+            survival[test], fold[test] = part.survival, number
         for each in caught:  # Doubts that differ only in their figures are one doubt.
             doubts.setdefault(re.sub(r"[\d.,-]+", "", str(each.message)), {})[number] = each
         values[test] = class_indices(part.values, classes) if classifies else part.values
@@ -106,6 +126,9 @@ def cross_validate(
     for by_fold in doubts.values():
         first = next(iter(by_fold.values()))
         warn(f"In {len(by_fold)} of {len(folds)} folds: {first.message}", first.category)
+    if times:
+        pooled = Predictions(values, times=times, survival=survival)
+        return Evaluation(labels, pooled, len(folds), fold)
     if not classifies:
         return Evaluation(
             labels.astype(float), Predictions(values, are_counts=part.are_counts), len(folds)
@@ -116,17 +139,19 @@ def cross_validate(
 def _folds(
     truth: Array | None, data: Dataset, n_folds: int | None, seed: int
 ) -> list[tuple[Array, Array]]:
-    units = "samples" if data.groups is None else "groups"
-    available = len(data) if data.groups is None else len(np.unique(data.groups))
+    groups = outer_groups(data)
+    units = "samples" if groups is None else "groups"
+    available = len(data) if groups is None else len(np.unique(groups))
     n_folds = min(DEFAULT_FOLDS, max(2, available)) if n_folds is None else n_folds
     if not 2 <= n_folds <= available:
         raise ValueError(f"{n_folds} folds cannot be made from {available:,} {units}.")
     stratified = truth is not None and n_folds <= int(np.bincount(truth).max())
-    name = f"{'Stratified' * stratified}{'Group' * (data.groups is not None)}KFold"
+    name = f"{'Stratified' * stratified}{'Group' * (groups is not None)}KFold"
     splitter = getattr(model_selection, name)(n_folds, shuffle=True, random_state=seed)
-    splits = splitter.split(np.zeros(len(data)), truth, data.groups)
+    splits = splitter.split(np.zeros(len(data)), truth, groups)
     folds = [(train, test) for train, test in splits if len(test)]
-    if truth is not None and any(np.ptp(truth[train]) == 0 for train, _ in folds):
+    are_classes = truth is not None and not np.asarray(data.y).dtype.names
+    if are_classes and any(np.ptp(np.asarray(truth)[train]) == 0 for train, _ in folds):
         raise ValueError(
             f"Holding out a fold leaves only one class to train on. Cross-validation needs at "
             f"least two classes that each span two or more {units}."

@@ -14,7 +14,8 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.estimators.glm import prediction
-from bayes_sparse.io.dataset import Dataset, Layout
+from bayes_sparse.estimators.survival import curves
+from bayes_sparse.io.dataset import Dataset, Layout, outer_groups
 from bayes_sparse.io.labels import label_text
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Predictions:
     spread: Array | None = None
     limits: Array | None = None
     are_counts: bool = False
+    times: Sequence[float] = ()
+    survival: Array | None = None  # (rows, times, 1 or 3): the probability, then any limits.
 
     def columns(self) -> dict[str, Sequence[object]]:
         """Named columns for printing."""
@@ -41,12 +44,21 @@ class Predictions:
                 "prediction": self.values.tolist(),
                 **spread,
                 **dict(zip(("lower", "upper"), limits, strict=False)),
+                **self._survival_columns(),
             }
         columns: dict[str, Sequence[object]] = {"prediction": list(map(label_text, self.values))}
         if self.probabilities is not None:
             names = (f"probability_{label_text(label)}" for label in self.classes)
             columns.update(zip(names, self.probabilities.T.tolist(), strict=True))
         return columns
+
+    def _survival_columns(self) -> dict[str, Sequence[object]]:
+        by_time = () if self.survival is None else self.survival.transpose(1, 2, 0).tolist()
+        return {
+            f"{name}_{label_text(time)}": values
+            for time, parts in zip(self.times, by_time, strict=True)
+            for name, values in zip(("survival", "lower", "upper"), parts, strict=False)
+        }
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,10 @@ class Model:
     @property
     def description(self) -> str:
         return " > ".join(type(step).__name__ for step in steps_of(self.estimator))
+
+    @property
+    def is_survival(self) -> bool:
+        return hasattr(self.final, "baseline_") or hasattr(self.final, "predict_survival")
 
     @property
     def takes_gaps(self) -> bool:
@@ -95,11 +111,7 @@ class Model:
         X = _first_input(data, (*steps, final)[0], named=True)
         for step in steps:
             X = step.fit_transform(X, labels, **_groups_for(step, data))
-        can_hold_out = data.groups is not None and len(np.unique(data.groups)) > 1
-        groups = _groups_for(final, data) if can_hold_out else {}
-        if data.offset is not None and not _fit_takes(final, "offset"):
-            raise ValueError("--offset is for regression. Pass --likelihood poisson, or the like.")
-        final.fit(X, labels, **groups, **({} if data.offset is None else {"offset": data.offset}))
+        final.fit(X, labels, **by_row(final, data))
         encoding, forms = getattr(final, "encoding_", None), data._layout.forms
         if encoding and forms and not steps:  # So that Python, too, reads new text as in training.
             final.encoding_ = replace(encoding, forms=list(forms))
@@ -115,12 +127,8 @@ class Model:
         return X
 
     def feature_names(self) -> list[str]:
-        """Names for what the final estimator sees. Unnamed features get their place in the file."""
-        layout, names = self.layout, self.layout.feature_names
-        if names is None and layout.columns and layout.feature_columns:
-            names = tuple(layout.columns[j] for j in layout.feature_columns)
-        first = 1 if layout.index_base is None else layout.index_base
-        result = list(names or map(str, range(first, first + (layout.n_features or 0))))
+        """Names for what the final estimator sees."""
+        result = input_names(self.layout)
         for step in steps_of(self.estimator)[:-1]:
             if hasattr(step, "get_feature_names_out"):
                 is_named = hasattr(step, "feature_names_in_") or not result
@@ -130,27 +138,44 @@ class Model:
         count = self.final.n_features_in_
         return result if len(result) == count else [str(j + 1) for j in range(count)]
 
-    def predict(self, data: Dataset, interval: float | None = None) -> Predictions:
+    def predict(
+        self, data: Dataset, interval: float | None = None, times: Sequence[float] = ()
+    ) -> Predictions:
         final = self.final
         is_glm = hasattr(final, "posteriors_")
         if not (is_glm or hasattr(final, "predict")):
             raise ValueError(f"The model ends in {type(final).__name__}, which does not predict.")
         if interval is not None and (hasattr(final, "classes_") or not is_glm):
             raise ValueError("--interval is for a GAMP regression.")
-        X = self.features(data)
+        if times and not self.is_survival:
+            raise ValueError("--times is for a survival model, which is fitted with --time.")
+        X, groups = self.features(data), _named_groups(data, self.layout)
         if is_glm:
             X = _as_matrix(final, X)
+        if self.is_survival:
+            return _survival(final, X, times, interval, data.strata, groups)
         if not hasattr(final, "classes_"):
             return (
-                _outcomes(final, X, data.offset, interval)
+                _outcomes(final, X, data.offset, interval, groups)
                 if is_glm
                 else Predictions(final.predict(X))
             )
         if not (is_glm or hasattr(final, "predict_proba")):
             return Predictions(final.predict(X), final.classes_)
-        probabilities = prediction.probabilities(final, X) if is_glm else final.predict_proba(X)
+        probabilities = (
+            prediction.probabilities(final, X, groups) if is_glm else final.predict_proba(X)
+        )
         winners = final.classes_[probabilities.argmax(axis=1)]
         return Predictions(winners, final.classes_, probabilities)
+
+
+def input_names(layout: Layout) -> list[str]:
+    """Of the file's features. Unnamed ones get their place in it."""
+    names = layout.feature_names
+    if names is None and layout.columns and layout.feature_columns:
+        names = tuple(layout.columns[j] for j in layout.feature_columns)
+    first = 1 if layout.index_base is None else layout.index_base
+    return list(names or map(str, range(first, first + (layout.n_features or 0))))
 
 
 def _as_matrix(fitted: BaseEstimator, X: Matrix) -> Matrix:
@@ -164,16 +189,50 @@ def _as_matrix(fitted: BaseEstimator, X: Matrix) -> Matrix:
 
 
 def _outcomes(
-    fitted: BaseEstimator, X: Matrix, offset: Array | None, level: float | None
+    fitted: BaseEstimator, X: Matrix, offset: Array | None, level: float | None, groups: Matrix
 ) -> Predictions:
     if fitted.has_offset_ and offset is None:
         raise ValueError("the model was fitted with an offset. Name its column with --offset.")
-    scores = prediction.scores(fitted, X)
+    scores = prediction.scores(fitted, X, groups)
     mean, spread = prediction.outcome_moments(fitted, scores, offset)
     limits = None if level is None else prediction.interval(fitted, scores, offset, level)
     return Predictions(
         mean, spread=spread, limits=limits, are_counts=fitted.likelihood_.is_discrete
     )
+
+
+def _survival(
+    fitted: BaseEstimator, X: Matrix, times: Sequence[float], level: float | None, *given: Matrix
+) -> Predictions:
+    """`given` are the strata and the groups."""
+    if level is not None and not times:
+        raise ValueError("--interval bounds the probability of survival. Add --times.")
+    mean, spread = curves.log_relative_hazard(fitted, X, given[1]).T
+    survival = curves.survival(fitted, X, times, *given)[..., None] if times else None
+    if survival is not None and level is not None:
+        survival = np.dstack([survival, curves.band(fitted, X, times, level, *given)])
+    return Predictions(mean, spread=spread, times=times, survival=survival)
+
+
+def by_row(final: BaseEstimator, data: Dataset) -> dict[str, Matrix]:
+    """What the final estimator's `fit` takes beside X and y."""
+    if data.offset is not None and not _fit_takes(final, "offset"):
+        raise ValueError("--offset is for regression. Pass --likelihood poisson, or the like.")
+    if data.weights is not None and not _fit_takes(final, "sample_weight"):
+        raise ValueError(f"{type(final).__name__} takes no --weights. Pass --method gamp.")
+    given = {"offset": data.offset, "sample_weight": data.weights}
+    if (groups := _named_groups(data, data._layout)) is not None and _fit_takes(final, "groups"):
+        groups = groups.loc[:, groups.nunique() > 1]  # A fold may be left with one group.
+        # Another library's estimator takes one plain column.
+        is_ours = type(final).__module__.startswith("bayes_sparse")
+        given["groups"] = None if groups.empty else groups if is_ours else outer_groups(data)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _named_groups(data: Dataset, layout: Layout) -> pd.DataFrame | None:
+    if data.groups is None or isinstance(data.groups, pd.DataFrame):
+        return data.groups
+    return pd.Series(data.groups, name=layout.groups).to_frame()
 
 
 def steps_of(estimator: BaseEstimator) -> list[BaseEstimator]:
@@ -188,7 +247,7 @@ def _fit_takes(step: BaseEstimator, name: str) -> bool:
 
 
 def _groups_for(step: BaseEstimator, data: Dataset) -> dict[str, Array | None]:
-    return {"groups": data.groups} if _fit_takes(step, "groups") else {}
+    return {"groups": outer_groups(data)} if _fit_takes(step, "groups") else {}
 
 
 def _first_input(data: Dataset, step: BaseEstimator, *, named: bool) -> Matrix:

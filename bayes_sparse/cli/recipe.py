@@ -1,7 +1,7 @@
 """Choosing an estimator, and the steps before it, for a data set."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,9 +10,11 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 
 from bayes_sparse._runtime.errors import DataWarning, warn
+from bayes_sparse.cli.model import input_names
 from bayes_sparse.estimators import preprocessing
 from bayes_sparse.io.dataset import Dataset, count_gaps, quoted, some
 from bayes_sparse.io.labels import label_text
+from bayes_sparse.io.readers.names import NameIndex
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood
 from bayes_sparse.models.registry import LIKELIHOODS
 
@@ -33,6 +35,8 @@ class PipelinePlan:
     image_shape: tuple[int, ...] | None = None
     column_major: bool = False
     grid: int | None = None
+    smooth: Sequence[str] = ()
+    wants_ratios: bool = False
     settings: Mapping[str, object] = field(default_factory=dict)
 
 
@@ -42,7 +46,9 @@ def build_estimator(recipe: PipelinePlan, data: Dataset) -> BaseEstimator:
     shape = recipe.image_shape or data.image_shape
     has_images = shape is not None or not is_flat
     _check_image_options(recipe, data, is_flat, has_images)
-    method = recipe.method if recipe.method != "auto" else "sbsc" if has_images else "gamp"
+    is_survival = bool(np.asarray(data.y).dtype.names)
+    usual = "sbsc" if has_images and not is_survival else "gamp"
+    method = usual if recipe.method == "auto" else recipe.method
     has_steps = recipe.log or recipe.tfidf or recipe.standardize_within_groups or has_images
     fills_its_own = method == "gamp" and not has_steps and data._layout.columns is not None
     if (gaps := count_gaps(data)) and not (fills_its_own or recipe.impute):
@@ -65,11 +71,34 @@ def build_estimator(recipe: PipelinePlan, data: Dataset) -> BaseEstimator:
         if steps and not is_flat and not isinstance(data.X, list):
             shape = data.X.shape[1:]  # The earlier steps flatten the images, channels and all.
         steps.append(SIFTFeatures(shape, **({} if recipe.grid is None else {"grid": recipe.grid})))
-    is_regression = _is_regression(recipe, method, data)
-    if not is_regression:
+    settings = {**recipe.settings, **_smoothed(recipe.smooth, data)}
+    if "weighting" in settings and data.weights is None:
+        raise ValueError("--weighting says what the weights mean. Name their column in --weights.")
+    if is_survival:
+        if (method, recipe.task, settings.pop("likelihood", "cox")) != ("gamp", "auto", "cox"):
+            raise ValueError(
+                "--event asks for Cox's model. Leave out --method, --task and --likelihood."
+            )
+        name = "GAMPSurvival"
+    elif _is_regression(recipe, method, data):
+        name = "GAMPRegressor"
+    else:
         _check_classes(data, method, is_asked_for=recipe.task != "auto")
-    final = _final_estimator(method, is_regression, recipe.settings)
+        name = f"{method.upper()}Classifier"
+        if recipe.wants_ratios and method == "gamp":
+            settings.setdefault("likelihood", "logistic")  # The probit has no odds ratios.
+    final = final_estimator(name, settings)
     return make_pipeline(*steps, final) if steps else final
+
+
+def _smoothed(asked: Sequence[str], data: Dataset) -> dict[str, object]:
+    """The option `smooth`, by position, since a step before the estimator may drop the names."""
+    if not asked or "all" in asked:
+        return {"smooth": "all"} if asked else {}
+    names = input_names(data._layout)
+    index = NameIndex(names)
+    each = (x for text in asked for x in (text.split(",") if index.find(text) is None else [text]))
+    return {"smooth": [index.require(name, "--smooth", "feature") for name in each]}
 
 
 def without_text(data: Dataset, source: str) -> Dataset:
@@ -151,12 +180,9 @@ def _check_classes(data: Dataset, method: str, *, is_asked_for: bool) -> None:
         )
 
 
-def _final_estimator(
-    method: str, is_regression: bool, settings: Mapping[str, object]
-) -> BaseEstimator:
+def final_estimator(name: str, settings: Mapping[str, object]) -> BaseEstimator:
     import bayes_sparse
 
-    name = "GAMPRegressor" if is_regression else f"{method.upper()}Classifier"
     estimator = getattr(bayes_sparse, name)()
     if unknown := settings.keys() - estimator.get_params().keys():
         raise ValueError(

@@ -1,20 +1,32 @@
 """The page that `--report` writes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.base import BaseEstimator
 
 from bayes_sparse import __version__, plot
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.cli import page, summary
+from bayes_sparse.cli import follow_up, methods, page, summary
 from bayes_sparse.cli.advice import for_the_shell
 from bayes_sparse.cli.evaluation import Evaluation
 from bayes_sparse.cli.figures import PLOTTED_FEATURES, features_png, png
 from bayes_sparse.cli.model import Model
-from bayes_sparse.cli.selection import Table, as_table, credible_sets, ranked_rows, weight_scale
+from bayes_sparse.cli.selection import (
+    Rule,
+    Table,
+    as_table,
+    credible_sets,
+    ranked_rows,
+    ratios_as_table,
+    weight_scale,
+)
+from bayes_sparse.diagnostics.plots.comparison import plain
+from bayes_sparse.estimators.glm.terms import Terms
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.labels import label_text
 
@@ -23,6 +35,7 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 500
 _MOST_PLOTTED_CLASSES = 50
+_MOST_PLOTTED_CURVES = 12
 
 
 def write_report(
@@ -33,6 +46,9 @@ def write_report(
     warnings: Sequence[str],
     *,
     table: Table | None = None,
+    rule: Rule | None = None,
+    ratios: pd.DataFrame | None = None,
+    positive: str | None = None,
     evaluation: Evaluation | None = None,
     check: "Report | None" = None,
 ) -> None:
@@ -45,7 +61,14 @@ def write_report(
     if check is not None:
         body += _check(check)
     if hasattr(model.final, "inclusion_probability_"):
-        body += [*_features(model, table), *_diagnostics(model.final)]
+        body += _features(model, table)
+        if ratios is not None and len(ratios):
+            body += _ratios(model, ratios, positive)
+        if note := methods.source_of_predictions(model.final):
+            body.append(page.paragraph(note))
+        body += [*_curves(model), *_groups(model), *_diagnostics(model.final)]
+        text = methods.paragraph(model, facts, rule or Rule(), len(warnings))
+        body += [page.heading("Methods"), page.paragraph(text)]
     elif hasattr(model.final, "dictionaries_"):
         body += _dictionaries(model.final)
     text = page.document(title, f"{model.description}, from bayes_sparse {__version__}", body)
@@ -94,11 +117,65 @@ def _features(model: Model, table: Table | None) -> Iterator[str]:
     yield page.side_by_side([page.figure(features_png(model), caption, wide=True)])
 
 
+def _ratios(model: Model, rows: pd.DataFrame, positive: str | None) -> Iterator[str]:
+    name = next(name for name in rows if name.endswith("_ratio"))
+    yield page.heading(f"{name.replace('_', ' ').capitalize()}s")
+    classes = getattr(model.final, "classes_", [])
+    odds = f"The odds are of {positive or label_text(classes[1])}. " if len(classes) == 2 else ""
+    yield page.paragraph(
+        f"{odds}A number's ratio is for one more unit, and a level's is against the level whose "
+        "ratio is 1. The first ratio and its 95% interval allow for the chance that the feature "
+        "has no effect, and the second suppose that it has one."
+        + " Where there is a curve, they describe only its straight part."
+        * bool(model.final.curves_)
+    )
+    table = ratios_as_table(rows[:_MOST_ROWS])
+    yield page.table({k: v for k, v in table.items() if any(x is not None for x in v)})
+    if count := min(rows[f"{name}_if_included"].count(), PLOTTED_FEATURES):
+        picture = png(partial(plot.ratios, top=count), rows, size=(7, 1.2 + 0.25 * count))
+        yield page.side_by_side([page.figure(picture, "Ratios with 95% intervals.", wide=True)])
+
+
+def _curves(model: Model) -> Iterator[str]:
+    """With three or more classes, each would need a curve of its own."""
+    final, names = model.final, model.feature_names()
+    if not final.curves_ or len(getattr(final, "classes_", ())) > 2:
+        return
+    yield page.heading("Curves")
+    features = Terms.of(final).feature[[curve.column for curve in final.curves_]].tolist()
+    bent, figures = np.ravel(final.curve_probability_), []
+    for j in sorted(features, key=lambda j: -bent[j])[:_MOST_PLOTTED_CURVES]:
+        if bent[j] > 0.5:
+            picture = png(_curve, final, j, names[j], size=(4.8, 3.2))
+            caption = (
+                f"What {names[j]} adds to the {weight_scale(model)}. The probability that it is "
+                f"not a line is {bent[j]:.2f}."
+            )
+            figures.append(page.figure(picture, caption))
+    yield page.side_by_side(figures) if figures else page.paragraph("No effect is probably curved.")
+
+
+def _curve(estimator: BaseEstimator, position: int, name: str, ax: Axes) -> None:
+    plot.curve(estimator, position, ax=ax).set_xlabel(plain(name))
+
+
+def _groups(model: Model) -> Iterator[str]:
+    if model.final.group_scale_:
+        yield page.heading("Groups")
+        yield page.paragraph(
+            "Each group has an intercept. The table gives the standard deviation of those "
+            f"intercepts, in {weight_scale(model)}. The sampler also gives its 95% interval."
+        )
+        table = model.final.group_summary().dropna(axis=1).rename(columns={"mean": "scale"})
+        yield page.table(table.reset_index().to_dict("list"))
+
+
 def _diagnostics(estimator: BaseEstimator) -> Iterator[str]:
     yield page.heading("Diagnostics")
     yield page.facts(summary.readable(facts := summary.of_fit(estimator)))
-    if shortfall := summary.sampling_shortfall(estimator):
-        yield page.paragraph(shortfall)
+    if summary.samples(estimator):
+        told = (methods.convergence(estimator), methods.stricter_standard(estimator))
+        yield page.paragraph(" ".join(filter(None, told)))
     if facts["engine"] != ["gibbs"]:  # Chains wander, and do not settle.
         picture = png(plot.convergence, estimator, size=(5, 3))
         yield page.side_by_side([page.figure(picture, "How far each iteration moved the answer.")])
@@ -127,9 +204,18 @@ def _predictions(evaluation: Evaluation) -> Iterator[str]:
     truth, predicted = evaluation.truth, evaluation.predicted
     classes, probabilities = evaluation.predictions.classes, evaluation.predictions.probabilities
     figures = []
-    if classes is None:
+    if (survival := evaluation.predictions.survival) is not None:
+        (time,) = evaluation.predictions.times
+        picture = png(_risks, follow_up.risks(truth, 1 - survival[:, 0, 0], time), size=(4.5, 4))
+        caption = (
+            f"Calibration: the risk of the event by time {time:g}, in groups of like risk. Honest "
+            "risks lie along the diagonal."
+        )
+        figures.append(page.figure(picture, caption))
+    elif classes is None:
         picture = png(_against_truth, truth, predicted, size=(4.5, 4))
-        figures.append(page.figure(picture, "Each sample's prediction against its true value."))
+        caption = "Calibration: true values should scatter evenly above and below the diagonal."
+        figures.append(page.figure(picture, caption))
     elif len(classes) <= _MOST_PLOTTED_CLASSES:
         names = np.array([*map(label_text, classes), "(unknown)"])
         if truth.min() >= 0 and classes.dtype.kind in "iu":
@@ -141,14 +227,24 @@ def _predictions(evaluation: Evaluation) -> Iterator[str]:
         scored = slice(1 if probabilities.shape[1] == 2 else 0, None)
         pairs = outcomes[:, scored].ravel(), probabilities[:, scored].ravel()
         picture = png(plot.calibration, *pairs, size=(4.8, 4))
-        figures.append(page.figure(picture, "Honest probabilities lie along the diagonal."))
+        figures.append(
+            page.figure(picture, "Calibration: honest probabilities lie along the diagonal.")
+        )
     yield page.side_by_side(figures)
 
 
 def _against_truth(truth: Array, predicted: Array, ax: Axes) -> None:
     ax.axline((truth[0], truth[0]), slope=1, color="0.7", linewidth=1, zorder=0)
-    ax.scatter(truth, predicted, s=12, alpha=0.6, linewidths=0)
-    ax.set(xlabel="True value", ylabel="Prediction")
+    ax.scatter(predicted, truth, s=12, alpha=0.6, linewidths=0)
+    ax.set(xlabel="Prediction", ylabel="True value")
+
+
+def _risks(risks: Array, ax: Axes) -> None:
+    predicted, observed, low, high = risks
+    ax.axline((0, 0), slope=1, color="0.7", linewidth=1, zorder=0)
+    ax.vlines(predicted, low, high, alpha=0.5)
+    ax.plot(predicted, observed, "o")
+    ax.set(xlabel="Predicted risk", ylabel="Kaplan-Meier risk, with 90% interval")
 
 
 def _check(report: "Report") -> Iterator[str]:

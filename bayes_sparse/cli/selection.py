@@ -1,7 +1,7 @@
 """The features that a fitted GAMP estimator selects, and its credible sets, as tables."""
 
 from copy import copy
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,31 @@ from bayes_sparse.estimators.glm.features import feature_of_column
 from bayes_sparse.estimators.glm.table import MISSING_LEVEL
 from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.labels import label_text
+from bayes_sparse.io.readers.names import NameIndex
 
 Table: TypeAlias = dict[str, list[Any]]
+STANDARDISED = "standard deviations"  # The unit of an outcome that is known by its z-scores.
 
 # What a weight adds to. Any other likelihood of a regression describes the label itself.
 _SCALES = {
     "Probit": "probit score",
     **dict.fromkeys(("Logistic", "Multinomial"), "log odds"),
     **dict.fromkeys(("Poisson", "NegativeBinomial"), "log mean"),
+    "Cox": "log hazard",
 }
+
+
+class Rule(NamedTuple):
+    """Which features to keep. With nothing given, the estimator's own rule does."""
+
+    threshold: float | None = None
+    top: int | None = None
+    fdr: float | None = None
+
+    def of(self, estimator: BaseEstimator) -> tuple[float, int | None, float | None]:
+        if self == Rule():
+            return estimator.threshold, estimator.top_k, estimator.fdr
+        return 0.5 if self.threshold is None else self.threshold, self.top, self.fdr
 
 
 def ranked_rows(
@@ -33,8 +49,7 @@ def ranked_rows(
     With more than two classes, a row describes the class that most surely uses the feature.
     """
     estimator = copy(model.gamp("Selection"))
-    if (threshold, top, fdr) != (None, None, None):
-        estimator.set_params(threshold=0.5 if threshold is None else threshold, top_k=top, fdr=fdr)
+    estimator.threshold, estimator.top_k, estimator.fdr = Rule(threshold, top, fdr).of(estimator)
     vars(estimator).pop("feature_names_in_", None)  # So that its rows are named by position.
     estimator.always_include = model.final._forced()
     rows = estimator.summary().reset_index()
@@ -62,16 +77,41 @@ def as_table(model: Model, rows: pd.DataFrame) -> Table:
         "group": [group_of.get(j) for j in features],
         **{name: _plain(rows[name]) for name in ("lower", "upper", "credible_set")},
     }
-    if "level" in rows:
-        table["level"] = _plain(rows["level"])
+    table |= {name: _plain(rows[name]) for name in ("level", "curve_probability") if name in rows}
     pairs = zip(features, table.get("level", [None] * len(features)), strict=True)
     return table | {"scale": [f"{weight_scale(model)} {_per(model, *pair)}" for pair in pairs]}
+
+
+def ratio_rows(
+    model: Model, ranked: pd.DataFrame, reference: list[tuple[str, str]], positive: str | None
+) -> pd.DataFrame:
+    """The rows of `summary(ratios=True)` for the features of `ranked`, in that order."""
+    estimator, names = copy(model.gamp("A table of ratios")), model.feature_names()
+    estimator.feature_names_in_ = np.array(names, object)
+    estimator.always_include, index = model.final._forced(), NameIndex(names)
+    levels = {names[index.require(name, "--reference", "feature")]: x for name, x in reference}
+    classes = {label_text(label): label for label in getattr(estimator, "classes_", ())}
+    table = estimator.summary(
+        ratios=True, reference=levels, positive=classes.get(positive or "", positive)
+    )
+    features = ranked.drop_duplicates("feature")
+    sets = pd.Series(features["credible_set"].array, [names[j] for j in features["feature"]])
+    table = table.loc[sets.index.intersection(table.index, sort=False)].rename_axis("feature")
+    table = table.drop(columns=table.filter(regex="^group_scale").columns)
+    return table.assign(credible_set=sets[table.index].array)
+
+
+def ratios_as_table(rows: pd.DataFrame) -> Table:
+    table = {str(name): _plain(column) for name, column in rows.reset_index().items()}
+    return table | ({"class": list(map(label_text, table["class"]))} if "class" in table else {})
 
 
 def weight_scale(model: Model) -> str:
     """The quantity that the weights add to."""
     likelihood = np.ravel(model.final.likelihood_)[0]
     otherwise = "score" if hasattr(model.final, "classes_") else model.layout.label or "outcome"
+    if model.layout.label_form == STANDARDISED:
+        return f"{STANDARDISED} of the outcome"
     return _SCALES.get(type(likelihood).__name__, otherwise)
 
 
@@ -83,6 +123,8 @@ def _per(model: Model, j: int, level: str | None) -> str:
         return "against the median"
     if encoding and encoding.kinds[j] == DATE:
         return "per day"
+    if encoding is None and model.layout.label_form == STANDARDISED:
+        return "per standard deviation"
     return "per unit" + " after preprocessing" * (len(steps_of(model.estimator)) > 1)
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
     from bayes_sparse.models.component import Component
+    from bayes_sparse.posterior.sample import Sample
 
 T = TypeVar("T")
 _TITLES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R squared"}
@@ -35,6 +36,7 @@ def of_model(model: Model, data: Dataset | None = None) -> dict[str, object]:
     facts = {
         "estimator": model.description,
         "n_samples": data and len(data),
+        "n_events": int(np.asarray(data.y)["event"].sum()) if data and model.is_survival else None,
         "n_features": model.layout.n_features,
         "classes": final.classes_.tolist() if hasattr(final, "classes_") else None,
     }
@@ -42,7 +44,8 @@ def of_model(model: Model, data: Dataset | None = None) -> dict[str, object]:
         facts["n_selected"] = int(np.sum(final.get_support()))
         facts["n_credible_sets"] = len(final.credible_sets_)
         facts["engine"] = ", ".join(np.unique(final.engine_))
-        facts["converged"] = has_converged(final)
+        facts["converged"] = bool(final.converged_)
+        facts["group_scale"] = final.group_scale_ or None
     facts |= {f"held_out_{name}": score for name, score in (model.layout.held_out or {}).items()}
     if hasattr(final, "dictionaries_"):
         facts["n_atoms"] = sum(map(len, final.dictionaries_))
@@ -58,35 +61,21 @@ def of_fit(estimator: BaseEstimator) -> dict[str, object]:
 
     facts = {
         "engine": sorted(set(each(estimator.engine_))),
-        "converged": has_converged(estimator),
+        "converged": bool(estimator.converged_),
         "iterations": estimator.n_iter_,
-        "prior": list(dict.fromkeys(map(_component, each(estimator.prior_)))),
-        "likelihood": list(dict.fromkeys(map(_component, each(estimator.likelihood_)))),
+        "prior": list(dict.fromkeys(map(of_component, each(estimator.prior_)))),
+        "likelihood": list(dict.fromkeys(map(of_component, each(estimator.likelihood_)))),
     }
-    if samples := [p.sample for p in estimator.posteriors_ if p.engine == "gibbs"]:
-        facts["largest R-hat"] = max(sample.r_hat for sample in samples)
-        facts["least effective sample size"] = min(sample.ess for sample in samples)
-        facts["Monte Carlo error of inclusion"] = max(sample.inclusion_error for sample in samples)
+    if drawn := samples(estimator):
+        facts["largest R-hat"] = max(sample.r_hat for sample in drawn)
+        facts["least effective sample size"] = min(sample.ess for sample in drawn)
+        facts["Monte Carlo error of inclusion"] = max(sample.inclusion_error for sample in drawn)
     return facts
 
 
-def has_converged(estimator: BaseEstimator) -> bool:
-    return bool(np.all(estimator.converged_)) and not sampling_shortfall(estimator)
-
-
-def sampling_shortfall(estimator: BaseEstimator) -> str | None:
-    """Why the sampler's figures would not pass review (Vehtari et al. 2021), if they would not."""
-    from bayes_sparse.posterior.mixing import MAX_R_HAT, MIN_ESS
-
-    samples = [p.sample for p in estimator.posteriors_ if p.engine == "gibbs"]
-    if not any(sample.r_hat > MAX_R_HAT or sample.ess < MIN_ESS for sample in samples):
-        return None
-    return (
-        f"The chains reached an R-hat of {max(sample.r_hat for sample in samples):.3f} and an "
-        f"effective sample size of {min(sample.ess for sample in samples):.0f}. To count as "
-        f"converged, they need at most {MAX_R_HAT} and at least {MIN_ESS}. Before you publish, "
-        "sample for longer: pass --engine gibbs, and a smaller tolerance, such as --set tol=0.01."
-    )
+def samples(estimator: BaseEstimator) -> list[Sample]:
+    """The draws of each posterior that came from Markov chains."""
+    return [each.sample for each in estimator.posteriors_ if each.engine == "gibbs"]
 
 
 def of_columns(data: Dataset) -> dict[str, list[str]]:
@@ -106,7 +95,7 @@ def of_columns(data: Dataset) -> dict[str, list[str]]:
     return dict(found)
 
 
-def _component(component: Component) -> str:
+def of_component(component: Component) -> str:
     values = {name: np.ravel(getattr(component, name)) for name in component.domains}
     parts = (
         f"{name} {first_few([f'{x:.3g}' for x in v[:3]], 3, len(v))}" for name, v in values.items()
@@ -128,6 +117,8 @@ def _title(name: str) -> str:
 def _text(value: object) -> str:
     if isinstance(value, list):
         return first_few(list(map(label_text, value)), 12) or "none"
+    if isinstance(value, dict):
+        return ", ".join(f"{_text(each)} ({name})" for name, each in value.items())
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):

@@ -14,7 +14,17 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Matrix
 from bayes_sparse.io import limits, npz, study
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
-from bayes_sparse.io.readers import arrays, companions, geo, images, libsvm, matlab, parquet, text
+from bayes_sparse.io.readers import (
+    arrays,
+    companions,
+    geo,
+    images,
+    libsvm,
+    matlab,
+    parquet,
+    summaries,
+    text,
+)
 from bayes_sparse.io.readers.delimited import read_delimited
 from bayes_sparse.io.readers.excel import read_workbook
 from bayes_sparse.io.readers.grid import Grid
@@ -136,6 +146,32 @@ def read(
             data = companions.with_feature_names(data, lines)
     with naming(path):
         return study.arranged(_finished(data, request), request)
+
+
+def read_summary(request: Request, correlation: FilePath | None) -> dict[str, Matrix]:
+    """The arguments of `fit_statistics` or of `fit_z_scores`, as far as these files hold them."""
+    with naming(request.source):
+        content = _content(Path(request.source), request)
+        if isinstance(content, Grid):
+            found = {"z": summaries.z_scores_in(content, request)}
+        elif isinstance(content, list):
+            raise ValueError("it is a LIBSVM file, where z-scores or sums are expected.")
+        elif correlation is None:
+            found = summaries.summary_in(content, request)
+        else:
+            only_z = replace(request, label=request.label or "z", matrix=None)
+            found = summaries.summary_in(content, only_z)
+    if correlation is not None:
+        with naming(correlation):
+            content = _content(Path(correlation), Request(os.fspath(correlation)))
+            if isinstance(content, list):
+                raise ValueError("it is a LIBSVM file, where a matrix is expected.")
+            found["correlation"] = (
+                summaries.square_in(content)
+                if isinstance(content, Grid)
+                else content[summaries.square_name(content, request)]
+            )
+    return found
 
 
 def _names(columns: Iterable[str | int] | int) -> tuple[str, ...]:

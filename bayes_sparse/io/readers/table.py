@@ -65,7 +65,7 @@ def read_table(grid: Grid, request: Request) -> Dataset:
         image_shape=roles.image_shape,
         offset=None
         if columns.offset is None
-        else _amounts(frame, columns.offset, request, "offset"),
+        else amounts(frame, columns.offset, request, "offset"),
         _layout=Layout(
             columns=frame.names,
             feature_columns=tuple(roles.features),
@@ -87,7 +87,7 @@ def with_study_columns(
 ) -> Dataset:
     def values(role: str, j: int) -> Array:
         if role in _AMOUNTS:
-            return _amounts(frame, j, request, _AMOUNTS[role])
+            return amounts(frame, j, request, _AMOUNTS[role])
         return labels_in(frame, j, request, _CODES.get(role, "group"))
 
     wanted = {role: values(role, j) for role, j in places.items() if study.is_wanted(role, request)}
@@ -184,7 +184,7 @@ def _warn_of_censoring(columns: Columns, roles: Roles, X: Matrix, y: Array) -> N
         )
 
 
-def _amounts(frame: Frame, j: int, request: Request, what: str) -> Array:
+def amounts(frame: Frame, j: int, request: Request, what: str) -> Array:
     values = _numbers(frame, [j], [""], replace(request, allow_missing=True))
     if (missing := np.isnan(values)).any():
         raise ValueError(f"no {what} at {marked(frame, [j], missing)}. Give each sample one.")

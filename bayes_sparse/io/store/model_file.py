@@ -182,6 +182,7 @@ def _layout(fields: dict[str, Any] | None, estimator: BaseEstimator) -> Layout:
 def _with_study_columns(layout: Layout, final: BaseEstimator) -> Layout:
     """A file's columns are expected under the names that they had in `groups` and in y."""
     groups = [factor.name for factor in getattr(final, "factors_", None) or ()]
+    groups = [] if set(groups) & set(layout.feature_names or ()) else groups
     roles = asked_roles(groups)
     if baseline := getattr(final, "baseline_", None):
         roles |= {"event": "event"} | ({"strata": "strata"} if baseline.strata else {})

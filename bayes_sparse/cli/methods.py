@@ -1,0 +1,174 @@
+"""A paragraph of methods for a paper: the model, the priors and the checks of one fit."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from bayes_sparse import __version__
+from bayes_sparse.cli import summary
+from bayes_sparse.cli.model import Model, steps_of
+from bayes_sparse.cli.selection import Rule
+from bayes_sparse.estimators.glm.terms import Terms
+from bayes_sparse.inference.spike_slab.precision import LEAST_ESS, MAX_R_HAT
+from bayes_sparse.io.dataset import some
+from bayes_sparse.posterior import mixing
+
+_MODELS = {
+    "Probit": "probit regression",
+    "Logistic": "logistic regression",
+    "Multinomial": "multinomial logistic regression",
+    "Hinge": "linear classifier with the hinge loss",
+    "GaussianNoise": "linear regression with Normal errors",
+    "StudentT": "linear regression with Student's t errors",
+    "Poisson": "Poisson regression",
+    "NegativeBinomial": "negative binomial regression",
+    "Cox": "Cox model of proportional hazards, with Breslow's method for ties",
+}
+_APPROXIMATIONS = {
+    "gamp": "generalised approximate message passing",
+    "ep": "expectation propagation",
+}
+_TUNINGS = {"em": "expectation maximisation", "loo": "leave-one-out scores", "cv": "held-out folds"}
+_MOST_NAMES = 20
+
+
+def paragraph(model: Model, facts: Mapping[str, object], rule: Rule, n_warnings: int) -> str:
+    final = model.final
+    parts = [*_model(model, facts), *_priors(model), *_engine(final), _selection(final, rule)]
+    scores = summary.readable(model.layout.held_out or {})
+    if folds := scores.pop("folds", None):
+        listed = ", ".join(f"{name} {score}" for name, score in scores.items())
+        whole = f", which never split a {model.layout.groups!r}," * bool(model.layout.groups)
+        parts.append(f"Cross-validation in {folds} folds{whole} gave: {listed}.")
+    told = f"{n_warnings} warning{'s' * (n_warnings > 1)}, listed above" if n_warnings else None
+    return " ".join([*parts, f"The program gave {told or 'no warning'}."])
+
+
+def convergence(estimator: BaseEstimator) -> str:
+    """The verdict of the fit's own stopping rule, which is what its warning follows."""
+    samples = summary.samples(estimator)
+    if not samples:
+        verb = "converged in" if estimator.converged_ else "did not converge in"
+        return f"It {verb} {estimator.n_iter_:,} iterations."
+    return (
+        f"The chains {'met' if estimator.converged_ else 'did not meet'} the stopping rule, which "
+        f"asks for a split R-hat of at most {MAX_R_HAT}, an effective sample size of at least "
+        f"{LEAST_ESS}, and a Monte Carlo error within the tolerance. Over the leading and the most "
+        f"uncertain features and the hyperparameters, R-hat was at most "
+        f"{max(each.r_hat for each in samples):.3f}, the effective sample size at least "
+        f"{min(each.ess for each in samples):.0f}, and the Monte Carlo error of an inclusion "
+        f"probability at most {max(each.inclusion_error for each in samples):.3f}."
+    )
+
+
+def stricter_standard(estimator: BaseEstimator) -> str | None:
+    samples = summary.samples(estimator)
+    is_short = any(each.r_hat > mixing.MAX_R_HAT or each.ess < mixing.MIN_ESS for each in samples)
+    if not (is_short and estimator.converged_):
+        return None
+    return (
+        f"Some journals ask for more: an R-hat of {mixing.MAX_R_HAT} and an effective sample size "
+        f"of {mixing.MIN_ESS}. For longer chains, pass --engine gibbs --set tol=0.015."
+    )
+
+
+def source_of_predictions(estimator: BaseEstimator) -> str | None:
+    """What stands between the printed weights and the predicted probabilities, if anything."""
+    calibrations = list(filter(None, getattr(estimator, "calibrations_", ())))
+    if not calibrations:
+        return None
+    is_blend = any(each.others for each in calibrations)
+    how = "a blend of this model and a ridge regression," if is_blend else "this model's scores,"
+    return (
+        f"The weights above are not the whole of the predictions. Those come from {how} calibrated "
+        "on held-out samples. To predict and be scored by the printed equation alone, as a "
+        "published risk score must, fit with --set calibrate=false."
+    )
+
+
+def _model(model: Model, facts: Mapping[str, object]) -> Iterator[str]:
+    final, layout, names = model.final, model.layout, model.feature_names()
+    kind = _MODELS[type(np.ravel(final.likelihood_)[0]).__name__]
+    kind += ", for each class against the rest" * (len(final.posteriors_) > 1)
+    size = f" in {facts['n_samples']:,} samples" if "n_samples" in facts else ""
+    size += f" with {facts['n_events']:,} events" if "n_events" in facts else ""
+    size += f", from their {facts['fitted_to']}" if "fitted_to" in facts else ""
+    outcome = repr(layout.label) if layout.label else "the outcome"
+    yield (
+        f"We related {outcome} to {final.n_features_in_:,} features{size} by a Bayesian {kind} "
+        f"(bayes_sparse {__version__})."
+    )
+    roles = {"offset": layout.offset, **(layout.roles or {})}
+    sentences = {
+        "offset": "The offset was {!r}.",
+        "entry": "Each sample was at risk from its {!r}.",
+        "strata": "Each {!r} had its own baseline hazard.",
+        "weights": "The samples were weighted by {!r}, taken as "
+        + ("relative weights." if final.weighting == "relative" else "counts."),
+    }
+    yield from (text.format(roles[role]) for role, text in sentences.items() if roles.get(role))
+    if steps := [type(step).__name__ for step in steps_of(model.estimator)[:-1]]:
+        yield f"The features first went through these steps: {', '.join(steps)}."
+    if final.encoding_ and len(final.encoding_.filled):
+        yield "Missing numbers were replaced by the training median."
+    if final.curves_:
+        curved = Terms.of(final).feature[[curve.column for curve in final.curves_]]
+        yield (
+            "These features also had a penalised spline, which was in or out of the model as a "
+            f"whole: {some((names[j] for j in curved), _MOST_NAMES)}."
+        )
+
+
+def _priors(model: Model) -> Iterator[str]:
+    final, names = model.final, model.feature_names()
+    prior = np.ravel(final.prior_)[0]
+    scaled = " of the standardised features" * bool(np.any(final.layout_.scale != 1))
+    kind = "a spike-and-slab prior" if prior.has_spike else "a shrinkage prior"
+    yield f"The weights{scaled} had {kind}, {summary.of_component(prior)}."
+    is_named = isinstance(final.prior, str)
+    if not (is_named or final.prior.free or final.prior.stated):
+        yield "These values were fixed in advance."
+    elif final.tuning != "auto" or final.mode == "max-sum":
+        yield f"Its free values were chosen by {_TUNINGS.get(final.tuning, _TUNINGS['loo'])}."
+    else:
+        of_sparsity = " and on the logit of the sparsity" * prior.has_spike
+        default = f"Normal hyperpriors on the log of the predictor's variance{of_sparsity}"
+        stated = default if is_named or not final.prior.stated else "the stated hyperpriors"
+        how = "posterior centres" if summary.samples(final) else "estimates"
+        yield f"Its free values are {how}, under {stated}."
+    if len(forced := final._forced()):
+        listed = some((names[j] for j in forced), _MOST_NAMES)
+        yield f"These were always in the model, with wide Normal priors: {listed}."
+    for name, row in final.group_summary().iterrows():
+        limits = f" (95% interval {row['lower']:.3g} to {row['upper']:.3g})"
+        yield (
+            f"Each of the {row['n_groups']:,.0f} values of {name!r} had a Normal intercept, whose "
+            f"standard deviation had a half-Normal prior and was estimated as {row['mean']:.3g}"
+            f"{limits * bool(np.isfinite(row['lower']))}."
+        )
+
+
+def _engine(final: BaseEstimator) -> Iterator[str]:
+    if samples := summary.samples(final):
+        yield (
+            f"The posterior was sampled by {samples[0].n_chains} Markov chains, of up to "
+            f"{final.n_iter_:,} iterations each after a warm-up."
+        )
+    for engine in sorted({each.engine for each in final.posteriors_} - {"gibbs"}):
+        found = "posterior's mode was found" if final.mode == "max-sum" else "posterior was"
+        verb = " approximated" * (final.mode != "max-sum")
+        yield f"The {found}{verb} by {_APPROXIMATIONS[engine]}, and not checked by sampling."
+    yield convergence(final)
+
+
+def _selection(final: BaseEstimator, rule: Rule) -> str:
+    threshold, top, fdr = rule.of(final)
+    if top:
+        return f"We report the {top} most probable features."
+    if fdr:
+        return f"We selected features at an expected false discovery rate of {fdr:g}."
+    return (
+        f"We selected the features with a posterior probability above {threshold:g}, and the "
+        "leading members of each 95% credible set."
+    )
