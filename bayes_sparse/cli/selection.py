@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli.model import Model, steps_of
 from bayes_sparse.columns.kinds import DATE
-from bayes_sparse.estimators.glm.features import feature_of_column
 from bayes_sparse.estimators.glm.table import MISSING_LEVEL
+from bayes_sparse.estimators.glm.terms import NUMBER, Terms
 from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.labels import label_text
 from bayes_sparse.io.readers.names import NameIndex
@@ -147,10 +147,8 @@ def credible_sets(estimator: BaseEstimator, names: list[str], most: int) -> Tabl
 
 def common_scale(estimator: BaseEstimator) -> Array:
     """What each feature's weight is multiplied by, so that weights can be compared."""
-    scale, feature = np.ones(estimator.n_features_in_), feature_of_column(estimator)
-    layout, encoding = estimator.layout_, estimator.encoding_
-    # A level or a gap is present or it is not.
-    is_mark = encoding.is_level | encoding.is_indicator if encoding else np.zeros(len(scale), bool)
-    is_amount = ~is_mark[layout.columns]
-    scale[feature[layout.columns[is_amount]]] = layout.scale[is_amount]
+    scale, layout = np.ones(estimator.n_features_in_), estimator.layout_
+    terms = Terms.of(estimator).at(layout.columns)
+    is_amount = terms.kind == NUMBER  # A level or a gap is present or it is not.
+    scale[terms.feature[is_amount]] = layout.scale[is_amount]
     return scale

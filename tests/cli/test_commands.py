@@ -91,7 +91,7 @@ def test_preprocessing_is_saved_with_the_model(run, samples):
     assert_allclose(pd.concat(seen), pd.concat([prepared(train), prepared(test)]), atol=1e-12)
     model = bs.GAMPClassifier().fit(seen[0], train.diagnosis, groups=train.batch)
     predicted = run("predict m test.csv").table.probability_tumour
-    assert_allclose(predicted, model.predict_proba(seen[1])[:, 1], atol=1e-12)
+    assert_allclose(predicted, model.predict_proba(seen[1], groups=test.batch)[:, 1], atol=1e-12)
     test.drop(columns="batch").to_csv("test.csv", index=False)
     assert "needs the group of each sample" in run("predict m test.csv", status=1).err
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bayes_sparse as bs
-from bayes_sparse.cli import evaluation, summary
+from bayes_sparse.cli import evaluation, methods
 from bayes_sparse.cli.advice import for_the_shell
 from bayes_sparse.io.atomic import atomic_write
 
@@ -119,17 +119,10 @@ def test_an_empty_row_gets_its_prediction(run, samples):
 
 @posix_only
 def test_output_that_is_cut_short_is_an_error(run, samples):
-    import resource
-
     run("fit train.csv --engine gamp -o m")
     run("predict m train.csv")  # So that nothing is left to compile under the limit.
-    with open("out.csv", "w") as out:
-        result = subprocess.run(
-            [sys.executable, "-uB", "-m", "bayes_sparse", "predict", "m", "train.csv", "-q"],
-            stdout=out,
-            stderr=subprocess.PIPE,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2048, 2048)),
-        )
+    line = 'ulimit -f 2; "$0" -uB -m bayes_sparse predict m train.csv -q > out.csv'
+    result = subprocess.run(["sh", "-c", line, sys.executable], stderr=subprocess.PIPE)
     assert result.returncode == 1 and b"output is incomplete" in result.stderr
 
 
@@ -181,13 +174,21 @@ def test_results_are_written_before_cross_validation(run, samples, monkeypatch, 
     )
 
 
-@pytest.mark.parametrize(("r_hat", "ess"), [(1.1, 38), (1.0, 38), (1.1, 900), (1.005, 900)])
-def test_converged_means_figures_that_pass_review(r_hat, ess):
+def test_the_summary_the_warning_and_the_report_agree_on_convergence(run, samples):
+    line = "fit train.csv --engine gibbs -o m --report r.html --cv 0 --json"
+    for options, has_converged in ("", True), (" --set max_iter=8", False):
+        facts, page = run(line + options).json, Path("r.html").read_text("utf-8")
+        assert facts["converged"] == has_converged == ("chains met the stopping rule" in page)
+        assert any("did not converge" in each for each in facts["warnings"]) != has_converged
+
+
+@pytest.mark.parametrize(("r_hat", "ess"), [(1.04, 900), (1.0, 150), (1.005, 900)])
+def test_the_report_says_when_a_stricter_standard_is_not_met(r_hat, ess):
     from types import SimpleNamespace as Record
 
     posterior = Record(engine="gibbs", sample=Record(r_hat=r_hat, ess=ess))
     fitted = Record(converged_=True, posteriors_=[posterior])
-    assert summary.has_converged(fitted) == (r_hat == 1.005)
+    assert (methods.stricter_standard(fitted) is None) == (r_hat == 1.005)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +197,7 @@ def test_converged_means_figures_that_pass_review(r_hat, ess):
         ("To run longer, choose 'gibbs' by name.", "To run longer, pass --engine gibbs."),
         ("Use the engine 'gibbs'.", "Use --engine gibbs."),
         ("Try likelihood='student-t'.", "Try --likelihood student-t."),
-        ("Try smooth=['a', 'b'].", "Try --set \"smooth=['a', 'b']\"."),
+        ("Try smooth=['a', 'b'].", "Try --smooth a --smooth b."),
         ("Try standardize=False.", "Try --set standardize=False."),
         (
             "See history, or raise max_iter.",
