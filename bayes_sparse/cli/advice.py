@@ -28,7 +28,7 @@ _REWRITES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"Pass strata, from", "Name their column with --strata. The model has"),
     (r"Use GAMPSurvival for it", "Pass --time and --event"),
     (r"drop it from X", "name it in --ignore"),
-    (r"the likelihood '([\w-]+)'", r"--likelihood \1"),
+    (r"(?:the likelihood |(?<=Use )(?='negative))'([\w-]+)'", r"--likelihood \1"),
     (r", which summary\(\) gives", ", which select gives without --ratios"),
     (r"pass sums to fit_statistics", "give a file of sums"),
     (r"([Rr])ow (\d+) of [Xy]\b", lambda x: f"{'S' if x[1] == 'R' else 's'}ample {int(x[2]) + 1}"),

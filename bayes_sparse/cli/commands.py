@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_sparse.cli import summary
 from bayes_sparse.cli.advice import for_the_shell
@@ -135,6 +136,10 @@ def summaries(arguments: Namespace, console: Console) -> None:
         raise ValueError("The number of samples in the study is needed. Pass --n.")
     if (has_z := "z" in given) and "correlation" not in given:
         raise ValueError("z-scores need the features' correlations. Pass --correlation.")
+    labels = (axis for x in given.values() for axis in getattr(x, "axes", ()))
+    if has_z and not any(axis.inferred_type == "string" for axis in labels):
+        # So that a warning numbers the variants from 1, as the table does.
+        given["z"] = pd.Series(z := np.ravel(given["z"]), np.arange(1, len(z) + 1).astype(str))
     own = {"n_jobs": arguments.jobs, "verbose": not arguments.quiet}
     estimator = final_estimator("GAMPRegressor", own | _settings(arguments))
     with console.working("Fitting GAMPRegressor"), naming(arguments.source):
@@ -172,6 +177,7 @@ def _print_selection(
     arguments: Namespace, console: Console, model: Model
 ) -> tuple[dict[str, object], dict[str, Any]]:
     """Returns the facts and the keywords that a report adds."""
+    from bayes_sparse.cli.methods import left_out
     from bayes_sparse.cli.selection import credible_sets, ratios_as_table
 
     parts = _selection(arguments, model)
@@ -181,6 +187,8 @@ def _print_selection(
         f"Selected {count:,} of {model.final.n_features_in_:,} features."
         + ("" if count else " To see the most probable anyway, pass --top 10.")
     )
+    if reason := left_out(model.final, parts["rule"]):
+        console.note(reason)
     sets = credible_sets(model.final, model.feature_names(), most=10)
     for number, size, members in zip(*sets.values(), strict=True):
         if size > 1:

@@ -1,6 +1,7 @@
 """A paragraph of methods for a paper: the model, the priors and the checks of one fit."""
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -91,12 +92,14 @@ def _model(model: Model, facts: Mapping[str, object]) -> Iterator[str]:
     final, layout, names = model.final, model.layout, model.feature_names()
     kind = _MODELS[type(np.ravel(final.likelihood_)[0]).__name__]
     kind += ", for each class against the rest" * (len(final.posteriors_) > 1)
+    facts = facts if "estimator" in facts else {}  # Scores alone count the samples of a test.
     size = f" in {facts['n_samples']:,} samples" if "n_samples" in facts else ""
     size += f" with {facts['n_events']:,} events" if "n_events" in facts else ""
-    size += f", from their {facts['fitted_to']}" if "fitted_to" in facts else ""
+    size += f", of which we had the {facts['fitted_to']}," if "fitted_to" in facts else ""
     outcome = repr(layout.label) if layout.label else "the outcome"
+    features = f"{final.n_features_in_:,} feature{'s' * (final.n_features_in_ > 1)}"
     yield (
-        f"We related {outcome} to {final.n_features_in_:,} features{size} by a Bayesian {kind} "
+        f"We related {outcome} to {features}{size} by a Bayesian {kind} "
         f"(bayes_sparse {__version__})."
     )
     roles = {"offset": layout.offset, **(layout.roles or {})}
@@ -170,5 +173,19 @@ def _selection(final: BaseEstimator, rule: Rule) -> str:
         return f"We selected features at an expected false discovery rate of {fdr:g}."
     return (
         f"We selected the features with a posterior probability above {threshold:g}, and the "
-        "leading members of each 95% credible set."
+        f"leading members of each 95% credible set. {left_out(final, rule)}"
+    ).strip()
+
+
+def left_out(final: BaseEstimator, rule: Rule) -> str:
+    """Why features above the threshold are not selected, if there are any such."""
+    ruled = copy(final)
+    ruled.threshold, ruled.top_k, ruled.fdr = threshold, top, fdr = rule.of(final)
+    is_above = np.atleast_2d(final.inclusion_probability_).max(axis=0) > threshold
+    if top or fdr or not (count := np.sum(is_above & ~ruled.get_support())):
+        return ""
+    return (
+        f"Of the features with an inclusion probability above {threshold:g}, {count:,} did not "
+        "count as found. That happens when the direction of an effect is in doubt, when a feature "
+        "only copies another, or when the model does not clearly predict better than a constant."
     )

@@ -198,6 +198,7 @@ def test_the_report_says_when_a_stricter_standard_is_not_met(r_hat, ess):
         ("Use the engine 'gibbs'.", "Use --engine gibbs."),
         ("Try likelihood='student-t'.", "Try --likelihood student-t."),
         ("Try smooth=['a', 'b'].", "Try --smooth a --smooth b."),
+        ("Use 'negative-binomial'.", "Use --likelihood negative-binomial."),
         ("Try standardize=False.", "Try --set standardize=False."),
         (
             "See history, or raise max_iter.",

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayes_sparse as bs
-from bayes_sparse.cli import follow_up
+from bayes_sparse.cli import follow_up, methods
+from bayes_sparse.cli.selection import Rule
 
 FOLLOW_UP = "--time days --event status=dead"
 
@@ -123,6 +124,35 @@ def test_odds_ratios_are_of_the_class_that_is_named(run, samples):
     assert "--likelihood logistic" in run("select m --ratios", status=1).err
 
 
+def test_three_classes_have_ratios_beside_a_curve(run, samples):
+    train = samples[0].assign(diagnosis=pd.qcut(samples[0]["g0"] + samples[0]["g2"], 3, [*"abc"]))
+    train.drop(columns="g2").to_csv("t.csv", index=False)
+    table = run("select t.csv --label diagnosis --engine gamp --smooth g0 --ratios --top 1").table
+    assert table["class"].tolist() == ["b", "c"] and table["odds_ratio"].is_monotonic_increasing
+
+
+def test_the_methods_do_not_take_a_test_file_for_the_study(run, samples):
+    run("fit train.csv --engine gamp -o m")
+    run("evaluate m test.csv --report r.html")
+    assert "to 8 features by a Bayesian probit" in page("r.html")
+
+
+def test_a_probable_feature_that_is_left_out_is_explained():
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    fitted = bs.GAMPRegressor(engine="gamp").fit(X, X[:, 0] + np.cos(np.arange(50)) / 3)
+    assert methods.left_out(fitted, Rule()) == ""
+    fitted.discovery_probability_[0] = 0.4
+    assert "above 0.5, 1 did not" in methods.left_out(fitted, Rule())
+
+
+def test_a_flipped_variant_is_numbered_as_in_the_table(run):
+    correlation = 0.95 ** np.abs(np.arange(30)[:, None] - np.arange(30))
+    z = 9 * correlation[10] * np.where(np.arange(30) == 12, -1, 1)
+    np.savez("z.npz", z=z, ld=correlation, n=5000)
+    result = run("summaries z.npz --top 1")
+    assert "variant '13' has" in result.err and result.table["feature"].tolist() == [11]
+
+
 def test_summaries_are_read_in_each_form(run, samples):
     X = samples[0].filter(like="g").drop(columns="diagnosis")
     X, y = X - X.mean(), X["g0"] - X["g3"] + np.random.default_rng(1).normal(size=120)
@@ -137,7 +167,7 @@ def test_summaries_are_read_in_each_form(run, samples):
     for files in ("z.csv --correlation ld.csv", "beta.tsv --correlation ld.txt --report r.html"):
         found = run(f"summaries {files} --n 120").table.set_index("feature")["weight"]
         assert_allclose(found.sort_index(), expected[["g0", "g3"]], atol=0.01)
-    assert "120 samples, from their z-scores" in page("r.html")
+    assert "120 samples, of which we had the z-scores" in page("r.html")
     weights = run("summaries sums.npz").table.sort_values("feature")["weight"]
     assert_allclose(weights, np.linalg.lstsq(X[["g0", "g3"]], y)[0], atol=0.05)
     assert "--n" in run("summaries z.csv --correlation ld.csv", status=1).err

@@ -80,7 +80,8 @@ def with_curve_columns(fitted: "GAMPEstimator", table: pd.DataFrame) -> pd.DataF
     for j in Terms.of(fitted).feature[[curve.column for curve in fitted.curves_]]:
         rows = (table.index == feature_names(fitted)[j]) & is_line
         for name in ("inclusion_probability", "curve_probability"):
-            table.loc[rows, name] = np.atleast_2d(getattr(fitted, f"{name}_"))[:, j]
+            # A table of ratios may lack the first class, which the others are compared with.
+            table.loc[rows, name] = np.atleast_2d(getattr(fitted, f"{name}_"))[-rows.sum() :, j]
     return table
 
 
