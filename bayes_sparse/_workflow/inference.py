@@ -14,9 +14,9 @@ from bayes_sparse.diagnostics.export import find_labels, to_arviz
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import fast_draws, judge, judge_nothing, reference_seed
 from bayes_sparse.fitting.doubts import announce
-from bayes_sparse.fitting.policy.models import reference_is_ours
+from bayes_sparse.fitting.policy.models import draws_beside_rows, reference_is_ours
 from bayes_sparse.ppl import mcmc
-from bayes_sparse.ppl.answer import Answer, approximate, from_chains, with_log_density
+from bayes_sparse.ppl.answer import Answer, approximate, from_chains, thinned, with_log_density
 from bayes_sparse.ppl.binding import bind, require_observations, stray_index
 from bayes_sparse.ppl.explanation import Explanation, explain_model
 from bayes_sparse.ppl.mcmc_kernel import NUTS
@@ -53,6 +53,7 @@ def infer(
     `posterior.attrs` says which ran, whether it converged and what became of any hyperpriors.
 
     `posterior_predictive` and `log_likelihood` add those groups, each of draws × rows numbers.
+    With many rows our sampler then returns fewer of its draws, unless `draws` is given.
     Plates name the dimensions; `dims` (site to names) and `coords` (name to labels) add to that.
     """
     settings, method = (method, "mcmc") if isinstance(method, NUTS) else (None, method)
@@ -74,6 +75,10 @@ def infer(
                 is_reference=method != "auto",
             )
             answer = from_chains(sampled)
+        elif draws is None and (posterior_predictive or log_likelihood):
+            densities = traced.at_start.evaluation.log_density
+            observations = sum(densities[name].size for name in traced.observed)
+            answer = thinned(answer, draws_beside_rows(chains, observations))
         answer = _warned(with_log_density(traced, answer))
         data = to_arviz(
             traced,

@@ -12,7 +12,7 @@ from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.fitting.hierarchy import nuts_could_do_better, solve_hierarchy
 from bayes_sparse.fitting.options import ENGINES, Options
-from bayes_sparse.fitting.policy.models import Size
+from bayes_sparse.fitting.policy.models import Size, engine_for
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.fitting.spare_draws import cheap_draws
 from bayes_sparse.inference.driver import History
@@ -82,6 +82,28 @@ def with_log_density(model: TracedModel, answer: Answer) -> Answer:
     return replace(answer, statistics=answer.statistics | {"lp": lp})
 
 
+def thinned(answer: Answer, count: int) -> Answer:
+    """A hierarchy's chains with `count` draws each, or as many more as they need to have mixed."""
+    chains, n = next(iter(answer.draws.values())).shape[:2]
+    while isinstance(answer.recognition, Mixture) and count < n:
+        kept = np.linspace(0, n - 1, count).astype(int)
+        draws = {name: x[:, kept] for name, x in answer.draws.items()}
+        if (mixing := check_mixing(draws)).mixed:
+            return replace(
+                answer,
+                draws=draws,
+                description=_exact_draws(chains * count, mixing),
+                statistics={name: x[:, kept] for name, x in answer.statistics.items()},
+                precision=_figures(mixing),
+            )
+        count = 3 * count // 2
+    return answer
+
+
+def _exact_draws(count: int, mixing: Mixing) -> str:
+    return f"{count} draws from the compiled exact sampler; {mixing}"
+
+
 def approximate(
     model: TracedModel, method: str, n: int, seed: int, chains: int = 4, draws: int | None = None
 ) -> Answer:
@@ -131,7 +153,7 @@ def _of_mixture(mixture: Mixture, options: Options) -> Answer:
         draws,
         "gibbs",
         run.converged,
-        f"{chains * n} draws from the compiled exact sampler; {mixing}",
+        _exact_draws(chains * n, mixing),
         mixture,
         _sampled(reading),
         doubts,
@@ -159,6 +181,7 @@ def _log_density(
 
 def _of_independent(found: Independent, options: Options, n: int) -> Answer:
     reading, rng = found.reading, np.random.default_rng(options.seed)
+    options = replace(options, engine=engine_for(options.engine, len(reading.hierarchy.position)))
     if options.engine in ("ep", "gamp"):
         options = replace(options, tol=TOLERANCE)
     least = options.draws or cheap_draws(found.structure, options.chains)
@@ -183,7 +206,7 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         unmixed = [f"The sites that have not mixed are {listed(mixing.unmixed)}."]
         return answer(
             draws,
-            description=f"{sample.size} draws from the compiled exact sampler; {mixing}",
+            description=_exact_draws(sample.size, mixing),
             hyperparameters=_sampled(reading),
             doubts=(
                 *posterior.doubts,

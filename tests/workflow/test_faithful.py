@@ -118,6 +118,15 @@ def test_lp_is_the_functions_own_log_density(name):
     np.testing.assert_allclose(fit.sample_stats["lp"].to_numpy().ravel(), expected, rtol=1e-6)
 
 
+def test_the_large_groups_come_with_fewer_of_the_same_draws():
+    tall = np.tile(X, (80, 1)), np.tile(REALS, 80)
+    plain, fit = bs.infer(linear, *tall), bs.infer(linear, *tall, log_likelihood=True)
+    assert 250 <= fit.posterior.sizes["draw"] < 1000 <= plain.posterior.sizes["draw"]
+    assert np.isin(fit.sample_stats["lp"], plain.sample_stats["lp"]).all()
+    assert 400 <= fit.posterior.attrs["ess"] < plain.posterior.attrs["ess"] / 2
+    assert bs.infer(linear, *tall, log_likelihood=True, draws=400).posterior.sizes["draw"] == 400
+
+
 def inside_cond():
     def branch(scale):
         return lambda _: sample("inner", dist.Normal(0, scale * tau))

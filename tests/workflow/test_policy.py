@@ -20,6 +20,10 @@ PLAIN, INTEGRATED = Form(), Form(hides_scales=True)
         ("gibbs", False, DEAR, None, ("solve", HIERARCHY)),
         ("auto", False, DEAR, PLAIN, ("solve", INDEPENDENT)),
         ("auto", False, DEAR, INTEGRATED, ("solve", HIERARCHY)),
+        ("auto", False, DEAR, Form(hyperparameters=2), ("solve", INDEPENDENT)),
+        ("auto", False, DEAR, Form(hyperparameters=3), ("solve", HIERARCHY)),
+        ("auto", False, Form(seconds=inf), Form(hyperparameters=3), ("solve", INDEPENDENT)),
+        ("auto", False, Form(seconds=inf), Form(hyperparameters=4), ("solve", HIERARCHY)),
         ("auto", False, DEAR, REFUSED, ("solve", HIERARCHY)),
         ("auto", False, REFUSED, None, ("read", INDEPENDENT)),
         ("auto", False, REFUSED, INTEGRATED, ("solve", INDEPENDENT)),
@@ -87,3 +91,15 @@ def test_the_reference_and_the_spare_draws():
     cases = [(100, 50), (3000, 0), (800, 400)]
     assert [policy.reference_is_ours(*case) for case in cases] == [False, True, True]
     assert [policy.spare_draws(seconds) for seconds in (1e-6, 1e-3, 10)] == [1000, 400, 0]
+
+
+def test_more_hyperparameters_than_a_lattice_holds_are_always_sampled():
+    assert [policy.engine_for("auto", count) for count in (3, 4)] == ["auto", "gibbs"]
+
+
+@pytest.mark.parametrize(
+    ("chains", "observations", "draws"),
+    [(4, 10, 1000), (4, 2500, 500), (4, 10**6, 250), (1, 10**6, 1000)],
+)
+def test_the_draws_that_are_kept_beside_many_rows(chains, observations, draws):
+    assert policy.draws_beside_rows(chains, observations) == draws

@@ -35,7 +35,7 @@ PAIRS = [
 
 def test_the_pairs_cover_the_registry():
     every = {*registry.classes().values()}  # Cox takes no plain y, and has tests of its own.
-    assert {type(part) for pair in PAIRS for part in pair[:2]} == every - {m.Cox}
+    assert {type(part) for pair in PAIRS for part in pair[:2]} == every - {models.Cox}
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,15 @@ Each function is pure. Costs are predicted seconds of one core.
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from bayes_sparse.fitting.integration import MOST_INTEGRATED
+
 HIERARCHY, INDEPENDENT = "hierarchy", "independent"
 
 # The hierarchy's sampler is exact, so it is preferred until its wait is one that a user would mind.
 # One who asked for a sampler by name expects to wait.
 _PATIENCE = {"auto": 3.0, "gibbs": 60.0}
+# An approximation is made at each point of a lattice, which grows so much with each hyperparameter.
+_LATTICE_GROWTH = 5.0
 # With more latent numbers NUTS needs many minutes, and will not do what our sampler could not.
 _MOST_FOR_NUTS = 2000
 # NumPyro runs the whole model once for each indicator, in every iteration.
@@ -22,6 +26,8 @@ _PER_GRADIENT, _PER_OPERATION = 1.5e-5, 1e-9
 # Nobody waits for this much, so it goes into draws beyond those that mixing needs: ArviZ will be
 # asked for quantiles, which are noisier than means.
 _SPARE_SECONDS, _USUAL_DRAWS = 0.4, 1000
+# A predictive or pointwise group of this many numbers takes about a third of a second, and 40 MB.
+_MOST_POINTWISE = 5_000_000
 
 
 class Form(NamedTuple):
@@ -30,6 +36,7 @@ class Form(NamedTuple):
     is_refused: bool = False
     seconds: float = 0.0  # For a hierarchy: its sampler's predicted cost.
     hides_scales: bool = False  # For independent priors: whether local scales are integrated out.
+    hyperparameters: int = 0  # For independent priors: the sampled numbers that are no weights.
 
 
 class Size(NamedTuple):
@@ -65,10 +72,24 @@ def next_step(method: str, has_indicators: bool, found: Mapping[str, Form]) -> S
     if found[first].is_refused:
         # A hierarchy is the more general form, so its reason is the one that applies.
         return Step("refuse", HIERARCHY) if found[second].is_refused else Step("solve", second)
-    # With local scales integrated out, a prior has a peak too sharp for the other engines.
     return Step(
-        "solve", first if found[second].is_refused or found[second].hides_scales else second
+        "solve", second if _is_worth_leaving(found[first], found[second], method) else first
     )
+
+
+def _is_worth_leaving(hierarchy: Form, independent: Form, method: str) -> bool:
+    """Whether a dear hierarchy is better solved as independent priors, perhaps approximately."""
+    # With local scales integrated out, a prior has a peak too sharp for the other engines.
+    if independent.is_refused or independent.hides_scales:
+        return False
+    lattice = _LATTICE_GROWTH ** max(independent.hyperparameters - 1, 0)
+    is_integrable = independent.hyperparameters <= MOST_INTEGRATED
+    return is_integrable and not suits_the_sampler(hierarchy.seconds / lattice, method)
+
+
+def engine_for(method: str, hyperparameters: int) -> str:
+    """For independent priors. "auto" may end in an approximation, which has room for few."""
+    return "gibbs" if method == "auto" and hyperparameters > MOST_INTEGRATED else method
 
 
 def suits_the_sampler(seconds: float, method: str) -> bool:
@@ -104,6 +125,15 @@ def reference_is_ours(latent_numbers: int, indicators: int) -> bool:
 def spare_draws(seconds_for_each: float) -> int:
     """The least that each chain of the spike-and-slab sampler keeps for `infer`."""
     return int(min(_SPARE_SECONDS / seconds_for_each, _USUAL_DRAWS))
+
+
+def draws_beside_rows(chains: int, observations: int) -> int:
+    """What each chain keeps if every draw brings a number for each observation.
+
+    Spare draws are then no longer free. PSIS-LOO wants a thousand in all (Vehtari et al. 2024).
+    """
+    affordable = min(_MOST_POINTWISE // (chains * max(observations, 1)), _USUAL_DRAWS)
+    return max(affordable, -(-_USUAL_DRAWS // chains))
 
 
 class Remedies(NamedTuple):

@@ -65,7 +65,10 @@ def _regression(sites: Dependencies, method: str) -> Independent | Mixture:
                 forms[step.form] = as_form(mixture.structure)
             else:
                 solvable[step.form] = found = _independent(sites)
-                forms[step.form] = Form(hides_scales=any(x.draw_local for x in found.blocks))
+                forms[step.form] = Form(
+                    hides_scales=any(x.draw_local for x in found.blocks),
+                    hyperparameters=len(found.reading.hierarchy.position),
+                )
         except UnsupportedModel as reason:
             forms[step.form], reasons[step.form] = Form(is_refused=True), reason
     if step.action == "refuse":
