@@ -172,8 +172,10 @@ class FactorLearner:
         for b in self.blocks:
             prior, span = model.spans()[b]
             old = float(prior.second_moment())
-            determined = np.sum(1 - state.variance[span] / old)
-            squares = np.sum(state.mean[span] ** 2) + old
+            # From the cavities, since the state's damped variances lag the scale and would cycle.
+            variance = 1 / (state.A[span] + 1 / old)
+            determined = np.sum(1 - variance / old)
+            squares = np.sum((state.h[span] * variance) ** 2) + old
             new = 2 * squares / (determined + np.sqrt(determined**2 + 4 * squares / width))
             step = np.nan_to_num(np.log(new / old) / 2)
             steps.append(np.clip(step, -FACTOR_STEP, FACTOR_STEP))

@@ -283,3 +283,12 @@ def test_numpyro_agrees(classifies):
     groups = [groups, np.arange(len(y)) % 7]
     report = estimator(engine="gibbs").fit(X, y, groups=groups).validate(X, y, groups=groups)
     assert report.verdict == "pass", str(report)
+
+
+def test_gamp_settles_on_a_small_scale_for_groups_that_do_not_differ():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 12))
+    y = (X[:, :3] + rng.gumbel(size=(600, 3)) / 2).argmax(axis=1)
+    model = bs.GAMPClassifier(engine="gamp").fit(X, y, groups=np.arange(600) // 20)
+    assert model.converged_
+    assert np.max(model.group_scale_) < 0.4
