@@ -1,9 +1,10 @@
 """The one function that solves a model, whichever front end built it. `policy/` chooses how."""
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, overload
 
-from bayes_sparse._runtime.clock import note_time_limit
+from bayes_sparse._runtime.clock import is_out_of_time, note_time_limit
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.settings import current_settings
@@ -103,6 +104,7 @@ def situation_of(regression: Regression, options: Options) -> Situation:
         is_tuned_by_gamp=options.tuning != "auto",
         max_iter=options.max_iter,
         summing_cost=summing_cost(regression, n_weights),
+        ep_cost=math.inf if refusals["ep"] else EP.predicted_seconds(rows, columns),
         max_time=current_settings().max_time,
     )
 
@@ -110,9 +112,8 @@ def situation_of(regression: Regression, options: Options) -> Situation:
 def _calibrated(
     regression: Regression, options: Options, situation: Situation, posterior: Posterior
 ) -> Posterior:
-    is_refused = EP.refusal(regression, options.backend)
-    ep_cost = float("inf") if is_refused else EP.predicted_seconds(*regression.data.shape)
     if regression.hyperparameters and posterior.model:
         regression = replace(regression, model=posterior.model, hyperparameters=None)
-    engine = policy.companion(situation, posterior.engine, ep_cost)
-    return calibrated(regression, replace(options, engine=engine) if engine else None, posterior)
+    engine = policy.companion(situation, posterior.engine)
+    its_options = replace(options, engine=engine) if engine and not is_out_of_time() else None
+    return calibrated(regression, its_options, posterior)

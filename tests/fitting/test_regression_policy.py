@@ -126,7 +126,15 @@ def test_only_a_limit_that_changed_the_answer_is_blamed():
     assert not is_cut_short(WIDE, DENSE_PILOT)
 
 
+def test_ep_gives_way_to_gamp_if_it_is_far_beyond_the_limit():
+    slow = replace(WIDE, engine="ep", ep_cost=60)
+    assert next_step(slow, NOTHING) == Approximate("ep")
+    assert not is_cut_short(replace(slow, max_time=30), PILOT)
+    assert next_step(replace(slow, max_time=1), NOTHING) == GAMP
+    assert is_cut_short(replace(slow, max_time=1), PILOT)
+
+
 def test_tall_data_need_no_dense_companion():
-    assert companion(TALL_CLASSES, "gibbs", 0.1) is None
-    assert companion(WIDE, "gibbs", 0.1) == "ep"
-    assert companion(WIDE, "gibbs", 100) == "gamp"
+    assert companion(TALL_CLASSES, "gibbs") is None
+    assert companion(replace(WIDE, ep_cost=0.1), "gibbs") == "ep"
+    assert companion(replace(WIDE, ep_cost=100), "gibbs") == "gamp"

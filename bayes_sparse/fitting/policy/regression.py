@@ -55,6 +55,7 @@ class Situation:
     is_tuned_by_gamp: bool = False
     max_iter: int | None = None
     summing_cost: float = 0.0  # Of one expansion of every column.
+    ep_cost: float = 0.0  # Of a whole run.
     max_time: float | None = None
 
     @property
@@ -132,7 +133,7 @@ def next_step(situation: Situation, findings: Findings) -> Step:
     has_approximation, is_named = findings.gamp_converged is not None, situation.engine == "gibbs"
     approximation = Finish(False) if has_approximation else Approximate("gamp")
     if situation.engine in ("gamp", "ep"):
-        return Finish(False) if has_approximation else Approximate(situation.engine)
+        return Finish(False) if has_approximation else Approximate(_named(situation))
     if situation.suits_local_scales:
         return SampleLocalScales()
     if not situation.can_sample or (findings.is_late and has_approximation and not is_named):
@@ -160,6 +161,13 @@ def next_step(situation: Situation, findings: Findings) -> Step:
     if not (is_named or _is_affordable(situation, findings, run)):
         return approximation
     return _start(situation, findings, by_sums, by_rows, False, iteration)
+
+
+def _named(situation: Situation) -> str:
+    """EP's steps cannot be interrupted, so it is not begun if it is far beyond the user's limit."""
+    return (
+        "gamp" if situation.ep_cost > DOUBT * (situation.max_time or math.inf) else situation.engine
+    )
 
 
 def _sums_cover_all(situation: Situation) -> bool:
@@ -247,15 +255,17 @@ def is_cut_short(situation: Situation, findings: Findings) -> bool:
     """At the finish: whether it would have gone on without the user's limit."""
     if not situation.max_time or findings.converged:
         return False
+    if situation.engine == "ep":
+        return _named(situation) != "ep"
     unlimited = replace(
         situation, max_time=max(situation.max_time, replace(situation, max_time=None).budget)
     )
     return not isinstance(next_step(unlimited, replace(findings, is_late=False)), Finish)
 
 
-def companion(situation: Situation, engine: str, ep_cost: float) -> str | None:
+def companion(situation: Situation, engine: str) -> str | None:
     """The engine of the dense fit that joins this engine's posterior in predicting, if any does."""
     if engine == "gibbs" and (situation.is_tall or not situation.has_rows):
         return None
-    is_quick = situation.engine != "gamp" and ep_cost <= QUICK_COMPANION
+    is_quick = situation.engine != "gamp" and situation.ep_cost <= QUICK_COMPANION
     return "ep" if engine == "ep" or is_quick else "gamp"
