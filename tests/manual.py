@@ -3,7 +3,7 @@
     python -m tests.manual --data FOLDER docs/guide.md
 
 A page's examples run in order, in a process and an empty folder of their own. A `text` block right
-after a Python block is that block's output. A picture is the file that an example saves by its name.
+after a Python block is that block's output. A picture is a file that an example saves.
 """
 
 import argparse

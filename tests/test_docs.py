@@ -1,61 +1,73 @@
-"""The manual's examples run, in order, each page in a process and an empty folder of its own."""
+"""The manual's examples run, its links lead somewhere, and it leaves out no name and no warning."""
 
 import argparse
 import inspect
-import json
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
+from itertools import takewhile
 
 import pytest
 
 import bayes_sparse as bs
 from bayes_sparse.cli.arguments import build_parser
+from tests.manual import PAGES, ROOT, examples, needs_data, run
+from tests.warning_texts import sentences
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# Shell examples elsewhere install the package or run its tests.
-PAGES_WITH_COMMANDS = {"command-line.md"}
-RUNNER = """
-import json, subprocess, sys
-namespace = {"__name__": "__main__"}
-for page, line, language, code in json.load(sys.stdin):
-    if language == "python":
-        exec(compile("\\n" * line + code, page, "exec"), namespace)
-    else:
-        subprocess.run(["sh", "-e", "-c", code], check=True)
-"""
-
-
-def examples(page):
-    text = page.read_text("utf-8")
-    languages = "python|sh" if page.name in PAGES_WITH_COMMANDS and os.name == "posix" else "python"
-    return [
-        (str(page), text.count("\n", 0, block.start(2)), block[1], block[2])
-        for block in re.finditer(f"^```({languages})\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
-    ]
+SLOW_PAGES = {"engines.md", "gamp.md", "guide.md", "sbsc.md", "scaling.md", "validation.md"}
+# Notes, and pieces of other messages, that stand in code which speaks of doubts.
+NOT_WARNINGS = {
+    "cli/commands.py": "The results are written|There is no held-out score",
+    "diagnostics/validation.py": "",  # These are in the report.
+    "estimators/glm/agreement.py": "They were|… has z",
+    "estimators/glm/summaries.py": "Compute all of it|Check n",
+    "fitting/doubts.py": "its last change",
+    "ppl/answer.py": "Standardise the columns|… draws from",
+}
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    result = subprocess.run(
-        [sys.executable, "-c", RUNNER],
-        input=json.dumps(examples(page)),
-        cwd=tmp_path,
-        env={**os.environ, "PATH": path, "PYTHONUTF8": "1"},
-        capture_output=True,
-        encoding="utf-8",
-    )
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in filter(examples, PAGES)
+    ],
+)
+def test_the_examples_run(page, tmp_path, request):
+    data = request.config.getoption("--data")
+    if not (blocks := list(takewhile(lambda block: data or not needs_data(block), examples(page)))):
+        pytest.skip("needs --data FOLDER")
+    result = run(page, blocks, tmp_path, data)
     assert result.returncode == 0, result.stderr[-4000:]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def is_broken(path, anchor):
+        target = page.parent / (path or page.name)
+        return not target.exists() or (anchor and anchor not in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8"))
+    assert [link for link in links if is_broken(*link)] == []
+
+
+def test_the_page_on_results_has_every_warning_and_no_other():
+    listed = (ROOT / "docs/results.md").read_text("utf-8").partition("\n## Warnings\n")[2]
+    quoted = [
+        ".*".join(re.escape(part.strip()) for part in words.rstrip(".").split("…"))
+        for words in re.findall(r"\*\*(.+?)\*\*", " ".join(listed.split()))
+    ]
+    found = sentences()
+    warnings = [
+        text
+        for file, text, is_warning in found
+        if is_warning and not (file in NOT_WARNINGS and re.match(NOT_WARNINGS[file], text))
+    ]
+    assert [text for text in warnings if not re.search("|".join(quoted), text)] == []
+    assert [words for words in quoted if not any(re.search(words, each[1]) for each in found)] == []
 
 
 def reference_entry(name, value):
