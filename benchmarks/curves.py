@@ -75,9 +75,11 @@ def false_findings(data: Path) -> str:
         model = bs.GAMPRegressor(smooth="all", n_jobs=1)
         model.fit(X.join(noise.add_prefix("noise")), strength)
         chosen += model.get_support()[X.shape[1] :].sum()
+    rates = warned / LINEAR_FITS
     return (
         f"- With concrete's features and {LINEAR_FITS} truly linear outcomes of each kind, the "
-        f"warning of curvature comes in {warned[0]} fits of amounts and {warned[1]} of classes.\n"
+        f"warning of curvature comes in {rates[0]:.0%} of fits for amounts, and {rates[1]:.0%} "
+        "for classes.\n"
         f"- With {NOISE_COLUMNS} noise columns added to concrete, {NOISY_FITS} fits with "
         f'`smooth="all"` select {chosen} of the {NOISY_FITS * NOISE_COLUMNS}.'
     )

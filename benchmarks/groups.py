@@ -95,9 +95,9 @@ def coverage(data: Path) -> str:
     return f"For held-out patients, 95% intervals cover {is_covered.mean():.1%} of the visits."
 
 
-def cost(n_groups: int, is_binary: bool, has_groups: bool) -> tuple[float, float]:
+def cost(n_groups: int, is_binary: bool, has_groups: bool, seed: int) -> tuple[float, float]:
     """Processor seconds and MiB for groups of ten rows, with 50 features of which five matter."""
-    rng, groups = np.random.default_rng(0), np.arange(n_groups).repeat(10)
+    rng, groups = np.random.default_rng(seed), np.arange(n_groups).repeat(10)
     X = rng.standard_normal((len(groups), 50))
     y = X[:, :5].sum(axis=1) / 2 + rng.standard_normal(n_groups)[groups] + rng.logistic(size=len(X))
     y = y > 0 if is_binary else y
@@ -111,9 +111,12 @@ def growth() -> str:
     def rows() -> Iterator[list[str]]:
         for name, is_binary in ("amounts", False), ("binary", True):
             for has_groups in (False, True):
-                cost(100, is_binary, has_groups)  # Loads the compiled kernels.
-            for count in (1000, 10_000):
-                (plain, _), (seconds, memory) = (cost(count, is_binary, g) for g in (False, True))
+                cost(100, is_binary, has_groups, 0)  # Loads the compiled kernels.
+            for count, n_seeds in (1000, 5), (10_000, 2):  # The chains' length varies by seed.
+                (plain, _), (seconds, memory) = (
+                    np.mean([cost(count, is_binary, g, seed) for seed in range(n_seeds)], axis=0)
+                    for g in (False, True)
+                )
                 figures = f"{seconds:.2f}", f"{seconds / plain:.1f}", f"{memory:.0f}"
                 yield [f"{count:,}, {name}", *figures]
 

@@ -14,6 +14,7 @@ from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, entry_label
 from bayes_sparse.diagnostics.plots.comparison import plain
 
 Fit: TypeAlias = ArviZData  # Or a fitted estimator, which is in a layer above this one.
+_MOST_NAMED = 20  # More names would overlap along an axis.
 
 
 class _Summary(NamedTuple):
@@ -72,12 +73,15 @@ def credible_sets(
         sets = credible.credible_sets(fit, X, site=site)
         names, probability = np.array(entry_labels(fit, site)), (_flat(fit, site) != 0).mean(axis=0)
     ax = ax or plt.subplots(figsize=(7, 3.2), layout="constrained")[1]
-    ax.plot(probability, ".", color="0.7", markersize=4)
+    is_few = len(names) <= _MOST_NAMED
+    ax.plot(probability, ".", color="0.7", markersize=10 if is_few else 4)
     for k, members in enumerate(sets[:top]):
         others = f" and {len(members) - 1} more" if len(members) > 1 else ""
         leader = plain(names[members[probability[members].argmax()]])
         ax.scatter(members, probability[members], s=28, zorder=3, label=f"{k}: {leader}{others}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if is_few:
+        ax.set_xticks(range(len(names)), map(plain, names), rotation=45, ha="right")
     ax.set(ylim=(-0.03, 1.03), xlabel="Feature", ylabel="Inclusion probability")
     if len(sets):
         title = "95% credible sets" + (f", {top} of {len(sets)}" if top < len(sets) else "")
