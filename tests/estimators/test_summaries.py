@@ -83,6 +83,13 @@ def test_a_panel_of_other_people_is_accepted_and_flipped_variants_are_named(seed
     assert [j for j in range(40) if f" {j} has z" in told] == [7, 28]
 
 
+def test_rounding_in_a_file_is_no_disagreement():
+    X, y = study()
+    X[:, -1] = X[:, 5] + X[:, 20]  # So the others predict its z-score to the last digit.
+    found = Summary.of_z_scores(z_scores(X, y).round(2), np.corrcoef(X.T), len(y))
+    assert not found.doubts
+
+
 def test_z_scores_in_another_order_are_noticed():
     X, y = study(20_000)
     z = np.random.default_rng(0).permutation(z_scores(X, y))

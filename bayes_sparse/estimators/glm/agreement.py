@@ -21,6 +21,7 @@ MEDIAN_ERROR = 1.17  # Of that median, as a share of itself, over the root of th
 WELL_PREDICTED = 0.25  # With more of its variance left, a variant's own effect can explain a miss.
 FALSE_ALARMS = 0.001  # The chance that some variant is named although all agree.
 POOR_MATCH = 0.2  # A shrinkage that a panel of another ancestry, or of a few dozen people, needs.
+ROUNDING = 0.005  # Of a z-score given to two decimals. Predictions from near-copies magnify it.
 NAMED = 10
 
 
@@ -95,8 +96,9 @@ def _strays(z: Array, precision: Array) -> dict[int, float]:
     left = np.arange(len(z))
     while len(left) > 1:
         effect, spread = precision @ z[left], np.sqrt(precision.diagonal())
+        error = np.hypot(spread, ROUNDING * np.linalg.norm(precision, axis=1))
         # The effect that would explain a miss. A lone real one is about its own z-score.
-        is_stray = np.abs(effect) > 2 * np.abs(z[left]) + chance * spread
+        is_stray = np.abs(effect) > 2 * np.abs(z[left]) + chance * error
         if not is_stray.any():
             break
         j = int(np.argmax(np.abs(effect) / spread * is_stray))
