@@ -16,7 +16,8 @@ SLOW_PAGES = {"engines.md", "gamp.md", "guide.md", "sbsc.md", "scaling.md", "val
 # Notes, and pieces of other messages, that stand in code which speaks of doubts.
 NOT_WARNINGS = {
     "cli/commands.py": "The results are written|There is no held-out score",
-    "diagnostics/validation.py": "",  # These are in the report.
+    "cli/methods.py": "",  # These are in the report.
+    "diagnostics/validation.py": "",  # So are these.
     "estimators/glm/agreement.py": "They were|… has z",
     "estimators/glm/summaries.py": "Compute all of it|Check n",
     "fitting/doubts.py": "its last change",
