@@ -167,6 +167,54 @@ def several_classes(rng: Generator, columns: Columns, effects: Effects) -> Outco
     )
 
 
+def survival(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
+    """Weibull times. The loss is the log loss of whether the event comes by a middle time."""
+    rows, n, score = len(columns.numbers), columns.n_train, effects.parts.sum(axis=1)
+    size = min(log_uniform(rng, 0.4, 1.5), 2 * LARGEST_LOG_RATIO / np.abs(score).max(initial=1))
+    has_strata, has_entry, has_ties = (rng.random(3) < 0.25).tolist()
+    strata = np.arange(rows) % (3 if has_strata else 1)
+    # Until the last step, time is measured in the first stratum's cumulative baseline hazard.
+    baseline, length = 2.0**strata, log_uniform(rng, 0.3, 3)
+    rate, entry = baseline * np.exp(size * score), has_entry * rng.uniform(0, length / 2, rows)
+    wait, watched = rng.exponential(1 / rate), rng.uniform(0, 2 * length, rows)
+    event, exposure = wait <= watched, np.minimum(wait, watched)
+    middle = np.median((entry + exposure)[:n])
+    step, shape = 1e-9 + has_ties * middle / 30, log_uniform(rng, 0.5, 2)
+    start, stop = np.floor(entry / step) * step, np.ceil((entry + exposure) / step) * step
+    fields = {"time": stop**shape, "event": event, "entry": start**shape, "strata": strata}
+    fields = {name: x for name, x in fields.items() if name != "strata" or has_strata}
+
+    def losses(model: Any, X: Any, given: dict[str, Array]) -> dict[str, float]:
+        """The ridge and the constant are told the shape of the baseline hazard."""
+        (train, test), at_risk = _for_ridge(columns), (baseline * exposure)[:n]
+        overall = event[:n].sum() / at_risk.sum()
+        ridge = PoissonRegressor(alpha=1 / (4 * event[:n].sum()))
+        ridge.fit(train, event[:n] / at_risk / overall, at_risk)
+        given = given | ({"strata": strata[n:]} if has_strata else {})
+        hazard = overall * baseline[n:] * middle
+        chances = {
+            "model": model.predict_survival(X, middle**shape, **given)[:, 0],
+            "ridge": np.exp(-hazard * ridge.predict(test)),
+            "constant": np.exp(-hazard),
+        }
+        return {
+            name: float(-np.mean(np.log(np.where(wait[n:] > middle, p, 1 - p) + 1e-300)))
+            for name, p in chances.items()
+        }
+
+    extras = ", strata" * has_strata + ", delayed entry" * has_entry + ", ties" * has_ties
+    return Outcome(
+        f"survival, {event[:n].sum()} events{extras}",
+        np.rec.fromarrays(list(fields.values()), names=list(fields)),
+        "GAMPSurvival",
+        {},
+        # The chance of an event, less what an unknown baseline costs where hazards differ much.
+        **_signal(size * effects.parts, -np.expm1(-rate * watched) / (1 + size**2)),
+        losses=losses,
+        useful_rows=event[:n].sum(),
+    )
+
+
 BASES: list[Model] = [amounts, amounts, counts, partial(two_classes, link="logistic")]
 # Each model, and how often it is drawn.
 MODELS: dict[str, tuple[Model, float]] = {
@@ -180,4 +228,7 @@ MODELS: dict[str, tuple[Model, float]] = {
     "several classes": (several_classes, 1),
     "groups": (partial(grouped, models=BASES), 2),
     "curves": (partial(curved, models=BASES), 1.5),
+    "survival": (survival, 2),
+    "survival in groups": (partial(grouped, models=[survival]), 0.4),
+    "survival with curves": (partial(curved, models=[survival]), 0.4),
 }
