@@ -166,14 +166,18 @@ def _ess(series: Array) -> Array:
 def _normal_scores(series: Array) -> tuple[Array, Array]:
     """Also each entry's lower tail, median and upper tail. Ties share their mean rank."""
     flat = series.reshape(len(series), -1)
-    scores, quantiles, n = np.empty(flat.shape), np.empty((3, len(flat), 1, 1)), flat.shape[1]
-    levels, by_rank = np.array([_TAIL, 0.5, 1 - _TAIL]) * (n - 1), _scores_of_half_ranks(n)
-    for k, row in enumerate(flat):
-        ordered = row[order := np.argsort(row)]
-        starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
-        scores[k, order] = np.repeat(by_rank[starts[:-1] + starts[1:] - 1], np.diff(starts))
-        quantiles[:, k, 0, 0] = np.interp(levels, np.arange(n), ordered)
-    return scores.reshape(series.shape), quantiles
+    n, order = flat.shape[1], np.argsort(flat, axis=1)
+    order += n * np.arange(len(flat))[:, None]
+    ordered = flat.ravel()[order]
+    is_new = np.ones(flat.size + 1, dtype=bool)
+    is_new[:-1].reshape(flat.shape)[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts, scores = np.flatnonzero(is_new), np.empty(flat.size)
+    ties = np.diff(starts)
+    by_rank = _scores_of_half_ranks(n)[2 * (starts[:-1] % n) + ties - 1]
+    scores[order.ravel()] = np.repeat(by_rank, ties)
+    share, below = np.modf(np.array([_TAIL, 0.5, 1 - _TAIL]) * (n - 1))
+    low, high = (ordered[:, np.minimum(below.astype(int) + k, n - 1)] for k in (0, 1))
+    return scores.reshape(series.shape), (low + share * (high - low)).T[..., None, None]
 
 
 @lru_cache(maxsize=4)

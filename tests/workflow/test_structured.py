@@ -216,6 +216,42 @@ def test_many_multipliers_become_weights():
     assert_moments(draws["level"], level, np.exp(log_weights - logsumexp(log_weights)))
 
 
+def test_longer_paths_keep_a_curved_posterior(monkeypatch):
+    x, y, stretches = np.linspace(-2, 2, T), 1 * (np.arange(T) % 9 + np.arange(T) / 25 > 8), []
+    lengthen = schemes.Joint.lengthen
+    monkeypatch.setattr(schemes, "_USUAL_TIME", 0.1)
+    monkeypatch.setattr(schemes.Joint, "lengthen", lambda *a: stretches.append(lengthen(*a)) or 1)
+
+    def model():
+        w = sample("w", dist.Normal(0, np.array([0.5, 2.0])))
+        sample("y", dist.Bernoulli(logits=jnp.exp(w[0] + 0 * x) * (x - w[1])), obs=y)
+
+    grid = np.mgrid[-3:2:200j, -1:9:200j].reshape(2, -1)
+    z = np.exp(grid[:1].T) * (x - grid[1:].T)
+    log_weights = (y * z - np.logaddexp(0, z)).sum(axis=1) - 2 * grid[0] ** 2 - grid[1] ** 2 / 8
+    draws = flat(bs.infer(model, method="gibbs", draws=2000))["w"]
+    assert stretches == [2]
+    for k in range(2):
+        assert_moments(draws[:, k], grid[k], np.exp(log_weights - logsumexp(log_weights)))
+
+
+def test_standardised_indicators_cost_what_sparse_columns_do(chosen):
+    X, y = stats.zscore(np.eye(10)[np.arange(T) % 10]), np.arange(T) % 7
+
+    def model():
+        z = X @ sample("w", dist.Normal().expand([10])) + Y * sample("b", dist.Normal())
+        sample("y", dist.Poisson(jnp.exp(z)), obs=y)
+
+    fit = bs.infer(model, method="gibbs", draws=250)
+    design, draws = chosen[0].layout.design, flat(fit)
+    assert design["run_values"].size + design["entries"].values.size == 2 * T
+    z = draws["w"] @ X.T + draws["b"][:, None] * Y
+    exact = stats.poisson(np.exp(z)).logpmf(y).sum(axis=1) + stats.norm.logpdf(draws["b"])
+    exact += stats.norm.logpdf(draws["w"]).sum(axis=1)
+    np.testing.assert_allclose(fit.sample_stats["lp"].to_numpy().ravel(), exact)
+    assert fit.posterior.attrs["ess"] > 600  # Wrong slopes would be refused, and so mix slowly.
+
+
 def test_a_predictor_with_noise_has_its_exact_slope():
     rng = np.random.default_rng(1)
     true = rng.normal(size=T)

@@ -107,8 +107,9 @@ def sample(
             record.state.adapting = 1
         marks.append(sum(chain.work for chain in running))
         if len(marks) > len(WINDOWS):
-            time = len(window) * len(window[0]) / check(window, marks[-2]).ess
-            work = count * (marks[-1] - marks[-2]) / (WINDOWS[-1] * scheme.warmup)
+            stretch = scheme.lengthen(records, np.array(window)[..., :-1])
+            time = len(window) * len(window[0]) / check(window, marks[-2]).ess / stretch**2
+            work = stretch * count * (marks[-1] - marks[-2]) / (WINDOWS[-1] * scheme.warmup)
             # Thin until about half of the usual number of draws are effective.
             for chain in running:
                 chain.stride = int(max(1, min(time / 2 * DRAWS / max(count, DRAWS), _AMPLE / work)))

@@ -10,13 +10,16 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.hierarchy.formulas import Formulas, Memory, depends, made_of
 from bayes_sparse.inference.hierarchy.kernel import records
 from bayes_sparse.inference.hierarchy.kernel.records import (
+    BOTH,
+    DENSITY,
     FIRST_LOCAL,
     FIRST_SLOPE,
     LOG_LIKELIHOOD,
     LOG_PRIOR,
+    SLOPES,
 )
 from bayes_sparse.inference.hierarchy.rows import Quadratic, by_columns, compressed
-from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy
+from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Rows
 from bayes_sparse.symbolic import interpreter
 from bayes_sparse.symbolic.expression import (
     Expression,
@@ -49,6 +52,14 @@ def _with_locals_in_runs(hierarchy: Hierarchy) -> tuple[Hierarchy, Array]:
     scales = (replace(x, locals={k: new[v] for k, v in x.locals.items()}) for x in hierarchy.scales)
     locals = (replace(x, entries=new[x.entries]) for x in hierarchy.locals)
     return replace(hierarchy, locals=tuple(locals), scales=tuple(scales)), new
+
+
+def _slopes_of_rows(rows: Rows, parts: list[Expression]) -> list[Scalar]:
+    """In the predictors, and then in these parts of the formula."""
+    names = {part: Expression() for part in parts}
+    (density,) = substitute([rows.log_density], names)
+    slopes = gradient(density, [*rows.predictors, *names.values()])
+    return substitute(slopes, {name: part for part, name in names.items()})
 
 
 class Layout:
@@ -168,21 +179,15 @@ class Layout:
         totals = add(FIRST_SLOPE + len(moved), "totals")
         slope_of = {x: totals + FIRST_SLOPE + k for k, x in enumerate(moved)}
         z, z_slope = (add(hierarchy.design.shape[0], name) for name in ("z", "z_slope"))
-        for with_slopes in (False, True):
-            for rows, parts in zip(hierarchy.rows, moving, strict=True):
+        slopes = list(map(_slopes_of_rows, hierarchy.rows, moving))
+        for kind in (DENSITY, BOTH, SLOPES):
+            for rows, parts, own in zip(hierarchy.rows, moving, slopes, strict=True):
                 starts = {x: rows.first + k * rows.size for k, x in enumerate(rows.predictors)}
-                outputs, sums = [], [(rows.log_density, totals + LOG_LIKELIHOOD)]
-                if with_slopes:
-                    names = {part: Expression() for part in parts}
-                    (density,) = substitute([rows.log_density], names)
-                    slopes = gradient(density, [*rows.predictors, *names.values()])
-                    slopes = substitute(slopes, {name: part for part, name in names.items()})
-                    outputs = list(
-                        zip(slopes, (z_slope + k for k in starts.values()), strict=False)
-                    )
-                    sums += zip(
-                        slopes[len(starts) :], map(slope_of.__getitem__, parts), strict=True
-                    )
+                outputs = []
+                sums = [] if kind == SLOPES else [(rows.log_density, totals + LOG_LIKELIHOOD)]
+                if kind != DENSITY:
+                    outputs = list(zip(own, (z_slope + k for k in starts.values()), strict=False))
+                    sums += zip(own[len(starts) :], map(slope_of.__getitem__, parts), strict=True)
                 inputs = {x: z + start for x, start in starts.items()}
                 formulas.add(rows.size, inputs, rows.data, outputs, sums)
 
@@ -205,7 +210,7 @@ class Layout:
         first_rows = FIRST_LOCAL + len(hierarchy.locals) + len(hierarchy.scales)
         costs = np.roll(formulas.instructions, FIRST_LOCAL)
         self.prior_instructions = costs[0] + costs[FIRST_LOCAL:first_rows].sum() + costs[2] / 3
-        self.row_instructions = costs[first_rows:].sum() / 2 + 40 * len(self.pools["members"])
+        self.row_instructions = costs[first_rows:].sum() / 3 + 40 * len(self.pools["members"])
         self.formulas = {
             "interpreter": interpreter.address(),
             "table": np.roll(formulas.table, FIRST_LOCAL, axis=0),

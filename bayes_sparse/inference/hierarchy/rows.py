@@ -164,6 +164,24 @@ def _keeps_its_digits(rows: Rows) -> bool:
     return bool(y @ y <= _LARGEST_SQUARES * noise**2)
 
 
+def _without_levels(design: Matrix) -> tuple[Matrix, Array]:
+    """Takes from each column a value that nearly all of its rows hold, which leaves it sparse.
+
+    Intercepts, standardised indicators and effects that sum to zero have such columns.
+    """
+    n_rows, level = design.shape[0], np.zeros(design.shape[1])
+    full = np.flatnonzero((design != 0).sum(axis=0) > (1 - _RUN_SHARE) * n_rows)
+    dense = design[:, full].toarray() if sparse.issparse(design) else design[:, full]
+    usual = np.median(dense, axis=0) if len(full) else np.zeros(0)
+    level[full] = usual * ((dense != usual).sum(axis=0) <= _RUN_SHARE * n_rows)
+    if not level.any():
+        return design, level
+    ones = sparse.csr_array(np.ones((n_rows, 1)))
+    return design - (
+        ones @ sparse.csr_array(level[None]) if sparse.issparse(design) else level
+    ), level
+
+
 def by_columns(hierarchy: Hierarchy) -> dict[str, Any]:
     """The design as the kernels read it."""
     design, n_columns = hierarchy.design, len(hierarchy.weight_of)
@@ -173,6 +191,9 @@ def by_columns(hierarchy: Hierarchy) -> dict[str, Any]:
     slabs = [
         (x.first + k * x.size, x.size) for x in hierarchy.rows for k in range(len(x.predictors))
     ]
+    design, level = (
+        _without_levels(design) if is_single and slabs else (design, np.zeros(n_columns))
+    )
     for first, size in [(0, design.shape[0])] if is_single and slabs else slabs:
         slab = design[first : first + size]
         is_full = (slab != 0).sum(axis=0) > _RUN_SHARE * size
@@ -187,6 +208,7 @@ def by_columns(hierarchy: Hierarchy) -> dict[str, Any]:
     run, (column, row, value) = np.concatenate(runs), map(np.concatenate, zip(*loose, strict=True))
     run = run[np.argsort(run[:, 0], kind="stable")]
     return {
+        "level": level,
         "runs": np.ascontiguousarray(run[:, 1:]),
         "run_ends": np.searchsorted(run[:, 0], np.arange(n_columns + 1)),
         "run_values": np.concatenate(values),

@@ -34,6 +34,9 @@ _FITTED_DRAWS = 24  # Averages over so many guide the moves as well as those ove
 _STAGE = 40  # Iterations of the pilot chain, between two fits of the approximation.
 _MOST_ROUNDS = 50  # Of Newton's method, which needs about five, and of those stages.
 _FEW = 8  # A proposal that ignores the gradient is seldom accepted in more dimensions.
+# After whole turns draws are nearly independent. The slowest of many seems this slow by chance.
+_USUAL_TIME = 2.0
+_MOST_STRETCH = 2.0  # Longer paths take the other directions round and round, to no gain.
 _NO_DRAWS = np.zeros((0, 0))
 
 Chain = Any  # The record that a scheme's kernel takes, with its `State` as `state`.
@@ -81,6 +84,10 @@ class Scheme(ABC):
     @abstractmethod
     def adapt(self, chains: list[Chain], draws: Array) -> None:
         """Learn from draws of the warm-up."""
+
+    def lengthen(self, chains: list[Chain], draws: Array) -> float:
+        """Suit the paths to each chain's last draws. Returns how many times as long they are."""
+        return 1.0
 
 
 def rough_cost(hierarchy: Hierarchy) -> float:
@@ -219,6 +226,7 @@ class Joint(Scheme):
             old_root=old_root,
             covariance=np.zeros(stored * self.by_gradient),
             proposal=proposal,
+            longest=1.0,
             leap=0.0 if self.approximation.is_exact else FIRST_STEP / 2,
             **{name: np.zeros(n) for name in ("u", "moved", "momentum", "force", "solved")},
         )
@@ -275,6 +283,27 @@ class Joint(Scheme):
                 if root is not None:
                     proposal.is_fitted, proposal.mean = 1, scales.mean(axis=0)
                     proposal.root, proposal.inverse_root = root, np.linalg.inv(root)
+
+    def lengthen(self, chains: list[Chain], draws: Array) -> float:
+        """Where the posterior is wider than the approximation, a turn is one step of a random walk.
+
+        The time to cross it then falls with the square of the path, unless a scale is slower still.
+        """
+        times, stretches = _autocorrelation_times(draws), [1.0]
+        usual = times[self.scales.start :].max(initial=_USUAL_TIME)
+        for blocks in zip(*(chain.held for chain in chains), strict=True):
+            if blocks[0].leap:
+                slowest = times[blocks[0].places].max(initial=usual)
+                stretches.append(min(np.sqrt(slowest / usual), _MOST_STRETCH))
+                for block in blocks:
+                    block.longest = 2 * stretches[-1] - 1
+        return max(stretches)
+
+
+def _autocorrelation_times(draws: Array) -> Array:
+    """Of each entry, from its mean squared jump, as if it were a first-order autoregression."""
+    jumps = np.mean(np.diff(draws, axis=1) ** 2, axis=(0, 1))
+    return 4 * draws.var(axis=(0, 1)) / np.where(jumps > 0, jumps, np.inf) - 1
 
 
 def _covariance_root(draws: Array) -> Array:

@@ -17,7 +17,15 @@ from bayes_sparse.inference.hierarchy.kernel.density import (
     set_factor_slopes,
 )
 from bayes_sparse.inference.hierarchy.kernel.hamiltonian import RECOIL, path, tuned_leap
-from bayes_sparse.inference.hierarchy.kernel.records import SCALE_SLOPES, Block, Joint, Proposal
+from bayes_sparse.inference.hierarchy.kernel.records import (
+    BOTH,
+    DENSITY,
+    SCALE_SLOPES,
+    SLOPES,
+    Block,
+    Joint,
+    Proposal,
+)
 from bayes_sparse.inference.hierarchy.kernel.vectors import (
     WALK_ACCEPTANCE,
     add_multiple,
@@ -58,7 +66,7 @@ def _set_marginal_force(chain: Joint, b: Block) -> None:
     prepare(s)
     factor(chain, b)
     colour(s.point, b, b.u, 0.0)
-    log_target(s, 1)
+    log_target(s, SLOPES)
     set_factor_slopes(s)
     invert(b.envelope, b.root, b.covariance, b.moved, b.force)
     chain.factorings += 2  # Inverting costs about as much as so many.
@@ -80,7 +88,7 @@ def _propose_by_gradient(chain: Joint, b: Block) -> float:
     """Leapfrog steps, which are reversible whatever the force is. Returns the log ratio."""
     s, q = chain.state, b.proposal
     d, momentum = q.d, q.noise
-    count, step = path(s.rng, q.leap)
+    count, step = path(s.rng, q.leap, 1.0)
     fill_normal(s.rng, momentum, d)
     log_ratio = 0.5 * dot(momentum, momentum, d)
     _set_marginal_force(chain, b)
@@ -115,7 +123,7 @@ def move_scales(chain: Joint, b: Block, target: float, rest: float) -> tuple[flo
         new_rest = prepare(s)
         new_rest -= factor(chain, b)
         colour(p, b, b.u, 1.0)
-        proposed = log_target(s, with_slopes)
+        proposed = log_target(s, BOTH if with_slopes else DENSITY)
         accepted = chance(log_ratio + proposed + new_rest - target - rest)
         is_stale = uniform(s.rng) >= accepted
         if is_stale:

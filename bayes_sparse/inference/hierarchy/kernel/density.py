@@ -7,7 +7,9 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import Floats, at, call_at
 from bayes_sparse.inference.hierarchy.kernel.records import (
+    BOTH,
     CODE,
+    DENSITY,
     DIRECT_SLOPES,
     END,
     EVALUATE_ROWS,
@@ -113,7 +115,9 @@ def prepare(s: State) -> float:
 @routine
 def add_columns(d: Design, first: int, end: int, multiples: Floats, z: Floats) -> None:
     """Add columns to z. `multiples` starts at the first of them."""
-    runs = d.runs
+    runs, level = d.runs, dot(at(d.level, first), multiples, end - first)
+    for i in range(d.n_scores if level else 0):
+        z[i] += level
     for k in range(first, end):
         multiple = multiples[k - first]
         for r in range(d.run_ends[k], d.run_ends[k + 1]):
@@ -124,9 +128,10 @@ def add_columns(d: Design, first: int, end: int, multiples: Floats, z: Floats) -
 
 @routine
 def column_dots(d: Design, first: int, end: int, vector: Floats, dots: Floats) -> None:
-    runs = d.runs
+    runs, level = d.runs, at(d.level, first)
+    whole = total_of(vector, d.n_scores) if dot(level, level, end - first) else 0.0
     for k in range(first, end):
-        total = row_dot(d.entries, k, vector)
+        total = row_dot(d.entries, k, vector) + d.level[k] * whole
         for r in range(d.run_ends[k], d.run_ends[k + 1]):
             column = at(d.run_values, runs[3 * r + 2])
             total += dot(column, at(vector, runs[3 * r]), runs[3 * r + 1])
@@ -163,14 +168,14 @@ def _of_pools(p: Pools, d: Design, with_slopes: int) -> float:
 
 
 @routine
-def log_likelihood(s: State, with_slopes: int) -> float:
-    """Of the rows, at z as it stands."""
+def log_likelihood(s: State, wanted: int) -> float:
+    """Of the rows, at z as it stands. It means nothing if only the SLOPES are wanted."""
     f = s.formulas
     clear(at(f.totals, LOG_LIKELIHOOD), f.n_totals - LOG_LIKELIHOOD)
-    first = f.first_rows + with_slopes * f.n_parts
+    first = f.first_rows + wanted * f.n_parts
     run_formulas(f, first, first + f.n_parts)
     s.evaluations += 1
-    return f.totals[LOG_LIKELIHOOD] + _of_pools(s.pools, s.design, with_slopes)
+    return f.totals[LOG_LIKELIHOOD] + _of_pools(s.pools, s.design, wanted != DENSITY)
 
 
 @routine
@@ -198,9 +203,9 @@ def set_factor_slopes(s: State) -> None:
 
 
 @routine
-def log_target(s: State, with_slopes: int) -> float:
+def log_target(s: State, wanted: int) -> float:
     """The log posterior less the locals' log prior, after `prepare` and any change of v."""
-    c, d, squares = s.columns, s.design, s.squares
+    c, d, squares, with_slopes = s.columns, s.design, s.squares, wanted != DENSITY
     if s.point.n_direct:
         run_formulas(s.formulas, FORWARD, FORWARD + 1)
         set_coefficients(c, s.scales)
@@ -209,7 +214,7 @@ def log_target(s: State, with_slopes: int) -> float:
     if d.n_scores:
         clear(d.z, d.n_scores)
         add_columns(d, 0, c.count, beta, d.z)
-    total = log_prior(s) + log_likelihood(s, with_slopes)
+    total = log_prior(s) + log_likelihood(s, wanted)
     if with_slopes:
         column_dots(d, 0, c.count, d.z_slope, slope)
     for k in range(squares.count):
@@ -227,7 +232,7 @@ def log_target(s: State, with_slopes: int) -> float:
 @routine
 def evaluate(s: State, task: int) -> None:
     prepare(s)
-    s.result = log_likelihood(s, 1) if task == EVALUATE_ROWS else log_target(s, 1)
+    s.result = log_likelihood(s, BOTH) if task == EVALUATE_ROWS else log_target(s, BOTH)
 
 
 @routine

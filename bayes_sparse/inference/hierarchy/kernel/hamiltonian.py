@@ -11,7 +11,14 @@ from bayes_sparse._runtime.structs import Floats, Ints
 from bayes_sparse.inference.hierarchy.kernel.block import colour, keep_slope
 from bayes_sparse.inference.hierarchy.kernel.cholesky import solve_lower
 from bayes_sparse.inference.hierarchy.kernel.density import log_target
-from bayes_sparse.inference.hierarchy.kernel.records import Block, Joint, State
+from bayes_sparse.inference.hierarchy.kernel.records import (
+    BOTH,
+    DENSITY,
+    SLOPES,
+    Block,
+    Joint,
+    State,
+)
 from bayes_sparse.inference.hierarchy.kernel.vectors import (
     add_multiple,
     chance,
@@ -31,12 +38,13 @@ LEAP_ACCEPTANCE = 0.78  # Within the range that is best for such steps (Betancou
 
 
 @routine
-def path(rng: Ints, leap: float) -> tuple[int, float]:
+def path(rng: Ints, leap: float, longest: float) -> tuple[int, float]:
     """The number of steps and their length, both jittered so that no path is periodic."""
+    turn = TURN * (1 + (longest - 1) * uniform(rng))
     # A step that suits the bulk can be too long for a steep tail, so now and then it is cut.
-    steps = TURN / leap * (4 if uniform(rng) < 1 / 32 else 1)
+    steps = turn / leap * (4 if uniform(rng) < 1 / 32 else 1)
     count = int(min(steps, MOST_LEAPS) + uniform(rng))
-    return count, min(TURN / count, 1.5 * leap) * (0.9 + 0.2 * uniform(rng))
+    return count, min(turn / count, 1.5 * leap) * (0.9 + 0.2 * uniform(rng))
 
 
 @routine
@@ -66,24 +74,24 @@ def move_weights(chain: Joint, b: Block, target: float) -> float:
         for i in range(n):
             moved[i] = RECOIL * u[i] + math.sin(TURN) * momentum[i]
         colour(s.point, b, moved, 1.0)
-        proposed = log_target(s, 0)
+        proposed = log_target(s, DENSITY)
         log_ratio = proposed - target + 0.5 * (dot(moved, moved, n) - dot(u, u, n))
     else:
-        count, angle = path(s.rng, b.leap)
+        count, angle = path(s.rng, b.leap, b.longest)
         cosine, sine, kick = math.cos(angle), math.sin(angle), math.tan(angle / 2)
         log_ratio, proposed = 0.5 * dot(momentum, momentum, n) - target, target
         if not chain.has_slope:
-            log_target(s, 1)
+            log_target(s, SLOPES)
             keep_slope(chain, 1)
         copy(u, moved, n)
         _set_force(s, b, chain.kept_slope)
-        for _ in range(count):
+        for step in range(count):
             for i in range(n):
                 pushed = momentum[i] + kick * b.force[i]
                 momentum[i] = cosine * pushed - sine * moved[i]
                 moved[i] = cosine * moved[i] + sine * pushed
             colour(s.point, b, moved, 1.0)
-            proposed = log_target(s, 1)
+            proposed = log_target(s, BOTH if step == count - 1 else SLOPES)
             _set_force(s, b, s.columns.slope)
             add_multiple(b.force, kick, momentum, n)
         log_ratio += proposed - 0.5 * dot(momentum, momentum, n)

@@ -18,6 +18,7 @@ from bayes_sparse.inference.hierarchy.kernel.density import (
 from bayes_sparse.inference.hierarchy.kernel.hamiltonian import move_weights
 from bayes_sparse.inference.hierarchy.kernel.records import (
     CLIMB,
+    DENSITY,
     FIRST_LOCAL,
     FORWARD,
     SAMPLE,
@@ -81,7 +82,7 @@ def _climb(s: State, b: Block, target: float) -> float:
     copy(p.v, p.saved, p.size)
     while share > 1e-12:
         colour(p, b, b.u, 1 - share)
-        proposed = log_target(s, 0)
+        proposed = log_target(s, DENSITY)
         if target <= proposed and proposed < math.inf:
             whiten(p, b)
             return proposed
@@ -99,7 +100,7 @@ def advance(address: int, task: int, draws: Array, thin: int) -> None:
         evaluate(s, task)
         return
     prepare(s)
-    target, rest, chain.has_slope, s.result = log_target(s, 0), 0.0, 0, 0.0
+    target, rest, chain.has_slope, s.result = log_target(s, DENSITY), 0.0, 0, 0.0
     for k in range(chain.n_blocks if task == CLIMB else 0):
         b = read_block(chain.blocks[k])
         rest = _enter(chain, b)

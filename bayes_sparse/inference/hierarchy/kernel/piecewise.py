@@ -26,6 +26,7 @@ from bayes_sparse.inference.hierarchy.kernel.density import (
     set_coefficients,
 )
 from bayes_sparse.inference.hierarchy.kernel.records import (
+    DENSITY,
     FIRST_LOCAL,
     SAMPLE,
     Piecewise,
@@ -74,7 +75,7 @@ def _add_weight(chain: Piecewise, j: int, change: float, z: Floats) -> None:
 def _judge(chain: Piecewise, current: float, log_ratio: float) -> tuple[bool, float]:
     """Keep the changed z or put the old one back. Returns which, and the log likelihood."""
     s, d = chain.state, chain.state.design
-    proposed = log_likelihood(s, 0)
+    proposed = log_likelihood(s, DENSITY)
     if uniform(s.rng) < chance(proposed - current + log_ratio):
         copy(d.z, chain.z_saved, d.n_scores)
         return True, proposed
@@ -239,7 +240,7 @@ def _move_hyperparameter(chain: Piecewise, k: int, holds: int, target: float) ->
         for e in range(cells):
             product *= 1.0 if is_held[e] else (1 + before[e]) / (1 + after[e])
         log_ratio += math.log(product)
-    proposed = log_target(s, 0) + of_locals
+    proposed = log_target(s, DENSITY) + of_locals
     accepted = chance(proposed - target + log_ratio)
     step[0] *= tuning(s, accepted, WALK_ACCEPTANCE)
     if uniform(s.rng) < accepted:
@@ -259,18 +260,18 @@ def advance(address: int, task: int, draws: Array, thin: int) -> None:
         return
     p, d, blocks = s.point, s.design, s.formulas.first_scale - FIRST_LOCAL
     prepare(s)
-    log_target(s, 0)
+    log_target(s, DENSITY)
     copy(d.z, chain.z_saved, d.n_scores)
     for iteration in range(len(draws) * thin):
         s.adapting += s.adapting > 0
         set_coefficients(s.columns, s.scales)
-        target = log_likelihood(s, 0) + log_prior(s) + total_of(s.locals.density, p.n_locals)
+        target = log_likelihood(s, DENSITY) + log_prior(s) + total_of(s.locals.density, p.n_locals)
         for k in range(p.n_hyper):
             for holds in range(1 + (k >= p.n_direct)):
                 if uniform(s.rng) < chain.hyper_share[holds * p.n_hyper + k]:
                     target = _move_hyperparameter(chain, k, holds, target)
         copy(chain.z_saved, d.z, d.n_scores)
-        current = log_likelihood(s, 0)
+        current = log_likelihood(s, DENSITY)
         for block in range(blocks + 1):
             current = _refresh(chain, block, current)
         current = _walk(chain, _swap(chain, current))

@@ -13,8 +13,9 @@ CODE, LENGTH, LANES, WIDTH, REGISTERS, SHARED, INPUTS, OUTPUTS, SUMS, END = rang
 FORMULA_FIELDS = 10
 # The first formulas are scalar: all that follows from the position, and the derivatives in the
 # direct hyperparameters and in the others. Then come the priors of the locals, the scales, the
-# rows, and the rows again with their derivatives.
+# rows. These come three times: their density, that with its derivatives, and the derivatives alone.
 FORWARD, DIRECT_SLOPES, SCALE_SLOPES, FIRST_LOCAL = range(4)
+DENSITY, BOTH, SLOPES = range(3)
 # The first of `Formulas.totals`. The rest are the derivatives in what the rows share.
 LOG_PRIOR, LOG_LIKELIHOOD, FIRST_SLOPE = range(3)
 # What a kernel can be asked to do.
@@ -106,6 +107,7 @@ class Design(Struct):
     n_scores: int
     z: Floats
     z_slope: Floats
+    level: Floats  # What a column holds in every row. The runs and entries are added to that.
     runs: Ints  # Dense stretches of columns: the first row, the length, and where the values are.
     run_ends: Ints
     run_values: Floats
@@ -204,6 +206,7 @@ class Block(Struct):
     covariance: Floats  # On the envelope.
     proposal: Proposal
     leap: float  # The angle of one step, or 0 to draw straight from the approximation.
+    longest: float  # The longest path, in usual turns.
     u: Floats  # The block's part of v, whitened.
     moved: Floats
     momentum: Floats
