@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
-from numpyro.infer import NUTS, DiscreteHMCGibbs
+from numpyro.infer import NUTS, DiscreteHMCGibbs, init_to_uniform
 from numpyro.infer.util import initialize_model
 
 from bayes_sparse._runtime.arrays import Array
@@ -27,7 +27,8 @@ def run_nuts(model: Callable[[], None], chains: int, draws: int, **settings: flo
     start, is_discrete = time.process_time(), []
 
     def look() -> None:
-        for site in handlers.trace(handlers.seed(model, 0)).get_trace().values():
+        started = handlers.substitute(handlers.seed(model, 0), substitute_fn=init_to_uniform)
+        for site in handlers.trace(started).get_trace().values():
             if site["type"] == "sample" and not site["is_observed"]:
                 is_discrete.append(site["fn"].support.is_discrete)
 
