@@ -99,6 +99,8 @@ def sample(
     # Non-centring suits weights that the data say little about, and hurts the others. It is the
     # better guess, but only the user's own spelling is sure to be no slower than plain NUTS.
     plan, *others = plans(model, settings or NUTS())[:: -1 if is_reference else 1]
+    if plan.dense_mass and not is_reference:  # The same holds for a mass that may be misjudged.
+        plan, others = replace(plan, dense_mass=False), [plan]
     sampler = _Sampler(model, plan, chains, warmup, seed)
     result = sampler.run(length)
 

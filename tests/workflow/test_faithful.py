@@ -177,6 +177,14 @@ def test_a_fault_in_reading_is_a_reason_and_not_a_crash(monkeypatch):
     assert "could not be read (KeyError" in bs.explain(linear, X, REALS).reason
 
 
+def test_a_search_is_not_called_a_series():
+    def model():
+        knot = jnp.searchsorted(np.arange(5.0), sample("shift", dist.Normal()))
+        sample("y", dist.Normal(X @ zoo.normal_weights() + knot), obs=REALS)
+
+    assert "applies searchsorted to a sampled value" in bs.explain(model).reason
+
+
 def stall(monkeypatch):
     """Make the sampler's last entry, the noise, creep. Returns a list of the iterations made."""
     sample_as_usual, made = schemes.Joint.sample, []
