@@ -120,6 +120,9 @@ def _lowered(operation: str, *operands: Scalar) -> Scalar:
         if operation == "softplus":
             return symbolic.maximum(x, 0.0) + symbolic.log1p(small)
         return symbolic.where(x > 0, 1.0, small) * (1 / (1 + small))
+    if operation == "tanh":  # The C library's takes one number at a time.
+        small = symbolic.expm1(-2 * abs(x))
+        return symbolic.where(x > 0, -small, small) / (2 + small)
     if operation == "erfc":
         tail = apply("erfcx", abs(x)) * symbolic.exp(-(x * x))
         return symbolic.where(x > 0, tail, 2 - tail)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from benchmarks.gallery.measuring import CASES, PARTS, Store, measure
+from benchmarks.gallery.measuring import CASES, PARTS, Store, fill_the_compile_cache, measure
 from benchmarks.gallery.summary import Measured, figures, summary
 
 RESULTS = Path("build") / "gallery"
@@ -19,6 +19,7 @@ def measure_all(
 ) -> list[Measured]:
     """A model whose process fails is reported once the others have run."""
     found, failed = [], []
+    fill_the_compile_cache(data)
     for name in names:
         store = Store(results, name)
         if store.missing(skip):

@@ -70,6 +70,12 @@ class Store:
         return self.folder / folder / f"{self.name}-{part}.npz"
 
 
+def fill_the_compile_cache(data: Path) -> None:
+    """With a model for each sampler, so that no first call pays for what is compiled only once."""
+    for case in GALLERY["linear"], GALLERY["group_spike_and_slab"]:
+        infer(case.model, **case.load(data), other=False)
+
+
 def measure(store: Store, data: Path, skip: Collection[str]) -> None:
     name, case = store.name, CASES[store.name]
     model = partial(case.model, **case.load(data))

@@ -1,9 +1,12 @@
-"""Models that no engine of ours solves. `infer` should lose little time in finding that out."""
+"""Models that `infer` should leave to NUTS, and lose little time in finding that out.
+
+All are refused but the hidden layer, on which our sampler starts and then gives way.
+"""
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import lax, nn
+from jax import lax
 from numpyro import sample
 
 from benchmarks.gallery import tables
@@ -53,10 +56,10 @@ def unknown_bound(X, y):
 
 
 @on(tables.sleep)
-def growth_curve(days, subject, y):
-    rate, middle = sample("rate", dist.LogNormal(-1, 0.5)), normal("middle", scale=2)
-    rise = normal("rise", [subject.max() + 1], 0.7, 1.2)
-    observe(2.4 + rise[subject] * nn.sigmoid(rate * (days - middle)), y / 100)
+def shifted_curve(days, subject, y):
+    delay, grid = normal("delay", [subject.max() + 1], 2.0), np.linspace(-15, 15, 7)
+    heights = normal("heights", [7], 0.3, 3 + grid / 10)
+    observe(jnp.interp(days - delay[subject], grid, heights), y / 100)
 
 
 @on(tables.houses_built)

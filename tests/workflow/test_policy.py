@@ -99,7 +99,7 @@ def test_more_hyperparameters_than_a_lattice_holds_are_always_sampled():
 
 @pytest.mark.parametrize(
     ("chains", "observations", "draws"),
-    [(4, 10, 1000), (4, 2500, 500), (4, 10**6, 250), (1, 10**6, 1000)],
+    [(4, 10, 1000), (4, 1250, 500), (4, 10**6, 250), (1, 10**6, 1000)],
 )
 def test_the_draws_that_are_kept_beside_many_rows(chains, observations, draws):
     assert policy.draws_beside_rows(chains, observations) == draws

@@ -26,8 +26,8 @@ _PER_GRADIENT, _PER_OPERATION = 1.5e-5, 1e-9
 # Nobody waits for this much, so it goes into draws beyond those that mixing needs: ArviZ will be
 # asked for quantiles, which are noisier than means.
 _SPARE_SECONDS, _USUAL_DRAWS = 0.4, 1000
-# A predictive or pointwise group of this many numbers takes about a third of a second, and 40 MB.
-_MOST_POINTWISE = 5_000_000
+# A predictive or pointwise group of this many numbers takes up to a third of a second.
+_MOST_POINTWISE = 2_500_000
 
 
 class Form(NamedTuple):

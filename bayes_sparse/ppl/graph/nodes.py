@@ -196,13 +196,16 @@ class Graph:
                     values[k][:, places[:1]], (len(values[k]), len(names))
                 )
             return lambda values: np.take(values[k], places, axis=1)
-        parts = list(self.split(names))
+        order = np.argsort(batch_of(names), axis=None, kind="stable")
+        ends = np.searchsorted(batch_of(names).ravel()[order], found, side="right")
+        parts = list(zip(found, np.split(places.ravel()[order], ends), strict=False))
+        back = np.argsort(order).reshape(names.shape)
 
         def read(values: dict[int, Array]) -> Array:
-            result = np.empty((max([1, *(len(values[k]) for k in found)]), *names.shape))
-            for k, where in parts:
-                result[:, where] = values[k][:, places[where]]
-            return result
+            joined = np.empty((max([1, *(len(values[k]) for k in found)]), names.size))
+            for (k, own), end in zip(parts, ends, strict=True):
+                joined[:, end - len(own) : end] = np.take(values[k], own, axis=1)
+            return np.take(joined, back, axis=1)
 
         return read
 
@@ -216,7 +219,7 @@ def _compute(batch: Batch, operands: list[Array], draws: int) -> Array:
         case "copy":
             return operands[0]
         case "sum":
-            return operands[0].sum(axis=-1)
+            return np.einsum("...k->...", operands[0])  # Far quicker than `sum` along a short axis.
         case "product":
             draws, inner, columns = operands[0].shape
             product = operands[0].swapaxes(1, 2).reshape(-1, inner) @ batch.data.T
