@@ -34,7 +34,7 @@ from bayes_sparse.estimators.glm.selecting import Selector
 from bayes_sparse.estimators.glm.subjects import subject_doubts
 from bayes_sparse.estimators.glm.table import TableEncoding, is_table
 from bayes_sparse.estimators.glm.terms import CURVE, LEVEL, Terms, feature_names, linear_part
-from bayes_sparse.estimators.glm.training_range import training_range
+from bayes_sparse.estimators.glm.training_range import TrainingRange, training_range
 from bayes_sparse.fitting.doubts import announce
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
@@ -70,6 +70,7 @@ class GAMPEstimator(Selector):
     curves_: list[Curve] | None
     curve_probability_: Array | None
     factors_: list[Factor] | None
+    training_range_: TrainingRange | None
 
     # Under metadata routing, `groups` that are meant for another step must not be an error here.
     __metadata_request__predict: ClassVar = {"groups": True}

@@ -64,7 +64,8 @@ def learn_grouping(groups: Any, outcomes: list[Array], weight: Array) -> Groupin
     explain all of it, so the group's rows share one observation instead.
     """
     table, is_used = group_table(groups, len(weight)), weight > 0
-    factors, codes, share, units = [], [], np.ones(len(weight)), None
+    codes: list[Array] = []
+    factors, share, units = [], np.ones(len(weight)), None
     for position, (name, column) in enumerate(table.items()):
         called = "groups" if table.shape[1] == 1 else f"The column {name!r} of groups"
         if column.isna().any():

@@ -59,7 +59,7 @@ def scale_table(fitted: "GAMPEstimator", level: float) -> pd.DataFrame:
     for k, factor in enumerate(fitted.factors_ or ()):
         samples = [each.sample for each in fitted.posteriors_ if each.sample]
         draws = [sample.factor_scales[k] for sample in samples if sample.factor_scales]
-        pooled = np.concatenate(draws or [[np.nan]])
+        pooled = np.concatenate(draws or [np.array([np.nan])])
         limits = np.quantile(pooled, [(1 - level) / 2, (1 + level) / 2])
         rows.append([len(factor.levels), fitted.group_scale_[factor.name], pooled.std(), *limits])
     index = pd.Index(list(fitted.group_scale_), name="groups")

@@ -35,7 +35,7 @@ def subject_doubts(
     with np.errstate(all="ignore"):
         slopes = np.atleast_2d(model.likelihood.moments(rows.y, rows.p, rows.tau_p)[1])
         residuals = slopes - slopes.mean(axis=1, keepdims=True)
-        found = [(_correlation(residuals, *column), j) for j, *column in candidates]
+        found = [(_correlation(residuals, codes, ordered), j) for j, codes, ordered in candidates]
     correlation, j = max(found)
     if not correlation > LEAST_CORRELATION:
         return []
