@@ -127,7 +127,8 @@ def model_with(function, is_sampled):
         w = sample("w", dist.Normal().expand([2]))
         shift = jnp.ravel(function(x if is_sampled else jnp.linspace(0.1, 0.9, 6)))
         mean = np.linspace(1, 2, 2 * len(shift)).reshape(-1, 2) @ w + shift
-        sample("y", dist.Normal(mean, 1.0), obs=np.zeros(len(shift)))
+        # With a scale of 1, an error in this site's own division would undo one in the shift's.
+        sample("y", dist.Normal(mean, 0.5), obs=np.zeros(len(shift)))
 
     return model
 
@@ -171,12 +172,10 @@ def test_a_planted_error_in_any_primitive_is_caught(name):
     for is_sampled in (False, True):
         with pytest.MonkeyPatch.context() as monkeypatch:
             uses, model = plant(monkeypatch, name, is_sampled), model_with(CASES[name], is_sampled)
-            with pytest.raises(ValueError) as caught:
-                bs.infer(model, method="gibbs", draws=8)
-                assert not uses, "The error was not noticed."
-                raise ValueError("This version of JAX does not use the primitive here.")
-        if name in ("cumsum", "erf"):
-            assert "was not read correctly" in str(caught.value)
+            reason = bs.explain(model).reason
+        # Some primitives are never translated, and some versions of JAX use others here.
+        assert uses or name not in ("cumsum", "erf")
+        assert not uses or "was not read correctly" in reason
 
 
 def test_an_index_that_is_off_by_one_is_caught(monkeypatch):
