@@ -291,4 +291,4 @@ def test_gamp_settles_on_a_small_scale_for_groups_that_do_not_differ():
     y = (X[:, :3] + rng.gumbel(size=(600, 3)) / 2).argmax(axis=1)
     model = bs.GAMPClassifier(engine="gamp").fit(X, y, groups=np.arange(600) // 20)
     assert model.converged_
-    assert np.max(model.group_scale_) < 0.4
+    assert np.max([*model.group_scale_.values()]) < 0.4
