@@ -8,6 +8,9 @@ from bayes_sparse.inference.spike_slab.target import Target
 # A step of a random walk gives about a quarter of an independent draw. One that leaves the
 # likelihood alone costs next to nothing, so it is made that often.
 ROUNDS = 4
+# With a weak signal the number of members ranges a hundredfold, and a thinning moves it by a
+# twentieth. From the sums, this many take about as long as an iteration's other moves.
+THINNINGS = 64
 
 
 def walks_record(
@@ -38,13 +41,16 @@ def walks_record(
             walks.append((costly, direction, stretches, True))
     in_order = [walk[1:] for round in range(ROUNDS) for walk in walks if round < walk[0]]
     directions, stretched, moves_rows = zip(*in_order, strict=True) if in_order else ([], [], [])
-    thinning = target.thinning_direction if covers_all and (by_rows or not has_rows) else None
+    thinning, n_thinnings = target.thinning_direction if covers_all else None, THINNINGS
+    if has_rows:  # A thinning then reads every row, and a run of collapsed steps every feature.
+        width = len(target.spiked) / target.regression.data.shape[0]
+        n_thinnings = max(int(THINNINGS * min(width / 4, 0.5)), ROUNDS * by_rows)
     return records.Walks(
         size=len(in_order),
         direction=directions,
         stretches=stretched,
         moves_likelihood=moves_rows,
-        n_thinnings=0 if thinning is None else cheap,
+        n_thinnings=0 if thinning is None else n_thinnings * cheap // ROUNDS,
         thinning_direction=np.zeros(H) if thinning is None else thinning,
         spiked=target.spiked,
         flipped=np.zeros(len(target.spiked) + 1, int),

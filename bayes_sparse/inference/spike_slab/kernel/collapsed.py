@@ -54,6 +54,7 @@ from bayes_sparse.inference.spike_slab.kernel.tuning import (
 from bayes_sparse.inference.spike_slab.kernel.vectors import add_multiple, copy
 
 PAIRS_EVERY = 4  # Iterations for each pair's turn. Few posteriors need that move, and then rarely.
+CLEAR_SIGNAL = 4.0  # A slab's variance over a weight's squared error, at which z is typically 2.
 
 
 def move_by_sums(chain_address: int, state_address: int) -> None:
@@ -62,9 +63,10 @@ def move_by_sums(chain_address: int, state_address: int) -> None:
     sums, given = chain.sums, chain.conditional
     take_hyperparameters(chain, state)
     is_sound = factorise(sums, given, state)
-    if is_sound and state.n_always < chain.prior.n_features:
+    chance = _chance_of_walk(chain) * (state.n_always < chain.prior.n_features)
+    if is_sound and (chance == 1 or uniform(chain.rng) < chance):
         tabulate(chain, state)
-        if _walk_supports(chain, state):
+        if _walk_supports(chain, state, 1 / chance):
             _settle(chain, state)
             is_sound = factorise(sums, given, state)
     if not is_sound:
@@ -82,11 +84,30 @@ def move_by_sums(chain_address: int, state_address: int) -> None:
 
 
 @routine
-def _walk_supports(chain: Chain, state: State) -> bool:
-    """Steps of random kinds, so that the run is reversible. Says whether any changed something."""
+def _chance_of_walk(chain: Chain) -> float:
+    """Less than 1 where the slab is so narrow that the data can hardly tell members apart.
+
+    Members are then many, a run costs the square of their number, and thinning mixes them sooner.
+    This may depend on the hyperparameters, because the run leaves them alone.
+    """
+    sums, given, signal = chain.sums, chain.conditional, 0.0
+    if not chain.walks.n_thinnings:
+        return 1.0
+    for t in range(sums.size):
+        if chain.prior.log_odds[sums.feature_of[t]] < math.inf:
+            signal = max(signal, given.variance[t] * sums.gram[t * sums.size + t])
+    return min(given.scale * signal / CLEAR_SIGNAL, 1.0) ** 2
+
+
+@routine
+def _walk_supports(chain: Chain, state: State, weight: float) -> bool:
+    """Steps of random kinds, so that the run is reversible. Says whether any changed something.
+
+    `weight` is how many iterations this one stands for in the tally.
+    """
     sums, given, tableau, flips = chain.sums, chain.conditional, chain.tableau, chain.flips
     if state.level == 0:
-        note_chances(chain)
+        note_chances(chain, weight)
     if state.level == 0 and chain.adaptation and flips.n_replacements:
         # Two turns for each member, and for two newcomers.
         wanted = 2 * (count_singles(given, tableau) + 2)
@@ -100,9 +121,8 @@ def _walk_supports(chain: Chain, state: State) -> bool:
         if k >= n_flips:
             has_changed |= replace(chain.rng, sums, given, tableau)
         else:
-            has_changed |= flip(
-                chain, state, int(k + max(k - flips.n_groups, 0) * (PAIRS_EVERY - 1))
-            )
+            run = int(k + max(k - flips.n_groups, 0) * (PAIRS_EVERY - 1))
+            has_changed |= flip(chain, state, run, weight)
     return has_changed
 
 

@@ -154,7 +154,7 @@ def _score(sums: Sums, given: Conditional, tableau: Tableau, removed: int, unit:
 
 
 @routine
-def note_chances(chain: Chain) -> None:
+def note_chances(chain: Chain, weight: float) -> None:
     """Add each single feature's conditional probability to the tally."""
     sums, given, tableau, tally = chain.sums, chain.conditional, chain.tableau, chain.tally
     _score(sums, given, tableau, -1, 0.0)
@@ -163,8 +163,8 @@ def note_chances(chain: Chain) -> None:
         tableau.odds[given.members[a]] = math.exp(min(found, _LARGEST_EXPONENT))
     for t in range(sums.size):
         if tableau.log_odds[t] > -math.inf:
-            tally.chance[sums.feature_of[t]] += tableau.odds[t] / (1 + tableau.odds[t])
-            tally.visits[sums.feature_of[t]] += 1
+            tally.chance[sums.feature_of[t]] += weight * tableau.odds[t] / (1 + tableau.odds[t])
+            tally.visits[sums.feature_of[t]] += weight
 
 
 @routine
@@ -206,7 +206,7 @@ def replace(rng: Ints, sums: Sums, given: Conditional, tableau: Tableau) -> bool
 
 
 @routine
-def flip(chain: Chain, state: State, k: int) -> bool:
+def flip(chain: Chain, state: State, k: int, weight: float) -> bool:
     """Add or drop the run k of weights, by Metropolis's rule. Says whether it did."""
     sums, given, tableau, flips = chain.sums, chain.conditional, chain.tableau, chain.flips
     n, weights, size = (
@@ -247,8 +247,8 @@ def flip(chain: Chain, state: State, k: int) -> bool:
     entry_cost = SPARSE_PRODUCT * given.size * (not is_in) + DENSE_PRODUCT * sums.factor.size
     sums.work[0] += size * (5 * SCALAR_STEP + size / 2 * (SCALAR_STEP + entry_cost))
     if k < flips.n_groups and state.level == 0:
-        chain.tally.chance[f] += 1 / (1 + math.exp(-log_odds))
-        chain.tally.visits[f] += 1
+        chain.tally.chance[f] += weight / (1 + math.exp(-log_odds))
+        chain.tally.visits[f] += weight
     if not accepts(chain.rng, -log_odds if is_in else log_odds):
         return False
     for c in range(size):
