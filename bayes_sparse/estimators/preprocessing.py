@@ -213,6 +213,11 @@ class ColumnMajorImages(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _rows(self, X: Matrix, *, reset: bool) -> Array:
         rows = validate_data(self, X, reset=reset)
+        shape = np.asarray(self.image_shape)
+        if shape.dtype.kind not in "iu" or shape.ndim != 1:
+            raise ValueError(
+                f"image_shape must be whole numbers, as in (32, 32), not {self.image_shape!r}."
+            )
         if np.prod(self.image_shape) != rows.shape[1]:
             raise ValueError(
                 f"image_shape={self.image_shape} needs {np.prod(self.image_shape)} values in each "
