@@ -172,9 +172,7 @@ class Model:
         """Each weight's spread before any data: engines start from it, with a mean of 0."""
         if self.max_sum:
             return np.zeros(sum(block.n_columns for block in self.blocks))
-        return np.concatenate(
-            [np.broadcast_to(b.prior.second_moment(), b.n_columns) for b in self.blocks]
-        )
+        return np.concatenate([np.full(b.n_columns, b.prior.second_moment()) for b in self.blocks])
 
     @cached_property
     def packed(self) -> PackedPriors:

@@ -34,6 +34,8 @@ class Terms:
     def of(cls, fitted: "GAMPEstimator") -> Self:
         feature = np.arange(fitted.n_features_in_)
         kind = np.full(len(feature), NUMBER)
+        if not (fitted.encoding_ or fitted.curves_ or fitted.factors_):
+            return cls(feature, feature, kind)
         if encoding := fitted.encoding_:
             feature = encoding.feature
             n_levels = np.array(list(map(len, encoding.levels)))[feature]
