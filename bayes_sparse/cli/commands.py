@@ -328,7 +328,7 @@ def _fit(arguments: Namespace, console: Console, data: Dataset) -> Model:
     plan.configure(verbose=not arguments.quiet)
     with console.working(f"Fitting {plan.description}"), naming(_source(arguments)):
         model = plan.fitted(data)
-    if _is_glm(model) and data.groups is not None and len(np.unique(outer_groups(data))) == 1:
+    if _is_glm(model) and (groups := outer_groups(data)) is not None and len(set(groups)) == 1:
         console.warning(f"{quoted(data._layout.groups)} has one value, so it gets no intercepts.")
     # How this process ran is no part of the model.
     model.configure(n_jobs=None, verbose=False)

@@ -27,7 +27,7 @@ def located(
 ) -> dict[str, int]:
     """Each role's column. `index` finds those of training, and `position` those just named."""
     saved = (request.like and request.like.roles) or {}
-    found = {role: index and index.find(name) for role, name in saved.items()}
+    found = {role: index.find(name) if index else None for role, name in saved.items()}
     found |= {role: position(name, f"--{role.split()[0]}") for role, name in request.roles.items()}
     return {role: j for role, j in found.items() if j is not None}
 
@@ -60,7 +60,8 @@ def arranged(data: Dataset, request: Request) -> Dataset:
     meant = request.event_value if "event" in request.roles else like.event_value
     fields = {"time": data.y} | {role: values[role] for role in roles}
     fields["event"] = _events(values["event"], names["event"], meant, request.like is None)
-    y = np.rec.fromarrays(list(fields.values()), names=list(fields)).view(np.ndarray)
+    kinds = np.dtype([(name, column.dtype) for name, column in fields.items()])
+    y = np.rec.fromarrays(list(fields.values()), kinds).view(np.ndarray)
     return replace(data, y=y, _layout=replace(layout, event_value=meant))
 
 

@@ -70,7 +70,8 @@ def survival(
     ax = ax or plt.subplots(figsize=(5.5, 3.6), layout="constrained")[1]
     for name, mean, band in zip(names, means, bands, strict=True):
         (line,) = ax.step(times, mean, where="post", label=plain(name))
-        ax.fill_between(times, *band.T, step="post", color=line.get_color(), alpha=0.2, linewidth=0)
+        (low, high), colour = band.T, line.get_color()
+        ax.fill_between(times, low, high, step="post", color=colour, alpha=0.2, linewidth=0)
     ax.set(xlabel="Time", ylabel=f"Survival, with {interval:.0%} band", ylim=(0, 1.02))
     ax.legend(frameon=False, fontsize="small", loc="lower left")
     return ax

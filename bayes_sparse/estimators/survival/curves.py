@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,7 +66,7 @@ def log_relative_hazard(fitted: "GAMPSurvival", X: Matrix, groups: Any = None) -
 
 def survival(fitted: "GAMPSurvival", X: Matrix, times: Any, strata: Any, groups: Any) -> Array:
     """The posterior mean: (rows, times)."""
-    return _over_draws(fitted, X, times, strata, groups, partial(np.mean, axis=1))
+    return _over_draws(fitted, X, times, strata, groups, lambda draws: draws.mean(axis=1))
 
 
 def band(
