@@ -138,7 +138,8 @@ class Joint(Scheme):
         envelopes: Sequence[Envelope],
     ) -> None:
         d = len(summed.position) - direct_first(summed)[1]
-        self.by_gradient = d > _FEW and not summed.locals
+        # The gradient is the approximation's, so it repays its cost later where that is not exact.
+        self.by_gradient = d > _FEW * (4 if summed.design.shape[0] else 1) and not summed.locals
         self.layout = layout = Layout(summed, exact, self.by_gradient)
         self.approximation = Approximation(layout, exact, pairs)
         self.envelopes, self.moved = envelopes, self._hyperparameters(envelopes)
