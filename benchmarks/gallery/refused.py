@@ -52,7 +52,8 @@ def sorted_effects(X, y):
 
 @on(tables.births)
 def unknown_bound(X, y):
-    sample("y", dist.Uniform(0, y.max() + sample("excess", dist.Exponential(1.0))), obs=y)
+    bound = y.max() + sample("excess", dist.Exponential(1.0))
+    sample("y", dist.Uniform(0, bound), obs=jnp.asarray(y))
 
 
 @on(tables.sleep)
