@@ -6,6 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.special import chdtri
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import ApproximationWarning, warn
@@ -172,8 +173,11 @@ class _Features:
         spans = [model.spans()[b][1] for b in model.factors]
         factors = [X[:, data.layout.columns[s.start // K : s.stop // K]] for s in spans]
         # The design effect: how much more a feature's group sums vary than if rows were unrelated.
-        squares = np.max([np.sum((levels.T @ x) ** 2, axis=0) for levels in factors], axis=0)
-        if not np.any(squares > CLUSTERED * np.sum(x**2, axis=0)):
+        squares = np.array([np.sum((levels.T @ x) ** 2, axis=0) for levels in factors])
+        # Among few groups it is large by chance, which is allowed for at one fit in a hundred.
+        counts = np.array([levels.shape[1] for levels in factors])
+        by_chance = chdtri(counts, 0.01 / x.shape[1]) / counts
+        if not np.any(squares > np.outer(np.maximum(CLUSTERED, by_chance), np.sum(x**2, axis=0))):
             return []
         return [
             "GAMP cannot tell how a feature that differs between groups shares its effect with "
