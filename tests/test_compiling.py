@@ -75,3 +75,30 @@ def test_kernels_work_when_private_names_of_numba_are_gone(doubled):
     hiding = "import numba.core.ccallback, numba.core.codegen as g, numba.core.caching as c\n"
     hiding += "del g.JITCodeLibrary, c.FunctionCache"
     assert doubled(hiding) == 42
+
+
+INDEXING = """
+import sys
+import numba, numpy as np
+from bayes_sparse._runtime.structs import Floats, Struct, at
+
+class Holder(Struct):
+    values: Floats
+
+holder_at, holder = Holder.reader(), Holder(values=np.arange(3.0))
+read = numba.njit(lambda address, k: at(holder_at(address).values, 1)[k])
+print(read(holder.address, int(sys.argv[1])))
+"""
+
+
+@pytest.mark.parametrize(
+    ("index", "code", "output"), [(1, 0, "2.0\n"), (2, 1, "Index 2 is outside [-1, 2).\n")]
+)
+def test_an_index_past_a_records_array_can_be_caught(index, code, output):
+    done = subprocess.run(
+        [sys.executable, "-c", INDEXING, str(index)],
+        env=os.environ | {"BAYES_SPARSE_CHECK_BOUNDS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (code, output)

@@ -224,11 +224,14 @@ if CHECKS_BOUNDS:
 
     @overload(operator.getitem, jit_options=_BARE)
     def _get(span: Any, index: Any) -> Any:
-        return (lambda span, index: _entry(span, index)[0]) if isinstance(span, _Span) else None
+        def load(span: Any, index: Any) -> Any:
+            return _entry(span, index)[0]
+
+        return load if isinstance(span, _Span) else None
 
     @overload(operator.setitem, jit_options=_BARE)
     def _set(span: Any, index: Any, value: Any) -> Any:
-        def store(span: Any, index: Any, value: Any) -> None:
+        def store(span: Any, index: Any, value: Any) -> Any:
             _entry(span, index)[0] = value
 
         return store if isinstance(span, _Span) else None

@@ -130,6 +130,7 @@ def test_many_classes(multiclass):
     assert fitted.group_intercepts_["group"]["class"].tolist() == [0, 1, 2] * 30
 
 
+@pytest.mark.bounds
 def test_crossed_groups_in_every_form():
     rng = np.random.default_rng(2)
     rater = rng.integers(25, size=len(Y))

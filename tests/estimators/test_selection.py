@@ -121,3 +121,13 @@ def test_a_few_wild_entries_among_near_copies_do_not_throw_the_expansion_off(n_c
     peer = LogisticRegression(C=1e4, max_iter=1000).fit(X, y)
     assert model.converged_
     assert log_loss(y, model.predict_proba(X)) < 1.02 * log_loss(y, peer.predict_proba(X))
+
+
+@pytest.mark.parametrize("level", [100, 1e6])
+def test_large_counts_on_wide_data_select_their_few_causes(level):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2000))
+    y = rng.poisson(level * np.exp(X[:, :3] @ [0.3, -0.2, 0.1]))
+    model = bs.GAMPRegressor(likelihood="poisson").fit(X, y)
+    assert model.get_support(indices=True).tolist() == [0, 1, 2]
+    np.testing.assert_allclose(model.coef_[:3], [0.3, -0.2, 0.1], atol=0.25 / np.sqrt(level))

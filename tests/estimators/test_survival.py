@@ -43,6 +43,7 @@ def on_a_grid(X, y, weight):
 
 
 @pytest.mark.parametrize("kind", ["correlated", "sparse", "separable"])
+@pytest.mark.bounds
 def test_the_sampler_is_exact(kind):
     X, y = cohort(1, n=60, p=2, effects=(0.6, 0.0))
     weight = np.resize([1.0, 2.0, 0.5], 60)

@@ -151,6 +151,7 @@ def test_each_likelihood(case):
 @pytest.mark.parametrize("likelihood", [2, 4])
 @pytest.mark.parametrize("prior", [0, 1])
 @pytest.mark.parametrize("option", [GROUPED, GROUPED | {"rows": 30}, {"form": sparse.csr_array}])
+@pytest.mark.bounds
 def test_grouped_tall_and_sparse_designs(option, prior, likelihood):
     check_pair(*PRIORS[prior], *LIKELIHOODS[likelihood], **option)
 
@@ -193,6 +194,7 @@ def test_weights_in_a_narrow_peak_do_not_hold_up_the_others(narrow):
 
 
 @pytest.mark.parametrize("moves", ["rows", "sums"])
+@pytest.mark.bounds
 def test_classes_that_share_their_features(moves):
     rng = np.random.default_rng(0)
     X = design(rng, 14, 2, 0.7)
@@ -204,6 +206,7 @@ def test_classes_that_share_their_features(moves):
     assert_matches(found, (w - w.mean(axis=2, keepdims=True)).reshape(-1, 6), log_likelihood)
 
 
+@pytest.mark.bounds
 def test_a_learned_sparsity_and_scale():
     from numpyro.distributions import Beta, LogNormal
 

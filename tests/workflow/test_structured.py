@@ -141,6 +141,7 @@ def test_an_autoregression_that_hides_its_states_gets_a_true_reason(series, caus
     assert cause in reason and "sample each state given the ones before" in reason
 
 
+@pytest.mark.bounds
 def test_crossed_factors_are_drawn_in_blocks_and_exactly(chosen, monkeypatch):
     rng = np.random.default_rng(1)
     a, b = np.arange(240) % 60, rng.permutation(240) % 60
@@ -186,6 +187,7 @@ def by_importance(log_likelihood):
     return weights
 
 
+@pytest.mark.bounds
 def test_many_hyperparameters_follow_their_gradient(chosen):
     rng = np.random.default_rng(1)
     n, y = 12, np.r_[2.5, -1.5, np.zeros(10)]
