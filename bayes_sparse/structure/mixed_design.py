@@ -103,7 +103,7 @@ class MixedDesign:
         else:
             root, strips = np.sqrt(curvature), self.strips(len(self.dense))
             parts = (self.dense[:, rows] * root[rows] for rows in strips)
-            among_dense = sum(part @ part.T for part in parts)
+            among_dense = np.asarray(sum(part @ part.T for part in parts))
         if self.is_dense.all():
             return among_dense
         dense, rest = np.flatnonzero(self.is_dense), np.flatnonzero(~self.is_dense)

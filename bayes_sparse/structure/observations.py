@@ -1,6 +1,6 @@
 """Passes over a regression's rows, wherever they are: their likelihood, and its expansion."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import add
@@ -85,6 +85,7 @@ class Block:
         K = likelihood.n_scores
         if likelihood.noise_precision is not None:
             return Quadratics((self.weight * (self.y - self.offset))[None], self.weight[None])
+        points: Iterator[Array]
         if draws is not None:
             points = map(self.scores, draws)
         elif likelihood.is_discrete:

@@ -109,8 +109,9 @@ class Chain:
             )
             for level, heat in enumerate(heats)
         ]
-        record.states, record.n_levels = [state.address for state in self.states], len(heats)
-        record.moves, record.n_moves = list(map(address_of, views.moves)), len(views.moves)
+        record.states = np.array([state.address for state in self.states])
+        record.n_levels = len(heats)
+        record.moves, record.n_moves = np.array([*map(address_of, views.moves)]), len(views.moves)
         record.has_rows = bool(views.rows)
         if views.rows:
             record.rows = views.rows.rows(self.work)

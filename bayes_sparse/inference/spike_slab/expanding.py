@@ -164,7 +164,8 @@ class Expander:
         chain.prepare(
             Views(self.target, view, self.rows if len(view.sums.levels) > 1 else None), np.ones(1)
         )
-        draws, spent = [], 0.0
+        draws: list[Array] = []
+        spent = 0.0
         while len(draws) < 3 or (
             len(draws) < 2 * DRAWS and spent < budget and not is_out_of_time()
         ):

@@ -102,7 +102,7 @@ class RowsView:
     def schedule(self, interest: Array, n_active: float, n_levels: int) -> records.Schedule:
         """For all chains. The most interesting features are hot, and the rest come in batches."""
         spiked = self.target.spiked
-        batch_size = TILE * max(1, -(-np.count_nonzero(interest[spiked] > HOT) // TILE))
+        batch_size = TILE * max(1, -(-int(np.sum(interest[spiked] > HOT)) // TILE))
         n_hot = min(batch_size, len(spiked))
         order = spiked[np.argsort(-interest[spiked], kind="stable")]
         order[:n_hot].sort()
@@ -134,7 +134,7 @@ class RowsView:
         )
         if self._tiles is not None:
             priors = np.column_stack(list(target.features.values()))[spiked]
-            scores.tiles, scores.has_one_prior = self._tiles, np.all(priors == priors[0])
+            scores.tiles, scores.has_one_prior = self._tiles, bool(np.all(priors == priors[0]))
             scores.unit = np.sqrt(target.variances(target.position)[spiked].mean())
             scores.rounded = np.zeros(2 * target.K * len(self.block.y), np.float32)
             scores.sums, scores.variances = np.zeros(2 * TILE), np.zeros(TILE)

@@ -70,7 +70,7 @@ class SumsView:
 
     @cached_property
     def most(self) -> int:
-        n_always = np.count_nonzero(~self.target.has_spike[self.feature_of])
+        n_always = int(np.count_nonzero(~self.target.has_spike[self.feature_of]))
         return min(len(self.feature_of), n_always + MOST_MEMBERS)
 
     @property

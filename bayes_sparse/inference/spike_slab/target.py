@@ -157,7 +157,8 @@ class Target:
 
     def prior_record(self, work: Array) -> tuple[records.Prior, list[records.Routine | None]]:
         """For one chain, with the slabs' routines, which it holds only by address."""
-        slabs, n_blocks = [slab and routine_of(slab) for slab in self.slabs], len(self.slabs)
+        slabs = [routine_of(slab) if slab else None for slab in self.slabs]
+        n_blocks = len(slabs)
         prior = records.Prior(
             **self.features,
             K=self.K,

@@ -17,7 +17,7 @@ from bayes_sparse.ppl.graph.scans import all_at_once
 Tree = TypeVar("Tree")
 
 # Functions that stay whole, since a graph has a better formula for each than JAX's steps.
-NAMED = ("betaln", "logaddexp", "log_ndtr", "ndtr", "xlogy", "xlog1py")
+NAMED: tuple[str, ...] = ("betaln", "logaddexp", "log_ndtr", "ndtr", "xlogy", "xlog1py")
 NAMED += ("searchsorted",)  # It has none, but a refusal should not name the scan inside it.
 # Random draws stay whole too, since NumPy makes them with no compiling. One that a later version
 # of its library calls something else is left to XLA.
