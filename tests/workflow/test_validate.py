@@ -225,8 +225,9 @@ def test_the_advice_names_separation():
     y = (zoo.X[:, 0] > 0).astype(int)
     settings = {"prior": models.Gaussian(30.0), "likelihood": models.Logistic()}
     estimator = bs.GAMPClassifier(**settings, engine="gamp").fit(zoo.X, y)
+    long_run = {"reference": "gibbs", "draws": 10_000}  # GAMP's error is only just over the limit.
     for report in (
-        bs.validate(models.sparse_glm, zoo.X, y, method="gamp", reference="gibbs", **settings),
+        bs.validate(models.sparse_glm, zoo.X, y, method="gamp", **long_run, **settings),
         estimator.validate(zoo.X, y, max_features=1),
     ):
         assert report.verdict != "pass" and "separable" in report.advice[0]
