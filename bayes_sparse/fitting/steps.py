@@ -84,7 +84,9 @@ class Work:
             n_active = min(
                 n_active, self.situation.n_rows * regression.model.likelihood.n_scores / 2
             )
-        self._note(cost, n_active, gamp_converged=found.converged)
+        # A failed run's inclusions may be anything, so only the chains can tell.
+        n_uncertain = float(found.inclusion @ (1 - found.inclusion)) if found.converged else 0.0
+        self._note(cost, n_active, gamp_converged=found.converged, n_uncertain=n_uncertain)
 
     def approximated(self) -> Posterior:
         assert self.approximation

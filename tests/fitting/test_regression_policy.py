@@ -41,6 +41,7 @@ DRAWING = replace(
     drawing_cost=0.1,
     shortfall=3,
 )
+LOST = replace(DRAWING, spent=BUDGET, gamp_converged=True, n_active=300, shortfall=50)
 GAMP, APPROXIMATION, DRAWS = Approximate("gamp"), Finish(False), Finish(True)
 ALL, SOME = ("sum", None), ("sum", PROMISING)
 
@@ -58,6 +59,10 @@ CASES = {
     "which is never taken as checked": (WIDE, PILOT, SOME),
     "a failed GAMP is no obstacle": (WIDE, replace(PILOT, gamp_converged=False), SOME),
     "sampling that cannot finish is not begun": (WIDE, DENSE_PILOT, APPROXIMATION),
+    "as where many features are in doubt": (WIDE, replace(PILOT, n_uncertain=300), APPROXIMATION),
+    "lost chains give way to GAMP": (WIDE, LOST, APPROXIMATION),
+    "unless it failed too": (WIDE, replace(LOST, gamp_converged=False), DRAWS),
+    "or few features are active": (WIDE, replace(LOST, n_active=5), DRAWS),
     "unless it was asked for": (replace(WIDE, engine="gibbs"), DENSE_PILOT, SOME),
     "a longer max_time affords it": (replace(WIDE, max_time=10_000), DENSE_PILOT, SOME),
     "a shorter one does not": (replace(WIDE, max_time=0.06), PILOT, APPROXIMATION),

@@ -27,6 +27,9 @@ SUMS_WORTH = (
 USUAL_DRAWS, FEWEST_DRAWS = 100, 20
 # By rows, the number of active features moves as a random walk, and must cross its own range.
 ITERATIONS_PER_ACTIVE = 10
+# Where GAMP leaves features in doubt, they take turns in a few places, and the chains wait for the
+# slowest. Wide problems need about this many iterations for each.
+ITERATIONS_PER_UNCERTAIN = 200
 AUTO_TOLERANCE = 0.035  # An error of 0.1 in a probability is then about three standard errors.
 FEW_ACTIVE = 30  # With more than this, no single feature holds the rest in place.
 TRAPPED = 5000  # Iterations. Where fewer would do, tempering costs more than it gains.
@@ -115,6 +118,7 @@ class Findings:
     is_late: bool = False  # Whether the wall time is up.
     gamp_converged: bool | None = None
     n_active: float = 0.0  # Weights, by the latest estimate.
+    n_uncertain: float = 0.0  # The sum of p (1 − p), over the approximation's inclusions.
     rows_iteration: float = 0.0  # The cost of one of one chain, with that many active.
     expanded: Expand | None = None
     sums_iteration: float = 0.0
@@ -149,7 +153,8 @@ def next_step(situation: Situation, findings: Findings) -> Step:
             return Expand(None, preparing)
         if not (has_approximation and situation.has_rows):
             return approximation
-        if not (is_named or _is_affordable(situation, findings, _rows_run(findings))):
+        doubting = findings.rows_iteration * ITERATIONS_PER_UNCERTAIN * findings.n_uncertain
+        if not (is_named or _is_affordable(situation, findings, _rows_run(findings) + doubting)):
             return approximation
         if situation.has_one_score and situation.is_smooth and not findings.is_late:
             return Expand(PROMISING, preparing)
@@ -157,7 +162,7 @@ def next_step(situation: Situation, findings: Findings) -> Step:
     if not (by_sums or by_rows):
         return approximation
     iteration = by_sums * findings.sums_iteration + by_rows * findings.rows_iteration
-    run = USUAL_DRAWS * iteration if by_sums else _rows_run(findings)
+    run = USUAL_DRAWS * (1 + by_rows) * iteration if by_sums else _rows_run(findings)
     if not (is_named or _is_affordable(situation, findings, run)):
         return approximation
     return _start(situation, findings, by_sums, by_rows, False, iteration)
@@ -230,8 +235,10 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
         has_moved = findings.iterations >= FEWEST_DRAWS
         return Finish(has_moved or is_named or not findings.gamp_converged)
     left = situation.budget - (findings.spent if situation.has_rows else findings.drawing_cost)
-    if findings.converged or left <= 0 or (is_named and situation.max_iter):
+    if findings.converged or (is_named and situation.max_iter):
         return Finish(True)
+    if left <= 0:
+        return _give_up(situation, findings)
     # The sums' error was measured where they were made, and chains may stick where it is larger.
     can_add_rows = situation.has_rows and not (sampled.by_rows or situation.is_gaussian)
     is_cheap = _is_affordable(situation, findings, DOUBT * _rows_run(findings))
@@ -247,8 +254,14 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
         not findings.drawing_cost / DOUBT < left
         or findings.drawing_cost * (findings.shortfall - 1) > DOUBT * left
     ):
-        return Finish(True)
+        return _give_up(situation, findings)
     return Continue(findings.spent + min(left, (DOUBT - 1) * findings.drawing_cost))
+
+
+def _give_up(situation: Situation, findings: Findings) -> Finish:
+    """Among many active features, chains that are far from mixed predict worse than GAMP does."""
+    is_lost = findings.shortfall > DOUBT and findings.n_active >= FEW_ACTIVE
+    return Finish(not (is_lost and findings.gamp_converged and situation.engine != "gibbs"))
 
 
 def is_cut_short(situation: Situation, findings: Findings) -> bool:
