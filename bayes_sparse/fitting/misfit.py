@@ -66,6 +66,8 @@ def _of_loss(structure: Regression, posterior: Posterior) -> str | None:
     if not (losses := _losses(structure, posterior)):
         return None
     own, constant, weight = losses
+    # The constant has seen every row. Had it not, its errors would be n / (n − 1) times as large.
+    constant = constant * (len(own) / max(len(own) - 1, 1)) ** 2
     ratio = (weight @ own) / (weight @ constant)
     if not (FAR_WORSE < ratio < np.inf and _is_clearly_positive(own - constant, weight)):
         return None
