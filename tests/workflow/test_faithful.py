@@ -104,8 +104,9 @@ def test_deterministic_sites_have_jaxs_values(name, odd_fits):
 @pytest.mark.parametrize("options", [{"draws": 20}, {"chains": 1, "draws": 500}])
 def test_the_attributes_describe_the_draws_returned(options):
     fit = bs.infer(linear, X, REALS, **options)
-    for key, method in {"ess": "bulk", "tail_ess": "tail"}.items():
-        least = min(float(x.min()) for x in az.ess(fit, method=method).data_vars.values())
+    tails = {"method": "tail", "prob": (0.05, 0.95)}  # ArviZ 1 has other tails by default.
+    for key, how in {"ess": {"method": "bulk"}, "tail_ess": tails}.items():
+        least = min(float(x.min()) for x in az.ess(fit, **how).data_vars.values())
         assert fit.posterior.attrs[key] == pytest.approx(least, rel=0.02)
 
 

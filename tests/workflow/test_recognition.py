@@ -69,6 +69,7 @@ def test_models_in_many_styles_pass_validation(name):
 
 
 @pytest.mark.filterwarnings("ignore:EP weighs the columns of a category")
+@pytest.mark.filterwarnings("ignore:The log density of site 'y' is not concave")
 @pytest.mark.parametrize("name", BY_IMPORTANCE)
 @pytest.mark.slow
 def test_more_styles_match_importance_sampling_from_the_prior(name):
@@ -88,9 +89,11 @@ def test_both_schemes_of_the_sampler_match_importance_sampling(name, monkeypatch
     model, args, kwargs = zoo.HIERARCHIES[name]
     args = [x[: ROWS + 1] for x in args]
     prior, weights, _ = weighted_prior_draws(model, args, kwargs)
-    assert_same_quartiles(bs.infer(model, *args, draws=2000).posterior, prior, weights, atol=0.05)
+    # Four rows can be fitted exactly, and chains then stay long in the funnel of a small noise.
+    draws = 8000 if name == "regularised_horseshoe_in_noise_units" else 2000
+    assert_same_quartiles(bs.infer(model, *args, draws=draws).posterior, prior, weights, atol=0.05)
     monkeypatch.setattr(engine, "choose", schemes.Piecewise)
-    assert_same_quartiles(bs.infer(model, *args, draws=2000).posterior, prior, weights, atol=0.05)
+    assert_same_quartiles(bs.infer(model, *args, draws=draws).posterior, prior, weights, atol=0.05)
 
 
 @pytest.mark.parametrize("name", zoo.NEAR_MISSES)
