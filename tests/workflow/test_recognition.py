@@ -46,6 +46,23 @@ def weighted_prior_draws(model, args, kwargs):
     return prior, weights, logsumexp(log_weights) - np.log(len(weights))
 
 
+def with_exact_normal_weights(prior, X, y):
+    """For the horseshoe in noise units, where prior draws seldom fit as well as a small noise asks.
+
+    The scales are weighted with `raw` integrated out, and `raw` is drawn given them.
+    """
+    sigma, cap, tau, b = (prior[site][:, None] for site in ("sigma", "cap", "tau", "b"))
+    wide = sigma * tau * prior["local"]
+    A = X * np.sqrt(cap * wide**2 / (cap + wide**2))[:, None]
+    covariance = A @ A.transpose(0, 2, 1) + sigma[..., None] ** 2 * np.eye(len(y))
+    noise = sigma * np.random.default_rng(0).normal(size=(len(b), len(y)))
+    missed = y - b - np.einsum("dij,dj->di", A, prior["raw"]) - noise
+    solved = np.linalg.solve(covariance, np.stack([y - b, missed], axis=2))
+    logs = -(np.linalg.slogdet(covariance)[1] + np.sum((y - b) * solved[..., 0], axis=1)) / 2
+    raw = prior["raw"] + np.einsum("dij,di->dj", A, solved[..., 1])
+    return prior | {"raw": raw}, np.exp(logs - logsumexp(logs))
+
+
 def assert_same_quartiles(fit, prior, weights, atol):
     for site, values in prior.items():
         draws = fit[site].to_numpy().reshape(-1, *values.shape[1:])
@@ -89,11 +106,11 @@ def test_both_schemes_of_the_sampler_match_importance_sampling(name, monkeypatch
     model, args, kwargs = zoo.HIERARCHIES[name]
     args = [x[: ROWS + 1] for x in args]
     prior, weights, _ = weighted_prior_draws(model, args, kwargs)
-    # Four rows can be fitted exactly, and chains then stay long in the funnel of a small noise.
-    draws = 8000 if name == "regularised_horseshoe_in_noise_units" else 2000
-    assert_same_quartiles(bs.infer(model, *args, draws=draws).posterior, prior, weights, atol=0.05)
+    if name == "regularised_horseshoe_in_noise_units":
+        prior, weights = with_exact_normal_weights(prior, *args)
+    assert_same_quartiles(bs.infer(model, *args, draws=2000).posterior, prior, weights, atol=0.05)
     monkeypatch.setattr(engine, "choose", schemes.Piecewise)
-    assert_same_quartiles(bs.infer(model, *args, draws=draws).posterior, prior, weights, atol=0.05)
+    assert_same_quartiles(bs.infer(model, *args, draws=2000).posterior, prior, weights, atol=0.05)
 
 
 @pytest.mark.parametrize("name", zoo.NEAR_MISSES)
