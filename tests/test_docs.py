@@ -12,7 +12,16 @@ from bayes_sparse.cli.arguments import build_parser
 from tests.manual import PAGES, ROOT, examples, needs_data, run
 from tests.warning_texts import sentences
 
-SLOW_PAGES = {"engines.md", "gamp.md", "guide.md", "sbsc.md", "scaling.md", "validation.md"}
+SLOW_PAGES = {
+    "command-line.md",
+    "results.md",
+    "engines.md",
+    "gamp.md",
+    "guide.md",
+    "sbsc.md",
+    "scaling.md",
+    "validation.md",
+}
 # Notes, and pieces of other messages, that stand in code which speaks of doubts.
 NOT_WARNINGS = {
     "cli/commands.py": "The results are written|There is no held-out score",

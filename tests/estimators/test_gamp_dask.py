@@ -108,6 +108,7 @@ def test_near_copies_share_their_probability_as_they_do_locally(likelihood):
     np.testing.assert_allclose(spread.coef_std_[:3], local.coef_std_[:3], rtol=0.25)
 
 
+@pytest.mark.slow
 def test_many_classes_with_groups():
     rng = np.random.default_rng(0)
     X, groups = rng.normal(size=(600, 12)), np.arange(600) // 20
@@ -122,6 +123,7 @@ def test_many_classes_with_groups():
 
 
 @pytest.mark.parametrize("likelihood", ["poisson", "negative-binomial"])
+@pytest.mark.slow
 def test_counts_with_groups_and_offsets(likelihood):
     rng = np.random.default_rng(0)
     X, offset = rng.normal(size=(600, 12)), rng.normal(0, 0.5, 600)

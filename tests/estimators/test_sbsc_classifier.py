@@ -91,6 +91,7 @@ def test_each_class_exposes_its_gamma_posterior():
         np.testing.assert_allclose(posterior.mean() ** 2 / posterior.var(), 3 + n)
 
 
+@pytest.mark.slow
 def test_codes_have_error_bars_that_the_sampler_confirms(model):
     mean, deviation = model.transform(X_TEST[:20], return_std=True)
     rebuilt = model.inverse_transform(mean)

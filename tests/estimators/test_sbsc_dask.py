@@ -40,6 +40,7 @@ def test_a_cluster_gives_the_local_answer(dask_client, options):
     np.testing.assert_allclose(rebuilt.compute(), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_client_holds_only_a_small_part_of_the_matrix(dask_client):
     import tracemalloc
 

@@ -39,6 +39,7 @@ def test_a_pair_that_nearly_cancels_is_found(columns):
 
 
 @pytest.mark.parametrize("skewed", [False, True])
+@pytest.mark.slow
 def test_rare_genotypes_and_an_unrelated_trait(skewed):
     silently_sure = warned = 0
     for seed in range(8):

@@ -227,6 +227,7 @@ def test_a_learned_sparsity_and_scale():
 
 @pytest.mark.filterwarnings("ignore::bayes_sparse.ApproximationWarning")
 @pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.slow
 def test_simulation_based_calibration_with_hyperpriors(binary):
     from numpyro.distributions import Beta, LogNormal
 

@@ -17,6 +17,7 @@ from bayes_sparse.fitting.monte_carlo import probit_trial
         (2, 0.1, 100, 0.0223, 0.0573),
     ],
 )
+@pytest.mark.slow
 def test_reference_values_and_monte_carlo(delta, sparsity, T, relative_mse, test_error):
     prior = m.BernoulliGaussian(sparsity, np.sqrt(T / sparsity))
     found = bs.state_evolution(prior, m.Probit(), delta)

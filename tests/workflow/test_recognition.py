@@ -73,6 +73,7 @@ def assert_same_quartiles(fit, prior, weights, atol):
 
 
 @pytest.mark.parametrize("name", BY_MCMC)
+@pytest.mark.slow
 def test_models_in_many_styles_pass_validation(name):
     model, args, kwargs = zoo.SUPPORTED[name]
     report = bs.validate(model, *args, method="ep", **kwargs)

@@ -75,6 +75,7 @@ def test_an_estimators_horseshoe_is_sampled_with_its_scales_in_any_units():
     )
 
 
+@pytest.mark.slow
 def test_a_tabulated_prior_and_likelihood_match_numpyro():
     def model(X, y):
         included = sample("included", dist.Bernoulli(0.4).expand([X.shape[1]]))
@@ -141,6 +142,7 @@ def test_credible_sets_are_the_estimators_and_are_plotted(fit):
         (models.spike_slab_multinomial, {"n_classes": 3}, ["auto"]),
     ],
 )
+@pytest.mark.slow
 def test_ready_made_models_recover_their_own_data_under_an_offset(model, settings, methods):
     rng = np.random.default_rng(0)
     design, w = rng.normal(size=(300, 20)), np.r_[0.7, -0.7, np.zeros(18)]

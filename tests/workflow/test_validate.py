@@ -62,6 +62,7 @@ def test_an_engine_that_did_not_converge_fails_and_warns(chains, monkeypatch):
         assert bs.infer(PROBIT, *IID).posterior.attrs["converged"] == 0
 
 
+@pytest.mark.slow
 def test_correlated_columns_need_ep():
     X, y = probit_problem(60, 12, correlation=0.9, sparsity=0.2)
     report = bs.validate(PROBIT, X, y, sparsity=0.2, method="ep")
@@ -100,6 +101,7 @@ def test_chains_that_have_not_mixed_are_inconclusive():
     assert "not mixed" in str(report)
 
 
+@pytest.mark.slow
 def test_the_reference_matches_a_sum_over_all_supports():
     def model(X, y):
         included = sample("included", dist.Bernoulli(0.3).expand([zoo.N]).to_event(1))
@@ -121,6 +123,7 @@ def test_the_reference_matches_a_sum_over_all_supports():
     np.testing.assert_allclose(weights, softmax(log_masses) @ means, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_lopsided_split_between_duplicates_is_flagged():
     X = np.column_stack([zoo.X, zoo.X[:, 0]])
     settings = {
@@ -137,6 +140,7 @@ def test_a_lopsided_split_between_duplicates_is_flagged():
     assert abs(np.subtract(*copies["mcmc_inclusion"])) < 3 * standard_error
 
 
+@pytest.mark.slow
 def test_a_vague_gamma_hyperprior_starts_finite_and_passes():
     model, args, _ = zoo.SUPPORTED["vague_precisions"]
     report = bs.validate(model, *args)
@@ -145,6 +149,7 @@ def test_a_vague_gamma_hyperprior_starts_finite_and_passes():
     np.testing.assert_allclose(report.table.loc["log_sigma", "sd_ratio"], 1, atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_near_miss_falls_back_to_mcmc_and_says_why():
     def model(X, y):
         w = zoo.normal_weights()

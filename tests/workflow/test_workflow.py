@@ -169,6 +169,7 @@ def test_nuts_takes_its_depth_and_start():
         bs.NUTS(target_accept_prob=95)
 
 
+@pytest.mark.slow
 def test_whatever_plain_nuts_samples_we_sample():
     def model():
         tau = sample("tau", dist.LogNormal(0, 0.3))
