@@ -32,7 +32,8 @@ from bayes_sparse.structure.training_set import stored_entries
 MOST_EXPANSIONS = 12  # Newton's method needs fewer, unless the classes are separable.
 DRAWS = 12  # From each expansion: enough to leave the last one's support, and to judge the next.
 AVERAGED = 4  # Draws at which the likelihood is expanded, since its curvature varies among them.
-STEPS = 0.5 ** np.arange(5)  # Shares of Newton's step, as in step halving.
+# Shares of Newton's step, as in step halving. Each row of them is tried in one pass over the data.
+STEPS = 0.5 ** np.arange(30).reshape(-1, 5)
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,8 @@ class Expander:
         for k, chain in enumerate(chains[1:]):
             _start(chain, view, rng, is_crowded=k % 2 == 1)
             self._draws(chain, view, budget / MOST_EXPANSIONS)
+        if not target.is_gaussian:
+            self._restart_the_lost(chains)
         n_active = np.count_nonzero(draws[:, view.sums.weights]) / len(draws)
         return view, Expanded(n_active, work, roughness, self.cost)
 
@@ -149,10 +152,26 @@ class Expander:
         """
         if self.target.is_gaussian:
             return 1.0
-        points = centre + np.outer(STEPS, draws.mean(axis=0) - centre)
+        for steps in STEPS:
+            points = centre + np.outer(steps, draws.mean(axis=0) - centre)
+            found = self._log_likelihoods(points, position)
+            if -np.inf < found[-1] <= found[-2] + noise:
+                break
+        return steps[np.argmax(found + noise * (steps == 1))]
+
+    def _restart_the_lost(self, chains: list[Chain]) -> None:
+        """Sums can promise a gain from weights that the rows find far worse than none at all."""
+        points = np.array([*(chain.cold.w for chain in chains), 0 * chains[0].cold.w])
+        *found, of_none = self._log_likelihoods(points, self.target.position)
+        for chain, own in zip(chains, found, strict=True):
+            if own + np.count_nonzero(chain.cold.w) < of_none:
+                chain.start_at(points[-1].copy(), ~self.target.has_spike, self.target.position)
+
+    def _log_likelihoods(self, points: Array, position: Array) -> Array:
+        """By the rows. Where they overflow it is −∞."""
+        self.cost += self.target.regression.data.shape[0] * len(points) * row_cost(self.target)
         found = self.observations.log_likelihoods(self.likelihood_at(position), points)
-        self.cost += self.target.regression.data.shape[0] * len(STEPS) * row_cost(self.target)
-        return STEPS[np.argmax(np.nan_to_num(found, nan=-np.inf) + noise * (STEPS == 1))]
+        return np.where(np.isfinite(found), found, -np.inf)
 
     def _draws(self, chain: Chain, view: SumsView, budget: float) -> tuple[Array, float]:
         """The later of some draws from the sums alone, and what the last of them cost."""
@@ -176,15 +195,15 @@ class Expander:
         return np.array(draws[len(draws) // 2 :]), work
 
     def _roughness(self, view: SumsView, draws: Array, position: Array) -> float:
-        excess = self.observations.log_likelihoods(self.likelihood_at(position), draws)
+        excess = self._log_likelihoods(draws, position)
         if view.rows:
             z = self.observations.here.design.times(draws)
             excess -= z @ view.rows.slope[0] - z**2 @ view.rows.curvature[0] / 2
         else:
             excess -= view.sums.log_likelihood(draws)
-        self.cost += self.target.regression.data.shape[0] * len(draws) * row_cost(self.target)
-        found = np.var(excess, ddof=1) / max(np.count_nonzero(draws) / len(draws), 1)
-        return float(np.nan_to_num(found, nan=np.inf))
+        if not np.isfinite(excess).all():
+            return np.inf
+        return float(np.var(excess, ddof=1) / max(np.count_nonzero(draws) / len(draws), 1))
 
 
 def _disagreement(earlier: SumsView, later: SumsView, mean: Array, scale: float) -> float:
