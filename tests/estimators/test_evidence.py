@@ -8,6 +8,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
+from bayes_sparse.inference.spike_slab.engine import Sampler
 
 
 def with_category(seed, rows, levels, spread, slope=1.0):
@@ -56,6 +57,31 @@ def test_shuffled_labels_on_text_select_nothing():
         assert not model.set_params(fdr=0.2).get_support().any()
         assert model.credible_sets_ == []
     assert most_included > 1000
+
+
+def test_noise_is_seldom_selected_where_the_slab_has_shrunk_to_nothing():
+    selected = included = 0
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        model = bs.GAMPRegressor().fit(rng.normal(size=(60, 100)), rng.normal(size=60))
+        selected += model.get_support().any()
+        included += model.inclusion_probability_.max() > 0.5
+    assert selected <= 4 < included
+
+
+def test_chains_do_not_start_where_the_sums_of_rare_words_have_run_away(monkeypatch):
+    starts, use = [], Sampler.use
+
+    def noting(sampler, *moves):
+        starts.extend(chain.cold.w.copy() for chain in sampler.chains)
+        use(sampler, *moves)
+
+    monkeypatch.setattr(Sampler, "use", noting)
+    rng = np.random.default_rng(1)
+    X = sentences(rng, 200, 400)
+    y = pd.DataFrame({"time": rng.exponential(size=200), "event": rng.random(200) < 0.5})
+    assert bs.GAMPSurvival().fit(X, y).converged_
+    assert starts and np.isfinite(starts).all()
 
 
 def test_rare_words_are_not_selected_for_their_prior_alone():

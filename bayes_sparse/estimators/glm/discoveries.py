@@ -3,7 +3,8 @@
 Where the slab is hard to tell from the spike, as among rare words, inclusion probabilities stay at
 the prior's, and passing a threshold is no finding. Two things mend that. A weight counts only if
 its sign is right, as in the local false sign rate (Stephens 2017). And a fit that predicts no
-better than a constant is not believed when it has learned that many features matter.
+better than a constant is not believed when it says that more than one feature matters, so each
+feature's own evidence must then outweigh their number, much as in Bonferroni's correction.
 A sparsity that the user gave is taken at its word.
 """
 
@@ -53,9 +54,10 @@ def _by_column(
     sureness[np.isin(terms.kind, (LEVEL, CURVE))] = 1  # These have no one sign.
     before = by_design_column(layout, posterior.model.prior_inclusion())[:, 0]
     believed = inclusion
-    if before[0] > structure.hyperprior.sparsity and fails_to_predict(structure, posterior):
+    sceptical = min(structure.hyperprior.sparsity, 1 / (len(terms.starts) + 1))
+    if before[0] > sceptical and fails_to_predict(structure, posterior):
         odds, prior_odds = (logit(np.minimum(p, _CERTAIN)) for p in (inclusion, before))
-        believed = expit(odds - prior_odds + logit(structure.hyperprior.sparsity))
+        believed = expit(odds - prior_odds + logit(sceptical))
     return np.where(tuned, believed * sureness, inclusion)
 
 
