@@ -16,13 +16,13 @@ from benchmarks.r_peers import has_r, in_r
 
 TRAITS, EFFECTS, EFFECT_SCALE = 100, 3, 0.4
 _SUSIE = """
-pip <- matrix(0, ncol(X), ncol(Y)); members <- c(); total <- 0
+pip <- matrix(0, ncol(X), ncol(Y)); members <- c(); taken <- c()
 for (t in seq_len(ncol(Y))) {
-    total <- total + seconds(fit <- susie(X, Y[, t], L=10))
+    taken[t] <- seconds(fit <- susie(X, Y[, t], L=10))
     pip[, t] <- fit$pip
     for (set in fit$sets$cs) members <- c(members, -t, set)
 }
-give("pip", pip); give("members", members); give("seconds", total / ncol(Y))
+give("pip", pip); give("members", members); give("seconds", taken)
 """
 
 
@@ -30,7 +30,7 @@ give("pip", pip); give("members", members); give("seconds", total / ncol(Y))
 class Found:
     inclusion: Array  # (traits, sites)
     sets: list[tuple[int, Array]]  # A trait, and one of its credible sets.
-    seconds: float  # For each trait.
+    seconds: Array  # For each trait.
 
 
 def traits(X: Array, count: int) -> tuple[Array, Array]:
@@ -45,12 +45,12 @@ def traits(X: Array, count: int) -> tuple[Array, Array]:
 def by_ours(X: Array, Y: Array, binary: bool) -> Found:
     model = bs.GAMPClassifier() if binary else bs.GAMPRegressor()
     model.fit(X, Y[0])  # Loads the compiled kernels.
-    inclusion, sets, total = [], [], 0.0
+    inclusion, sets, seconds = [], [], []
     for t, y in enumerate(Y):
-        total += timed(partial(model.fit, X, y))[0]
+        seconds.append(timed(partial(model.fit, X, y))[0])
         inclusion.append(np.ravel(model.inclusion_probability_))
         sets += [(t, members) for members in model.credible_sets_]
-    return Found(np.array(inclusion), sets, total / len(Y))
+    return Found(np.array(inclusion), sets, np.array(seconds))
 
 
 def by_susie(X: Array, Y: Array) -> Found:
@@ -58,7 +58,7 @@ def by_susie(X: Array, Y: Array) -> Found:
     members = found["members"].astype(int)
     parts = np.split(members, np.flatnonzero(members < 0))[1:]
     sets = [(-part[0] - 1, part[1:] - 1) for part in parts]
-    return Found(found["pip"].reshape(len(Y), -1), sets, found["seconds"][0])
+    return Found(found["pip"].reshape(len(Y), -1), sets, found["seconds"])
 
 
 def scores(found: Found, truth: Array) -> list[str]:
@@ -68,7 +68,8 @@ def scores(found: Found, truth: Array) -> list[str]:
         f"{truth[sure].sum()}/{sure.sum()}",
         f"{sum(truth[t, members].any() for t, members in found.sets)}/{len(found.sets)}",
         f"{np.median([len(members) for _, members in found.sets]):g}",
-        f"{found.seconds:.2f}",
+        f"{found.seconds.mean():.2f}",
+        f"{np.median(found.seconds):.2f}",
     ]
 
 
@@ -80,6 +81,7 @@ def run(data: Path, binary: bool = False, count: int = TRAITS) -> str:
     rows = [["Ours", *scores(by_ours(X, Y, binary), truth)]]
     if has_r("susieR"):
         rows.append(["susieR", *scores(by_susie(X, Y), truth)])
-    header = ["Average precision", "True, above 0.9", "True sets", "Median size", "Seconds"]
+    header = ["Average precision", "True, above 0.9", "True sets", "Median size"]
+    header += ["Mean seconds", "Median seconds"]
     absent = "" if has_r("susieR") else "\n\nsusieR is not installed, so it was not measured."
     return table(["Binary" if binary else "Gaussian", *header], rows) + absent
