@@ -40,7 +40,7 @@ def tasks(data: Path) -> list[Line]:
         lines.append((f'`engine="gamp"` against {name}', figure, target, limit, memory[0].max()))
     slower = _span((default / liblinear)[~np.isnan(default)])
     work = "The default on microarrays, in liblinear's times"
-    return [*lines, (work, slower, "2", "", np.nanmax(memory[1]))]
+    return [*lines, (work, slower, "3", "", np.nanmax(memory[1]))]
 
 
 def rcv1(data: Path) -> list[Line]:
