@@ -18,6 +18,7 @@ FALSE_ALARMS = 0.01  # Of linear fits, over all the features together.
 LEAST_SHARE = 0.005  # Of the residuals' variance. With many rows, any trifle is significant.
 # These keep the test far cheaper than the fit. So many rows can show that least share.
 MOST_ROWS, MOST_FEATURES, MOST_ENTRIES = 10_000, 50, 4_000_000
+ENTRIES_AT_ONCE = 2 * MOST_ROWS  # The test makes some twenty copies of them, which fit in a cache.
 BENDS = np.array([0.1, 0.35, 0.65, 0.9])  # The quantiles at which the tested line may bend.
 
 
@@ -43,9 +44,12 @@ def curved_features(fitted: "GAMPEstimator", structure: Regression, posterior: P
     slopes, information = np.atleast_2d(found[1]), np.maximum(np.atleast_2d(found[2]), 0)
     if not np.isfinite([slopes, information]).all():
         return np.zeros(0, int)
-    basis = _broken_lines(dense_columns(X, columns).T)
-    tests = [_score_test(basis, *each, weight) for each in zip(slopes, information, strict=True)]
-    statistic, freedom = np.array(tests).transpose(1, 0, 2)
+    x = dense_columns(X, columns).T
+    tests = [
+        [_score_test(basis, *each, weight) for each in zip(slopes, information, strict=True)]
+        for basis in map(_broken_lines, np.array_split(x, -(-x.size // ENTRIES_AT_ONCE)))
+    ]
+    statistic, freedom = np.concatenate(tests, axis=2).transpose(1, 0, 2)
     is_curved = chdtrc(np.maximum(freedom, 1), statistic) < FALSE_ALARMS / statistic.size
     is_curved = (is_curved & (statistic > LEAST_SHARE * weight.sum())).any(axis=0)
     order = np.argsort(-statistic.max(axis=0), kind="stable")
