@@ -141,7 +141,8 @@ class Expander:
             _start(chain, view, rng, is_crowded=k % 2 == 1)
             self._draws(chain, view, budget / MOST_EXPANSIONS)
         if not target.is_gaussian:
-            self._restart_the_lost(chains)
+            for chain in self._lost(chains):
+                _start(chain, view, rng, is_crowded=False)
         n_active = np.count_nonzero(draws[:, view.sums.weights]) / len(draws)
         return view, Expanded(n_active, work, roughness, self.cost)
 
@@ -159,13 +160,15 @@ class Expander:
                 break
         return steps[np.argmax(found + noise * (steps == 1))]
 
-    def _restart_the_lost(self, chains: list[Chain]) -> None:
-        """Sums can promise a gain from weights that the rows find far worse than none at all."""
+    def _lost(self, chains: list[Chain]) -> list[Chain]:
+        """Those that the sums have led to weights which the rows find worse than none at all."""
         points = np.array([*(chain.cold.w for chain in chains), 0 * chains[0].cold.w])
         *found, of_none = self._log_likelihoods(points, self.target.position)
-        for chain, own in zip(chains, found, strict=True):
-            if own + np.count_nonzero(chain.cold.w) < of_none:
-                chain.start_at(points[-1].copy(), ~self.target.has_spike, self.target.position)
+        return [
+            chain
+            for chain, own in zip(chains, found, strict=True)
+            if own + np.count_nonzero(chain.cold.w) < of_none
+        ]
 
     def _log_likelihoods(self, points: Array, position: Array) -> Array:
         """By the rows. Where they overflow it is −∞."""
