@@ -9,16 +9,6 @@ if TYPE_CHECKING:
     from bayes_sparse import io, models, plot
     from bayes_sparse._runtime.errors import ApproximationWarning, UnsupportedModel
     from bayes_sparse._runtime.settings import settings
-    from bayes_sparse._workflow import (
-        explain,
-        infer,
-        log_likelihood,
-        predict,
-        predictions,
-        prior_predictive,
-        simulation_based_calibration,
-        validate,
-    )
     from bayes_sparse.diagnostics.credible import credible_sets
     from bayes_sparse.estimators.glm.classifier import GAMPClassifier
     from bayes_sparse.estimators.glm.regressor import GAMPRegressor
@@ -30,6 +20,16 @@ if TYPE_CHECKING:
     from bayes_sparse.inference.gamp.state_evolution import state_evolution
     from bayes_sparse.io.store.model_file import load, save
     from bayes_sparse.ppl.mcmc_kernel import NUTS
+    from bayes_sparse.workflow import (
+        explain,
+        infer,
+        log_likelihood,
+        predict,
+        predictions,
+        prior_predictive,
+        simulation_based_calibration,
+        validate,
+    )
 
 __all__ = [
     "NUTS",
@@ -66,15 +66,15 @@ _HOMES = {
     "UnsupportedModel": "_runtime.errors",
     "settings": "_runtime.settings",
     "credible_sets": "diagnostics.credible",
-    "infer": "_workflow",
-    "explain": "_workflow",
-    "log_likelihood": "_workflow",
-    "predict": "_workflow",
-    "predictions": "_workflow",
-    "prior_predictive": "_workflow",
+    "infer": "workflow",
+    "explain": "workflow",
+    "log_likelihood": "workflow",
+    "predict": "workflow",
+    "predictions": "workflow",
+    "prior_predictive": "workflow",
     "NUTS": "ppl.mcmc_kernel",
-    "simulation_based_calibration": "_workflow",
-    "validate": "_workflow",
+    "simulation_based_calibration": "workflow",
+    "validate": "workflow",
     "GAMPClassifier": "estimators.glm.classifier",
     "GAMPRegressor": "estimators.glm.regressor",
     "GAMPSurvival": "estimators.survival.estimator",

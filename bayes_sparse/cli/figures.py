@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from bayes_sparse.cli.model import Model
 from bayes_sparse.cli.selection import common_scale, ranked_rows
 from bayes_sparse.diagnostics.plots.comparison import plain
-from bayes_sparse.estimators.glm.table import MISSING_LEVEL
+from bayes_sparse.features.encoding import MISSING_LEVEL
 from bayes_sparse.io.labels import label_text
 
 PLOTTED_FEATURES = 20

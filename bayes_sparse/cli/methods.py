@@ -11,7 +11,7 @@ from bayes_sparse.cli import summary
 from bayes_sparse.cli.model import Model, steps_of
 from bayes_sparse.cli.selection import Rule
 from bayes_sparse.estimators.glm.terms import Terms
-from bayes_sparse.inference.spike_slab.precision import LEAST_ESS, MAX_R_HAT
+from bayes_sparse.inference.mcmc.selection.precision import LEAST_ESS, MAX_R_HAT
 from bayes_sparse.io.dataset import some
 from bayes_sparse.posterior import mixing
 

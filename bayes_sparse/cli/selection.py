@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli.model import Model, steps_of
-from bayes_sparse.columns.kinds import DATE
-from bayes_sparse.estimators.glm.table import MISSING_LEVEL
 from bayes_sparse.estimators.glm.terms import NUMBER, Terms
+from bayes_sparse.features.encoding import MISSING_LEVEL
+from bayes_sparse.features.kinds import DATE
 from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.labels import label_text
 from bayes_sparse.io.readers.names import NameIndex

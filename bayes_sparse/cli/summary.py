@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from bayes_sparse.cli.model import Model
-from bayes_sparse.columns.numbers import NO_OR_BLANK, YES_OR_BLANK
+from bayes_sparse.features.numbers import NO_OR_BLANK, YES_OR_BLANK
 from bayes_sparse.io.dataset import Dataset, first_few
 from bayes_sparse.io.labels import label_text
 

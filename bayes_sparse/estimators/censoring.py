@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayes_sparse._runtime.errors import DataWarning, UnsupportedModel, warn
-from bayes_sparse.columns.leaks import censoring_pair
+from bayes_sparse.features.leaks import censoring_pair
 
 
 def check_not_follow_up(X: Any, y: Any) -> None:

@@ -7,8 +7,8 @@ from bayes_sparse._runtime.clock import seconds_left
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.policy import models as policy
-from bayes_sparse.inference.hierarchy.engine import SampledHierarchy, sample
-from bayes_sparse.inference.hierarchy.schemes import rough_cost
+from bayes_sparse.inference.mcmc.scales.engine import SampledHierarchy, sample
+from bayes_sparse.inference.mcmc.scales.schemes import rough_cost
 from bayes_sparse.structure.hierarchy import Hierarchy
 
 

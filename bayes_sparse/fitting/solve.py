@@ -18,9 +18,9 @@ from bayes_sparse.fitting.policy import regression as policy
 from bayes_sparse.fitting.policy.regression import Finish, SampleLocalScales, Situation
 from bayes_sparse.fitting.steps import Work
 from bayes_sparse.inference.ep.engine import EP
-from bayes_sparse.inference.hierarchy.engine import SampledHierarchy
-from bayes_sparse.inference.spike_slab import engine as spike_slab
-from bayes_sparse.inference.spike_slab.expanding import n_summed, summing_cost
+from bayes_sparse.inference.mcmc.scales.engine import SampledHierarchy
+from bayes_sparse.inference.mcmc.selection import engine as spike_slab
+from bayes_sparse.inference.mcmc.selection.expanding import n_summed, summing_cost
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.structure.regression import Regression

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayes_sparse.fitting.policy.models import spare_draws
-from bayes_sparse.inference.spike_slab.engine import iteration_cost
+from bayes_sparse.inference.mcmc.selection.engine import iteration_cost
 from bayes_sparse.structure.regression import Regression
 
 

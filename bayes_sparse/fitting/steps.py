@@ -20,8 +20,8 @@ from bayes_sparse.fitting.policy.regression import (
 )
 from bayes_sparse.fitting.symbols import at_prior_mode, in_symbols, typical_position
 from bayes_sparse.inference.mcmc.chains import Plan, Sampled
-from bayes_sparse.inference.spike_slab.engine import Sampler, iteration_cost, pass_cost
-from bayes_sparse.inference.spike_slab.target import Target
+from bayes_sparse.inference.mcmc.selection.engine import Sampler, iteration_cost, pass_cost
+from bayes_sparse.inference.mcmc.selection.target import Target
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
 

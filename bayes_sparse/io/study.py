@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.columns.numbers import TRUTH
+from bayes_sparse.features.numbers import TRUTH
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
 from bayes_sparse.io.labels import label_text
 from bayes_sparse.io.readers.names import NameIndex

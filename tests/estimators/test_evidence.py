@@ -8,7 +8,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
-from bayes_sparse.inference.spike_slab.engine import Sampler
+from bayes_sparse.inference.mcmc.selection.engine import Sampler
 
 
 def with_category(seed, rows, levels, spread, slope=1.0):

@@ -16,10 +16,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import bayes_sparse as bs
-from bayes_sparse.columns.leaks import censoring_pair
 from bayes_sparse.estimators.survival import baseline
 from bayes_sparse.estimators.survival.concordance import concordance
 from bayes_sparse.estimators.survival.follow_up import FollowUp
+from bayes_sparse.features.leaks import censoring_pair
 from tests.survival_problems import at_risk, cohort, log_partial_likelihood
 
 X, y = cohort()

@@ -11,7 +11,7 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
 import bayes_sparse as bs
-from bayes_sparse.estimators.glm.table import TableEncoding, is_table
+from bayes_sparse.features.encoding import TableEncoding, is_table
 from bayes_sparse.io import DataWarning
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayes_sparse as bs
-from bayes_sparse.estimators.glm.table import TableEncoding
+from bayes_sparse.features.encoding import TableEncoding
 from bayes_sparse.io import DataWarning
 
 N = 40

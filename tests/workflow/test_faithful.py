@@ -20,7 +20,7 @@ import bayes_sparse as bs
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse.diagnostics.arviz_data import draws_of, posterior_of
 from bayes_sparse.fitting.policy import models as policy
-from bayes_sparse.inference.hierarchy import schemes
+from bayes_sparse.inference.mcmc.scales import schemes
 from bayes_sparse.ppl import mcmc, simulation
 from bayes_sparse.ppl.binding import bind
 from bayes_sparse.ppl.graph import tape
@@ -214,8 +214,8 @@ def test_a_sampler_that_stalls_gives_way_to_nuts_in_its_warm_up(monkeypatch):
 
 def test_a_warning_names_the_sites_that_did_not_mix(monkeypatch):
     stall(monkeypatch)
-    monkeypatch.setattr("bayes_sparse.inference.hierarchy.engine.BUDGET", 0.1)
-    monkeypatch.setattr("bayes_sparse.inference.hierarchy.engine._AMPLE", 0.01)
+    monkeypatch.setattr("bayes_sparse.inference.mcmc.scales.engine.BUDGET", 0.1)
+    monkeypatch.setattr("bayes_sparse.inference.mcmc.scales.engine._AMPLE", 0.01)
     with pytest.warns(bs.ApproximationWarning, match="not mixed at 'sigma': "):
         assert not bs.infer(linear, X, REALS, method="gibbs").posterior.attrs["converged"]
 

@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 import bayes_sparse as bs
 from bayes_sparse import models
 from bayes_sparse._runtime.precision import double_precision
-from bayes_sparse.inference.hierarchy import engine, schemes
+from bayes_sparse.inference.mcmc.scales import engine, schemes
 from bayes_sparse.ppl.binding import bind
 from bayes_sparse.ppl.recognition.recognise import recognise
 from bayes_sparse.ppl.simulation import log_likelihood, simulate

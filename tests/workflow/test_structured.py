@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 import bayes_sparse as bs
 from bayes_sparse.diagnostics.arviz_data import draws_of
-from bayes_sparse.inference.hierarchy import engine, envelope, schemes
+from bayes_sparse.inference.mcmc.scales import engine, envelope, schemes
 
 T = 70  # Longer than any sum that is unrolled.
 RNG = np.random.default_rng(0)

@@ -32,9 +32,9 @@ from bayes_sparse.estimators.glm.observations import variation_doubts, warn_of_c
 from bayes_sparse.estimators.glm.ratios import ratio_table
 from bayes_sparse.estimators.glm.selecting import Selector
 from bayes_sparse.estimators.glm.subjects import subject_doubts
-from bayes_sparse.estimators.glm.table import TableEncoding, is_table
 from bayes_sparse.estimators.glm.terms import CURVE, LEVEL, Terms, feature_names, linear_part
 from bayes_sparse.estimators.glm.training_range import TrainingRange, training_range
+from bayes_sparse.features.encoding import TableEncoding, is_table
 from bayes_sparse.fitting.doubts import announce
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve

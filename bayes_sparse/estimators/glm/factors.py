@@ -9,7 +9,7 @@ from pandas.api.types import is_list_like
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.estimators.glm.table import factorized
+from bayes_sparse.features.encoding import factorized
 
 
 @dataclass(frozen=True, eq=False)

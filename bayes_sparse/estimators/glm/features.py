@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.table import MISSING_LEVEL
+from bayes_sparse.features.encoding import MISSING_LEVEL
 from bayes_sparse.posterior.posterior import Posterior
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
-from bayes_sparse.columns.leaks import copies_of_label
 from bayes_sparse.estimators.glm.curves import dense_columns
-from bayes_sparse.estimators.glm.table import TableEncoding
+from bayes_sparse.features.encoding import TableEncoding
+from bayes_sparse.features.leaks import copies_of_label
 from bayes_sparse.structure.data import check_weights
 from bayes_sparse.structure.regression import Regression
 

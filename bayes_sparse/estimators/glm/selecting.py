@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import warn
 from bayes_sparse.estimators.glm.settings import check_selection, feature_positions
-from bayes_sparse.estimators.glm.table import is_table
 from bayes_sparse.estimators.glm.terms import CURVE, GROUP, Terms, feature_names
+from bayes_sparse.features.encoding import is_table
 from bayes_sparse.posterior.selection import COVERAGE, all_sets, select
 from bayes_sparse.structure.layout import Layout
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.glm.curves import dense_columns
-from bayes_sparse.estimators.glm.table import UNUSED, is_table
 from bayes_sparse.estimators.glm.terms import NUMBER, Terms, feature_names
+from bayes_sparse.features.encoding import UNUSED, is_table
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
 

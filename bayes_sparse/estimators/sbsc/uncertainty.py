@@ -128,8 +128,8 @@ def validate(
     draws: int | None,
 ) -> "Report":
     """Variational EM against the exact sampler, on some of each class's rows and atoms."""
-    from bayes_sparse._workflow.inference import validate as validate_model
     from bayes_sparse.models.coding import supervised_sparse_coding
+    from bayes_sparse.workflow.inference import validate as validate_model
 
     rng, groups = np.random.default_rng(seed), [rows for rows in groups if len(rows.units)]
     n_atoms = min(max_atoms, *(len(rows.book.atoms) for rows in groups))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.columns import numbers
+from bayes_sparse.features import numbers
 from bayes_sparse.io.dataset import Request, first_few, quoted
 from bayes_sparse.io.readers.frame import Frame
 

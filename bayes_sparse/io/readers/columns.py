@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.columns.kinds import (
+from bayes_sparse.features.kinds import (
     AMBIGUOUS_DATE,
     CATEGORY,
     DATE,
@@ -16,7 +16,7 @@ from bayes_sparse.columns.kinds import (
     ColumnType,
     column_type,
 )
-from bayes_sparse.columns.numbers import Kind, kind_of
+from bayes_sparse.features.numbers import Kind, kind_of
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Request, some
 from bayes_sparse.io.readers import names as words

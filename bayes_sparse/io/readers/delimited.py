@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from bayes_sparse.columns.numbers import Kind, kind_of
+from bayes_sparse.features.numbers import Kind, kind_of
 from bayes_sparse.io.dataset import Request, quoted
 from bayes_sparse.io.readers.grid import Grid, build_grid
 

@@ -5,7 +5,7 @@ import warnings
 from itertools import islice
 from typing import IO
 
-from bayes_sparse.columns.numbers import AMBIGUOUS, Kind, kind_of
+from bayes_sparse.features.numbers import AMBIGUOUS, Kind, kind_of
 from bayes_sparse.io.dataset import Request, quoted, some
 from bayes_sparse.io.readers.grid import Grid, build_grid
 from bayes_sparse.io.readers.text import clean

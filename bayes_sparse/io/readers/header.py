@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.columns.numbers import Kind, kind_of
+from bayes_sparse.features.numbers import Kind, kind_of
 from bayes_sparse.io.dataset import Request
 from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.grid import Grid

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.columns import numbers
-from bayes_sparse.columns.kinds import NUMBER, column_type
+from bayes_sparse.features import numbers
+from bayes_sparse.features.kinds import NUMBER, column_type
 from bayes_sparse.io.dataset import Request, some
 from bayes_sparse.io.labels import NEARLY_MATCH, lookalikes, typed_labels
 from bayes_sparse.io.readers.cells import decimal_marks, marked

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.columns.dates import looks_like_date
-from bayes_sparse.columns.numbers import to_numbers
+from bayes_sparse.features.dates import looks_like_date
+from bayes_sparse.features.numbers import to_numbers
 from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted
 from bayes_sparse.io.labels import typed_labels

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.columns import numbers
+from bayes_sparse.features import numbers
 from bayes_sparse.io.dataset import Request, quoted, some
 from bayes_sparse.io.readers.columns import Columns
 from bayes_sparse.io.readers.frame import find_frame

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.columns import dates, kinds, numbers
-from bayes_sparse.columns.leaks import censoring_pair, copies_of_label
+from bayes_sparse.features import dates, kinds, numbers
+from bayes_sparse.features.leaks import censoring_pair, copies_of_label
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
 from bayes_sparse.io.labels import NEARLY_MATCH, lookalikes

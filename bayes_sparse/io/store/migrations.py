@@ -7,8 +7,8 @@ estimator needs no step, unless older models behaved otherwise than its default.
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from bayes_sparse.columns.dates import ISO
-from bayes_sparse.columns.kinds import DATE
+from bayes_sparse.features.dates import ISO
+from bayes_sparse.features.kinds import DATE
 from bayes_sparse.io.store.estimator_migrations import FROM_2
 
 Node: TypeAlias = dict[str, Any]  # An estimator's has "params" and "fitted"; a record's, "fields".

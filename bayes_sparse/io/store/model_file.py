@@ -15,7 +15,7 @@ import numpy as np
 
 from bayes_sparse import __version__
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.columns.kinds import NUMBER
+from bayes_sparse.features.kinds import NUMBER
 from bayes_sparse.io import npz
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.dataset import Layout

@@ -1,11 +1,11 @@
 """What a model file stores about the table, and the file, that the model was fitted to."""
 
-from bayes_sparse.columns.kinds import DATE, NUMBER
+from bayes_sparse.features.kinds import DATE, NUMBER
 from bayes_sparse.io.store.field_types import NONE, Arrays, Length, ListOf, Stored, floats
 
 TABLE_RECORDS = {
     "TableEncoding": Stored(
-        "estimators.glm.table",
+        "features.encoding",
         {
             "names": ListOf(str, "features"),
             "kinds": ListOf(str, "features"),

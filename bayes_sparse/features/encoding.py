@@ -1,0 +1,371 @@
+"""From a DataFrame with categories, text, dates and gaps to a matrix of numbers.
+
+It takes pandas alone, so that a saved model predicts without waiting for scikit-learn's import.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.dtypes import StringDType
+from pandas.api.types import infer_dtype
+
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.errors import DataWarning, warn
+from bayes_sparse.features import dates, numbers
+from bayes_sparse.features.kinds import (
+    CATEGORY,
+    DATE,
+    EMPTY,
+    ID,
+    NUMBER,
+    WHY_UNUSABLE,
+    ColumnType,
+    are_distinct_integers,
+    column_type,
+    nearly_all_distinct,
+)
+
+UNUSED = "unused"
+MISSING_LEVEL = "(missing)"
+_WHOLE = re.compile(r"^(-?\d+)\.0+$")  # A gap turns pandas' integers into floats.
+_FEWEST_GAPS = 5  # Fewer say nothing of why values are missing, and would only fit their own rows.
+_RARE_SHARE = 0.01  # Keeps the row of an unseen level to 100 entries, however many levels.
+_SPARSE_GAIN = 8  # In entries. A stored entry takes more bytes and more time than a dense one.
+_SMALL_MATRIX = 2_000_000  # Entries. Up to here, dense costs too little to be worth avoiding.
+_LARGEST = np.sqrt(np.finfo(float).max)
+_LISTED = 5
+
+
+def is_table(X: object) -> bool:
+    """Whether X is a DataFrame to encode. One of sparse columns stands for a sparse matrix."""
+    return isinstance(X, pd.DataFrame) and not all(isinstance(t, pd.SparseDtype) for t in X.dtypes)
+
+
+@dataclass(frozen=True, eq=False)
+class TableEncoding:
+    """How each feature of a table becomes columns. The features keep their order.
+
+    A number or a boolean is one column, and so is a date or a duration, in days. A category with
+    two levels is one column that marks the second; with more, it has a column for each level.
+    A number or a date with several gaps also has a gap indicator, a column that marks them.
+    """
+
+    names: list[str]
+    kinds: list[str]
+    levels: list[list[str]]  # Empty unless the feature is a category.
+    gaps: Array  # (features,) empty cells in training.
+    fill: Array  # (columns,) the training median, or the level's share of the training rows.
+    is_sparse: bool
+    forms: list[str]  # The format of a date, or the unit of a number, that is written as text.
+    decimal_commas: list[int]  # The features whose text had them.
+    with_indicator: list[int]  # The features that have a gap indicator.
+
+    @classmethod
+    def learn(cls, frame: pd.DataFrame) -> Self:
+        """The encoding of a training table. It warns of text that cannot be used."""
+        if 0 in frame.shape:
+            raise ValueError(f"X has the shape {frame.shape}. It needs a row and a column.")
+        names = list(map(str, frame.columns))
+        types = [
+            ColumnType(NUMBER)
+            if dtype.kind in "iuf" or dtype == np.bool_
+            else _type_of(frame.iloc[:, j])
+            for j, dtype in enumerate(frame.dtypes)
+        ]
+        kinds, forms = [each.kind for each in types], [each.form for each in types]
+        gaps = np.zeros(len(names), np.int64)
+        levels: list[list[str]] = [[] for _ in names]
+        shares = {}
+        for j in (j for j, kind in enumerate(kinds) if kind == CATEGORY):
+            found, counts = _levels_of(frame.iloc[:, j])
+            gaps[j] = counts[-1] * (found[-1] == MISSING_LEVEL)
+            if nearly_all_distinct(len(found) - bool(gaps[j]), len(frame) - gaps[j]):
+                kinds[j] = ID
+            else:
+                levels[j], shares[j] = found, counts[len(found) == 2 :] / len(frame)
+        _warn_of_unusable(frame, kinds)
+        kinds = [UNUSED if kind in WHY_UNUSABLE else kind for kind in kinds]
+        commas = [
+            j
+            for j, dtype in enumerate(frame.dtypes)
+            if kinds[j] == NUMBER
+            and dtype.kind in "OU"
+            and numbers.proven_mark(_cells(frame.iloc[:, j])[1]) == ","
+        ]
+
+        measured, values = _numbers(frame, kinds, forms, commas)
+        if (too_large := np.abs(values) > _LARGEST).any():
+            i, k = np.argwhere(too_large)[0]
+            raise ValueError(
+                f"The column {names[measured[k]]!r} holds {values[i, k]:g}, which is too large "
+                "to square. Correct it, or rescale the column."
+            )
+        gaps[measured] = np.isnan(values).sum(axis=0)
+        medians = np.median(values, axis=0)
+        for k in np.flatnonzero(gaps[measured]):
+            medians[k] = np.nanmedian(values[:, k]) if gaps[measured[k]] < len(frame) else 0.0
+        marked = [j for j in measured if _FEWEST_GAPS <= gaps[j] < len(frame)]
+        parts = shares | dict(zip(measured, medians[:, None], strict=True))
+        own, of_gaps = [parts[j] for j in sorted(parts)], [gaps[marked] / len(frame)]
+        fill = np.concatenate(of_gaps + own if marked == [max(parts)] else own + of_gaps)
+        is_sparse = len(fill) > _SPARSE_GAIN * len(parts) and len(fill) * len(frame) > _SMALL_MATRIX
+        return cls(names, kinds, levels, gaps, fill, is_sparse, forms, commas, marked)
+
+    @cached_property
+    def feature(self) -> Array:
+        """For each column, its feature's position. Gap indicators apart, it never decreases."""
+        own = np.repeat(np.arange(len(self.names)), list(map(len, self._columns)))
+        feature = np.empty(len(self.is_indicator), int)
+        feature[~self.is_indicator], feature[self.is_indicator] = own, self.with_indicator
+        return feature
+
+    @cached_property
+    def is_indicator(self) -> Array:
+        """Which columns are gap indicators.
+
+        Neighbouring columns of one feature are in or out of the model together. So the indicators
+        come last, or first where that would put one beside its own feature.
+        """
+        used = [j for j, columns in enumerate(self._columns) if columns]
+        own, marks = [False] * sum(map(len, self._columns)), [True] * len(self.with_indicator)
+        return np.array(marks + own if self.with_indicator == used[-1:] else own + marks, bool)
+
+    @cached_property
+    def is_level(self) -> Array:
+        """Which columns are one of several that make up a category."""
+        return np.array([len(columns) > 1 for columns in self._columns])[self.feature]
+
+    @cached_property
+    def level(self) -> list[str | None]:
+        """For each column, the level or the gap that it marks; None for a number or a date."""
+        own = (level for levels in self._columns for level in levels)
+        return [MISSING_LEVEL if marks else next(own) for marks in self.is_indicator]
+
+    @cached_property
+    def first(self) -> Array:
+        """For each feature, the position of its first column that is no gap indicator."""
+        widths = np.array(list(map(len, self._columns)))
+        return np.cumsum(widths) - widths + np.argmin(self.is_indicator)
+
+    @cached_property
+    def _columns(self) -> list[list[str | None]]:
+        return [
+            [None] if kind in (NUMBER, DATE) else [*levels[len(levels) == 2 :]]
+            for kind, levels in zip(self.kinds, self.levels, strict=True)
+        ]
+
+    @property
+    def filled(self) -> pd.DataFrame:
+        """For each feature with gaps in training: how many, and what stands in for them."""
+        rows = {
+            self.names[j]: (self.gaps[j], MISSING_LEVEL if self.levels[j] else self._stand_in(j))
+            for j in np.flatnonzero(self.gaps).tolist()
+            if self.kinds[j] != UNUSED
+        }
+        return pd.DataFrame.from_dict(rows, "index", columns=["gaps", "filled_with"])
+
+    def encode(self, X: Matrix) -> Matrix:
+        """A dense or CSR matrix, from the same features in the same order.
+
+        A gap among numbers gets the training median, and one in a category is a level of its own.
+        A level that training lacked gets the average of the levels. Both give a warning. Anything
+        but a DataFrame is returned as it is if each column is one number.
+        """
+        if not is_table(X) and set(self.kinds) == {NUMBER} and not self.with_indicator:
+            return X
+        frame = pd.DataFrame(X.toarray() if hasattr(X, "toarray") else X)
+        if frame.shape[1] != len(self.names):
+            raise ValueError(f"X has {frame.shape[1]} features, not the {len(self.names)} of fit.")
+        first = self.first
+        measured, values = _numbers(frame, self.kinds, self.forms, self.decimal_commas)
+        if (empty := np.isnan(values)).any():
+            values = np.where(empty, self.fill[first[measured]], values)
+            counts = zip(measured, empty.sum(axis=0), strict=True)
+            told = [f"{n:,} in {self.names[j]!r} ({self._shown(j)})" for j, n in counts if n]
+            warn(f"Filled gaps with the training median: {_few(told)}.", DataWarning)
+        if len(measured) == len(self.fill):
+            return values
+        unseen: list[str] = []
+        entries = [
+            self._indicators(j, frame.iloc[:, j], first[j], unseen)
+            for j, kind in enumerate(self.kinds)
+            if kind == CATEGORY
+        ]
+        if unseen:
+            warn(f"Levels unseen in training count as average: {_few(unseen)}.", DataWarning)
+        rows, marks = np.nonzero(empty[:, np.searchsorted(measured, self.with_indicator)])
+        entries.append((rows, np.flatnonzero(self.is_indicator)[marks], np.ones(len(rows))))
+        shape = (len(frame), len(self.fill))
+        if self.is_sparse:
+            from scipy import sparse
+
+            rows, columns = np.nonzero(values)
+            entries.append((rows, first[measured][columns], values[rows, columns]))
+            rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
+            return sparse.csr_matrix((values, (rows, columns)), shape)
+        matrix = np.zeros(shape)
+        matrix[:, first[measured]] = values
+        for rows, columns, values in entries:
+            matrix[rows, columns] = values
+        return matrix
+
+    def _indicators(
+        self, j: int, column: pd.Series, first: int, unseen: list[str]
+    ) -> tuple[Array, Array, Array]:
+        """The rows, columns and values of a category's entries. It adds to `unseen`."""
+        codes, texts = factorized(column)
+        exact = {level: k for k, level in enumerate(self.levels[j])}
+        whole = {_WHOLE.sub(r"\1", level): k for level, k in exact.items()}
+        found = [exact.get(text, whole.get(_WHOLE.sub(r"\1", text), -1)) for text in texts]
+        position = np.array(found)[codes]
+        offset = position - (len(self.levels[j]) == 2)
+        marked, new = np.flatnonzero(offset >= 0), np.flatnonzero(position < 0)
+        if len(new):
+            example = texts[codes[new[0]]]
+            unseen.append(f"{len(new):,} in {self.names[j]!r} (such as {example!r})")
+        shares = self.fill[first : first + len(self._columns[j])]
+        common = np.flatnonzero(shares >= _RARE_SHARE)
+        return (
+            np.append(marked, new.repeat(len(common))),
+            first + np.append(offset[marked], np.tile(common, len(new))),
+            np.append(np.ones(len(marked)), np.tile(shares[common], len(new))),
+        )
+
+    def _shown(self, j: int) -> str:
+        return format(self._stand_in(j), "" if self.kinds[j] == DATE else "g")
+
+    def _stand_in(self, j: int) -> float | np.datetime64:
+        value = float(self.fill[self.first[j]])
+        return np.datetime64(int(value), "D") if self.kinds[j] == DATE else value
+
+
+def _type_of(column: pd.Series) -> ColumnType:
+    held = infer_dtype(column, skipna=True)
+    if held == "categorical":
+        return ColumnType(CATEGORY)
+    if held.startswith(("date", "period")):
+        return ColumnType(DATE, dates.ISO)
+    if held == "empty" or held.startswith("timedelta"):
+        return ColumnType(NUMBER)
+    if held == "complex":
+        raise ValueError(f"Complex data not supported, as in the column {column.name!r}.")
+    codes, cells = _cells(column)
+    found = column_type(Counter(cells[codes].tolist()))
+    return ColumnType(NUMBER) if found.kind == EMPTY else found
+
+
+def _warn_of_unusable(frame: pd.DataFrame, kinds: list[str]) -> None:
+    names = [repr(str(name)) for name in frame.columns]
+    for kind, reason in WHY_UNUSABLE.items():
+        if unused := [name for name, each in zip(names, kinds, strict=True) if each == kind]:
+            if WHY_UNUSABLE.keys() >= set(kinds):
+                raise ValueError(f"X has no usable column. These {reason}: {_few(unused)}.")
+            why = "nearly every value is distinct text" if kind == ID else f"they {reason}"
+            warn(f"Not used, as {why}: {_few(unused)}.", DataWarning)
+    integers = [j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "iu"]
+    values = frame.iloc[:, integers].to_numpy(float, na_value=np.nan)
+    consecutive = np.flatnonzero(np.ptp(values, axis=0) == len(frame) - 1)
+    if serial := [names[integers[k]] for k in consecutive if are_distinct_integers(values[:, k])]:
+        warn(
+            f"Used as a feature, though it numbers the rows as an id does: {_few(serial)}. Drop "
+            "it, or if it is a measurement, convert it to float.",
+            DataWarning,
+        )
+
+
+def _cells(column: pd.Series) -> tuple[Array, Array]:
+    """Codes into the column's distinct texts, as a file would hold them."""
+    codes, texts = factorized(column)
+    cells = ["" if text == MISSING_LEVEL else " ".join(text.split()) for text in texts]
+    return codes, np.array(cells, StringDType())
+
+
+def factorized(column: pd.Series) -> tuple[Array, list[str]]:
+    """Codes into a list of texts, which ends with that of a gap. Texts may repeat."""
+    try:
+        codes, values = pd.factorize(column, sort=column.dtype == "category")
+    except TypeError as error:
+        raise TypeError(
+            f"In the column {column.name!r}, each argument must be a string or a number ({error})."
+        ) from error
+    texts = [
+        x.strip() if isinstance(x, str) else _WHOLE.sub(r"\1", str(x)) for x in values.tolist()
+    ]
+    return codes, [text or MISSING_LEVEL for text in [*texts, ""]]
+
+
+def _levels_of(column: pd.Series) -> tuple[list[str], Array]:
+    """The levels that occur, in a Categorical's order or else sorted, and their counts."""
+    codes, texts = factorized(column)
+    order = dict.fromkeys(texts if column.dtype == "category" else sorted(texts))
+    levels = pd.Index(sorted(order, key=MISSING_LEVEL.__eq__), dtype=object)
+    counts = np.bincount(levels.get_indexer(texts)[codes], minlength=len(levels))
+    return levels[counts > 0].tolist(), counts[counts > 0]
+
+
+def _numbers(
+    frame: pd.DataFrame, kinds: list[str], forms: list[str], decimal_commas: list[int]
+) -> tuple[list[int], Array]:
+    """The positions of the numbers and dates, and their values with NaN for a gap."""
+    measured = [j for j, kind in enumerate(kinds) if kind in (NUMBER, DATE)]
+    part = frame.iloc[:, measured] if len(measured) < len(kinds) else frame.copy(deep=False)
+    for k, (j, dtype) in enumerate(zip(measured, part.dtypes, strict=True)):
+        if kinds[j] == DATE:
+            part.isetitem(k, _as_days(part.iloc[:, k], forms[j] or dates.ISO))
+        elif dtype.kind not in "biuf" or forms[j] in (numbers.YES_OR_BLANK, numbers.NO_OR_BLANK):
+            part.isetitem(k, _as_numbers(part.iloc[:, k], forms[j], j in decimal_commas))
+    values = part.to_numpy(np.float64, na_value=np.nan)
+    if (infinite := np.isinf(values).any(axis=0)).any():
+        raise ValueError(f"The column {part.columns[infinite.argmax()]!r} contains infinity.")
+    return measured, values
+
+
+def _as_days(column: pd.Series, form: str) -> Array:
+    if column.dtype.kind in "biuf" and column.notna().any():
+        example = str(column.dropna().iloc[0])
+        raise _stray(column, DATE, example, " Convert the column with pandas.to_datetime.")
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    codes, cells = _cells(column)
+    is_filled = np.array([not numbers.is_missing(cell) for cell in cells.tolist()])
+    texts, days = cells[is_filled].tolist(), np.full(len(cells), np.nan)
+    form = dates.format_for_new(texts, form, str(column.name))
+    days[is_filled] = dates.in_days(dates.to_dates(texts, form))
+    if (unreadable := is_filled & np.isnan(days)).any():
+        raise _stray(column, DATE, cells[unreadable][0])
+    return days[codes]
+
+
+def _as_numbers(column: pd.Series, form: str, had_commas: bool) -> Array:
+    held = infer_dtype(column, skipna=True)
+    if held.startswith("timedelta"):
+        return (pd.to_timedelta(column) / pd.Timedelta(days=1)).to_numpy(float)
+    codes, cells = _cells(column)
+    mark = numbers.proven_mark(cells) or ("," if had_commas and held == "string" else None)
+    if mark is None and (i := numbers.first_ambiguous(cells)) is not None and "," in cells[i]:
+        raise ValueError(
+            f"In the column {column.name!r}, {cells[i]!r} could have a decimal mark or a thousands "
+            "mark. Convert it to numbers, as the options decimal and thousands of read_csv do."
+        )
+    values, unreadable = numbers.to_numbers(cells, mark or ".", form)
+    if unreadable.any():
+        cell = cells[unreadable][0]
+        raise _stray(column, NUMBER, cell, numbers.unit_advice(cell, form))
+    return values[codes]
+
+
+def _stray(column: pd.Series, kind: str, text: str, advice: str = "") -> ValueError:
+    return ValueError(
+        f"The column {column.name!r} holds {kind}s, and {text!r} is not one."
+        + (advice or " Correct it or leave it empty; or, for training, make the column a category.")
+    )
+
+
+def _few(phrases: list[str]) -> str:
+    rest = len(phrases) - _LISTED
+    return ", ".join(phrases[:_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")

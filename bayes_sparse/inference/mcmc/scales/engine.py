@@ -1,0 +1,153 @@
+"""Sampling a hierarchy until its draws can be trusted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.progress import Progress
+from bayes_sparse.inference.driver import History
+from bayes_sparse.inference.mcmc.chains import WINDOWS, Plan, run_chains
+from bayes_sparse.inference.mcmc.scales.schemes import Chain, Scheme, choose
+from bayes_sparse.posterior.mixing import MIN_ESS, Mixing, check_mixing
+from bayes_sparse.structure.hierarchy import Hierarchy
+from bayes_sparse.symbolic.expression import evaluate
+
+DRAWS, FEWEST_DRAWS = 1000, 250  # Of each chain: NumPyro's usual number, and enough to judge by.
+# Work, in predicted seconds of one core.
+BUDGET = 60.0  # For the usual draws. Chains that have not mixed by then seldom will.
+_AMPLE = 3.0  # Up to this much goes into the usual draws, and into making them independent.
+_SPARE = 0.3  # Nobody waits for this much, so it goes into more draws, for steadier quantiles.
+_PER_STORED_NUMBER = 6e-8  # Each is copied, judged, and turned into the model's own sites.
+
+
+class Draws(NamedTuple):
+    """Each of shape (chain, draw, entries)."""
+
+    unit: Array
+    position: Array
+    local: Array
+
+
+@dataclass(frozen=True)
+class SampledHierarchy:
+    """`r_hat` and `ess` are the worst over the hyperparameters, the locals and the weights."""
+
+    draws: Draws
+    log_likelihood: Array  # Of all the rows at each draw, up to a constant.
+    converged: bool
+    r_hat: float
+    ess: float
+    iterations: int
+    history: History
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        doubt = (
+            f"The sampler's chains did not converge within their budget: R-hat is up to "
+            f"{self.r_hat:.2f} and the least effective sample size is {self.ess:.0f}. Standardise "
+            "the columns or tighten vague priors, ask for more draws, or use method='mcmc'."
+        )
+        return () if self.converged else (doubt,)
+
+
+@dataclass
+class _Chain:
+    scheme: Scheme
+    record: Chain
+    stride: int = 1  # Iterations for each that the loop counts.
+    work: float = 0.0
+
+    def run(self, draws: int, thin: int, adapting: bool) -> tuple[Array, float]:
+        state = self.record.state
+        state.adapting = max(state.adapting, 1) * adapting
+        sampled, work = self.scheme.sample(self.record, draws, thin * self.stride)
+        self.work += work
+        return sampled, work
+
+
+def sample(
+    hierarchy: Hierarchy,
+    *,
+    chains: int = 4,
+    draws: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: Progress | None = None,
+    gives_up: Callable[[float, float], bool] = lambda spent, remaining: False,
+) -> SampledHierarchy:
+    """`gives_up` is asked at each check, with the work done and the work foreseen."""
+    scheme = choose(hierarchy)
+    records = scheme.start(max(chains, 2), np.random.default_rng(seed))
+    running, layout = [_Chain(scheme, record) for record in records], scheme.layout
+    cost = len(records) * scheme.sample(records[0], len(WINDOWS))[1] / len(WINDOWS)  # Of a round.
+    count = max(
+        draws or _default_draws(cost + _PER_STORED_NUMBER * len(records) * layout.size),
+        FEWEST_DRAWS,
+    )
+    marks, judged = [0.0], list[Mixing]()  # The work done at each end of a window of the warm-up.
+
+    def check(rows: list[Array], since: float) -> Mixing:
+        """Of draws that began after so much work. It gives up if they foretell too much more."""
+        judged[:] = [_mixing(layout.hierarchy, np.array(rows)[..., :-1])]
+        spent = sum(chain.work for chain in running)
+        remaining = (spent - since) * (min(judged[0].shortfall, MIN_ESS) - 1)
+        if gives_up(spent, remaining):
+            raise UnsupportedModel(
+                "Our sampler's chains mix so slowly that NUTS should be quicker."
+            )
+        return judged[0]
+
+    def adapt(window: list[Array]) -> None:
+        scheme.adapt(records, np.concatenate(window)[:, :-1])
+        for record in records:
+            record.state.adapting = 1
+        marks.append(sum(chain.work for chain in running))
+        if len(marks) > len(WINDOWS):
+            stretch = scheme.lengthen(records, np.array(window)[..., :-1])
+            time = len(window) * len(window[0]) / check(window, marks[-2]).ess / stretch**2
+            work = stretch * count * (marks[-1] - marks[-2]) / (WINDOWS[-1] * scheme.warmup)
+            # Thin until about half of the usual number of draws are effective.
+            for chain in running:
+                chain.stride = int(max(1, min(time / 2 * DRAWS / max(count, DRAWS), _AMPLE / work)))
+
+    def shortfall(rows: list[Array]) -> float:
+        return check(rows, marks[-1]).shortfall
+
+    plan = Plan(scheme.warmup, count, count, BUDGET * max(1, count / DRAWS))
+    sampled = run_chains(running, plan, shortfall, adapt, n_jobs, progress)
+    kept = np.array(sampled.draws[:chains])
+    if draws and draws < kept.shape[1]:
+        kept = kept[:, np.linspace(0, kept.shape[1] - 1, draws).astype(int)]
+    found = Draws(
+        kept[..., : hierarchy.n_weights], *(np.take(kept, x, axis=2) for x in layout.places)
+    )
+    (log_prior,) = evaluate([hierarchy.log_prior], hierarchy.at(found.position))
+    return SampledHierarchy(
+        found,
+        (kept[..., -1:] - log_prior)[..., 0],
+        sampled.converged,
+        judged[0].r_hat,
+        judged[0].ess,
+        sampled.iterations * running[0].stride,
+        {"change": np.sqrt(np.array(sampled.shortfalls) / MIN_ESS)},  # In deviations.
+    )
+
+
+def _default_draws(cost: float) -> int:
+    """From the cost of one draw in every chain."""
+    more = int(np.clip(_SPARE / (DRAWS * cost), 1, 3))
+    return min(more * DRAWS, int(_AMPLE / cost))
+
+
+def _mixing(hierarchy: Hierarchy, draws: Array) -> Mixing:
+    values = hierarchy.with_weights(draws)
+    mixing = check_mixing({"draws": values})
+    # The chains share a start, so an entry that has never moved is stuck, unless it is a weight
+    # that is switched off.
+    same = np.flatnonzero((values[:, -1] == values[0, 0]).all(axis=0) & (values[0, 0] != 0))
+    is_still = (values[..., same] == values[0, 0, same]).all(axis=(0, 1))
+    return replace(mixing, shortfalls={"draws": np.inf}) if is_still.any() else mixing

@@ -1,0 +1,99 @@
+"""The Cholesky factor of a sparse precision matrix, stored by the rows of its envelope."""
+
+import math
+
+from bayes_sparse._runtime.jit import routine
+from bayes_sparse._runtime.structs import Floats, at
+from bayes_sparse.inference.mcmc.scales.kernel.records import Envelope, Root
+from bayes_sparse.inference.mcmc.scales.kernel.vectors import add_multiple, clear, dot
+
+
+@routine
+def factor(e: Envelope, r: Root) -> float:
+    """Turn a precision and a pull into L and the centre, in place. Returns log det L.
+
+    A pivot that is not positive is replaced, since any L at all keeps the moves exact.
+    """
+    n, base, first, lower, centre = e.n, e.base, e.first, r.lower, r.centre
+    log_determinant, product = 0.0, 1.0
+    for j in range(n):
+        start, length = first[j], j - first[j]
+        row = at(lower, base[j] + start)
+        pivot = row[length]
+        row[length] = math.sqrt(max(abs(pivot - dot(row, row, length)), 1e-14 * abs(pivot), 1e-100))
+        r.inverse_diagonal[j] = shrink = 1 / row[length]
+        centre[j] = (centre[j] - dot(row, at(centre, start), length)) * shrink
+        product *= row[length]
+        if product < 1e-100 or product > 1e100:
+            log_determinant, product = log_determinant + math.log(product), 1.0
+        for i in range(j + 1, e.head_end[j]):
+            if first[i] <= j:
+                shared = max(start, first[i])
+                known = dot(at(lower, base[i] + shared), at(lower, base[j] + shared), j - shared)
+                lower[base[i] + j] = (lower[base[i] + j] - known) * shrink
+        i = max(j + 1, e.n_head)
+        while i + 4 <= n:  # Four rows at a time share each load of the pivot's row.
+            a, b = at(lower, base[i] + start), at(lower, base[i + 1] + start)
+            c, d = at(lower, base[i + 2] + start), at(lower, base[i + 3] + start)
+            ta = tb = tc = td = 0.0
+            for k in range(length):
+                ta, tb = ta + a[k] * row[k], tb + b[k] * row[k]
+                tc, td = tc + c[k] * row[k], td + d[k] * row[k]
+            a[length], b[length] = (a[length] - ta) * shrink, (b[length] - tb) * shrink
+            c[length], d[length] = (c[length] - tc) * shrink, (d[length] - td) * shrink
+            i += 4
+        for rest in range(i, n):
+            other = at(lower, base[rest] + start)
+            other[length] = (other[length] - dot(other, row, length)) * shrink
+    return log_determinant + math.log(product)
+
+
+@routine
+def whiten(e: Envelope, r: Root, x: Floats, u: Floats) -> None:
+    """u = Lᵀx − centre."""
+    for i in range(e.n):
+        start, u[i] = e.first[i], -r.centre[i]
+        add_multiple(at(r.lower, e.base[i] + start), x[i], at(u, start), i + 1 - start)
+
+
+@routine
+def solve_upper(e: Envelope, r: Root, x: Floats) -> None:
+    """x becomes L⁻ᵀx."""
+    for i in range(e.n - 1, -1, -1):
+        start = e.first[i]
+        x[i] *= r.inverse_diagonal[i]
+        add_multiple(at(r.lower, e.base[i] + start), -x[i], at(x, start), i - start)
+
+
+@routine
+def solve_lower(e: Envelope, r: Root, x: Floats) -> None:
+    """x becomes L⁻¹x."""
+    for i in range(e.n):
+        start = e.first[i]
+        known = dot(at(r.lower, e.base[i] + start), at(x, start), i - start)
+        x[i] = (x[i] - known) * r.inverse_diagonal[i]
+
+
+@routine
+def invert(e: Envelope, r: Root, covariance: Floats, column: Floats, product: Floats) -> None:
+    """The entries of (LLᵀ)⁻¹ on the envelope (Takahashi et al. 1973). The last two are for work."""
+    base, first = e.base, e.first
+    for j in range(e.n - 1, -1, -1):
+        head_end, tail = max(e.head_end[j], j + 1), max(e.n_head, j + 1)
+        for low, high in ((j + 1, head_end), (tail, e.n)):
+            clear(at(product, low), high - low)
+            for i in range(low, high):
+                column[i] = r.lower[base[i] + j] if first[i] <= j else 0.0
+                if first[i] <= j:
+                    row = at(covariance, base[i])
+                    product[i] += row[i] * column[i]
+                    for start, end in ((j + 1, min(i, head_end)), (tail, i)):
+                        product[i] += dot(at(row, start), at(column, start), end - start)
+                        add_multiple(at(row, start), column[i], at(product, start), end - start)
+        shrink, explained = r.inverse_diagonal[j], 0.0
+        for low, high in ((j + 1, head_end), (tail, e.n)):
+            for i in range(low, high):
+                if first[i] <= j:
+                    covariance[base[i] + j] = -shrink * product[i]
+                    explained += column[i] * product[i]
+        covariance[base[j] + j] = shrink * shrink * (1 + explained)
