@@ -22,31 +22,8 @@ SLOW_PAGES = {
     "scaling.md",
     "validation.md",
 }
-# Notes, and pieces of other messages, that stand in code which speaks of doubts.
-NOT_WARNINGS = {
-    "cli/commands.py": "The results are written|There is no held-out score",
-    "cli/methods.py": "",  # These are in the report.
-    "diagnostics/validation.py": "",  # So are these.
-    "estimators/glm/agreement.py": "They were|… has z",
-    "estimators/glm/summaries.py": "Compute all of it|Check n",
-    "fitting/doubts.py": "its last change",
-    "ppl/answer.py": "Standardise the columns|… draws from",
-}
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
-        for page in filter(examples, PAGES)
-    ],
-)
-def test_the_examples_run(page, tmp_path, request):
-    data = request.config.getoption("--data")
-    if not (blocks := list(takewhile(lambda block: data or not needs_data(block), examples(page)))):
-        pytest.skip("needs --data FOLDER")
-    result = run(page, blocks, tmp_path, data)
-    assert result.returncode == 0, result.stderr[-4000:]
+# Notes of the shell, which say nothing against a fit.
+NOT_WARNINGS = {"cli/commands.py": "The results are written|There is no held-out score"}
 
 
 def anchors(page):

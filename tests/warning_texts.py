@@ -6,8 +6,8 @@ from pathlib import Path
 
 import bayes_sparse
 
-# A message is written in the call that gives it, or in code that speaks of doubts or of misfit.
-DOUBTING = re.compile("doubt|misfit", re.IGNORECASE)
+# A message is written in the call that gives it, or in a variable named `finding`.
+MESSAGE_POSITION = {"warn": 0, "Doubt": 1}
 FEWEST_WORDS = 4
 
 
@@ -24,14 +24,16 @@ def _texts(node, is_warning, constants):
     if isinstance(node, ast.Raise) or (isinstance(node, ast.Expr) and _text(node.value, {})):
         return
     if text := _text(node, constants):
-        yield text, is_warning
+        yield re.sub(r"{[^}]*}", "…", text), is_warning
         return
-    if isinstance(node, ast.FunctionDef):
-        is_warning = is_warning or bool(DOUBTING.search(ast.unparse(node)))
+    message = None
+    if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "finding":
+        message = node.value
     if isinstance(node, ast.Call):
-        is_warning = is_warning or ast.unparse(node.func).rpartition(".")[2] == "warn"
+        position = MESSAGE_POSITION.get(ast.unparse(node.func).rpartition(".")[2], len(node.args))
+        message = node.args[position] if position < len(node.args) else None
     for child in ast.iter_child_nodes(node):
-        yield from _texts(child, is_warning, constants)
+        yield from _texts(child, is_warning or child is message, constants)
 
 
 def sentences():
@@ -47,6 +49,6 @@ def sentences():
     return [
         (path.relative_to(root).as_posix(), text, is_warning)
         for path, tree in trees.items()
-        for text, is_warning in _texts(tree, bool(DOUBTING.search(path.stem)), constants)
+        for text, is_warning in _texts(tree, False, constants)
         if len(text.split()) >= FEWEST_WORDS and text.endswith((".", "…"))
     ]

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from bayes_sparse._runtime.settings import current_settings
+from bayes_sparse._runtime.wording import Doubt
 
 
 class Clock:
@@ -84,11 +85,13 @@ def note_time_limit() -> None:
         clock.has_cut_short = True
 
 
-def time_limit_doubts() -> tuple[str, ...]:
+def time_limit_doubts() -> tuple[Doubt, ...]:
     """What the fit in progress must tell its user about the limit."""
     if (clock := _running.get()) is None or not clock.has_cut_short:
         return ()
+    finding = (
+        "The fit stopped at its time limit of {limit:g} s, and returned its best answer so far."
+    )
     return (
-        f"The fit stopped at its time limit of {clock.limit:g} s, and returned its best answer so "
-        "far. Raise max_time to let it finish.",
+        Doubt("time-limit", finding, "Raise {max_time} to let it finish.", {"limit": clock.limit}),
     )

@@ -11,9 +11,8 @@ from bayes_sparse.cli import summary
 from bayes_sparse.cli.model import Model, steps_of
 from bayes_sparse.cli.selection import Rule
 from bayes_sparse.estimators.glm.terms import Terms
-from bayes_sparse.inference.mcmc.selection.precision import LEAST_ESS, MAX_R_HAT
 from bayes_sparse.io.dataset import some
-from bayes_sparse.posterior import mixing
+from bayes_sparse.posterior.convergence import STRICT, USUAL
 
 _MODELS = {
     "Probit": "probit regression",
@@ -54,8 +53,8 @@ def convergence(estimator: BaseEstimator) -> str:
         return f"It {verb} {estimator.n_iter_:,} iterations."
     return (
         f"The chains {'met' if estimator.converged_ else 'did not meet'} the stopping rule, which "
-        f"asks for a split R-hat of at most {MAX_R_HAT}, an effective sample size of at least "
-        f"{LEAST_ESS}, and a Monte Carlo error within the tolerance. Over the leading and the most "
+        f"asks for a split R-hat of at most {USUAL.r_hat}, an effective sample size of at least "
+        f"{USUAL.ess}, and a Monte Carlo error within the tolerance. Over the leading and the most "
         f"uncertain features and the hyperparameters, R-hat was at most "
         f"{max(each.r_hat for each in samples):.3f}, the effective sample size at least "
         f"{min(each.ess for each in samples):.0f}, and the Monte Carlo error of an inclusion "
@@ -65,12 +64,12 @@ def convergence(estimator: BaseEstimator) -> str:
 
 def stricter_standard(estimator: BaseEstimator) -> str | None:
     samples = summary.samples(estimator)
-    is_short = any(each.r_hat > mixing.MAX_R_HAT or each.ess < mixing.MIN_ESS for each in samples)
+    is_short = any(each.r_hat > STRICT.r_hat or each.ess < STRICT.ess for each in samples)
     if not (is_short and estimator.converged_):
         return None
     return (
-        f"Some journals ask for more: an R-hat of {mixing.MAX_R_HAT} and an effective sample size "
-        f"of {mixing.MIN_ESS}. For longer chains, pass --engine gibbs --set tol=0.015."
+        f"Some journals ask for more: an R-hat of {STRICT.r_hat} and an effective sample size "
+        f"of {STRICT.ess}. For longer chains, pass --engine gibbs --set tol=0.015."
     )
 
 
@@ -153,7 +152,7 @@ def _priors(model: Model) -> Iterator[str]:
 
 
 def _engine(final: BaseEstimator) -> Iterator[str]:
-    if samples := summary.samples(final):
+    if samples := [each.sample for each in final.posteriors_ if each.engine == "gibbs"]:
         yield (
             f"The posterior was sampled by {samples[0].n_chains} Markov chains, of up to "
             f"{final.n_iter_:,} iterations each after a warm-up."

@@ -13,12 +13,12 @@ from bayes_sparse.cli.model import Model
 from bayes_sparse.features.numbers import NO_OR_BLANK, YES_OR_BLANK
 from bayes_sparse.io.dataset import Dataset, first_few
 from bayes_sparse.io.labels import label_text
+from bayes_sparse.posterior.convergence import Convergence
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
     from bayes_sparse.models.component import Component
-    from bayes_sparse.posterior.sample import Sample
 
 T = TypeVar("T")
 _TITLES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R squared"}
@@ -73,9 +73,9 @@ def of_fit(estimator: BaseEstimator) -> dict[str, object]:
     return facts
 
 
-def samples(estimator: BaseEstimator) -> list[Sample]:
-    """The draws of each posterior that came from Markov chains."""
-    return [each.sample for each in estimator.posteriors_ if each.engine == "gibbs"]
+def samples(estimator: BaseEstimator) -> list[Convergence]:
+    """How each run of Markov chains ended."""
+    return [each.convergence for each in estimator.posteriors_ if each.engine == "gibbs"]
 
 
 def of_columns(data: Dataset) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.diagnostics.report import Check
-from bayes_sparse.posterior.mixing import r_hat_and_ess
+from bayes_sparse.posterior.convergence import r_hat_and_ess
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.ppl.recognition.effects import effects, predictions
 from bayes_sparse.ppl.recognition.reading import Reading

@@ -169,22 +169,22 @@ def _attrs(answer: Answer) -> dict[str, Any]:
     """Only strings, numbers and arrays, since NetCDF stores nothing else."""
     attrs: dict[str, Any] = {
         "inference_method": answer.method,
-        "converged": int(answer.converged),
+        "converged": int(answer.convergence.converged),
         "draws_are": answer.description,
     }
     optional = {
         "hyperparameters": answer.hyperparameters,
-        "doubts": " ".join(answer.doubts),
+        "doubts": " ".join(map(str, answer.doubts)),
         "log_evidence": answer.log_evidence,
     }
     attrs |= {name: value for name, value in optional.items() if value}
-    if "change" in answer.history:
-        attrs["change_per_iteration"] = answer.history["change"]
-    if "bound" in answer.history:
-        attrs["bound_per_iteration"] = answer.history["bound"]
+    if "change" in answer.convergence.history:
+        attrs["change_per_iteration"] = answer.convergence.history["change"]
+    if "bound" in answer.convergence.history:
+        attrs["bound_per_iteration"] = answer.convergence.history["bound"]
     if answer.recognition and not isinstance(answer.recognition, RecognisedCoding):
         effect = max(effects(answer.recognition.reading), key=lambda each: len(each.switches))
         attrs["weights_site"] = effect.named or effect.site
         if effect.indicator:
             attrs["indicator_site"] = effect.indicator
-    return attrs | answer.precision
+    return attrs | answer.convergence.figures

@@ -74,9 +74,9 @@ def fitted_to_arviz(
     attrs = {
         "inference_method": posterior.engine,
         "converged": int(posterior.converged),
-        "draws_are": sample.description(posterior.engine),
+        "draws_are": posterior.convergence.describe(sample.size),
         "weights_site": "w",
-        "change_per_iteration": posterior.history.get("change", np.zeros(0)),
+        "change_per_iteration": posterior.convergence.history.get("change", np.zeros(0)),
     }
     if posterior.model.prior.has_spike:
         sites["included"], attrs["indicator_site"] = (sites["w"] != 0).astype(np.int8), "included"
@@ -103,17 +103,17 @@ def validate_fitted(
         from bayes_sparse.ppl.reference import sample_by_numpyro
 
         reference, chains = sample_by_numpyro(*in_symbols(structure), options.draws, options.seed)
-        exact = replace(posterior, engine="mcmc", converged=chains.converged, history={})
+        exact = replace(posterior, convergence=chains.convergence)
         description = chains.summary
     else:
         exact = solve(structure, options)
         assert exact.sample
-        reference, description = exact.sample, exact.sample.description("gibbs")
+        reference, description = exact.sample, exact.convergence.describe(exact.sample.size)
 
     def side(source: Posterior, sample: Sample, notes: tuple[str, ...]) -> Side:
         most = max(_FEWEST_EXPORTED, EXPORTED_ENTRIES // len(naming.columns))
         data = fitted_to_arviz(source, sample.at_most(most), naming)
-        return Side(source.engine, source.converged, notes, data)
+        return Side(source.convergence, notes, data)
 
     K, is_binary = model.likelihood.n_scores, isinstance(model.likelihood, BinaryLikelihood)
     labels = naming.labels()
@@ -125,7 +125,7 @@ def validate_fitted(
     return verdict_on(
         table,
         [*checks, check_predictions(ours, theirs, is_binary or K > 1)],
-        side(posterior, fast, posterior.doubts),
+        side(posterior, fast, tuple(map(str, posterior.doubts))),
         side(exact, reference, (f"Reference: {description}.", *notes)),
         (is_binary or K > 1) and separates(theirs),
         suits_ep=not EP.refusal(structure, options.backend)

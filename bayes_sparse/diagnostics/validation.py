@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.diagnostics.arviz_data import ArviZData, entry_labels
 from bayes_sparse.diagnostics.coding_comparison import compare_coding
 from bayes_sparse.diagnostics.comparison import compare_glm
 from bayes_sparse.diagnostics.export import Labels, to_arviz
 from bayes_sparse.diagnostics.report import Check, Report, Verdict
+from bayes_sparse.posterior.convergence import Convergence
 from bayes_sparse.ppl.answer import Answer
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.tracing import TracedModel
@@ -32,9 +34,8 @@ _HELP_MIXING = (
 class Side(NamedTuple):
     """The answer that is judged, or its reference."""
 
-    method: str
-    converged: bool
-    notes: tuple[str, ...]  # For the one judged, its doubts.
+    convergence: Convergence
+    notes: tuple[str | Doubt, ...]  # For the one judged, its doubts.
     data: ArviZData
 
 
@@ -63,8 +64,8 @@ def judge(model: TracedModel, fast: Answer, reference: Answer, labels: Labels) -
         table, checks, is_separable = compare_glm(
             recognition.reading, fast.draws, reference.draws, labeller
         )
-    judged = Side(fast.method, fast.converged, fast.doubts, fast_data)
-    exact = Side(reference.method, reference.converged, tuple(notes), mcmc_data)
+    judged = Side(fast.convergence, fast.doubts, fast_data)
+    exact = Side(reference.convergence, tuple(notes), mcmc_data)
     return verdict_on(table, checks, judged, exact, is_separable)
 
 
@@ -76,24 +77,25 @@ def verdict_on(
     is_separable: bool,
     suits_ep: bool = True,
 ) -> Report:
+    method = fast.convergence.method
     # An exact sampler's doubts are about the model, which is not what is judged here.
-    is_in_doubt = fast.notes and fast.method != "gibbs"
+    is_in_doubt = fast.notes and method != "gibbs"
     verdicts = {check.verdict for check in checks} | ({"warn"} if is_in_doubt else set())
     verdict: Verdict = "fail" if "fail" in verdicts else "warn" if "warn" in verdicts else "pass"
-    notes = [*reference.notes, *fast.notes]
-    if fast.method == reference.method == "gibbs":
+    notes = [str(note) for note in (*reference.notes, *fast.notes)]
+    if method == reference.convergence.method == "gibbs":
         notes.append("Both are runs of one sampler, so this checks that its chains have mixed.")
-    remedies = _advice(fast.method, checks, is_separable, suits_ep)
+    remedies = _advice(method, checks, is_separable, suits_ep)
     advice = [] if verdict == "pass" else remedies
-    if not reference.converged:
+    if not reference.convergence.converged:
         verdict, advice = "inconclusive", [_SEPARABLE] * is_separable + list(_HELP_MIXING)
         notes.append("The chains have not mixed, so the figures above judge nothing.")
-    if not fast.converged:
+    if not fast.convergence.converged:
         verdict, advice = "fail", remedies
-        notes.append(f"{fast.method.upper()} did not converge.")
+        notes.append(f"{method.upper()} did not converge.")
     frame = pd.DataFrame(checks).set_index("name").assign(verdict=[c.verdict for c in checks])
     return Report(
-        verdict, fast.method, table, frame, tuple(notes), tuple(advice), fast.data, reference.data
+        verdict, method, table, frame, tuple(notes), tuple(advice), fast.data, reference.data
     )
 
 
@@ -101,7 +103,9 @@ def judge_nothing(model: TracedModel, reason: str, reference: Answer, labels: La
     """The report on a model that only MCMC solves."""
     notes = (f"There is no fast answer to check. {reason}", f"MCMC: {reference.description}.")
     advice = (
-        ("The chains have mixed, so use report.mcmc.",) if reference.converged else _HELP_MIXING
+        ("The chains have mixed, so use report.mcmc.",)
+        if reference.convergence.converged
+        else _HELP_MIXING
     )
     data = to_arviz(model, reference, labels)
     return Report("inconclusive", "mcmc", pd.DataFrame(), pd.DataFrame(), notes, advice, None, data)

@@ -40,7 +40,7 @@ def approximate(structure: Regression, options: Options) -> Posterior:
         variance=share @ [cell.variance + (cell.mean - mean) ** 2 for cell in cells],
         inclusion=np.minimum(share @ [cell.inclusion for cell in cells], 1),
         log_evidence=float(cells[share.argmax()].log_evidence + np.log(volume)),
-        converged=converged,
+        convergence=replace(best.convergence, converged=converged),
         doubts=best.doubts if converged else failures,
         lattice=lattice,
     )

@@ -1,18 +1,18 @@
-"""Reasons, in words, not to trust a fit."""
+"""Reasons not to trust a fit."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.special import chdtri
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.errors import ApproximationWarning, warn
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.fitting.misfit import misfit_doubts
 from bayes_sparse.inference.engine import Fit
 from bayes_sparse.inference.ep.engine import FIRST_UNRELIABLE_STAGE, EPState
+from bayes_sparse.posterior.convergence import unconverged
 from bayes_sparse.posterior.draws import MAX_SEQUENTIAL, as_sample
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.sample import Sample
@@ -29,30 +29,26 @@ FEWEST_ENTRIES = 10  # Rarer sparse columns coincide by chance.
 DRAWS = 1000
 CLUSTERED = 1.8  # Just short of a feature that is constant within pairs of rows.
 
-
-SEVERAL_MODES = (
-    "Several different sets of correlated features explain the data about equally well, and EP "
-    "could describe only one. Its inclusion probabilities and error bars are overconfident; "
-    "predictions are less affected. Use the engine 'gibbs'."
-)
+USE_THE_SAMPLER = "Use {engine:gibbs}."
 
 
-def of_run(fit: Fit) -> tuple[str, ...]:
+def of_run(fit: Fit) -> tuple[Doubt, ...]:
     """What the run itself shows to be wrong."""
     if not fit.converged:
         last = fit.history["change"][-1]
         cause = "its numbers overflowed" if np.isnan(last) else f"its last change was {last:.2g}"
-        return (
-            f"{fit.engine.name.upper()} did not converge in {fit.n_iter} iterations: {cause}. "
-            "Allow more iterations, or use a less sparse prior or another engine.",
-        )
+        remedy = "Allow more iterations, or use a less sparse prior or another engine."
+        return (unconverged(fit.engine.name, f"after {fit.n_iter} iterations {cause}", remedy),)
     if not fit.tuned:
-        return (
-            "Tuning did not converge, so the prior may not be the best one. Allow more "
-            "iterations, or give the prior's parameters.",
-        )
+        remedy = "Allow more iterations, or give the prior's parameters."
+        return (unconverged("tuning", "the prior may not be the best one", remedy),)
     if isinstance(fit.state, EPState) and fit.state.pace.stage >= FIRST_UNRELIABLE_STAGE:
-        return (SEVERAL_MODES,)
+        finding = (
+            "Several different sets of correlated features explain the data about equally well, "
+            "and EP could describe only one. Its inclusion probabilities and error bars are "
+            "overconfident; predictions are less affected."
+        )
+        return (Doubt("several-modes", finding, USE_THE_SAMPLER),)
     return ()
 
 
@@ -72,11 +68,6 @@ def examined(structure: Regression, posterior: Posterior) -> Posterior:
     if posterior.engine == "gibbs":
         posterior = replace(posterior, inclusion=features.evened())
     return replace(posterior, doubts=tuple(doubts), groups=tuple(groups), shared_sets=tuple(sets))
-
-
-def of_design(structure: Regression, posterior: Posterior) -> list[str]:
-    """The doubts that the columns' correlations raise about an approximation."""
-    return _Features(structure, posterior).doubts()
 
 
 class _Features:
@@ -153,7 +144,7 @@ class _Features:
             return as_sample(posterior, DRAWS, np.random.default_rng(0))
         return posterior.sample
 
-    def doubts(self) -> list[str]:
+    def doubts(self) -> list[Doubt]:
         if (
             self.posterior.engine == "gibbs"
             or self.structure.model.max_sum
@@ -163,7 +154,7 @@ class _Features:
         own = self._of_correlation() if self.posterior.engine == "gamp" else self._of_groups()
         return self._of_duplicates() + own + self._of_factors()
 
-    def _of_factors(self) -> list[str]:
+    def _of_factors(self) -> list[Doubt]:
         model, data = self.structure.model, self.structure.data
         if self.posterior.engine != "gamp" or not model.factors:
             return []
@@ -179,70 +170,64 @@ class _Features:
         by_chance = chdtri(counts, 0.01 / x.shape[1]) / counts
         if not np.any(squares > np.outer(np.maximum(CLUSTERED, by_chance), np.sum(x**2, axis=0))):
             return []
-        return [
+        finding = (
             "GAMP cannot tell how a feature that differs between groups shares its effect with "
             "their intercepts, so its error bars and inclusion probabilities are overconfident. "
-            "Predictions are less affected. Use the engine 'gibbs'."
-        ]
+            "Predictions are less affected."
+        )
+        return [Doubt("group-level-feature", finding, USE_THE_SAMPLER)]
 
-    def _of_groups(self) -> list[str]:
+    def _of_groups(self) -> list[Doubt]:
         if not any(b.is_grouped and b.prior.has_spike for b in self.structure.model.blocks):
             return []
-        return [
+        finding = (
             "EP weighs the columns of a category or group one at a time, so it may understate "
-            "their inclusion probability and overstate their error bars. Use the engine 'gibbs'."
-        ]
+            "their inclusion probability and overstate their error bars."
+        )
+        return [Doubt("ep-on-groups", finding, USE_THE_SAMPLER)]
 
-    def _of_correlation(self) -> list[str]:
+    def _of_correlation(self) -> list[Doubt]:
         rows, columns = self.structure.data.sample.shape
         correlation = np.quantile(self.neighbours.max(axis=1), 0.75)
         by_chance = np.sqrt(2 * np.log(columns + 1) / rows)
         if correlation <= max(STRONG_CORRELATION, by_chance):
             return self._of_near_copies(max(INTERCHANGEABLE, by_chance))
-        return [
-            f"Leading features are strongly correlated with others ({correlation:.2f} or more), "
+        finding = (
+            "Leading features are strongly correlated with others ({correlation:.2f} or more), "
             "so GAMP's error bars and inclusion probabilities are overconfident. Predictions are "
-            "less affected. Use the engine 'gibbs'."
-        ]
+            "less affected."
+        )
+        return [Doubt("correlated", finding, USE_THE_SAMPLER, {"correlation": float(correlation)})]
 
-    def _of_near_copies(self, level: float) -> list[str]:
+    def _of_near_copies(self, level: float) -> list[Doubt]:
         """One group that matters is enough, however independent the other features are."""
-        names = self.structure.names
         groups = [group for group in self.groups(level) if self.inclusion[group].sum() > 0.5]
         if not groups or self._of_duplicates():
             return []
-        listed = "; ".join(str((g if names is None else names[g]).tolist()) for g in groups[:5])
-        return [
-            f"These features are near-copies of each other: {listed}. GAMP cannot tell how they "
-            "share their role, so their error bars and inclusion probabilities are overconfident. "
-            "Read each group as one feature, or use the engine 'gibbs'."
-        ]
+        finding = (
+            "These features are near-copies of each other: {features}. GAMP cannot tell how they "
+            "share their role, so their error bars and inclusion probabilities are overconfident."
+        )
+        remedy = "Read each group as one feature, or use {engine:gibbs}."
+        return [Doubt("near-copies", finding, remedy, {"features": self._listed(groups)})]
 
-    def _of_duplicates(self) -> list[str]:
+    def _of_duplicates(self) -> list[Doubt]:
         """Equal columns under equal priors have equal probabilities, and share one role."""
-        names, found = self.structure.names, []
+        groups = []
         for group in self.groups(DUPLICATE):
             shares, before = self.inclusion[group], self.before[group]
-            if not np.ptp(before) and before[0] < 1 and shares.sum() > 0.5:
-                is_wrong = np.ptp(shares) > LOPSIDED or shares.sum() < 0.9 or shares.min() > 0.9
-                found += [str((group if names is None else names[group]).tolist())] * int(is_wrong)
-        if not found:
+            is_wrong = np.ptp(shares) > LOPSIDED or shares.sum() < 0.9 or shares.min() > 0.9
+            if is_wrong and not np.ptp(before) and before[0] < 1 and shares.sum() > 0.5:
+                groups.append(group)
+        if not groups:
             return []
-        return [
+        finding = (
             "These features duplicate each other, and the split of their inclusion probabilities "
-            f"is lopsided or does not add up: {'; '.join(found[:5])}. Read each group as one "
-            "feature, drop the copies, or use the engine 'gibbs'."
-        ]
+            "is lopsided or does not add up: {features}."
+        )
+        remedy = "Read each group as one feature, drop the copies, or use {engine:gibbs}."
+        return [Doubt("duplicates", finding, remedy, {"features": self._listed(groups)})]
 
-
-def announce(doubts: Sequence[str], converged: bool) -> None:
-    if doubts:
-        warn(" ".join(doubts), ApproximationWarning if converged else _not_converged())
-
-
-@cache
-def _not_converged() -> type[Warning]:
-    """A warning that scikit-learn's filter catches too. Made late, since that import is slow."""
-    from sklearn.exceptions import ConvergenceWarning
-
-    return type("NotConverged", (ApproximationWarning, ConvergenceWarning), {})
+    def _listed(self, groups: list[Array]) -> str:
+        names = self.structure.names
+        return "; ".join(str((g if names is None else names[g]).tolist()) for g in groups[:5])

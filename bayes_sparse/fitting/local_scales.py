@@ -66,21 +66,12 @@ def sample_with_locals(structure: Regression, options: Options) -> Posterior:
         moved + origin,
         dict(zip(named.names, values, strict=True)),
         chains,
-        float(run.r_hat),
-        float(run.ess),
-        0.0,
     )
-    mean, variance, inclusion = sample.moments()
-    posterior = Posterior(
-        *(mean, variance, inclusion, 0 * mean, 0 * mean),
-        covariance=None,
-        log_evidence=np.nan,
-        converged=run.converged,
-        n_iter=run.iterations,
-        history=run.history,
-        engine="gibbs",
+    posterior = Posterior.of_draws(
+        sample,
+        sample.moments(),
+        run.convergence,
         doubts=run.doubts,
-        sample=sample,
         model=named.model_at(symbolic.model, sample.positions.mean(axis=0)),
     )
     if options.tuning == "auto":

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.models.likelihoods.gaussian_noise import NEARLY_EXACT
 from bayes_sparse.posterior.posterior import Posterior, Rows
@@ -15,7 +16,7 @@ UNEVEN_NOISE = 1.6
 LOG_RATIO_ERROR = 1.65  # Over √n, for the log of the ratio of two medians of n |Normal| errors.
 
 
-def misfit_doubts(structure: Regression, posterior: Posterior) -> list[str]:
+def misfit_doubts(structure: Regression, posterior: Posterior) -> list[Doubt]:
     model, rows = posterior.model, posterior.held_out
     if not (model and rows and posterior.converged) or model.max_sum:
         return []
@@ -34,7 +35,7 @@ def fails_to_predict(structure: Regression, posterior: Posterior) -> bool:
     return bool(losses and not _is_clearly_positive(losses[1] - losses[0], losses[2]))
 
 
-def _of_residuals(likelihood: Likelihood, rows: Rows) -> str | None:
+def _of_residuals(likelihood: Likelihood, rows: Rows) -> Doubt | None:
     if likelihood.is_discrete:
         # One event in a brief exposure has a huge Pearson residual, and yet says almost nothing.
         variance = likelihood.predictive(rows.p, rows.tau_p)[1]
@@ -42,7 +43,7 @@ def _of_residuals(likelihood: Likelihood, rows: Rows) -> str | None:
     return likelihood.misfit(*rows)
 
 
-def _of_uneven_noise(likelihood: Likelihood, rows: Rows) -> str | None:
+def _of_uneven_noise(likelihood: Likelihood, rows: Rows) -> Doubt | None:
     """Compare the errors of the lowest third of the predictions with those of the highest."""
     if likelihood.is_discrete or _is_of_classes(likelihood):
         return None
@@ -54,15 +55,17 @@ def _of_uneven_noise(likelihood: Likelihood, rows: Rows) -> str | None:
     if not abs(np.log(ratio)) > max(np.log(UNEVEN_NOISE), 4 * LOG_RATIO_ERROR / np.sqrt(count)):
         return None
     verb, advice = ("grows", "its logarithm") if ratio > 1 else ("shrinks", "its square")
-    return (
-        f"The noise {verb} with the mean: errors are {ratio:.2g} times as large among the highest "
+    return Doubt(
+        "uneven-noise",
+        "The noise {verb} with the mean: errors are {ratio:.2g} times as large among the highest "
         "predictions as among the lowest, so intervals are too narrow at one end and too wide at "
-        f"the other. Transform y, as by {advice}; for counts, use the likelihood "
-        "'negative-binomial'."
+        "the other.",
+        "Transform y, as by {advice}; for counts, use {likelihood:negative-binomial}.",
+        {"verb": verb, "ratio": float(ratio), "advice": advice},
     )
 
 
-def _of_loss(structure: Regression, posterior: Posterior) -> str | None:
+def _of_loss(structure: Regression, posterior: Posterior) -> Doubt | None:
     if not (losses := _losses(structure, posterior)):
         return None
     own, constant, weight = losses
@@ -71,10 +74,12 @@ def _of_loss(structure: Regression, posterior: Posterior) -> str | None:
     ratio = (weight @ own) / (weight @ constant)
     if not (FAR_WORSE < ratio < np.inf and _is_clearly_positive(own - constant, weight)):
         return None
-    return (
-        f"The fit predicts held-out rows far worse than a constant does, with {ratio:.2g} times "
-        "its loss. Trust neither its predictions nor its features. Check the likelihood, the "
-        "prior's scale and the outliers in X."
+    return Doubt(
+        "worse-than-constant",
+        "The fit predicts held-out rows far worse than a constant does, with {ratio:.2g} times "
+        "its loss. Trust neither its predictions nor its features.",
+        "Check the likelihood, the prior's scale and the outliers in X.",
+        {"ratio": float(ratio)},
     )
 
 

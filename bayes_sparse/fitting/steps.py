@@ -77,7 +77,7 @@ class Work:
             tuned = regression.model.using(found.model.prior, found.model.likelihood)
             self.regression = replace(regression, model=tuned)
         self.approximation = found
-        cost = found.n_iter * 3 * pass_cost(regression, len(found.mean))
+        cost = found.convergence.iterations * 3 * pass_cost(regression, len(found.mean))
         # Rows can pin down no more weights than half their number, whatever a failed run says.
         n_active = float(np.nan_to_num(found.inclusion, nan=1).sum())
         if regression.model.prior.has_spike:
@@ -140,7 +140,7 @@ class Work:
             converged=sampled.converged,
             iterations=sampled.iterations,
             shortfall=sampler.precision.shortfall,
-            inclusion_shortfall=(sampler.precision.inclusion_error / sampler.tol) ** 2,
+            inclusion_shortfall=sampler.precision.inclusion_shortfall,
             drawing_cost=sampled.work - sampled.warmup_work,
         )
 

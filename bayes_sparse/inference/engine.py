@@ -8,8 +8,10 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import kernel
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.inference.driver import History, Info, iterate
 from bayes_sparse.models.special import softened
+from bayes_sparse.posterior.convergence import Convergence
 from bayes_sparse.posterior.posterior import Covariance, Posterior, Rows
 from bayes_sparse.structure.problem import Model
 
@@ -98,15 +100,25 @@ class Fit:
         with np.errstate(all="ignore"):
             return self.engine.log_evidence(self.state, self.model)
 
-    def posterior(self, doubts: tuple[str, ...] = (), scale_spread: float = 0.0) -> Posterior:
+    def posterior(self, doubts: tuple[Doubt, ...] = (), scale_spread: float = 0.0) -> Posterior:
         """`scale_spread` is the hyperprior's deviation of the log prior scale, if learned."""
         state = self.state
         with np.errstate(all="ignore"):
             shared = 0.0 if self.model.max_sum else self._scale_variance(scale_spread)
-        moments = (state.mean, state.variance, state.inclusion, state.h, state.A)
-        run = (self.converged and self.tuned, self.n_iter, self.history, self.engine.name)
-        covariance, evidence = state.covariance(), self.log_evidence()
-        return Posterior(*moments, covariance, evidence, *run, doubts, shared, model=self.model)
+        is_settled = self.converged and self.tuned
+        return Posterior(
+            mean=state.mean,
+            variance=state.variance,
+            inclusion=state.inclusion,
+            h=state.h,
+            A=state.A,
+            covariance=state.covariance(),
+            log_evidence=self.log_evidence(),
+            convergence=Convergence(self.engine.name, is_settled, self.n_iter, self.history),
+            doubts=doubts,
+            scale_variance=shared,
+            model=self.model,
+        )
 
     def _scale_variance(self, scale_spread: float) -> float:
         """The variance of t in w = ŵ (1 + t), beyond what the engine's own answer holds."""

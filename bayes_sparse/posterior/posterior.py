@@ -1,13 +1,15 @@
 """What a GLM engine returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.wording import Doubt
+from bayes_sparse.posterior.convergence import Convergence
 from bayes_sparse.posterior.sample import Sample
 
 if TYPE_CHECKING:
@@ -81,11 +83,8 @@ class Posterior:
     A: Array
     covariance: Covariance | None
     log_evidence: float
-    converged: bool
-    n_iter: int
-    history: dict[str, Array]
-    engine: str
-    doubts: tuple[str, ...] = ()
+    convergence: Convergence
+    doubts: tuple[Doubt, ...] = ()
     # Labels say little of the weights' overall size. Independent marginals miss that, and so does
     # a prior scale fixed at its estimate.
     # So each included weight also varies by mean × t, for one shared t of this variance.
@@ -100,6 +99,24 @@ class Posterior:
     # credible sets with several members.
     groups: tuple[Array, ...] = ()
     shared_sets: tuple[Array, ...] = ()
+
+    @classmethod
+    def of_draws(
+        cls, sample: Sample, moments: tuple[Array, ...], convergence: Convergence, **rest: Any
+    ) -> "Posterior":
+        """`moments` are the mean, the variance and the inclusion probability."""
+        mean, variance, inclusion = moments
+        zeros = np.zeros_like(mean)
+        marginals = (mean, variance, inclusion, zeros, zeros)
+        return cls(*marginals, None, np.nan, convergence, sample=sample, **rest)
+
+    @property
+    def engine(self) -> str:
+        return self.convergence.method
+
+    @property
+    def converged(self) -> bool:
+        return self.convergence.converged
 
     def deviation(self) -> Array:
         return np.sqrt(self.variance + self.scale_variance * self.inclusion * self.mean**2)

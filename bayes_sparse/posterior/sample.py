@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.posterior.mixing import r_hat_and_ess
+from bayes_sparse.posterior.convergence import r_hat_and_ess
 
 
 @dataclass(frozen=True)
@@ -16,10 +16,6 @@ class Sample:
     positions: Array  # Of the hyperparameters, on the real line.
     hyperparameters: dict[str, Array]
     n_chains: int = 1
-    # The worst figures among the features that matter most, and the hyperparameters.
-    r_hat: float = np.nan
-    ess: float = np.nan
-    inclusion_error: float = np.nan
 
     @property
     def size(self) -> int:
@@ -29,18 +25,6 @@ class Sample:
     def factor_scales(self) -> list[Array]:
         """The draws of each grouping factor's scale. An approximation's sample has none."""
         return [x for name, x in self.hyperparameters.items() if name.startswith("group_scale")]
-
-    def description(self, engine: str) -> str:
-        if engine == "mcmc":
-            return f"{self.size} draws from NumPyro's MCMC"
-        if engine != "gibbs":
-            source = f"the {engine.upper()} approximation, not a Markov chain"
-            return f"{self.size} independent draws from {source}"
-        return (
-            f"{self.size} draws from the compiled exact sampler; largest R-hat {self.r_hat:.3f}, "
-            f"smallest ESS {self.ess:.0f}, largest Monte Carlo error of an inclusion probability "
-            f"{self.inclusion_error:.3f}"
-        )
 
     def moments(self) -> tuple[Array, Array, Array]:
         """Each weight's mean, variance and share of draws in which it is included."""

@@ -1,7 +1,6 @@
 """Solving a traced model by any method, with draws under the user's own site names."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -10,14 +9,14 @@ from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.fitting.hierarchy import nuts_could_do_better, solve_hierarchy
 from bayes_sparse.fitting.options import ENGINES, Options
 from bayes_sparse.fitting.policy.models import Size, engine_for
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.fitting.spare_draws import cheap_draws
-from bayes_sparse.inference.driver import History
+from bayes_sparse.posterior.convergence import Convergence, Mixing, check_mixing, unconverged
 from bayes_sparse.posterior.draws import draw_weights
-from bayes_sparse.posterior.mixing import Mixing, check_mixing
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.ppl.coding_answer import solve_coding
 from bayes_sparse.ppl.mcmc import Chains
@@ -40,16 +39,17 @@ class Answer:
     """Draws of the latent and deterministic sites, each of shape (chain, draw, ...)."""
 
     draws: Point
-    method: str
-    converged: bool
+    convergence: Convergence
     description: str
     recognition: Recognition | None = None
     hyperparameters: str = ""  # What became of the hyperpriors, in words.
-    doubts: tuple[str, ...] = ()
-    history: History = field(default_factory=dict)
+    doubts: tuple[Doubt, ...] = ()
     statistics: dict[str, Array] = field(default_factory=dict)
     log_evidence: float | None = None
-    precision: dict[str, float] = field(default_factory=dict)  # A sampler's R-hat, ESS and error.
+
+    @property
+    def method(self) -> str:
+        return self.convergence.method
 
     @property
     def flat(self) -> Point:
@@ -60,17 +60,16 @@ class Answer:
 def from_chains(chains: Chains) -> Answer:
     return Answer(
         chains.draws,
-        "mcmc",
-        chains.converged,
+        chains.convergence,
         chains.summary,
         doubts=chains.doubts,
         statistics=chains.statistics,
-        precision=_figures(chains.mixing),
     )
 
 
-def _figures(mixing: Mixing) -> dict[str, float]:
-    return {"r_hat": mixing.r_hat, "ess": mixing.ess, "tail_ess": mixing.tail_ess}
+def _at_sites(convergence: Convergence, mixing: Mixing) -> Convergence:
+    """With the figures of the function's own sites, which are those that ArviZ will show."""
+    return replace(convergence, r_hat=mixing.r_hat, ess=mixing.ess, tail_ess=mixing.tail_ess)
 
 
 def with_log_density(model: TracedModel, answer: Answer) -> Answer:
@@ -94,7 +93,7 @@ def thinned(answer: Answer, count: int) -> Answer:
                 draws=draws,
                 description=_exact_draws(chains * count, mixing),
                 statistics={name: x[:, kept] for name, x in answer.statistics.items()},
-                precision=_figures(mixing),
+                convergence=_at_sites(answer.convergence, mixing),
             )
         count = 3 * count // 2
     return answer
@@ -124,10 +123,6 @@ def approximate(
         return _of_independent(recognition, options, n)
 
 
-def describe(method: str, n: int) -> str:
-    return f"{n} independent draws from the {method.upper()} approximation, not a Markov chain"
-
-
 def _sampled(reading: Reading) -> str:
     return ", ".join(reading.hyperparameters) and f"sampled {', '.join(reading.hyperparameters)}"
 
@@ -141,25 +136,19 @@ def _of_mixture(mixture: Mixture, options: Options) -> Answer:
     coordinates = mixture.coordinates(position, local, unit)
     draws = _named(reading, coordinates, chains, "gibbs")
     mixing, doubts = check_mixing(draws), mixture.doubts
-    if not run.converged:
-        doubt = (
-            f"The chains have not mixed at {listed(mixing.unmixed or [mixing.ess_site])}: {mixing}."
-        )
+    if not run.convergence.converged:
+        cause = f"the chains have not mixed at {listed(mixing.unmixed or [mixing.ess_site])}"
         if nuts_could_do_better(options, size):
-            raise UnsupportedModel(doubt)
-        advice = "Standardise the columns, tighten vague priors, or ask for more draws."
-        doubts = (f"{doubt} {advice}", *doubts)
+            raise UnsupportedModel(f"In our sampler {cause}: {mixing}.")
+        doubts = (unconverged("gibbs", f"{cause} ({mixing})", run.doubts[0].remedy), *doubts)
     return Answer(
         draws,
-        "gibbs",
-        run.converged,
+        _at_sites(run.convergence, mixing),
         _exact_draws(chains * n, mixing),
         mixture,
         _sampled(reading),
         doubts,
-        run.history,
         {"lp": _log_density(reading, coordinates, draws, run.log_likelihood)},
-        precision=_figures(mixing),
     )
 
 
@@ -186,13 +175,6 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         options = replace(options, tol=TOLERANCE)
     least = options.draws or cheap_draws(found.structure, options.chains)
     posterior = solve(found.structure, replace(options, draws=least))
-    answer = partial(
-        Answer,
-        method=posterior.engine,
-        converged=posterior.converged,
-        recognition=found,
-        history=posterior.history,
-    )
     if sample := posterior.sample:
         chains = sample.n_chains
         sample = sample.thinned(options.draws or min(sample.size // chains, n), chains)
@@ -203,17 +185,13 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         _fill_from_the_prior(reading, *coordinates, rng)
         draws = _named(reading, coordinates, chains, "gibbs")
         mixing = check_mixing(draws)
-        unmixed = [f"The sites that have not mixed are {listed(mixing.unmixed)}."]
-        return answer(
-            draws,
-            description=_exact_draws(sample.size, mixing),
-            hyperparameters=_sampled(reading),
-            doubts=(
-                *posterior.doubts,
-                *(unmixed if mixing.unmixed and not posterior.converged else ()),
-            ),
-            precision=_figures(mixing) | {"inclusion_error": sample.inclusion_error},
-        )
+        doubts = posterior.doubts
+        if mixing.unmixed and not posterior.converged:
+            finding = "The sites that have not mixed are {sites}."
+            doubts += (Doubt("unmixed-sites", finding, facts={"sites": listed(mixing.unmixed)}),)
+        convergence = _at_sites(posterior.convergence, mixing)
+        description = _exact_draws(sample.size, mixing)
+        return Answer(draws, convergence, description, found, _sampled(reading), doubts)
     _require_room(reading, n)
     position, slab, included = _independent_draws(posterior, n, rng)
     if any(block.is_grouped for block in found.structure.model.blocks):
@@ -221,9 +199,11 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
     coordinates = found.coordinates(position, slab, included, rng)
     _fill_from_the_prior(reading, *coordinates, rng)
     names, lattice = ", ".join(reading.hyperparameters), posterior.lattice
-    return answer(
+    return Answer(
         _named(reading, coordinates, 1, posterior.engine),
-        description=describe(posterior.engine, n),
+        posterior.convergence,
+        posterior.convergence.describe(n),
+        found,
         hyperparameters=f"integrated over {names}, on a lattice of {len(lattice.positions)} points"
         if lattice
         else "",

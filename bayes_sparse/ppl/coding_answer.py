@@ -1,5 +1,6 @@
 """Solving a recognised coding model, with draws under the user's own site names."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.coding.gibbs import SampledCoding
-from bayes_sparse.inference.driver import History
+from bayes_sparse.posterior.convergence import Convergence
 from bayes_sparse.ppl.mcmc import Chains
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.refusal import refusal
@@ -21,11 +22,9 @@ class CodingAnswer(NamedTuple):
     """Draws of the latent and deterministic sites, each of shape (chain, draw, ...)."""
 
     draws: Point
-    method: str
-    converged: bool
+    convergence: Convergence
     description: str
     hyperparameters: str
-    history: History
 
 
 def solve_coding(coding: RecognisedCoding, options: Options, n: int) -> CodingAnswer:
@@ -35,19 +34,20 @@ def solve_coding(coding: RecognisedCoding, options: Options, n: int) -> CodingAn
     posterior = solve(coding.structure, options)
     if isinstance(posterior, SampledCoding):
         chains = _as_chains(coding, posterior)
-        return CodingAnswer(chains.draws, "gibbs", chains.converged, chains.summary, "", {})
+        convergence = replace(chains.convergence, method="gibbs")
+        return CodingAnswer(chains.draws, convergence, chains.summary, "")
     drawn = posterior.sample(np.random.default_rng(options.seed), n)
     draws = _user_draws(coding, {name: values[None] for name, values in drawn.items()})
     values = ", ".join(
         f"{name} = {draws[name].flat[0]:.4g}" for name in coding.sites.hyperparameters
     )
+    history = posterior.history
+    convergence = Convergence("vem", posterior.converged, len(history["change"]), history)
     return CodingAnswer(
         draws,
-        "vem",
-        posterior.converged,
-        f"{n} independent draws from the VEM approximation, not a Markov chain",
+        convergence,
+        convergence.describe(n),
         values and f"fixed at an estimate, with their uncertainty left out: {values}",
-        posterior.history,
     )
 
 

@@ -20,8 +20,15 @@ from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import stop_if_cancelled, thread_map
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.fitting.policy.models import Remedies, nuts_remedies
-from bayes_sparse.posterior.mixing import MIN_ESS, Mixing, check_mixing
+from bayes_sparse.posterior.convergence import (
+    STRICT,
+    Convergence,
+    Mixing,
+    check_mixing,
+    unconverged,
+)
 from bayes_sparse.ppl.mcmc_kernel import NUTS, STARTS, Plan, build_kernel, plans
 from bayes_sparse.ppl.recognition.refusal import listed
 from bayes_sparse.ppl.staging import Staged, call
@@ -53,8 +60,9 @@ class Chains:
         return self.divergences > MAX_DIVERGING * self.statistics["diverging"].size
 
     @property
-    def converged(self) -> bool:
-        return self.mixing.mixed and not self.diverged
+    def convergence(self) -> Convergence:
+        n_draws = self.statistics["diverging"].shape[1]
+        return self.mixing.ended("mcmc", self.mixing.mixed and not self.diverged, n_draws)
 
     @property
     def divergences(self) -> int:
@@ -62,16 +70,19 @@ class Chains:
         return 0 if "Gibbs" in self.sampler else int(self.statistics["diverging"].sum())
 
     @property
-    def doubts(self) -> tuple[str, ...]:
-        diverged = (
-            f"NUTS had {self.divergences} divergent transitions, so it may have missed part of the "
-            "posterior. Pass method=bs.NUTS(target_accept_prob=0.999), or tighten vague priors."
-        )
-        unmixed = (
-            f"The chains have not mixed at {listed(self.mixing.unmixed)} ({self.summary}). Raise "
-            "draws= and warmup=."
-        )
-        return (diverged,) * bool(self.divergences) + (unmixed,) * (not self.mixing.mixed)
+    def doubts(self) -> tuple[Doubt, ...]:
+        doubts = []
+        if self.divergences:
+            finding = (
+                "NUTS had {count} divergent transitions, so it may have missed part of the "
+                "posterior."
+            )
+            remedy = "Pass method=bs.NUTS(target_accept_prob=0.999), or tighten vague priors."
+            doubts.append(Doubt("divergences", finding, remedy, {"count": self.divergences}))
+        if not self.mixing.mixed:
+            cause = f"the chains have not mixed at {listed(self.mixing.unmixed)} ({self.summary})"
+            doubts.append(unconverged("mcmc", cause, "Raise draws= and warmup=."))
+        return tuple(doubts)
 
     @property
     def summary(self) -> str:
@@ -112,7 +123,7 @@ def sample(
                 plan, sampler, result = other, rival, outcome
 
     def remedies() -> Remedies:
-        is_on_course = result.mixing.ess >= MIN_ESS / (1 if is_reference else 4)
+        is_on_course = result.mixing.ess >= STRICT.ess / (1 if is_reference else 4)
         return nuts_remedies(is_reference, is_on_course and not result.diverged, result.divergences)
 
     if others and remedies().reparameterise:
@@ -120,7 +131,7 @@ def sample(
     if remedies().shorten_steps and plan.settings.target_accept_prob is None:
         also_try(replace(plan, settings=replace(plan.settings, target_accept_prob=0.99)))
     while not result.mixing.mixed and length < most and not is_out_of_time():
-        if result.mixing.ess * most / length < MIN_ESS / 4:
+        if result.mixing.ess * most / length < STRICT.ess / 4:
             break  # Even the longest run would fall far short.
         length = min(3 * length // 2, most)
         result = sampler.run(length)
@@ -128,7 +139,7 @@ def sample(
 
 
 def _merit(chains: Chains) -> tuple[bool, int, float]:
-    return chains.mixing.ess >= MIN_ESS / 4, -chains.divergences, chains.mixing.ess
+    return chains.mixing.ess >= STRICT.ess / 4, -chains.divergences, chains.mixing.ess
 
 
 class _Sampler:

@@ -55,7 +55,7 @@ def simulation_based_calibration(
                 answer = from_chains(chains)
                 sampled = {name: values[::_THINNING] for name, values in answer.flat.items()}
             else:
-                sampled, unconverged = answer.flat, unconverged + (not answer.converged)
+                sampled, unconverged = answer.flat, unconverged + (not answer.convergence.converged)
             truth, sampled = (_with_log_likelihood(traced, point) for point in (truth, sampled))
             ranks.append({name: rank_of_truth(truth[name], sampled[name], rng) for name in sampled})
     stacked = {name: np.array([each[name] for each in ranks]) for name in ranks[0]}

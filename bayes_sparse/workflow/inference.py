@@ -7,12 +7,13 @@ from typing import Any
 from bayes_sparse._runtime.clock import time_limit_doubts, timed_fit
 from bayes_sparse._runtime.errors import UnsupportedModel, warn
 from bayes_sparse._runtime.precision import double_precision
+from bayes_sparse._runtime.wording import Doubt, announce
 from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, posterior_of
 from bayes_sparse.diagnostics.export import find_labels, to_arviz
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.diagnostics.validation import fast_draws, judge, judge_nothing, reference_seed
-from bayes_sparse.fitting.doubts import announce
 from bayes_sparse.fitting.policy.models import draws_beside_rows, reference_is_ours
+from bayes_sparse.posterior.convergence import Convergence, unconverged
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.answer import Answer, approximate, from_chains, thinned, with_log_density
 from bayes_sparse.ppl.binding import bind, require_observations, stray_index
@@ -136,7 +137,7 @@ def validate(
         else:
             report = judge(traced, answer, exact, labels)
         for doubt in time_limit_doubts():
-            warn(doubt)
+            warn(str(doubt))
     for data in (report.fast, report.mcmc):
         if data is not None:
             remember_settings(data, traced, labels)
@@ -218,19 +219,19 @@ def _answer_from(data: ArviZData, model: TracedModel, option: str) -> Answer:
     statistics = data.sample_stats.data_vars if hasattr(data, "sample_stats") else {}
     return Answer(
         {name: draws[name] for name in sites},
-        method,
-        bool(attrs.get("converged", True)),
+        Convergence(method, bool(attrs.get("converged", True))),
         attrs.get("draws_are", ""),
         recognise(model, "vem" if method == "vem" else "auto") if option == "fast" else None,
         attrs.get("hyperparameters", ""),
-        doubts=(attrs["doubts"],) if "doubts" in attrs else (),
+        doubts=(Doubt.verbatim(attrs["doubts"]),) if "doubts" in attrs else (),
         statistics={name: values.to_numpy() for name, values in statistics.items()},
     )
 
 
 def _warned(answer: Answer) -> Answer:
     doubts = [*answer.doubts, *(x for x in time_limit_doubts() if x not in answer.doubts)]
-    if not (answer.converged or doubts):
-        doubts.append(f"{answer.method.upper()} did not converge. Try method='mcmc'.")
-    announce(doubts, answer.converged)
+    converged = answer.convergence.converged
+    if not (converged or doubts):
+        doubts.append(unconverged(answer.method, "its work ran out", "Try method='mcmc'."))
+    announce(doubts, converged)
     return replace(answer, doubts=tuple(doubts))

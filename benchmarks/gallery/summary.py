@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.posterior.mixing import r_hat_and_ess
+from bayes_sparse.posterior.convergence import r_hat_and_ess
 from benchmarks.gallery.measuring import LARGE, Store
 from benchmarks.gallery.models import GALLERY
 from benchmarks.gallery.nuts import Run

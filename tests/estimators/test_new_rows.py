@@ -9,7 +9,7 @@ import bayes_sparse as bs
 from bayes_sparse.io import DataWarning
 
 
-@pytest.mark.filterwarnings("ignore:The sampler's chains did not converge")
+@pytest.mark.filterwarnings("ignore:The sampler did not converge")
 @pytest.mark.parametrize("likelihood", ["poisson", "negative-binomial"])
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_group_of_zeros_is_predicted_near_zero(likelihood, seed):

@@ -9,7 +9,7 @@ from scipy.special import log_ndtr
 
 import bayes_sparse as bs
 from bayes_sparse import models
-from bayes_sparse.posterior.mixing import r_hat_and_ess
+from bayes_sparse.posterior.convergence import r_hat_and_ess
 from bayes_sparse.ppl.answer import TOLERANCE
 from tests.workflow import zoo
 

@@ -216,7 +216,7 @@ def test_a_warning_names_the_sites_that_did_not_mix(monkeypatch):
     stall(monkeypatch)
     monkeypatch.setattr("bayes_sparse.inference.mcmc.scales.engine.BUDGET", 0.1)
     monkeypatch.setattr("bayes_sparse.inference.mcmc.scales.engine._AMPLE", 0.01)
-    with pytest.warns(bs.ApproximationWarning, match="not mixed at 'sigma': "):
+    with pytest.warns(bs.ApproximationWarning, match="not mixed at 'sigma' "):
         assert not bs.infer(linear, X, REALS, method="gibbs").posterior.attrs["converged"]
 
 

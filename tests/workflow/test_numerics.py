@@ -12,7 +12,7 @@ from bayes_sparse.models.likelihoods.tabulated import TabulatedLikelihood
 from bayes_sparse.models.priors.table import tabulate
 from bayes_sparse.models.priors.tabulated import TabulatedPrior
 from bayes_sparse.posterior import draws
-from bayes_sparse.posterior.mixing import check_mixing
+from bayes_sparse.posterior.convergence import check_mixing
 from bayes_sparse.structure.problem import PriorBlock
 from tests.glm_problems import solve_glm
 from tests.workflow.problems import probit_problem

@@ -13,7 +13,7 @@ from numpyro import sample
 import bayes_sparse as bs
 from bayes_sparse import models
 from bayes_sparse.models import registry
-from bayes_sparse.posterior.mixing import r_hat_and_ess
+from bayes_sparse.posterior.convergence import r_hat_and_ess
 from tests.workflow import zoo
 from tests.workflow.problems import probit_problem
 

@@ -14,7 +14,7 @@ from numpyro.infer import init_to_value, log_likelihood
 import bayes_sparse as bs
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse.diagnostics import arviz_data
-from bayes_sparse.posterior.mixing import check_mixing
+from bayes_sparse.posterior.convergence import check_mixing
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.binding import bind
 from tests.workflow import zoo

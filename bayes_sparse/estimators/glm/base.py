@@ -21,6 +21,7 @@ from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
+from bayes_sparse._runtime.wording import Doubt, announce
 from bayes_sparse.estimators.censoring import check_not_follow_up
 from bayes_sparse.estimators.glm import features, grouping, scales, smoothing
 from bayes_sparse.estimators.glm.building import build_model, with_symbols
@@ -35,7 +36,6 @@ from bayes_sparse.estimators.glm.subjects import subject_doubts
 from bayes_sparse.estimators.glm.terms import CURVE, LEVEL, Terms, feature_names, linear_part
 from bayes_sparse.estimators.glm.training_range import TrainingRange, training_range
 from bayes_sparse.features.encoding import TableEncoding, is_table
-from bayes_sparse.fitting.doubts import announce
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.models.likelihoods.base import Likelihood
@@ -244,13 +244,13 @@ class GAMPEstimator(Selector):
             solved = thread_map(partial(solve, options=each), task.structures, options.n_jobs)
             self._keep(task, solved, options.seed)
             self.doubts_ = self._doubts(task, solved, data[0])
-        announce(self.doubts_, self.converged_)
+        announce(map(Doubt.verbatim, self.doubts_), self.converged_)
 
     def _calibrates(self, task: Task) -> bool:
         return False
 
     def _doubts(self, task: Task, solved: list[Posterior], X: Any = None) -> list[str]:
-        first, doubts = task.structures[0], [doubt for each in solved for doubt in each.doubts]
+        first, doubts = task.structures[0], [str(doubt) for each in solved for doubt in each.doubts]
         doubts = [*variation_doubts(first), *task.weight_doubts, *doubts]
         is_testable = self.mode != "max-sum" and not (task.weight_doubts or first.data.on_cluster)
         if is_testable and not (sparse.issparse(X) or first.data.is_summary):
@@ -260,7 +260,7 @@ class GAMPEstimator(Selector):
             doubts += subject_doubts(self, X, first, solved[0]) or curvature_doubts(
                 self, np.concatenate(curved).tolist()
             )
-        return list(dict.fromkeys([*doubts, *time_limit_doubts()]))
+        return list(dict.fromkeys([*doubts, *map(str, time_limit_doubts())]))
 
     def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
         """Set the fitted attributes. Those by feature have a row for each class, or one."""
@@ -292,13 +292,13 @@ class GAMPEstimator(Selector):
             inclusion = self._ranking()[0]
             self.shared_sets_ = [s for s in self.shared_sets_ if inclusion[s].max() < COVERAGE]
         self.converged_ = all(each.converged for each in solved)
-        self.n_iter_ = max(each.n_iter for each in solved)
+        self.n_iter_ = max(each.convergence.iterations for each in solved)
         by_class = solved * task.likelihood.n_scores
         models = [each.model for each in by_class if each.model]
         self.prior_ = _one_or_each([task.prior.learned(model.prior) for model in models])
         self.likelihood_ = _one_or_each([model.likelihood for model in models])
         self.engine_ = _one_or_each([each.engine for each in by_class])
-        self.history_ = _one_or_each([each.history for each in by_class])
+        self.history_ = _one_or_each([each.convergence.history for each in by_class])
 
     def _predicted(self, X: Any, predict: Callable[..., Array], groups: Any = None) -> Array:
         """`predict` takes the fit, the checked rows and, if there are any, their groups."""

@@ -127,7 +127,8 @@ def _errors(posterior: Posterior) -> Array:
         return np.full((2, len(posterior.mean)), np.nan)
     share = posterior.inclusion
     errors = np.sqrt(
-        np.array([share * (1 - share), posterior.variance]) / min(sample.ess, sample.size)
+        np.array([share * (1 - share), posterior.variance])
+        / min(posterior.convergence.ess, sample.size)
     )
     watched = np.argsort(-share, kind="stable")[:WATCHED]
     errors[:, watched] = sample.monte_carlo_errors(watched)[:2]

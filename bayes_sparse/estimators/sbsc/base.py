@@ -162,7 +162,7 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         with timed_fit():
             yield print_always if self.verbose or current_settings().verbose else Progress()
             for doubt in time_limit_doubts():
-                warn(doubt)
+                warn(str(doubt))
 
     def _checked(self, X: Matrix, *, reset: bool) -> Matrix:
         if isinstance(X, pd.DataFrame):

@@ -10,7 +10,11 @@ from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.inference.coding.gibbs_kernel import Problem, sweep
 from bayes_sparse.inference.mcmc.chains import Plan, run_chains
-from bayes_sparse.posterior.mixing import MAX_R_HAT, MIN_ESS, Mixing, check_mixing, r_hat_and_ess
+from bayes_sparse.posterior.convergence import (
+    Mixing,
+    check_mixing,
+    r_hat_and_ess,
+)
 from bayes_sparse.structure.coding import POSITIONS, CodingStructure
 
 _WARMUP = 500
@@ -75,8 +79,7 @@ def sample_gibbs(
         with np.errstate(all="ignore"):
             mixing = check_mixing(_telling(named))
         judged[:] = [SampledCoding(named, mixing)]
-        lacking = max(MIN_ESS / mixing.ess, (mixing.r_hat - 1) / (MAX_R_HAT - 1))
-        return 0.0 if draws else lacking
+        return 0.0 if draws else mixing.shortfall
 
     started = [_Chain(structure, problem, rng) for rng in np.random.default_rng(seed).spawn(chains)]
     run_chains(started, Plan(_WARMUP, least, least, _BUDGET), shortfall, None, n_jobs, progress)

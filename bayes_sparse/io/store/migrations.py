@@ -31,6 +31,31 @@ def _with_plain_forms(node: Node) -> None:
     adding("fields", forms=forms, decimal_commas=[], with_indicator=[])(node)
 
 
+def _record(name: str, **fields: object) -> Node:
+    return {"type": "record", "class": name, "fields": fields}
+
+
+def _with_convergence(node: Node) -> None:
+    """Format 3 kept a run's figures on the posterior and its sample, and its doubts as text."""
+    fields, unknown = node["fields"], {"type": "float", "value": "nan"}
+    of_sample = fields["sample"]["fields"] if fields["sample"] else {}
+    fields["convergence"] = _record(
+        "Convergence",
+        method=fields.pop("engine"),
+        converged=fields.pop("converged"),
+        iterations=fields.pop("n_iter"),
+        history=fields.pop("history"),
+        tail_ess=unknown,
+        **{name: of_sample.pop(name, unknown) for name in ("r_hat", "ess", "inclusion_error")},
+    )
+    fields["doubts"] = [_verbatim_doubt(text) for text in fields["doubts"]]
+
+
+def _verbatim_doubt(text: str) -> Node:
+    facts = {"type": "dict", "items": [["text", text]]}
+    return _record("Doubt", code="verbatim", finding="{text}", remedy="", facts=facts)
+
+
 # MIGRATIONS[v][name] rewrites, in place, a node of that class from version v to version v + 1.
 MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     1: {
@@ -47,6 +72,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "TableEncoding": [_with_plain_forms],
         **{name: [adding("fitted", **values)] for name, values in FROM_2.items()},
     },
+    3: {"Posterior": [_with_convergence]},
 }
 
 

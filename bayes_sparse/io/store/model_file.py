@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
 FORMAT = "bayes_sparse model"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _MAX_MANIFEST_BYTES = 2**30
 
 

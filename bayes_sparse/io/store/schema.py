@@ -214,17 +214,27 @@ RECORDS = {
             "h": floats("weights", finite=False),
             "A": floats("weights", finite=False),
             "log_evidence": float,
-            "converged": bool,
-            "n_iter": int,
-            "history": dict,
-            "engine": str,
-            "doubts": ListOf(str, "doubts"),
+            "convergence": "Convergence",
+            "doubts": ListOf("Doubt", "doubts"),
             "scale_variance": float,
             "sample": (NONE, "Sample"),
         },
         lambda p: (
             _covariance_fits(p) and (not p.sample or p.sample.weights.shape[1] == len(p.mean))
         ),
+    ),
+    "Convergence": Stored(
+        "posterior.convergence",
+        {
+            "method": str,
+            "converged": bool,
+            "iterations": int,
+            "history": dict,
+            **dict.fromkeys(("r_hat", "ess", "tail_ess", "inclusion_error"), float),
+        },
+    ),
+    "Doubt": Stored(
+        "_runtime.wording", {"code": str, "finding": str, "remedy": str, "facts": dict}
     ),
     "Sample": Stored(
         "posterior.sample",
@@ -233,7 +243,6 @@ RECORDS = {
             "positions": floats("draws", "hyperparameters"),
             "hyperparameters": dict,
             "n_chains": Length("chains"),
-            **dict.fromkeys(("r_hat", "ess", "inclusion_error"), float),
         },
         lambda sample: (
             sample.size == len(sample.positions) > 0

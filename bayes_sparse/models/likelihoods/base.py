@@ -18,6 +18,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.models.component import Component, Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log, log1p, maximum
 from bayes_sparse.models.special import merge, softplus
@@ -139,7 +140,7 @@ class Likelihood(Component):
         """The probability of at most y."""
         raise NotImplementedError
 
-    def misfit(self, y: Array, weight: Array, p: Array, tau_p: Array) -> str | None:
+    def misfit(self, y: Array, weight: Array, p: Array, tau_p: Array) -> Doubt | None:
         """A doubt, if held-out scores Normal(p, τp) leave errors that this cannot explain."""
         return None
 

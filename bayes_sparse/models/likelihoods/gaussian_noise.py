@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log
 from bayes_sparse.models.likelihoods.base import NOISE_SPREAD, Likelihood
@@ -70,7 +71,7 @@ class GaussianNoise(Likelihood):
     def cdf(self, y: Array, z: Array) -> Array:
         return ndtr((y - z) / self.scale)
 
-    def misfit(self, y: Array, weight: Array, p: Array, tau_p: Array) -> str | None:
+    def misfit(self, y: Array, weight: Array, p: Array, tau_p: Array) -> Doubt | None:
         n, noise = len(y), self.scale**2
         if n < FEWEST_RESIDUALS or noise < NEARLY_EXACT * np.var(y):
             return None
@@ -82,8 +83,10 @@ class GaussianNoise(Likelihood):
         # Large enough to matter, and beyond what one Normal sample in 500 shows.
         if not (abs(skew) > max(1, 3.5 * np.sqrt(6 / n)) or excess > max(3, 6 * np.sqrt(24 / n))):
             return None
-        return (
-            f"The residuals are far from Normal (skew {skew:.1f}, excess kurtosis {excess:.1f}), "
-            "so a few rows may decide which features are selected. Use the likelihood 'student-t', "
-            "or transform y, as by its logarithm."
+        return Doubt(
+            "heavy-tails",
+            "The residuals are far from Normal (skew {skew:.1f}, excess kurtosis {excess:.1f}), "
+            "so a few rows may decide which features are selected.",
+            "Use {likelihood:student-t}, or transform y, as by its logarithm.",
+            {"skew": float(skew), "excess": float(excess)},
         )

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import pdtr
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.models.formula import Formula, Real, exp, formula, lgamma
 from bayes_sparse.models.likelihoods.counts import CountLikelihood, averaged
 
@@ -44,12 +45,15 @@ class Poisson(CountLikelihood):
     def cdf(self, y: Array, z: Array) -> Array:
         return pdtr(y, np.exp(z))
 
-    def misfit(self, y: Array, weight: Array, p: Array, tau_p: Array) -> str | None:
+    def misfit(self, y: Array, weight: Array, p: Array, tau_p: Array) -> Doubt | None:
         mean, variance = self.predictive(p, tau_p)
         ratio = np.average((y - mean) ** 2 / variance, weights=weight)
         if not ratio > max(OVERDISPERSED, 1 + 5 * np.sqrt(2 / len(y))):
             return None
-        return (
-            f"The counts vary {ratio:.1f} times as much as a Poisson model allows, so its error "
-            "bars and inclusion probabilities are overconfident. Use 'negative-binomial'."
+        return Doubt(
+            "overdispersed",
+            "The counts vary {ratio:.1f} times as much as a Poisson model allows, so its error "
+            "bars and inclusion probabilities are overconfident.",
+            "Use {likelihood:negative-binomial}.",
+            {"ratio": float(ratio)},
         )

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.likelihoods.gaussian_noise import GaussianNoise
 from bayes_sparse.ppl.recognition.dependencies import INDICATOR
@@ -40,7 +41,7 @@ class Independent:
     structure: Regression
     blocks: tuple[Block, ...]
     log_constant: float
-    doubts: tuple[str, ...]  # Of an approximation.
+    doubts: tuple[Doubt, ...]  # Of an approximation.
 
     def coordinates(
         self, position: Array, slab: Array, included: Array, rng: np.random.Generator
@@ -98,13 +99,18 @@ def as_independent(
         stated = Hyperparameters((), hierarchy.position, hierarchy.log_prior)
         structure = replace(structure, hyperparameters=stated)
     doubts = {
-        f"The log density of site {source.site!r} is not concave in its linear predictor, so the "
-        "posterior can be far from the Gaussian that this engine fits. Use method='gibbs'."
+        source.site: Doubt(
+            "not-concave",
+            "The log density of site {site} is not concave in its linear predictor, so the "
+            "posterior can be far from the Gaussian that this engine fits.",
+            _USE_GIBBS,
+            {"site": repr(source.site)},
+        )
         for rows, source, form in zip(hierarchy.rows, reading.sources, forms, strict=True)
         if rows.predictors and not (form or rows.noise or is_concave(reading, rows))
     }
     return Independent(
-        reading, structure, found, float(log_constant + constant), tuple(sorted(doubts))
+        reading, structure, found, float(log_constant + constant), tuple(doubts.values())
     )
 
 

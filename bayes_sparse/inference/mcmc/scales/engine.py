@@ -9,10 +9,16 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.progress import Progress
-from bayes_sparse.inference.driver import History
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.inference.mcmc.chains import WINDOWS, Plan, run_chains
 from bayes_sparse.inference.mcmc.scales.schemes import Chain, Scheme, choose
-from bayes_sparse.posterior.mixing import MIN_ESS, Mixing, check_mixing
+from bayes_sparse.posterior.convergence import (
+    STRICT,
+    Convergence,
+    Mixing,
+    check_mixing,
+    unconverged,
+)
 from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.symbolic.expression import evaluate
 
@@ -22,6 +28,7 @@ BUDGET = 60.0  # For the usual draws. Chains that have not mixed by then seldom 
 _AMPLE = 3.0  # Up to this much goes into the usual draws, and into making them independent.
 _SPARE = 0.3  # Nobody waits for this much, so it goes into more draws, for steadier quantiles.
 _PER_STORED_NUMBER = 6e-8  # Each is copied, judged, and turned into the model's own sites.
+_REMEDY = "Standardise the columns, tighten vague priors, or ask for more draws."
 
 
 class Draws(NamedTuple):
@@ -34,24 +41,10 @@ class Draws(NamedTuple):
 
 @dataclass(frozen=True)
 class SampledHierarchy:
-    """`r_hat` and `ess` are the worst over the hyperparameters, the locals and the weights."""
-
     draws: Draws
     log_likelihood: Array  # Of all the rows at each draw, up to a constant.
-    converged: bool
-    r_hat: float
-    ess: float
-    iterations: int
-    history: History
-
-    @property
-    def doubts(self) -> tuple[str, ...]:
-        doubt = (
-            f"The sampler's chains did not converge within their budget: R-hat is up to "
-            f"{self.r_hat:.2f} and the least effective sample size is {self.ess:.0f}. Standardise "
-            "the columns or tighten vague priors, ask for more draws, or use method='mcmc'."
-        )
-        return () if self.converged else (doubt,)
+    convergence: Convergence  # Of the hyperparameters, the locals and the weights.
+    doubts: tuple[Doubt, ...]
 
 
 @dataclass
@@ -94,7 +87,7 @@ def sample(
         """Of draws that began after so much work. It gives up if they foretell too much more."""
         judged[:] = [_mixing(layout.hierarchy, np.array(rows)[..., :-1])]
         spent = sum(chain.work for chain in running)
-        remaining = (spent - since) * (min(judged[0].shortfall, MIN_ESS) - 1)
+        remaining = (spent - since) * (min(judged[0].shortfall, STRICT.ess) - 1)
         if gives_up(spent, remaining):
             raise UnsupportedModel(
                 "Our sampler's chains mix so slowly that NUTS should be quicker."
@@ -126,14 +119,15 @@ def sample(
         kept[..., : hierarchy.n_weights], *(np.take(kept, x, axis=2) for x in layout.places)
     )
     (log_prior,) = evaluate([hierarchy.log_prior], hierarchy.at(found.position))
+    (mixing,) = judged
+    history = {"change": np.sqrt(np.array(sampled.shortfalls) / STRICT.ess)}  # In deviations.
+    iterations = sampled.iterations * running[0].stride
+    cause = ", ".join(mixing.failures) or "a parameter has never moved"
     return SampledHierarchy(
         found,
         (kept[..., -1:] - log_prior)[..., 0],
-        sampled.converged,
-        judged[0].r_hat,
-        judged[0].ess,
-        sampled.iterations * running[0].stride,
-        {"change": np.sqrt(np.array(sampled.shortfalls) / MIN_ESS)},  # In deviations.
+        mixing.ended("gibbs", sampled.converged, iterations, history=history),
+        () if sampled.converged else (unconverged("gibbs", cause, _REMEDY),),
     )
 
 

@@ -74,10 +74,12 @@ def _column_cost(regression: Regression) -> float:
 class Sampler:
     """First `expand` or `start_from`; then `use` some moves; then `run`, as often as need be."""
 
+    precision: Precision  # At the latest check.
+
     def __init__(self, target: Target, n_chains: int, seed: int, tol: float | None) -> None:
         self.target, self.tol, self.rng = target, tol or TOLERANCE, np.random.default_rng(seed)
         self.chains = [Chain(target, int(self.rng.integers(2**63))) for _ in range(n_chains)]
-        self.expander, self.precision = Expander(target, None), Precision()
+        self.expander = Expander(target, None)
         self.views = Views(target, None)
         self.interest, self.n_active = np.zeros(len(target.has_spike)), 0.0
 
@@ -186,24 +188,19 @@ class Sampler:
             by_column = sample.weights.data.reshape(-1, target.K)
             by_column -= by_column.mean(axis=1, keepdims=True)
         values = Program.of(named.position, named.values)(sample.positions.T)
-        sample = replace(
-            sample,
-            hyperparameters=dict(zip(named.names, values, strict=True)),
-            r_hat=precision.r_hat,
-            ess=precision.ess,
+        sample = replace(sample, hyperparameters=dict(zip(named.names, values, strict=True)))
+        chance = self._tally("chance") / np.maximum(self._tally("visits"), 1)
+        convergence = precision.mixing.ended(
+            "gibbs",
+            not doubts,
+            sampled.iterations,
+            history={"change": self.tol * np.sqrt(sampled.shortfalls)},
             inclusion_error=precision.inclusion_error,
         )
-        chance = self._tally("chance") / np.maximum(self._tally("visits"), 1)
-        mean, variance, inclusion = marginals(sample, chance, views, self.expander)
-        return Posterior(
-            *(mean, variance, inclusion, 0 * mean, 0 * mean),
-            covariance=None,
-            log_evidence=np.nan,
-            converged=not doubts,
-            n_iter=sampled.iterations,
-            history={"change": self.tol * np.sqrt(sampled.shortfalls)},
-            engine="gibbs",
+        return Posterior.of_draws(
+            sample,
+            marginals(sample, chance, views, self.expander),
+            convergence,
             doubts=tuple(doubts),
-            sample=sample,
             model=named.model_at(target.model, sample.positions.mean(axis=0)),
         )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import refusal
 from bayes_sparse.ppl.recognition.rules.families import log_gamma, normal
@@ -26,7 +27,7 @@ class Mixture:
     structure: Hierarchy
     stretches: tuple[Scales, ...]
     indicators: Array  # The numbers of those locals.
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
     def coordinates(self, position: Array, local: Array, unit: Array) -> tuple[Array, Array, Array]:
         """The reading's, from draws of the structure's."""
@@ -56,14 +57,19 @@ def as_mixture(reading: Reading, hierarchy: Hierarchy) -> Mixture:
             scales=tuple(_stretched(hierarchy.scales, stretches[-1])),
         )
     doubts = {
-        f"Site {source.site!r} is a mixture whose components have the same prior, so their labels "
-        "can be exchanged, and the chains may show only one labelling. Trust only what does not "
-        "depend on the labels, or give the components an order or different priors."
+        source.site: Doubt(
+            "label-switching",
+            "Site {site} is a mixture whose components have the same prior, so their labels can "
+            "be exchanged, and the chains may show only one labelling.",
+            "Trust only what does not depend on the labels, or give the components an order or "
+            "different priors.",
+            {"site": repr(source.site)},
+        )
         for rows, source in zip(reading.hierarchy.rows, reading.sources, strict=True)
         if source.site in reading.sites.observed and has_exchangeable_components(reading, rows)
     }
     indicators = np.flatnonzero(is_indicator)
-    return Mixture(reading, hierarchy, tuple(stretches), indicators, tuple(sorted(doubts)))
+    return Mixture(reading, hierarchy, tuple(stretches), indicators, tuple(doubts.values()))
 
 
 def _with_signs(hierarchy: Hierarchy, is_indicator: Array) -> Hierarchy:

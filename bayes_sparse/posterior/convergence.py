@@ -1,20 +1,21 @@
-"""The stopping rule: rank-normalised split R-hat, and bulk and tail effective sample sizes.
+"""How a run ended, and the one rule by which every Markov chain stops.
 
-All three follow Vehtari et al. (2021), and so do their limits.
+The rule reads rank-normalised split R-hat, and bulk and tail effective sample sizes (ESS), all as
+in Vehtari et al. (2021).
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.wording import Doubt
 
-MAX_R_HAT = 1.01
-MIN_ESS = 400
 _TAIL = 0.05
 # Ranking this many numbers takes a fiftieth of a second. Of more, the slowest entries are judged.
 _RANKED_NUMBERS = 150_000
@@ -22,9 +23,64 @@ _BATCHES = 10  # Of each chain, in finding the slowest entries.
 
 
 @dataclass(frozen=True)
+class Convergence:
+    """How a run ended. The figures are the worst that the stopping rule saw, or NaN."""
+
+    method: str
+    converged: bool
+    iterations: int = 0  # Of each chain, after the warm-up.
+    history: dict[str, Array] = field(default_factory=dict)  # A value for each iteration or check.
+    r_hat: float = np.nan
+    ess: float = np.nan
+    tail_ess: float = np.nan
+    inclusion_error: float = np.nan  # The Monte Carlo error of an inclusion probability.
+
+    @property
+    def figures(self) -> dict[str, float]:
+        names = ("r_hat", "ess", "tail_ess", "inclusion_error")
+        return {name: value for name in names if not np.isnan(value := getattr(self, name))}
+
+    def describe(self, n_draws: int) -> str:
+        if self.method == "mcmc":
+            return f"{n_draws} draws from NumPyro's MCMC"
+        if self.method != "gibbs":
+            source = f"the {self.method.upper()} approximation, not a Markov chain"
+            return f"{n_draws} independent draws from {source}"
+        figures = ", ".join(_FIGURES[name].format(x) for name, x in self.figures.items())
+        return f"{n_draws} draws from the compiled exact sampler; {figures}"
+
+
+_FIGURES = {
+    "r_hat": "largest R-hat {:.3f}",
+    "ess": "smallest bulk ESS {:.0f}",
+    "tail_ess": "smallest tail ESS {:.0f}",
+    "inclusion_error": "largest Monte Carlo error of an inclusion probability {:.3f}",
+}
+
+
+def unconverged(method: str, cause: str, remedy: str) -> Doubt:
+    """The doubt of any run that ended before its stopping rule was met."""
+    names = {"gibbs": "The sampler", "mcmc": "NumPyro's MCMC", "tuning": "Tuning"}
+    facts = {"solver": names.get(method, method.upper()), "cause": cause}
+    return Doubt("unconverged", "{solver} did not converge: {cause}.", remedy, facts)
+
+
+class Limits(NamedTuple):
+    r_hat: float
+    ess: float
+    # The largest of many R-hats is high by chance, which matters only beside a tight limit.
+    allows_for_chance: bool
+
+
+# Vehtari et al. ask for the first of four chains, and the second is one chain's worth of it.
+STRICT, USUAL = Limits(1.01, 400, True), Limits(1.05, 100, False)
+
+
+@dataclass(frozen=True)
 class Mixing:
     """The worst figures over every entry of every site, and the sites that have them."""
 
+    limits: Limits
     r_hat: float
     r_hat_site: str
     ess: float
@@ -46,15 +102,37 @@ class Mixing:
         ordered = sorted(self.shortfalls, key=self.shortfalls.__getitem__, reverse=True)
         return [name for name in ordered if self.shortfalls[name] > 1]
 
+    @property
+    def failures(self) -> list[str]:
+        """The figures that are beyond their limits, in words."""
+        limits, failures = self.limits, []
+        if self.r_hat > limits.r_hat:
+            failures.append(f"R-hat is {self.r_hat:.3f} (limit {limits.r_hat})")
+        for kind, ess in ("bulk", self.ess), ("tail", self.tail_ess):
+            if ess < limits.ess:
+                failures.append(f"the {kind} ESS is {ess:.0f} (it needs {limits.ess})")
+        return failures
+
+    def ended(self, method: str, converged: bool, iterations: int, **rest: Any) -> Convergence:
+        return Convergence(
+            method,
+            converged,
+            iterations,
+            r_hat=self.r_hat,
+            ess=self.ess,
+            tail_ess=self.tail_ess,
+            **rest,
+        )
+
     def __str__(self) -> str:
         return (
-            f"largest R-hat {self.r_hat:.3f} at {self.r_hat_site!r} (limit {MAX_R_HAT}), "
+            f"largest R-hat {self.r_hat:.3f} at {self.r_hat_site!r} (limit {self.limits.r_hat}), "
             f"smallest bulk ESS {self.ess:.0f} at {self.ess_site!r} and smallest tail ESS "
-            f"{self.tail_ess:.0f} (both need {MIN_ESS})"
+            f"{self.tail_ess:.0f} (both need {self.limits.ess})"
         )
 
 
-def check_mixing(chains: Mapping[str, Array]) -> Mixing:
+def check_mixing(chains: Mapping[str, Array], limits: Limits = STRICT) -> Mixing:
     """Judge arrays of shape (chain, draw, ...). An entry that never changes is no failure."""
     names, flat = list(chains), [x.reshape(*x.shape[:2], -1) for x in chains.values()]
     watched, size = _slowest(flat), sum(x.shape[2] for x in flat)
@@ -63,9 +141,12 @@ def check_mixing(chains: Mapping[str, Array]) -> Mixing:
     r_hat, ess, tail = _figures(values, ranked=True, with_tails=True)
     r_hat, ess, tail = np.fmax(r_hat, 1.0), np.fmin(ess, np.inf), np.fmin(tail, np.inf)
     # R-hat² − 1 is about χ² / ESS, so the largest of many is high by chance, by about this much.
-    excess = MAX_R_HAT - 1 + np.log(size) / np.maximum(ess, MIN_ESS)
-    lacking = np.maximum(MIN_ESS / np.minimum(ess, tail), (r_hat - 1) / excess)
+    by_chance = np.log(size) / np.maximum(ess, limits.ess) if limits.allows_for_chance else 0.0
+    # Chains that are wholly apart have an infinite R-hat, however soon they may meet.
+    excess = np.minimum(r_hat - 1, 1) / (limits.r_hat - 1 + by_chance)
+    lacking = np.maximum(limits.ess / np.minimum(ess, tail), excess)
     return Mixing(
+        limits,
         float(r_hat.max()),
         names[owner[r_hat.argmax()]],
         float(ess.min()),
