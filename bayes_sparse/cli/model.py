@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.estimators.glm import prediction
 from bayes_sparse.estimators.survival import curves
+from bayes_sparse.features.encoding import WRITTEN_AS
 from bayes_sparse.io.dataset import Dataset, Layout, outer_groups
 from bayes_sparse.io.labels import label_text
 
@@ -112,9 +113,6 @@ class Model:
         for step in steps:
             X = step.fit_transform(X, labels, **_groups_for(step, data))
         final.fit(X, labels, **by_row(final, data))
-        encoding, forms = getattr(final, "encoding_", None), data._layout.forms
-        if encoding and forms and not steps:  # So that Python, too, reads new text as in training.
-            final.encoding_ = replace(encoding, forms=list(forms))
         return Model(estimator, data._layout)
 
     def features(self, data: Dataset) -> Matrix:
@@ -265,11 +263,18 @@ def _first_input(data: Dataset, step: BaseEstimator, *, named: bool) -> Matrix:
     if sparse.issparse(X):
         return X
     if named and data.feature_names:
-        return pd.DataFrame(X, copy=False).set_axis(list(data.feature_names), axis=1)
+        return _as_table(X, data.feature_names, layout)
     if layout.columns and layout.feature_columns and not takes_images:
         # A table's gaps are filled, and numbers in place of names are no names to scikit-learn.
-        return pd.DataFrame(X, copy=False).set_axis(np.add(layout.feature_columns, 1), axis=1)
+        return _as_table(X, [j + 1 for j in layout.feature_columns], layout)
     return X
+
+
+def _as_table(X: Matrix, names: Sequence[str | int], layout: Layout) -> pd.DataFrame:
+    table = pd.DataFrame(X, copy=False).set_axis(list(names), axis=1)
+    forms = zip(names, layout.forms or (), strict=False)
+    table.attrs[WRITTEN_AS] = {str(name): form for name, form in forms if form}
+    return table
 
 
 def _flattened(images: Array | list[Array]) -> Array:

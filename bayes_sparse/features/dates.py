@@ -3,7 +3,11 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.features.numbers import is_missing
 
 ISO = "%Y-%m-%d"
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?|\d{8}")
@@ -42,17 +46,27 @@ def formats_of(texts: Sequence[str]) -> list[str]:
     return best
 
 
-def format_for_new(texts: Sequence[str], trained: str, name: str) -> str:
-    """The format of new rows: that of training, unless they can be read only in another."""
+def read_dates(cells: Array, trained: str, name: str) -> tuple[pd.Series, Array]:
+    """The dates of a column, NaT where there is none, and which cells are not dates at all."""
+    codes, distinct = pd.factorize(np.array(cells.tolist(), object))
+    is_filled = np.array([not is_missing(text) for text in distinct], bool)
+    texts = distinct[is_filled].tolist()
+    dates = to_dates(texts, _format_of_new_rows(texts, trained, name))
+    dates = dates.set_axis(np.flatnonzero(is_filled)).reindex(codes).reset_index(drop=True)
+    return dates, is_filled[codes] & dates.isna().to_numpy()
+
+
+def _format_of_new_rows(texts: Sequence[str], trained: str, name: str) -> str:
+    """That of training, unless the texts can be read only in another."""
     if to_dates(texts, trained).notna().all():
         return trained
-    found = formats_of(texts)
-    if len(found) > 1 and trained not in found:
+    forms = formats_of(texts)
+    if len(forms) > 1 and trained not in forms:
         raise ValueError(
             f"the dates in {name!r}, such as {texts[0]!r}, could have the day or the month first, "
             "and are not written as in training. Write them as 2024-01-31."
         )
-    return found[0] if len(found) == 1 else trained
+    return forms[0] if len(forms) == 1 else trained
 
 
 def to_dates(texts: Sequence[str], form: str) -> pd.Series:

@@ -4,7 +4,6 @@ It takes pandas alone, so that a saved model predicts without waiting for scikit
 """
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -32,6 +31,8 @@ from bayes_sparse.features.kinds import (
 
 UNUSED = "unused"
 MISSING_LEVEL = "(missing)"
+# In `DataFrame.attrs`: by name, the date format or unit of each column that was parsed from text.
+WRITTEN_AS = "written_as"
 _WHOLE = re.compile(r"^(-?\d+)\.0+$")  # A gap turns pandas' integers into floats.
 _FEWEST_GAPS = 5  # Fewer say nothing of why values are missing, and would only fit their own rows.
 _RARE_SHARE = 0.01  # Keeps the row of an unseen level to 100 entries, however many levels.
@@ -70,6 +71,8 @@ class TableEncoding:
         """The encoding of a training table. It warns of text that cannot be used."""
         if 0 in frame.shape:
             raise ValueError(f"X has the shape {frame.shape}. It needs a row and a column.")
+        written_as = frame.attrs.get(WRITTEN_AS, {})
+        frame = pd.DataFrame(frame)  # Without its attrs, which pandas would copy for each column.
         names = list(map(str, frame.columns))
         types = [
             ColumnType(NUMBER)
@@ -77,17 +80,19 @@ class TableEncoding:
             else _type_of(frame.iloc[:, j])
             for j, dtype in enumerate(frame.dtypes)
         ]
-        kinds, forms = [each.kind for each in types], [each.form for each in types]
+        kinds = [each.kind for each in types]
+        forms = [written_as.get(name, each.form) for name, each in zip(names, types, strict=True)]
         gaps = np.zeros(len(names), np.int64)
         levels: list[list[str]] = [[] for _ in names]
         shares = {}
         for j in (j for j, kind in enumerate(kinds) if kind == CATEGORY):
-            found, counts = _levels_of(frame.iloc[:, j])
-            gaps[j] = counts[-1] * (found[-1] == MISSING_LEVEL)
-            if nearly_all_distinct(len(found) - bool(gaps[j]), len(frame) - gaps[j]):
+            seen, counts = _levels_of(frame.iloc[:, j])
+            gaps[j] = counts[-1] if seen[-1] == MISSING_LEVEL else 0
+            if nearly_all_distinct(len(seen) - bool(gaps[j]), len(frame) - gaps[j]):
                 kinds[j] = ID
             else:
-                levels[j], shares[j] = found, counts[len(found) == 2 :] / len(frame)
+                levels[j] = seen
+                shares[j] = (counts[1:] if len(seen) == 2 else counts) / len(frame)
         _warn_of_unusable(frame, kinds)
         kinds = [UNUSED if kind in WHY_UNUSABLE else kind for kind in kinds]
         commas = [
@@ -221,8 +226,8 @@ class TableEncoding:
         codes, texts = factorized(column)
         exact = {level: k for k, level in enumerate(self.levels[j])}
         whole = {_WHOLE.sub(r"\1", level): k for level, k in exact.items()}
-        found = [exact.get(text, whole.get(_WHOLE.sub(r"\1", text), -1)) for text in texts]
-        position = np.array(found)[codes]
+        places = [exact.get(text, whole.get(_WHOLE.sub(r"\1", text), -1)) for text in texts]
+        position = np.array(places)[codes]
         offset = position - (len(self.levels[j]) == 2)
         marked, new = np.flatnonzero(offset >= 0), np.flatnonzero(position < 0)
         if len(new):
@@ -255,8 +260,8 @@ def _type_of(column: pd.Series) -> ColumnType:
     if held == "complex":
         raise ValueError(f"Complex data not supported, as in the column {column.name!r}.")
     codes, cells = _cells(column)
-    found = column_type(Counter(cells[codes].tolist()))
-    return ColumnType(NUMBER) if found.kind == EMPTY else found
+    of_text = column_type(cells[codes])
+    return ColumnType(NUMBER) if of_text.kind == EMPTY else of_text
 
 
 def _warn_of_unusable(frame: pd.DataFrame, kinds: list[str]) -> None:
@@ -332,13 +337,10 @@ def _as_days(column: pd.Series, form: str) -> Array:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     codes, cells = _cells(column)
-    is_filled = np.array([not numbers.is_missing(cell) for cell in cells.tolist()])
-    texts, days = cells[is_filled].tolist(), np.full(len(cells), np.nan)
-    form = dates.format_for_new(texts, form, str(column.name))
-    days[is_filled] = dates.in_days(dates.to_dates(texts, form))
-    if (unreadable := is_filled & np.isnan(days)).any():
+    times, unreadable = dates.read_dates(cells, form, str(column.name))
+    if unreadable.any():
         raise _stray(column, DATE, cells[unreadable][0])
-    return days[codes]
+    return dates.in_days(times).to_numpy()[codes]
 
 
 def _as_numbers(column: pd.Series, form: str, had_commas: bool) -> Array:

@@ -28,11 +28,14 @@ class ColumnType(NamedTuple):
     form: str = ""  # A date's format, or a number's unit: what it takes to read new rows alike.
 
 
-def column_type(counts: Mapping[str, int]) -> ColumnType:
-    """The type of a column, given how often each text occurs in it.
+def column_type(cells: Array) -> ColumnType:
+    """The type of a column of text, from a file or from a DataFrame.
 
     A stray word among numbers or dates does not change their kind. Reading them then names it.
     """
+    if _are_plain_numbers(cells):  # The same answer as below, much sooner.
+        return ColumnType(NUMBER)
+    counts = Counter(cells.tolist())
     filled = {text: n for text, n in counts.items() if not numbers.is_missing(text)}
     if not filled:
         return ColumnType(EMPTY)
@@ -50,6 +53,20 @@ def column_type(counts: Mapping[str, int]) -> ColumnType:
     if (unit := _unit_of_numbers(filled)) is not None:
         return ColumnType(NUMBER, unit)
     return ColumnType(ID if nearly_all_distinct(len(filled), n_filled) else CATEGORY)
+
+
+def _are_plain_numbers(cells: Array) -> bool:
+    try:
+        values = cells.astype(float)
+    except ValueError:
+        return False
+    if not len(values := values[~np.isnan(values)]):
+        return False
+    if (values != np.round(values)).any():
+        return True
+    # Whole numbers may be codes: "007", or "1_2", which float() takes for 12.
+    is_padded = np.strings.startswith(cells, "0") & (cells != "0")
+    return not (is_padded.any() or (np.strings.find(cells, "_") >= 0).any())
 
 
 def _unit_of_numbers(filled: Mapping[str, int]) -> str | None:

@@ -13,7 +13,7 @@ from bayes_sparse.io.dataset import Dataset, Layout, Request, first_few, quoted,
 from bayes_sparse.io.labels import whole_if_possible
 from bayes_sparse.io.npz import PickledArray, checked_sparse, read_member
 from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.table import IMPUTE_HINT
+from bayes_sparse.io.readers.cells import IMPUTE_HINT
 
 _MATRIX_NAMES = ("x", "data", "features", "fea", "images")
 _FEATURE_NAMES = ("feature_names", "featurenames", "genes", "vocabulary", "columns")

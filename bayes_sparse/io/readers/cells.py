@@ -1,28 +1,77 @@
-"""What features and labels both need of a table's cells: their places and decimal marks."""
+"""A file's cells as values. `features` parses them; this names the place of each that it cannot."""
+
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features import numbers
-from bayes_sparse.io.dataset import Request, first_few, quoted
+from bayes_sparse.features.dates import read_dates
+from bayes_sparse.io.dataset import Request, first_few, quoted, some
+from bayes_sparse.io.labels import NEARLY_MATCH, lookalikes
 from bayes_sparse.io.readers.frame import Frame
 
+IMPUTE_HINT = (
+    "Fill it in, or fit the model with --impute to use the feature's training median (in Python, "
+    "allow_missing=True reads it as NaN)."
+)
 _LISTED = 5
+
+
+def amounts(frame: Frame, j: int, request: Request, what: str) -> Array:
+    values = numbers_in(frame, [j], [""], replace(request, allow_missing=True))
+    if (missing := np.isnan(values)).any():
+        raise ValueError(f"no {what} at {marked(frame, [j], missing)}. Give each sample one.")
+    return values[:, 0]
+
+
+def numbers_in(frame: Frame, columns: list[int], forms: list[str], request: Request) -> Array:
+    cells = frame.body.cells
+    X = np.empty((len(cells), len(columns)))
+    unreadable = np.zeros(X.shape, dtype=bool)
+    marks = decimal_marks(frame, columns, request)
+    for k, j in enumerate(columns):
+        X[:, k], unreadable[:, k] = numbers.to_numbers(cells[:, j], marks[k], forms[k])
+    if unreadable.any():
+        i, k = np.argwhere(unreadable)[0]
+        raise ValueError(
+            f"not a finite number at {marked(frame, columns, unreadable)}."
+            f"{numbers.unit_advice(cells[i, columns[k]], forms[k])} Correct the cell or "
+            "empty it, or name the feature in --category or --ignore."
+        )
+    if not request.allow_missing and (missing := np.isnan(X)).any():
+        raise ValueError(f"missing value at {marked(frame, columns, missing)}. {IMPUTE_HINT}")
+    return X
+
+
+def levels_in(frame: Frame, j: int, request: Request) -> pd.Series:
+    column = pd.Series(frame.body.cells[:, j].tolist(), dtype="category")
+    column = column.cat.remove_categories(list(filter(numbers.is_absent, column.cat.categories)))
+    if similar := lookalikes(np.array(column.cat.categories.tolist(), str)):
+        request.warn(f"These levels of {quoted(frame.names[j])} {NEARLY_MATCH}: {some(similar)}.")
+    return column
+
+
+def dates_in(frame: Frame, j: int, form: str) -> pd.Series:
+    """The dates as ISO text, which needs no format to be read again."""
+    dates, unreadable = read_dates(frame.body.cells[:, j], form, frame.names[j])
+    if unreadable.any():
+        raise ValueError(
+            f"not a date at {marked(frame, [j], unreadable[:, None])}. Correct the cell or empty "
+            "it, or name the feature in --category or --ignore."
+        )
+    return dates.astype(str).astype(object).where(dates.notna())
 
 
 def marked(frame: Frame, columns: list[int], mask: Array) -> str:
     """The places and the texts of the first few cells that `mask` marks in these columns."""
-    listed = [divmod(int(k), mask.shape[1]) for k in np.flatnonzero(mask)[:_LISTED]]
-    return _places(frame, [(i, columns[k]) for i, k in listed], int(mask.sum()))
-
-
-def _places(frame: Frame, cells: list[tuple[int, int]], total: int) -> str:
-    texts = [frame.body.cells[i, j] for i, j in cells]
-    places = [
-        f"{frame.place(i, j)} ({quoted(text) if text else 'empty'})"
-        for (i, j), text in zip(cells, texts, strict=True)
-    ]
-    return first_few(places, _LISTED, total).replace("), ", "); ")
+    places = []
+    for flat in np.flatnonzero(mask)[:_LISTED]:
+        i, k = divmod(int(flat), mask.shape[1])
+        text = frame.body.cells[i, columns[k]]
+        places.append(f"{frame.place(i, columns[k])} ({quoted(text) if text else 'empty'})")
+    return first_few(places, _LISTED, int(mask.sum())).replace("), ", "); ")
 
 
 def decimal_marks(frame: Frame, columns: list[int], request: Request) -> list[str]:

@@ -1,18 +1,12 @@
 """The columns of a table: what each holds, and the roles that they can have."""
 
-from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 
-import numpy as np
-
-from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features.kinds import (
     AMBIGUOUS_DATE,
     CATEGORY,
     DATE,
     ID,
-    NUMBER,
     ColumnType,
     column_type,
 )
@@ -123,16 +117,10 @@ class Columns:
     def type(self, j: int) -> ColumnType:
         if j not in self._types:
             is_named = j in self.categories
-            self._types[j] = ColumnType(CATEGORY) if is_named else self._type_of_cells(j)
+            self._types[j] = (
+                ColumnType(CATEGORY) if is_named else column_type(self.frame.body.cells[:, j])
+            )
         return self._types[j]
-
-    def _type_of_cells(self, j: int) -> ColumnType:
-        column = self.frame.body.cells[:, j]
-        with suppress(ValueError):  # The same answer, much sooner, for plain numbers.
-            values = column.astype(float)
-            if not (np.isnan(values).all() or _has_padded_codes(column, values)):
-                return ColumnType(NUMBER)
-        return column_type(Counter(column.tolist()))
 
     def is_text(self, j: int) -> bool:
         return self.type(j).kind in (CATEGORY, ID)
@@ -164,9 +152,3 @@ class Columns:
             if name.casefold() == "id" or not has_fractions:
                 return words.is_id_name(name, strict=True) or j < 2 or self.is_distinct(j)
         return self.is_text(j) and self.is_distinct(j) and not words.label_by_name([name])
-
-
-def _has_padded_codes(column: Array, values: Array) -> bool:
-    if (values != np.round(values))[~np.isnan(values)].any():
-        return False
-    return bool((column[np.strings.startswith(column, "0")] != "0").any())

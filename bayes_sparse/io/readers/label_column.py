@@ -53,11 +53,12 @@ def label_form(frame: Frame, j: int, request: Request) -> str:
     """The unit of labels that are amounts. A few labels such as "3 stars" are names of classes."""
     if request.like and request.like.label_form is not None:
         return request.like.label_form
-    counts = Counter(frame.body.cells[:, j].tolist())
-    if len(counts) <= _MOST_CLASSES and not any(map(numbers.is_price, counts)):
+    column = frame.body.cells[:, j]
+    distinct = set(column.tolist())
+    if len(distinct) <= _MOST_CLASSES and not any(map(numbers.is_price, distinct)):
         return ""
-    found = column_type(counts)
-    return found.form if found.kind == NUMBER else ""
+    kind, form = column_type(column)
+    return form if kind == NUMBER else ""
 
 
 def without_unlabelled(frame: Frame, j: int, request: Request) -> tuple[Frame, Array]:

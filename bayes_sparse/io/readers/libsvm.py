@@ -14,7 +14,7 @@ from bayes_sparse.features.numbers import to_numbers
 from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted
 from bayes_sparse.io.labels import typed_labels
-from bayes_sparse.io.readers.table import IMPUTE_HINT
+from bayes_sparse.io.readers.cells import IMPUTE_HINT
 
 _LINE = re.compile(r"(?:([^\s:]++)(?:\s++|$))?(?:qid:(\S++)\s*+)?((?:[0-9]++:[^\s:_]++\s*+)*+)")
 _LOOKS_SPARSE = re.compile(r"([^\s:;]+\s+)?(qid:\S+\s+)?-?\d+:[-+.\dnNiI][^\s:;,]*(,\d+)?(\s|$)")

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.features import dates, kinds, numbers
+from bayes_sparse.features import kinds, numbers
 from bayes_sparse.features.leaks import censoring_pair, copies_of_label
 from bayes_sparse.io import study
-from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
-from bayes_sparse.io.labels import NEARLY_MATCH, lookalikes
-from bayes_sparse.io.readers.cells import decimal_marks, marked
+from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted
+from bayes_sparse.io.readers.cells import amounts, dates_in, levels_in, numbers_in
 from bayes_sparse.io.readers.columns import Columns, Roles
 from bayes_sparse.io.readers.frame import Frame, find_frame, with_blank_rows
 from bayes_sparse.io.readers.grid import Grid
@@ -21,10 +20,6 @@ from bayes_sparse.io.readers.label_column import label_form, labels_in, without_
 from bayes_sparse.io.readers.matching import roles_as_in_training
 from bayes_sparse.io.readers.roles import guessed_roles, known_data_set
 
-IMPUTE_HINT = (
-    "Fill it in, or fit the model with --impute to use the feature's training median (in Python, "
-    "allow_missing=True reads it as NaN)."
-)
 # What a message calls one value of each role.
 _AMOUNTS = {"entry": "entry", "weights": "weight"}
 _CODES = {"event": "status", "strata": "stratum"}
@@ -129,37 +124,17 @@ def _features(
     frame: Frame, columns: list[int], texts: tuple[int, ...], forms: Sequence[str], request: Request
 ) -> Matrix:
     measured = np.delete(np.arange(len(columns)), list(texts)).tolist()
-    X = _numbers(frame, [columns[k] for k in measured], [forms[k] for k in measured], request)
+    X = numbers_in(frame, [columns[k] for k in measured], [forms[k] for k in measured], request)
     if not texts:
         return X
     others = {
-        k: _dates(frame, columns[k], forms[k]) if forms[k] else _levels(frame, columns[k], request)
+        k: dates_in(frame, columns[k], forms[k])
+        if forms[k]
+        else levels_in(frame, columns[k], request)
         for k in texts
     }
     table = pd.concat([pd.DataFrame(X, columns=measured), pd.DataFrame(others)], axis=1)
     return table.sort_index(axis=1)
-
-
-def _levels(frame: Frame, j: int, request: Request) -> pd.Series:
-    column = pd.Series(frame.body.cells[:, j].tolist(), dtype="category")
-    column = column.cat.remove_categories(list(filter(numbers.is_absent, column.cat.categories)))
-    if similar := lookalikes(np.array(column.cat.categories.tolist(), str)):
-        request.warn(f"These levels of {quoted(frame.names[j])} {NEARLY_MATCH}: {some(similar)}.")
-    return column
-
-
-def _dates(frame: Frame, j: int, form: str) -> pd.Series:
-    """The dates as ISO text, which needs no format to be read again."""
-    column = pd.Series(frame.body.cells[:, j].tolist(), dtype=object)
-    texts = [text for text in column.unique() if not numbers.is_missing(text)]
-    found = dates.to_dates(texts, dates.format_for_new(texts, form, frame.names[j])).set_axis(texts)
-    if found.hasnans:
-        unreadable = column.isin(found.index[found.isna()]).to_numpy()
-        raise ValueError(
-            f"not a date at {marked(frame, [j], unreadable[:, None])}. Correct the cell or empty "
-            "it, or name the feature in --category or --ignore."
-        )
-    return column.map(found.astype(str)).astype(object)
 
 
 def _warn_of_copies(columns: Columns, features: list[int], X: Matrix, y: Array) -> None:
@@ -182,29 +157,3 @@ def _warn_of_censoring(columns: Columns, roles: Roles, X: Matrix, y: Array) -> N
             "of censoring, so neither should predict the other. For a survival model, pass "
             f"--time {time} --event {event} in place of --label."
         )
-
-
-def amounts(frame: Frame, j: int, request: Request, what: str) -> Array:
-    values = _numbers(frame, [j], [""], replace(request, allow_missing=True))
-    if (missing := np.isnan(values)).any():
-        raise ValueError(f"no {what} at {marked(frame, [j], missing)}. Give each sample one.")
-    return values[:, 0]
-
-
-def _numbers(frame: Frame, columns: list[int], forms: list[str], request: Request) -> Array:
-    cells = frame.body.cells
-    X = np.empty((len(cells), len(columns)))
-    unreadable = np.zeros(X.shape, dtype=bool)
-    marks = decimal_marks(frame, columns, request)
-    for k, j in enumerate(columns):
-        X[:, k], unreadable[:, k] = numbers.to_numbers(cells[:, j], marks[k], forms[k])
-    if unreadable.any():
-        i, k = np.argwhere(unreadable)[0]
-        raise ValueError(
-            f"not a finite number at {marked(frame, columns, unreadable)}."
-            f"{numbers.unit_advice(cells[i, columns[k]], forms[k])} Correct the cell or "
-            "empty it, or name the feature in --category or --ignore."
-        )
-    if not request.allow_missing and (missing := np.isnan(X)).any():
-        raise ValueError(f"missing value at {marked(frame, columns, missing)}. {IMPUTE_HINT}")
-    return X
