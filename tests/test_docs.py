@@ -3,13 +3,12 @@
 import argparse
 import inspect
 import re
-from itertools import takewhile
 
 import pytest
 
 import bayes_sparse as bs
 from bayes_sparse.cli.arguments import build_parser
-from tests.manual import PAGES, ROOT, examples, needs_data, run
+from tests.manual import PAGES, ROOT
 from tests.warning_texts import sentences
 
 SLOW_PAGES = {

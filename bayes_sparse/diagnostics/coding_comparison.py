@@ -34,7 +34,7 @@ def compare_coding(
     if sites.dictionary:
         return table, checks
     codes = gaps[sites.codes]
-    if not coding.probe.is_centred or sites.hyperparameters:
+    if not coding.is_centred or sites.hyperparameters:
         codes = gap(coding.codes(fast), coding.codes(mcmc))
     rates = (coding.rates(draws).reshape(len(draws[sites.rates]), -1) for draws in (fast, mcmc))
     return table, [*_of_rates(*rates), *_of_means_and_spreads("codes", codes, 0.08), *checks]

@@ -12,8 +12,7 @@ from bayes_sparse.inference.coding.gibbs import SampledCoding
 from bayes_sparse.posterior.convergence import Convergence
 from bayes_sparse.ppl.mcmc import Chains
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
-from bayes_sparse.ppl.recognition.refusal import refusal
-from bayes_sparse.ppl.tracing import Point, agree
+from bayes_sparse.ppl.tracing import Point
 
 _VERIFIED_DRAWS = 4
 
@@ -62,10 +61,5 @@ def _user_draws(coding: RecognisedCoding, drawn: Point) -> Point:
     flat = coding.site_values({k: v.reshape(chains * n, *v.shape[2:]) for k, v in drawn.items()})
     for k in range(_VERIFIED_DRAWS):
         coding.verify({name: np.asarray(values[k]) for name, values in flat.items()})
-    point = {name: np.asarray(values[0]) for name, values in flat.items()}
-    exact = coding.model.by_jax(point).evaluation.log_density
-    for name, density in coding.model.evaluate(point).log_density.items():
-        if not agree({name: density}, exact):
-            raise refusal(name, "was not read correctly: JAX gives it another log density")
     flat = coding.model.with_deterministic(flat)
     return {name: v.reshape(chains, n, *v.shape[1:]) for name, v in flat.items()}

@@ -145,3 +145,31 @@ def test_missing_entries_are_predicted_with_honest_intervals():
     low, high = np.quantile(draws, [0.05, 0.95], axis=0)
     assert 0.86 < np.mean(((low < x) & (x < high))[missing]) < 0.94
     assert np.mean((draws.mean(axis=0) - x)[missing] ** 2) < 0.6 * x.var()
+
+
+def spelled(D, x, how):
+    """One model in every case: the noise is 0.3, and the codes' scale is `size` over the rate."""
+    rate = sample("rate", dist.Gamma(2.0, 1.0).expand([4]))
+    size = sample("size", dist.Uniform(0.5, 3.0))
+    scale = (1.0 if how == "scaled atoms" else size) / rate
+    codes = sample("codes", dist.Laplace(0.0, scale).expand([10, 4]))
+    means = {
+        "plain": lambda: codes @ D,
+        "scaled atoms": lambda: codes @ (size * D),
+        "two products": lambda: (codes @ np.triu(np.ones((4, 4)))) @ -np.diff(D, axis=0, append=0),
+        "broadcast": lambda: (codes[:, :, None] * D).sum(axis=1),
+        "in two parts": lambda: codes[:, :1] @ D[:1] - codes[:, 1:] @ -D[1:],
+    }
+    sample("x", dist.Normal(means[how](), 0.3), obs=x)
+
+
+@pytest.mark.parametrize("how", ["scaled atoms", "two products", "broadcast", "in two parts"])
+def test_the_dictionary_is_read_however_the_product_is_written(how):
+    plain, other = (
+        bs.infer(spelled, SMALL[0][0], SMALL[2], each, method="vem").posterior
+        for each in ("plain", how)
+    )
+    codes = other["codes"] * (other["size"] if how == "scaled atoms" else 1)
+    assert np.abs(plain["codes"].mean("draw")).max() > 0.5
+    np.testing.assert_allclose(other["size"], plain["size"], rtol=1e-5)
+    np.testing.assert_allclose(codes, plain["codes"], atol=1e-5)

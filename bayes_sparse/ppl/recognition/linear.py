@@ -1,6 +1,6 @@
 """Linear predictors as a design: data × a coefficient × a weight, summed over columns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import mul
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
-from bayes_sparse.ppl.graph.nodes import Batch, Names, batches_in, is_uniform, place_of
+from bayes_sparse.ppl.graph.nodes import Batch, Graph, Names, batches_in, is_uniform, place_of
 from bayes_sparse.ppl.recognition.dependencies import batch
 from bayes_sparse.ppl.recognition.lifting import Lanes, Lifter
 from bayes_sparse.structure.hierarchy import NO_WEIGHT
@@ -51,26 +51,41 @@ class Coefficient(NamedTuple):
 
 
 class Expansion:
-    def __init__(self, lifter: Lifter) -> None:
-        self.lifter, self.graph = lifter, lifter.graph
-        sizes = [names.size for names in lifter.roles.weights.values()]
-        self.n_weights = sum(sizes)
-        batches = map(batch, lifter.roles.weights.values())
-        self._first = dict(zip(batches, np.cumsum([0, *sizes]).tolist(), strict=False))
+    """Sums that are linear in `weights`, which are numbered in order.
 
-    def coefficients(self, names: Names, first: int) -> Iterator[Coefficient]:
-        """The predictor `names`, whose rows in the design start at `first`."""
+    Of a batch, `has_weights` says whether it depends on them, and `is_global` whether it depends
+    only on hyperparameters.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Collection[Names],
+        has_weights: Callable[[int], bool],
+        is_global: Callable[[int], bool],
+    ) -> None:
+        self.graph, self._has_weights, self._is_global = graph, has_weights, is_global
+        sizes = [names.size for names in weights]
+        self.n_weights = sum(sizes)
+        self._first = dict(zip(map(batch, weights), np.cumsum([0, *sizes]).tolist(), strict=False))
+
+    def terms(self, names: Names) -> Iterator[Terms]:
+        """The terms that are not 0, with a row for each of the flat `names`."""
         for terms in self._expand(Terms(np.arange(len(names)), names, np.ones(len(names)))):
-            terms = replace(terms, first=first)[terms.value != 0]
-            if not len(terms.row):
-                continue
+            if len((terms := terms[terms.value != 0]).row):
+                yield terms
+
+    def coefficients(self, lifter: Lifter, names: Names, first: int) -> Iterator[Coefficient]:
+        """The predictor `names`, whose rows in the design start at `first`."""
+        for terms in self.terms(names):
+            terms = replace(terms, first=first)
             some, lane_of = distinct(terms.names, *(names for names, _ in terms.factors))
             lanes_terms = terms[some]
 
             def lift(lanes: Lanes, chosen: Array, of: Terms = lanes_terms) -> Scalar:
                 return reduce(mul, (lanes.lift(x[chosen]) ** k for x, k in of.factors), 1.0)
 
-            for chosen, lanes, formula in self.lifter.by_kind(len(some), lift):
+            for chosen, lanes, formula in lifter.by_kind(len(some), lift):
                 lane = np.full(len(some), -1)
                 lane[chosen] = np.arange(len(chosen))
                 mine = lane[lane_of] >= 0 if len(chosen) < len(some) else slice(None)
@@ -96,9 +111,9 @@ class Expansion:
         if made.operation == "product":
             return self._through(terms, made, place)
         x = [names[place] for names in made.operands]
-        moving = [any(self.lifter.use(j).weights for j in each) for each in made.parents]
+        moving = [any(map(self._has_weights, each)) for each in made.parents]
         if not any(moving):
-            is_single = is_uniform(terms.names) and self.lifter.is_global(k)
+            is_single = is_uniform(terms.names) and self._is_global(k)
             if is_single or made.operation not in ("add", "sub", "sum", "copy", "neg"):
                 return []
         negated = replace(terms, value=-terms.value)

@@ -142,7 +142,10 @@ def _read(sites: Dependencies, roles: Roles, shared: list[str]) -> Reading:
     sizes = {name: latent.position.size for name, latent in sites.latent.items()}
     lifter = Lifter(sites, roles, shared)
     local = _spans({name: sizes[name] for name in lifter.local.values()})
-    expansion, rows, sources, coefficients = Expansion(lifter), [], [], list[Coefficient]()
+    expansion = Expansion(
+        sites.graph, roles.weights.values(), lambda k: bool(lifter.use(k).weights), lifter.is_global
+    )
+    rows, sources, coefficients = [], [], list[Coefficient]()
     log_prior: Scalar = 0.0
     priors: list[Locals] = []
     try:
@@ -161,7 +164,7 @@ def _read(sites: Dependencies, roles: Roles, shared: list[str]) -> Reading:
                 rows.append(replace(part, first=first))
                 sources.append(source)
                 for names in source.predictors:
-                    coefficients += expansion.coefficients(names, first)
+                    coefficients += expansion.coefficients(lifter, names, first)
                     first += part.size
     except Untranslatable as error:
         advice = "Each row's log density must be a short formula in a few linear predictors."
