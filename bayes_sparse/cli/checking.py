@@ -6,13 +6,13 @@ from copy import copy
 import numpy as np
 import pandas as pd
 
-from bayes_sparse.cli.model import Model, by_row
+from bayes_sparse.cli.model import FileModel, by_row
 from bayes_sparse.diagnostics.report import Report
 from bayes_sparse.io.dataset import Dataset, quoted, some
 from bayes_sparse.io.labels import class_indices, label_text
 
 
-def class_to_check(model: Model, name: str | None) -> object:
+def class_to_check(model: FileModel, name: str | None) -> object:
     """Where each class was fitted against the rest: the one named, or else the first."""
     if model.is_survival:
         raise ValueError(
@@ -26,7 +26,7 @@ def class_to_check(model: Model, name: str | None) -> object:
     return classes[0 if name is None else names.index(name)] if is_apart else None
 
 
-def against_mcmc(model: Model, data: Dataset, seed: int, **options: object) -> Report:
+def against_mcmc(model: FileModel, data: Dataset, seed: int, **options: object) -> Report:
     """The estimator's own `validate`, with the options that are not None."""
     estimator, labels = copy(model.final), data.y
     if hasattr(estimator, "classes_") and labels is not None:
@@ -45,7 +45,7 @@ def against_mcmc(model: Model, data: Dataset, seed: int, **options: object) -> R
         return estimator.validate(X, labels, seed=seed, **given)
 
 
-def scope(model: Model, data: Dataset, label: object, report: Report) -> str:
+def scope(model: FileModel, data: Dataset, label: object, report: Report) -> str:
     """What the verdict is about."""
     subject = report.cut or "the fitted posterior"
     part = "" if label is None else f"; only the class {label_text(label)} (choose with --class)"

@@ -16,14 +16,14 @@ from bayes_sparse.cli import summary
 from bayes_sparse.cli.advice import for_the_shell
 from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
-from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.model import FileModel
 from bayes_sparse.io.atomic import check_writable
 from bayes_sparse.io.dataset import Dataset, Layout, Request, count_gaps, outer_groups, quoted, some
 from bayes_sparse.io.reading import naming, read, read_summary
 from bayes_sparse.io.store.model_file import is_model_file, read_model, write_model
 
 if TYPE_CHECKING:
-    from bayes_sparse.cli.evaluation import Evaluation
+    from bayes_sparse.cli.evaluation import ScoredPredictions
 
 _READING = (
     *("label", "id", "groups", "ignore", "samples_in_columns", "label_file", "feature_names"),
@@ -146,13 +146,13 @@ def summaries(arguments: Namespace, console: Console) -> None:
         (estimator.fit_z_scores if has_z else estimator.fit_statistics)(**given)
     names = tuple(getattr(estimator, "feature_names_in_", ())) or None
     layout = Layout(estimator.n_features_in_, names, label_form=STANDARDISED if has_z else None)
-    model = Model(estimator, layout)
+    model = FileModel(estimator, layout)
     selected, parts = _print_selection(arguments, console, model)
     source = {"n_samples": int(given["n"]), "fitted_to": "z-scores" if has_z else "sums"}
     _report(arguments, console, model, source | summary.of_model(model) | selected, **parts)
 
 
-def _is_glm(model: Model) -> bool:
+def _is_glm(model: FileModel) -> bool:
     return hasattr(model.final, "doubts_")
 
 
@@ -160,7 +160,7 @@ def _wants_ratios(arguments: Namespace) -> bool:
     return any(vars(arguments).get(name) for name in ("ratios", "reference", "positive"))
 
 
-def _selection(arguments: Namespace, model: Model) -> dict[str, Any]:
+def _selection(arguments: Namespace, model: FileModel) -> dict[str, Any]:
     """The selected features, as the keywords of `write_report`."""
     from bayes_sparse.cli.selection import Rule, as_table, ranked_rows, ratio_rows
 
@@ -174,7 +174,7 @@ def _selection(arguments: Namespace, model: Model) -> dict[str, Any]:
 
 
 def _print_selection(
-    arguments: Namespace, console: Console, model: Model
+    arguments: Namespace, console: Console, model: FileModel
 ) -> tuple[dict[str, object], dict[str, Any]]:
     """Returns the facts and the keywords that a report adds."""
     from bayes_sparse.cli.methods import left_out
@@ -263,8 +263,8 @@ def _check_outputs(arguments: Namespace) -> None:
         taken.add(os.path.realpath(path))
 
 
-def _load(arguments: Namespace, path: str) -> Model:
-    model = Model(*read_model(path, bare=arguments.command == "predict"))
+def _load(arguments: Namespace, path: str) -> FileModel:
+    model = FileModel(*read_model(path, bare=arguments.command == "predict"))
     if fixed := [name for name in (*_RECIPE, *SETTINGS, "set") if getattr(arguments, name, None)]:
         raise ValueError(
             f"--{fixed[0].replace('_', '-')} is an option for fitting, and {path} already has its "
@@ -278,7 +278,7 @@ def _read(
     arguments: Namespace,
     console: Console,
     path: str,
-    model: Model | None = None,
+    model: FileModel | None = None,
     *,
     labelled: bool = True,
 ) -> Dataset:
@@ -308,7 +308,7 @@ def _settings(arguments: Namespace) -> dict[str, object]:
     return {"random_state": arguments.seed, **given, **dict(arguments.set)}
 
 
-def _plan(arguments: Namespace, data: Dataset) -> Model:
+def _plan(arguments: Namespace, data: Dataset) -> FileModel:
     """The model that the options describe, not yet fitted."""
     from bayes_sparse.cli.recipe import PipelinePlan, build_estimator
 
@@ -318,12 +318,12 @@ def _plan(arguments: Namespace, data: Dataset) -> Model:
         wants_ratios=_wants_ratios(arguments),
         settings=_settings(arguments),
     )
-    model = Model(build_estimator(recipe, data), data._layout)
+    model = FileModel(build_estimator(recipe, data), data._layout)
     model.configure(n_jobs=arguments.jobs)
     return model
 
 
-def _fit(arguments: Namespace, console: Console, data: Dataset) -> Model:
+def _fit(arguments: Namespace, console: Console, data: Dataset) -> FileModel:
     plan = _plan(arguments, data)
     plan.configure(verbose=not arguments.quiet)
     with console.working(f"Fitting {plan.description}"), naming(_source(arguments)):
@@ -336,8 +336,8 @@ def _fit(arguments: Namespace, console: Console, data: Dataset) -> Model:
 
 
 def _held_out(
-    arguments: Namespace, console: Console, model: Model, data: Dataset
-) -> "Evaluation | None":
+    arguments: Namespace, console: Console, model: FileModel, data: Dataset
+) -> "ScoredPredictions | None":
     """A list of features means little unless the model predicts, so a report says how well."""
     from bayes_sparse.cli.evaluation import DEFAULT_FOLDS, cross_validate
 
@@ -362,7 +362,7 @@ def _held_out(
         model.configure(n_jobs=None)
 
 
-def _with_scores(model: Model, result: "Evaluation") -> Model:
+def _with_scores(model: FileModel, result: "ScoredPredictions") -> FileModel:
     scores = {name: x for name, x in result.scores().items() if not name.startswith("n_")}
     return replace(model, layout=replace(model.layout, held_out=scores))
 
@@ -372,7 +372,11 @@ def _count(console: Console, fold: int, folds: int) -> None:
 
 
 def _report(
-    arguments: Namespace, console: Console, model: Model, facts: Mapping[str, object], **parts: Any
+    arguments: Namespace,
+    console: Console,
+    model: FileModel,
+    facts: Mapping[str, object],
+    **parts: Any,
 ) -> None:
     if arguments.report:
         from bayes_sparse.cli.report import write_report

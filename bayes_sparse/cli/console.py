@@ -1,16 +1,21 @@
 """Progress and messages on standard error; results on standard output."""
 
+import csv
 import io
 import json
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import TextIO
 
 from bayes_sparse.cli.advice import for_the_shell
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+# Negative numbers, and labels such as "+" and "--", start like formulas but are not.
+_HARMLESS = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]+")
 
 
 def printable(text: str) -> str:
@@ -83,7 +88,6 @@ def print_table(
     columns: Mapping[str, Sequence[object]], *, as_json: bool, path: str | None
 ) -> None:
     """Named columns as CSV, or as JSON with one object for each row."""
-    from bayes_sparse.cli.csv_output import write_csv
     from bayes_sparse.io.atomic import atomic_write
 
     text = io.StringIO()
@@ -97,3 +101,19 @@ def print_table(
         return
     with atomic_write(path) as stream:
         stream.write(text.getvalue().encode("utf-8", "backslashreplace"))
+
+
+def as_text(cell: str) -> str:
+    """A leading apostrophe is how spreadsheets mark text."""
+    return f"'{cell}" if _FORMULA_START.match(cell) and not _HARMLESS.fullmatch(cell) else cell
+
+
+def write_csv(stream: TextIO, columns: Mapping[str, Iterable[object]]) -> None:
+    """Named columns, which a spreadsheet opens without running any. Floats keep every digit."""
+    plain = csv.writer(stream, lineterminator="\n")
+    # A spreadsheet that splits on semicolons or tabs must not find a formula after one.
+    guarded = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for row in (tuple(columns), *zip(*columns.values(), strict=True)):
+        cells = [as_text(cell) if isinstance(cell, str) else cell for cell in row]
+        splits = any(isinstance(cell, str) and re.search(r"[;\t\r]", cell) for cell in cells)
+        (guarded if splits else plain).writerow(cells)

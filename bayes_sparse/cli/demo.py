@@ -15,7 +15,7 @@ from sklearn.model_selection import train_test_split
 import bayes_sparse as bs
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.cli.figures import features_png, png
-from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.model import FileModel
 from bayes_sparse.cli.selection import Table, credible_sets
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.dataset import Layout
@@ -96,7 +96,9 @@ def _breast_cancer(seed: int, n_jobs: int) -> Part:
         },
         {
             "cancer-inclusion.png": png(bs.plot.inclusion, model, size=(6, 5)),
-            "cancer-weights.png": features_png(Model(model, Layout(X.shape[1], tuple(X.columns)))),
+            "cancer-weights.png": features_png(
+                FileModel(model, Layout(X.shape[1], tuple(X.columns)))
+            ),
         },
         {"credible_sets": credible_sets(model, list(X.columns), most=3)},
     )

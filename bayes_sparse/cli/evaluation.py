@@ -3,24 +3,28 @@
 import re
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn import metrics, model_selection
 from sklearn.base import is_classifier
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import DataWarning, warn
-from bayes_sparse.cli import follow_up
-from bayes_sparse.cli.model import Model, Predictions
+from bayes_sparse.cli.model import FileModel, Predictions
+from bayes_sparse.estimators.survival.concordance import concordance
+from bayes_sparse.estimators.survival.follow_up import FollowUp
 from bayes_sparse.io.dataset import Dataset, outer_groups, quoted, some, subset
 from bayes_sparse.io.labels import class_indices, label_text
+from bayes_sparse.models.likelihoods.risk_sets import RiskSets
 
 DEFAULT_FOLDS = 5
+_RISK_GROUPS, _FEWEST_IN_GROUP = 5, 10
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class ScoredPredictions:
     """Predictions beside the truth: class indices (−1 if the model lacks the class), or y."""
 
     truth: Array
@@ -39,7 +43,7 @@ class Evaluation:
         truth, probabilities = self.truth, self.predictions.probabilities
         counts = {"n_samples": len(truth)} | ({"folds": self.folds} if self.folds else {})
         if self.predictions.times:
-            return follow_up.scores(truth, self.predicted, self.fold) | counts
+            return _survival_scores(truth, self.predicted, self.fold) | counts
         if self.predictions.classes is None:
             return (
                 {
@@ -66,15 +70,15 @@ class Evaluation:
         return {"deviance": metrics.mean_poisson_deviance(self.truth, self.predicted)}
 
 
-def evaluate(model: Model, data: Dataset) -> Evaluation:
+def evaluate(model: FileModel, data: Dataset) -> ScoredPredictions:
     labels = np.asarray(data.y)
     predictions = model.predict(data, times=_horizon(model, labels))
     if model.is_survival:
-        return Evaluation(labels, predictions)
+        return ScoredPredictions(labels, predictions)
     if predictions.classes is None:
         if labels.dtype.kind not in "biuf":
             raise ValueError(f"The model predicts numbers, and {quoted(labels[0])} is not one.")
-        return Evaluation(labels.astype(float), predictions)
+        return ScoredPredictions(labels.astype(float), predictions)
     truth = class_indices(labels, predictions.classes)
     if (unknown := truth < 0).any():
         warn(
@@ -82,23 +86,23 @@ def evaluate(model: Model, data: Dataset) -> Evaluation:
             f"labels: {some(map(label_text, np.unique(labels[unknown])))}.",
             DataWarning,
         )
-    return Evaluation(truth, predictions)
+    return ScoredPredictions(truth, predictions)
 
 
-def _horizon(model: Model, labels: Array) -> list[float]:
+def _horizon(model: FileModel, labels: Array) -> list[float]:
     """The time at which predicted survival is compared with what happened, if there is one."""
     if model.is_survival != bool(labels.dtype.names):
         raise ValueError("--time and --event are for a survival model, which needs them both.")
-    return [follow_up.horizon(labels)] if model.is_survival else []
+    return [_median_event_time(labels)] if model.is_survival else []
 
 
 def cross_validate(
-    model: Model,
+    model: FileModel,
     data: Dataset,
     n_folds: int | None,
     seed: int,
     progress: Callable[[int, int], None],
-) -> Evaluation:
+) -> ScoredPredictions:
     """Predict each fold from the others, refitting every step. Groups are never split."""
     labels, classifies = np.asarray(data.y), is_classifier(model.final)
     times = _horizon(model, labels)
@@ -128,12 +132,14 @@ def cross_validate(
         warn(f"In {len(by_fold)} of {len(folds)} folds: {first.message}", first.category)
     if times:
         pooled = Predictions(values, times=times, survival=survival)
-        return Evaluation(labels, pooled, len(folds), fold)
+        return ScoredPredictions(labels, pooled, len(folds), fold)
     if not classifies:
-        return Evaluation(
+        return ScoredPredictions(
             labels.astype(float), Predictions(values, are_counts=part.are_counts), len(folds)
         )
-    return Evaluation(truth, Predictions(classes[values], classes, probabilities), len(folds))
+    return ScoredPredictions(
+        truth, Predictions(classes[values], classes, probabilities), len(folds)
+    )
 
 
 def _folds(
@@ -165,3 +171,31 @@ def _auc(truth: Array, probabilities: Array) -> float | None:
     scored = [k for k in classes if 0 < np.sum(truth == k) < len(truth)]
     areas = [metrics.roc_auc_score(truth == k, probabilities[:, k]) for k in scored]
     return float(np.mean(areas)) if areas else None
+
+
+def _median_event_time(y: Array) -> float:
+    """The time by which half of the events have happened."""
+    return float(np.median(y["time"][y["event"] | ~y["event"].any()]))
+
+
+def _survival_scores(y: Array, log_hazard: Array, fold: Array | None) -> dict[str, float | None]:
+    """Each fold's model has its own origin, so pairs are compared within a fold."""
+    follow_up = FollowUp.of(y)
+    if fold is not None:
+        follow_up = replace(follow_up, strata=follow_up.strata * (fold.max() + 1) + fold)
+    index = concordance(follow_up, log_hazard, np.ones(len(y)))
+    return {"concordance": None if np.isnan(index) else index, "n_events": int(y["event"].sum())}
+
+
+def risks_by_group(y: Array, predicted: Array, time: float) -> Array:
+    """For groups of like risk by `time`: rows of predicted, observed, and its 90% limits."""
+    follow_up, groups = FollowUp.of(y), []
+    count = int(np.clip(len(y) // _FEWEST_IN_GROUP, 1, _RISK_GROUPS))
+    for rows in np.array_split(np.argsort(predicted), count):
+        sets, ones = RiskSets.of(*follow_up.arrays(rows)[:3]), np.ones(len(rows))
+        deaths, at_risk = sets.deaths(ones) * (sets.times <= time), sets.totals(ones)
+        survival = np.prod(1 - deaths / at_risk)
+        greenwood = survival * np.sqrt(np.sum(deaths / at_risk / np.maximum(at_risk - deaths, 1)))
+        observed = np.clip(1 - survival + greenwood * ndtri([0.5, 0.05, 0.95]), 0, 1)
+        groups.append([predicted[rows].mean(), *observed])
+    return np.transpose(groups)

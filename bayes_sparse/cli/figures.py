@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.model import FileModel
 from bayes_sparse.cli.selection import common_scale, ranked_rows
 from bayes_sparse.diagnostics.plots.comparison import plain
 from bayes_sparse.features.encoding import MISSING_LEVEL
@@ -33,7 +33,7 @@ def png(
     return stream.getvalue()
 
 
-def features_png(model: Model) -> bytes:
+def features_png(model: FileModel) -> bytes:
     """The leading rows of `select`: each one's probability, credible set and interval."""
     rows = ranked_rows(model, top=PLOTTED_FEATURES).head(_MOST_ROWS)
     scale = common_scale(model.final)[rows["feature"]]

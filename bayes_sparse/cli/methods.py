@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from bayes_sparse import __version__
 from bayes_sparse.cli import summary
-from bayes_sparse.cli.model import Model, steps_of
+from bayes_sparse.cli.model import FileModel, steps_of
 from bayes_sparse.cli.selection import Rule
 from bayes_sparse.estimators.glm.terms import Terms
 from bayes_sparse.io.dataset import some
@@ -33,7 +33,7 @@ _TUNINGS = {"em": "expectation maximisation", "loo": "leave-one-out scores", "cv
 _MOST_NAMES = 20
 
 
-def paragraph(model: Model, facts: Mapping[str, object], rule: Rule, n_warnings: int) -> str:
+def paragraph(model: FileModel, facts: Mapping[str, object], rule: Rule, n_warnings: int) -> str:
     final = model.final
     parts = [*_model(model, facts), *_priors(model), *_engine(final), _selection(final, rule)]
     scores = summary.readable(model.layout.held_out or {})
@@ -87,7 +87,7 @@ def source_of_predictions(estimator: BaseEstimator) -> str | None:
     )
 
 
-def _model(model: Model, facts: Mapping[str, object]) -> Iterator[str]:
+def _model(model: FileModel, facts: Mapping[str, object]) -> Iterator[str]:
     final, layout, names = model.final, model.layout, model.feature_names()
     kind = _MODELS[type(np.ravel(final.likelihood_)[0]).__name__]
     kind += ", for each class against the rest" * (len(final.posteriors_) > 1)
@@ -122,7 +122,7 @@ def _model(model: Model, facts: Mapping[str, object]) -> Iterator[str]:
         )
 
 
-def _priors(model: Model) -> Iterator[str]:
+def _priors(model: FileModel) -> Iterator[str]:
     final, names = model.final, model.feature_names()
     prior = np.ravel(final.prior_)[0]
     scaled = " of the standardised features" * bool(np.any(final.layout_.scale != 1))
@@ -158,9 +158,12 @@ def _engine(final: BaseEstimator) -> Iterator[str]:
             f"{final.n_iter_:,} iterations each after a warm-up."
         )
     for engine in sorted({each.engine for each in final.posteriors_} - {"gibbs"}):
-        found = "posterior's mode was found" if final.mode == "max-sum" else "posterior was"
-        verb = " approximated" * (final.mode != "max-sum")
-        yield f"The {found}{verb} by {_APPROXIMATIONS[engine]}, and not checked by sampling."
+        how = (
+            "posterior's mode was found"
+            if final.mode == "max-sum"
+            else "posterior was approximated"
+        )
+        yield f"The {how} by {_APPROXIMATIONS[engine]}, and not checked by sampling."
     yield convergence(final)
 
 

@@ -63,7 +63,7 @@ class Predictions:
 
 
 @dataclass(frozen=True)
-class Model:
+class FileModel:
     estimator: BaseEstimator
     layout: Layout
 
@@ -100,7 +100,7 @@ class Model:
             if type(step).__module__.startswith("bayes_sparse"):
                 step.set_params(**{name: settings[name] for name in known})
 
-    def fitted(self, data: Dataset) -> Model:
+    def fitted(self, data: Dataset) -> FileModel:
         """A fitted copy."""
         from sklearn.base import clone, is_classifier
 
@@ -113,7 +113,7 @@ class Model:
         for step in steps:
             X = step.fit_transform(X, labels, **_groups_for(step, data))
         final.fit(X, labels, **by_row(final, data))
-        return Model(estimator, data._layout)
+        return FileModel(estimator, data._layout)
 
     def features(self, data: Dataset) -> Matrix:
         """What the final estimator sees."""

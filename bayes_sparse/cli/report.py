@@ -11,11 +11,11 @@ from sklearn.base import BaseEstimator
 
 from bayes_sparse import __version__, plot
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.cli import follow_up, methods, page, summary
+from bayes_sparse.cli import methods, page, summary
 from bayes_sparse.cli.advice import for_the_shell
-from bayes_sparse.cli.evaluation import Evaluation
+from bayes_sparse.cli.evaluation import ScoredPredictions, risks_by_group
 from bayes_sparse.cli.figures import PLOTTED_FEATURES, features_png, png
-from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.model import FileModel
 from bayes_sparse.cli.selection import (
     Rule,
     Table,
@@ -41,7 +41,7 @@ _MOST_PLOTTED_CURVES = 12
 def write_report(
     path: str,
     title: str,
-    model: Model,
+    model: FileModel,
     facts: Mapping[str, object],
     warnings: Sequence[str],
     *,
@@ -49,7 +49,7 @@ def write_report(
     rule: Rule | None = None,
     ratios: pd.DataFrame | None = None,
     positive: str | None = None,
-    evaluation: Evaluation | None = None,
+    evaluation: ScoredPredictions | None = None,
     check: "Report | None" = None,
 ) -> None:
     """Describe `model`, with its selected features, its scores or its check against MCMC."""
@@ -76,13 +76,13 @@ def write_report(
         stream.write(text.encode("utf-8", "backslashreplace"))
 
 
-def _earlier_doubts(model: Model, warnings: Sequence[str]) -> list[str]:
+def _earlier_doubts(model: FileModel, warnings: Sequence[str]) -> list[str]:
     """What a loaded model warned of when it was fitted."""
     doubts = map(for_the_shell, getattr(model.final, "doubts_", []))
     return [doubt for doubt in doubts if not any(doubt in warning for warning in warnings)]
 
 
-def _features(model: Model, table: Table | None) -> Iterator[str]:
+def _features(model: FileModel, table: Table | None) -> Iterator[str]:
     yield page.heading("Credible sets")
     sets = credible_sets(model.final, model.feature_names(), most=30)
     if sets["size"]:
@@ -117,7 +117,7 @@ def _features(model: Model, table: Table | None) -> Iterator[str]:
     yield page.side_by_side([page.figure(features_png(model), caption, wide=True)])
 
 
-def _ratios(model: Model, rows: pd.DataFrame, positive: str | None) -> Iterator[str]:
+def _ratios(model: FileModel, rows: pd.DataFrame, positive: str | None) -> Iterator[str]:
     name = next(name for name in rows if name.endswith("_ratio"))
     yield page.heading(f"{name.replace('_', ' ').capitalize()}s")
     classes = getattr(model.final, "classes_", [])
@@ -136,7 +136,7 @@ def _ratios(model: Model, rows: pd.DataFrame, positive: str | None) -> Iterator[
         yield page.side_by_side([page.figure(picture, "Ratios with 95% intervals.", wide=True)])
 
 
-def _curves(model: Model) -> Iterator[str]:
+def _curves(model: FileModel) -> Iterator[str]:
     """With three or more classes, each would need a curve of its own."""
     final, names = model.final, model.feature_names()
     if not final.curves_ or len(getattr(final, "classes_", ())) > 2:
@@ -159,7 +159,7 @@ def _curve(estimator: BaseEstimator, position: int, name: str, ax: Axes) -> None
     plot.curve(estimator, position, ax=ax).set_xlabel(plain(name))
 
 
-def _groups(model: Model) -> Iterator[str]:
+def _groups(model: FileModel) -> Iterator[str]:
     if model.final.group_scale_:
         yield page.heading("Groups")
         yield page.paragraph(
@@ -199,14 +199,14 @@ def _dictionaries(estimator: BaseEstimator) -> Iterator[str]:
         yield page.table({name: values.tolist() for name, values in estimator.tuning_.items()})
 
 
-def _predictions(evaluation: Evaluation) -> Iterator[str]:
+def _predictions(evaluation: ScoredPredictions) -> Iterator[str]:
     yield page.heading("Held-out predictions" if evaluation.folds else "Predictions")
     truth, predicted = evaluation.truth, evaluation.predicted
     classes, probabilities = evaluation.predictions.classes, evaluation.predictions.probabilities
     figures = []
     if (survival := evaluation.predictions.survival) is not None:
         (time,) = evaluation.predictions.times
-        picture = png(_risks, follow_up.risks(truth, 1 - survival[:, 0, 0], time), size=(4.5, 4))
+        picture = png(_risks, risks_by_group(truth, 1 - survival[:, 0, 0], time), size=(4.5, 4))
         caption = (
             f"Calibration: the risk of the event by time {time:g}, in groups of like risk. Honest "
             "risks lie along the diagonal."

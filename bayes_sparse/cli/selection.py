@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.cli.model import Model, steps_of
+from bayes_sparse.cli.model import FileModel, steps_of
 from bayes_sparse.estimators.glm.terms import NUMBER, Terms
 from bayes_sparse.features.encoding import MISSING_LEVEL
 from bayes_sparse.features.kinds import DATE
@@ -42,7 +42,10 @@ class Rule(NamedTuple):
 
 
 def ranked_rows(
-    model: Model, threshold: float | None = None, top: int | None = None, fdr: float | None = None
+    model: FileModel,
+    threshold: float | None = None,
+    top: int | None = None,
+    fdr: float | None = None,
 ) -> pd.DataFrame:
     """The rows of `summary()`, most probable first, by the given rule or else the estimator's own.
 
@@ -63,7 +66,7 @@ def ranked_rows(
     return rows.iloc[np.lexsort([rows["feature"], -best["strength"], -best[sureness[0]]])]
 
 
-def as_table(model: Model, rows: pd.DataFrame) -> Table:
+def as_table(model: FileModel, rows: pd.DataFrame) -> Table:
     """Ranked rows under the names and in the columns that `select` prints."""
     names, features = model.feature_names(), rows["feature"].tolist()
     group_of = {j: k for k, group in enumerate(model.final.feature_groups_, 1) for j in group}
@@ -83,7 +86,7 @@ def as_table(model: Model, rows: pd.DataFrame) -> Table:
 
 
 def ratio_rows(
-    model: Model, ranked: pd.DataFrame, reference: list[tuple[str, str]], positive: str | None
+    model: FileModel, ranked: pd.DataFrame, reference: list[tuple[str, str]], positive: str | None
 ) -> pd.DataFrame:
     """The rows of `summary(ratios=True)` for the features of `ranked`, in that order."""
     estimator, names = copy(model.gamp("A table of ratios")), model.feature_names()
@@ -106,7 +109,7 @@ def ratios_as_table(rows: pd.DataFrame) -> Table:
     return table | ({"class": list(map(label_text, table["class"]))} if "class" in table else {})
 
 
-def weight_scale(model: Model) -> str:
+def weight_scale(model: FileModel) -> str:
     """The quantity that the weights add to."""
     likelihood = np.ravel(model.final.likelihood_)[0]
     otherwise = "score" if hasattr(model.final, "classes_") else model.layout.label or "outcome"
@@ -115,7 +118,7 @@ def weight_scale(model: Model) -> str:
     return _SCALES.get(type(likelihood).__name__, otherwise)
 
 
-def _per(model: Model, j: int, level: str | None) -> str:
+def _per(model: FileModel, j: int, level: str | None) -> str:
     encoding = model.final.encoding_
     if encoding and (levels := encoding.levels[j]):
         return f"against {levels[0]}" if len(levels) == 2 else "against the average"

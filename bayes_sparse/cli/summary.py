@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.model import FileModel
 from bayes_sparse.features.numbers import NO_OR_BLANK, YES_OR_BLANK
 from bayes_sparse.io.dataset import Dataset, first_few
 from bayes_sparse.io.labels import label_text
@@ -31,7 +31,7 @@ def of_data(data: Dataset) -> str:
     return f"{len(data):,} image{plural}"
 
 
-def of_model(model: Model, data: Dataset | None = None) -> dict[str, object]:
+def of_model(model: FileModel, data: Dataset | None = None) -> dict[str, object]:
     final = model.final
     facts = {
         "estimator": model.description,
@@ -80,7 +80,7 @@ def samples(estimator: BaseEstimator) -> list[Convergence]:
 
 def of_columns(data: Dataset) -> dict[str, list[str]]:
     """The names of a table's features, under what each was taken for."""
-    layout, found = data._layout, defaultdict(list)
+    layout, by_kind = data._layout, defaultdict(list)
     if not (layout.columns and layout.feature_columns and layout.forms):
         return {}
     texts = set(layout.text_features or ())
@@ -91,8 +91,8 @@ def of_columns(data: Dataset) -> dict[str, list[str]]:
             kind = form
         else:
             kind = "categories" if k in texts else f"numbers in {form}" if form else "numbers"
-        found[kind].append(layout.columns[j])
-    return dict(found)
+        by_kind[kind].append(layout.columns[j])
+    return dict(by_kind)
 
 
 def of_component(component: Component) -> str:

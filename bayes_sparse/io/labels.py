@@ -43,13 +43,13 @@ def class_indices(labels: Array, classes: Array) -> Array:
     loose = {_loose(text): k for text, k in exact.items()}
     distinct, inverse = np.unique(labels, return_inverse=True)
     texts = [label_text(label) for label in distinct]
-    found = np.array([exact.get(text, loose.get(_loose(text), -1)) for text in texts])
-    if np.all(found < 0):
+    indices = np.array([exact.get(text, loose.get(_loose(text), -1)) for text in texts])
+    if np.all(indices < 0):
         raise ValueError(
             f"None of the labels ({some(texts)}) is a class of the model ({some(exact)}). "
             "Name the right column with --label."
         )
-    return found[inverse]
+    return indices[inverse]
 
 
 def lookalikes(labels: Array) -> list[str]:

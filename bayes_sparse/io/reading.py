@@ -153,25 +153,25 @@ def read_summary(request: Request, correlation: FilePath | None) -> dict[str, Ma
     with naming(request.source):
         content = _content(Path(request.source), request)
         if isinstance(content, Grid):
-            found = {"z": summaries.z_scores_in(content, request)}
+            arguments = {"z": summaries.z_scores_in(content, request)}
         elif isinstance(content, list):
             raise ValueError("it is a LIBSVM file, where z-scores or sums are expected.")
         elif correlation is None:
-            found = summaries.summary_in(content, request)
+            arguments = summaries.summary_in(content, request)
         else:
             only_z = replace(request, label=request.label or "z", matrix=None)
-            found = summaries.summary_in(content, only_z)
+            arguments = summaries.summary_in(content, only_z)
     if correlation is not None:
         with naming(correlation):
             content = _content(Path(correlation), Request(os.fspath(correlation)))
             if isinstance(content, list):
                 raise ValueError("it is a LIBSVM file, where a matrix is expected.")
-            found["correlation"] = (
+            arguments["correlation"] = (
                 summaries.square_in(content)
                 if isinstance(content, Grid)
                 else content[summaries.square_name(content, request)]
             )
-    return found
+    return arguments
 
 
 def _names(columns: Iterable[str | int] | int) -> tuple[str, ...]:

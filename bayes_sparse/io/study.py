@@ -27,9 +27,9 @@ def located(
 ) -> dict[str, int]:
     """Each role's column. `index` finds those of training, and `position` those just named."""
     saved = (request.like and request.like.roles) or {}
-    found = {role: index.find(name) if index else None for role, name in saved.items()}
-    found |= {role: position(name, f"--{role.split()[0]}") for role, name in request.roles.items()}
-    return {role: j for role, j in found.items() if j is not None}
+    places = {role: index.find(name) if index else None for role, name in saved.items()}
+    places |= {role: position(name, f"--{role.split()[0]}") for role, name in request.roles.items()}
+    return {role: j for role, j in places.items() if j is not None}
 
 
 def is_wanted(role: str, request: Request) -> bool:

@@ -42,8 +42,8 @@ def log_likelihood(model: TracedModel, draws: Point, scaled: bool = False) -> Po
 
 def log_joint(model: TracedModel, draws: Point, sites: Collection[str] | None = None) -> Array:
     """The log density of each draw, over these sample sites or all."""
-    found = model.at_start.evaluation.log_density
-    axes = tuple((name, np.ndim(found[name])) for name in (found if sites is None else sites))
+    at_start = model.at_start.evaluation.log_density
+    axes = tuple((name, np.ndim(at_start[name])) for name in (at_start if sites is None else sites))
     n = len(next(iter(draws.values())))
     return sum(_densities(model, draws, axes, scaled=True).values(), np.zeros(n))
 
@@ -55,11 +55,11 @@ def _densities(
     inputs, first = model.inputs(draws), {name: draws[name][0] for name in model.latent}
     slots = model.tape.outputs.evaluation.log_density if scaled else model.tape.outputs.unscaled
     wanted = {name: (int(slots[name]), axes) for name, axes in sites}
-    found = _by_graph(model.tape, wanted, inputs, len(inputs[0]))
-    if found is not None and not any(np.isnan(x).any() for x in found.values()):
+    ours = _by_graph(model.tape, wanted, inputs, len(inputs[0]))
+    if ours is not None and not any(np.isnan(x).any() for x in ours.values()):
         exact = _summed(model.by_jax(first), sites, scaled)
-        if agree({name: x[0] for name, x in found.items()}, exact):
-            return found
+        if agree({name: x[0] for name, x in ours.items()}, exact):
+            return ours
     return model.staged.run(_densities_by_xla, inputs, sites=sites, scaled=scaled)
 
 
@@ -111,9 +111,9 @@ def simulate(model: TracedModel, draws: Point, n: int, sites: Collection[str], s
             staged.run(_some, first, keys[0], names=fixed, hasty=True),
         )
     ):
-        found = _by_graph(tape, {name: slots[name] for name in sites}, inputs, n, rng)
-        if found is not None:
-            return found
+        simulated = _by_graph(tape, {name: slots[name] for name in sites}, inputs, n, rng)
+        if simulated is not None:
+            return simulated
     return staged.run(_simulated_by_xla, inputs, keys)
 
 
@@ -147,12 +147,13 @@ def _by_graph(
             whole = slots[slot]
             kept = whole.shape[: whole.ndim - axes]
             names.append(graph.sum(whole.reshape(*kept, int(np.prod(whole.shape[len(kept) :])))))
-        found = graph.evaluate(names, given, n)
+        results = graph.evaluate(names, given, n)
     except (Untranslatable, ValueError):  # NumPy refuses some parameters, such as a rate of 1e20.
         return None
     kinds = (tape.type_of(slot, inputs) for slot, _ in wanted.values())
     return {
-        name: x.astype(kind, copy=False) for name, x, kind in zip(wanted, found, kinds, strict=True)
+        name: x.astype(kind, copy=False)
+        for name, x, kind in zip(wanted, results, kinds, strict=True)
     }
 
 

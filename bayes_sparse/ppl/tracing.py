@@ -272,15 +272,15 @@ def trace_of(function: Callable[[], object]) -> dict[str, Message]:
     """NumPyro's trace, with a deterministic site for each array in a dict or a tuple."""
     with TRACING:
         whole = handlers.trace(function).get_trace()
-    found = {}
+    messages = {}
     for name, message in whole.items():
         if message["type"] != "deterministic" or not isinstance(message["value"], dict | tuple):
-            found[name] = message
+            messages[name] = message
             continue
         for path, value in jax.tree.leaves_with_path(message["value"]):
             part = f"{name}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
-            found[part] = message | {"name": part, "value": value}
-    return found
+            messages[part] = message | {"name": part, "value": value}
+    return messages
 
 
 def _is_traced(value: object) -> bool:
@@ -360,8 +360,8 @@ def _check_observations(message: Message) -> None:
         return
     value = np.asarray(value)
     if value.dtype.kind not in "iuf" or value.size == 0:
-        found = value.dtype if value.size else "an empty array"
-        raise ValueError(f"The observations of site {name!r} must be numbers, not {found}.")
+        held = value.dtype if value.size else "an empty array"
+        raise ValueError(f"The observations of site {name!r} must be numbers, not {held}.")
     if problem := not_finite(value):
         raise ValueError(f"The observations of site {name!r} contain {problem}.")
 
@@ -428,13 +428,13 @@ def _parameters(message: Message) -> dict[str, Array]:
         family = unwrap(family.base_dist)
     if type(family) is dist.MultivariateNormal:
         return _numbers(family, ("loc", "scale_tril"))
-    found = {} if family.event_shape else _numbers(family, tuple(family.arg_constraints))
+    parameters = {} if family.event_shape else _numbers(family, tuple(family.arg_constraints))
     if isinstance(family, dist.GammaPoisson):  # Its mean is computed from this, and can overflow.
-        found |= _numbers(family, ("rate",))
+        parameters |= _numbers(family, ("rate",))
     if declaration := _declaration(message):
         likelihood = declaration.likelihood
-        found |= {"score": declaration.score} | _numbers(likelihood, tuple(likelihood.domains))
-    return found
+        parameters |= {"score": declaration.score} | _numbers(likelihood, tuple(likelihood.domains))
+    return parameters
 
 
 def each_draw(function: Callable[..., Any], *batches: Any) -> Any:
@@ -442,9 +442,9 @@ def each_draw(function: Callable[..., Any], *batches: Any) -> Any:
 
 
 def _checked_outputs(function: Callable[..., Outputs], inputs: list[Array]) -> Outputs:
-    found = function(inputs)
-    densities = Evaluation(found.evaluation.log_density, {})
-    return found._replace(evaluation=densities, bounds={}, arguments={}, is_possible={})
+    outputs = function(inputs)
+    densities = Evaluation(outputs.evaluation.log_density, {})
+    return outputs._replace(evaluation=densities, bounds={}, arguments={}, is_possible={})
 
 
 def _deterministic(function: Callable[..., Outputs], draws: list[Array]) -> Point:

@@ -17,8 +17,8 @@ from sklearn.preprocessing import StandardScaler
 import bayes_sparse as bs
 from bayes_sparse._runtime import memory
 from bayes_sparse.cli import main
-from bayes_sparse.cli.csv_output import write_csv
-from bayes_sparse.cli.model import Model
+from bayes_sparse.cli.console import write_csv
+from bayes_sparse.cli.model import FileModel
 from bayes_sparse.io.store.model_file import read_model
 from bayes_sparse.models import registry
 
@@ -83,7 +83,7 @@ def test_preprocessing_is_saved_with_the_model(run, samples):
         X = np.sign(X) * np.log1p(X.abs())
         return X.groupby(part.batch).transform(lambda x: (x - x.mean()) / x.std(ddof=0))
 
-    saved = Model(*read_model("m"))
+    saved = FileModel(*read_model("m"))
     seen = [
         saved.features(bs.io.read(name, like="m", allow_missing=True))
         for name in ("train.csv", "test.csv")

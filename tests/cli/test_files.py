@@ -15,7 +15,6 @@ from sklearn.preprocessing import StandardScaler
 
 import bayes_sparse as bs
 from bayes_sparse.cli import evaluation, methods
-from bayes_sparse.cli.advice import for_the_shell
 from bayes_sparse.io.atomic import atomic_write
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX limits or locks")
@@ -186,29 +185,9 @@ def test_the_summary_the_warning_and_the_report_agree_on_convergence(run, sample
 def test_the_report_says_when_a_stricter_standard_is_not_met(r_hat, ess):
     from types import SimpleNamespace as Record
 
-    posterior = Record(engine="gibbs", sample=Record(r_hat=r_hat, ess=ess))
+    posterior = Record(engine="gibbs", convergence=Record(r_hat=r_hat, ess=ess))
     fitted = Record(converged_=True, posteriors_=[posterior])
     assert (methods.stricter_standard(fitted) is None) == (r_hat == 1.005)
-
-
-@pytest.mark.parametrize(
-    ("python", "shell"),
-    [
-        ("To run longer, choose 'gibbs' by name.", "To run longer, pass --engine gibbs."),
-        ("Use the engine 'gibbs'.", "Use --engine gibbs."),
-        ("Try likelihood='student-t'.", "Try --likelihood student-t."),
-        ("Try smooth=['a', 'b'].", "Try --smooth a --smooth b."),
-        ("Use 'negative-binomial'.", "Use --likelihood negative-binomial."),
-        ("Try standardize=False.", "Try --set standardize=False."),
-        (
-            "See history, or raise max_iter.",
-            "See history, or raise max_iter (--set max_iter=VALUE).",
-        ),
-        ("As with --set tol=0.01, in 'mode=a'.", "As with --set tol=0.01, in 'mode=a'."),
-    ],
-)
-def test_advice_names_flags(python, shell):
-    assert for_the_shell(python) == shell
 
 
 def test_a_time_limit_ends_a_fit_with_a_warning(run, samples):

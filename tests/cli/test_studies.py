@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayes_sparse as bs
-from bayes_sparse.cli import follow_up, methods
+from bayes_sparse.cli import evaluation, methods
 from bayes_sparse.cli.selection import Rule
 
 FOLLOW_UP = "--time days --event status=dead"
@@ -72,7 +72,7 @@ def test_a_survival_report_describes_this_fit(run, trial):
 
 def test_observed_risks_are_kaplan_and_meiers():
     y = np.rec.fromarrays([[1.0, 2, 3, 4, 5], [True, False, True, True, False]], names="time,event")
-    predicted, observed, _, high = follow_up.risks(y, np.full(5, 0.4), 3.5)[:, 0]
+    predicted, observed, _, high = evaluation.risks_by_group(y, np.full(5, 0.4), 3.5)[:, 0]
     assert (predicted, observed) == pytest.approx((0.4, 1 - 4 / 5 * 2 / 3))
     assert high - observed == pytest.approx(1.6449 * 8 / 15 * np.sqrt(1 / 20 + 1 / 6), 1e-4)
 

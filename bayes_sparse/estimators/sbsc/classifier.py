@@ -321,7 +321,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         recipe: training.TrainingPlan,
         report: Callable[[str], None],
         search: bool,
-    ) -> list[training.Trial]:
+    ) -> list[training.NoiseTrial]:
         if not search and self.decision != "calibrated":
             return []
         if not (folds := training.held_out_folds(labels, recipe.seed)):

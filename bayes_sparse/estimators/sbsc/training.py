@@ -93,7 +93,7 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Trial:
+class NoiseTrial:
     """What one noise level achieved on held-out rows."""
 
     noise: float
@@ -134,7 +134,7 @@ def tune(
     search: bool,
     n_jobs: int | None,
     report: Callable[[str], None],
-) -> list[Trial]:
+) -> list[NoiseTrial]:
     """Try the recipes' noise and, if `search`, walk from it. The trial chosen comes first.
 
     A step must lower the loss by a standard error, or chance would steer an easy problem.
@@ -157,7 +157,9 @@ def tune(
         scores = np.concatenate(parts)
         rule, losses = fit_rule(decision, scores, truth)
         error, loss = float(np.mean(rule.logits(scores).argmax(axis=1) != truth)), losses.mean()
-        trials[step] = Trial(noise, rule, loss, error, float(np.quantile(novelty(scores), 0.95)))
+        trials[step] = NoiseTrial(
+            noise, rule, loss, error, float(np.quantile(novelty(scores), 0.95))
+        )
         report(f"noise {noise:.2g}: held-out error {error:.2%}, loss {loss:.4f}")
         return _Outcome(losses, scores, centres)
 

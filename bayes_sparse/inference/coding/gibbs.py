@@ -81,7 +81,9 @@ def sample_gibbs(
         judged[:] = [SampledCoding(named, mixing)]
         return 0.0 if draws else mixing.shortfall
 
-    started = [_Chain(structure, problem, rng) for rng in np.random.default_rng(seed).spawn(chains)]
+    started = [
+        _CodingChain(structure, problem, rng) for rng in np.random.default_rng(seed).spawn(chains)
+    ]
     run_chains(started, Plan(_WARMUP, least, least, _BUDGET), shortfall, None, n_jobs, progress)
     return judged[0]
 
@@ -96,7 +98,7 @@ def _telling(draws: dict[str, Array]) -> dict[str, Array]:
     }
 
 
-class _Chain:
+class _CodingChain:
     """It starts at a random distance from the prior's centre, and never from another engine."""
 
     def __init__(

@@ -21,7 +21,7 @@ _FIRST_SLOTS = 16
 _STEPS_PER_CALL = 16  # Between calls the slots can grow, and Ctrl-C is heard.
 
 
-class _State(NamedTuple):
+class _ActiveSet(NamedTuple):
     s: jax.Array  # (n_atoms,)
     sign: jax.Array  # (n_atoms,); zero for an atom that is neither active nor entering
     entering: jax.Array  # An atom, or −1.
@@ -40,7 +40,7 @@ def solve_batch(G: Array, correlations: Array, weights: Array, rank: int) -> tup
     with double_precision():
         problem = jax.device_put((G, b, w))
         first = (0 * b, 0 * b, np.full(len(b), -1), np.zeros(len(b), bool))
-        state = _State(*jax.device_put(first))
+        state = _ActiveSet(*jax.device_put(first))
         slots = _FIRST_SLOTS
         for _ in range(20 + 100 * rank // _STEPS_PER_CALL):
             stop_if_cancelled()
@@ -54,8 +54,8 @@ def solve_batch(G: Array, correlations: Array, weights: Array, rank: int) -> tup
 
 @partial(jax.jit, static_argnames="slots")
 def _advance(
-    G: jax.Array, b: jax.Array, w: jax.Array, state: _State, slots: int
-) -> tuple[_State, jax.Array]:
+    G: jax.Array, b: jax.Array, w: jax.Array, state: _ActiveSet, slots: int
+) -> tuple[_ActiveSet, jax.Array]:
     """A few steps for every signal. Also returns the size of the largest unfinished support."""
     step = jax.vmap(partial(_step, G, slots))
     _, state = jax.lax.while_loop(
@@ -66,7 +66,7 @@ def _advance(
     return state, jnp.max(jnp.count_nonzero(state.sign, axis=1) * ~state.done)
 
 
-def _step(G: jax.Array, slots: int, b: jax.Array, w: jax.Array, state: _State) -> _State:
+def _step(G: jax.Array, slots: int, b: jax.Array, w: jax.Array, state: _ActiveSet) -> _ActiveSet:
     s, sign, entering, done = state
     atoms = jnp.arange(len(b))
     gradient = b - s @ G
@@ -97,6 +97,6 @@ def _step(G: jax.Array, slots: int, b: jax.Array, w: jax.Array, state: _State) -
     reach = jnp.where(crosses, jnp.maximum(-s / move, 0.0), 1.0)
     leaves = crosses & (atoms == jnp.argmin(jnp.where(crosses, reach, 2.0)))
     s, sign = jnp.where(leaves, 0.0, s + reach.min() * move), jnp.where(leaves, 0.0, sign)
-    new = _State(s, sign, jnp.where(grows & crosses.any(), atom, -1), done)
+    new = _ActiveSet(s, sign, jnp.where(grows & crosses.any(), atom, -1), done)
     waits = done | (k > slots) | ~jnp.isfinite(s).all()
     return jax.tree.map(partial(jnp.where, waits), state._replace(done=done), new)

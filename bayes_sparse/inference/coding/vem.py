@@ -35,7 +35,7 @@ _FIRST_NOISE = 0.1  # Of the signals' size. From above, EM would switch weak ato
 _LONGEST_MOVE = 1.0  # Of a hyperparameter's position, in one step.
 
 
-class _State(NamedTuple):
+class _Approximation(NamedTuple):
     codes: Codes
     atoms: Atoms
     position: Array
@@ -120,7 +120,7 @@ def fit_vem(
     return VariationalCoding(structure, q, atoms, position, *gamma, run.converged, run.history)
 
 
-def _start(structure: CodingStructure, seed: int) -> _State:
+def _start(structure: CodingStructure, seed: int) -> _Approximation:
     """Ridge regression, on the scale that the signals suggest."""
     atoms = gaussian_atoms.first_atoms(structure, seed)
     energy = np.sum(structure.precision * structure.signals**2) + 1e-300
@@ -142,15 +142,19 @@ def _start(structure: CodingStructure, seed: int) -> _State:
         zeros = np.zeros((len(rows), structure.n_atoms))
         return gaussian(batch, zeros, batch.misfit(zeros)[1], zeros + 1 / variance)
 
-    return _State(_joined(structure, [*map(ridge, structure.batches)]), atoms, position, atoms.mean)
+    return _Approximation(
+        _joined(structure, [*map(ridge, structure.batches)]), atoms, position, atoms.mean
+    )
 
 
-def _step(structure: CodingStructure, n_jobs: int | None, state: _State) -> tuple[_State, Info]:
+def _step(
+    structure: CodingStructure, n_jobs: int | None, state: _Approximation
+) -> tuple[_Approximation, Info]:
     """Take the boldest of three moves that does not lower the bound. The last one never does."""
     bound = _bound(structure, state)
     leap, leap_rates, change = _leap(structure, state)
     rates = _rates(structure, state.codes, state.position)
-    moves: list[Callable[[], tuple[_State, Array]]] = [
+    moves: list[Callable[[], tuple[_Approximation, Array]]] = [
         lambda: (leap, leap_rates),
         lambda: (_plain(structure, state), rates),
         lambda: (state._replace(streak=0), rates),
@@ -164,18 +168,18 @@ def _step(structure: CodingStructure, n_jobs: int | None, state: _State) -> tupl
     return new, {"bound": new_bound, "change": float(np.maximum(change, distance))}
 
 
-def _plain(structure: CodingStructure, state: _State) -> _State:
+def _plain(structure: CodingStructure, state: _Approximation) -> _Approximation:
     """EM's own update of the atoms or, if they are known, of the hyperparameters."""
     q = state.codes
     if state.atoms.covariance is not None:
         atoms = gaussian_atoms.best_atoms(structure, q, _noise_factor(structure, state))
-        return _State(q, atoms, state.position, atoms.mean)
+        return _Approximation(q, atoms, state.position, atoms.mean)
     misfit = q.misfit.sum() + q.informed.sum()
     position = _best_position(structure, state, misfit, structure.n_observed)
     return state._replace(position=position, streak=0)
 
 
-def _leap(structure: CodingStructure, state: _State) -> tuple[_State, Array, float]:
+def _leap(structure: CodingStructure, state: _Approximation) -> tuple[_Approximation, Array, float]:
     """A longer move with EM's fixed point. Also returns its rates, and how far off that point is.
 
     EM creeps wherever the data say little. MacKay's (1992) rearrangement, for the rates and the
@@ -201,10 +205,12 @@ def _leap(structure: CodingStructure, state: _State) -> tuple[_State, Array, flo
         rates = rates * (structure.by_class(each - 1) / np.maximum(structure.class_sizes, 1) + 1)
         changes.append(np.log(lengths))
     change = np.max([np.abs(part).max(initial=0.0) for part in changes])
-    return _State(q, atoms, position, last, state.streak + 1), rates, change
+    return _Approximation(q, atoms, position, last, state.streak + 1), rates, change
 
 
-def _best_position(structure: CodingStructure, state: _State, misfit: float, count: float) -> Array:
+def _best_position(
+    structure: CodingStructure, state: _Approximation, misfit: float, count: float
+) -> Array:
     """Improve each hyperparameter in turn, given the squared error of `count` entries."""
     position, total_size = state.position.copy(), structure.by_class(state.codes.size)
     misfit = misfit * _noise_factor(structure, state) ** 2
@@ -222,8 +228,12 @@ def _best_position(structure: CodingStructure, state: _State, misfit: float, cou
 
 
 def _with_new_codes(
-    structure: CodingStructure, state: _State, rates: Array, has_moved: bool, n_jobs: int | None
-) -> tuple[_State, float]:
+    structure: CodingStructure,
+    state: _Approximation,
+    rates: Array,
+    has_moved: bool,
+    n_jobs: int | None,
+) -> tuple[_Approximation, float]:
     noise_factor = _noise_factor(structure, state)
 
     def update(rows: Array) -> tuple[Codes, float]:
@@ -251,7 +261,7 @@ def _joined(structure: CodingStructure, parts: list[Codes]) -> Codes:
     return Codes(*(np.concatenate(field)[order] for field in zip(*parts, strict=True)))
 
 
-def _noise_factor(structure: CodingStructure, state: _State) -> float:
+def _noise_factor(structure: CodingStructure, state: _Approximation) -> float:
     return float(np.exp(structure.effects(state.position).noise))
 
 
@@ -268,7 +278,7 @@ def _rate_bound(structure: CodingStructure, effects: Effects, total_size: Array)
     return float(np.sum(terms - n * np.log(2 * (beta + total_size))))
 
 
-def _bound(structure: CodingStructure, state: _State) -> float:
+def _bound(structure: CodingStructure, state: _Approximation) -> float:
     effects, precision = structure.effects(state.position), structure.precision
     normaliser = np.log(precision[precision > 0] / (2 * np.pi)).sum() / 2
     likelihood = state.codes.fit.sum() + normaliser - structure.n_observed * effects.noise

@@ -10,7 +10,7 @@ from bayes_sparse.features import numbers
 from bayes_sparse.features.dates import read_dates
 from bayes_sparse.io.dataset import Request, first_few, quoted, some
 from bayes_sparse.io.labels import NEARLY_MATCH, lookalikes
-from bayes_sparse.io.readers.frame import Frame
+from bayes_sparse.io.readers.frame import NamedGrid
 
 IMPUTE_HINT = (
     "Fill it in, or fit the model with --impute to use the feature's training median (in Python, "
@@ -19,14 +19,14 @@ IMPUTE_HINT = (
 _LISTED = 5
 
 
-def amounts(frame: Frame, j: int, request: Request, what: str) -> Array:
+def amounts(frame: NamedGrid, j: int, request: Request, what: str) -> Array:
     values = numbers_in(frame, [j], [""], replace(request, allow_missing=True))
     if (missing := np.isnan(values)).any():
         raise ValueError(f"no {what} at {marked(frame, [j], missing)}. Give each sample one.")
     return values[:, 0]
 
 
-def numbers_in(frame: Frame, columns: list[int], forms: list[str], request: Request) -> Array:
+def numbers_in(frame: NamedGrid, columns: list[int], forms: list[str], request: Request) -> Array:
     cells = frame.body.cells
     X = np.empty((len(cells), len(columns)))
     unreadable = np.zeros(X.shape, dtype=bool)
@@ -45,7 +45,7 @@ def numbers_in(frame: Frame, columns: list[int], forms: list[str], request: Requ
     return X
 
 
-def levels_in(frame: Frame, j: int, request: Request) -> pd.Series:
+def levels_in(frame: NamedGrid, j: int, request: Request) -> pd.Series:
     column = pd.Series(frame.body.cells[:, j].tolist(), dtype="category")
     column = column.cat.remove_categories(list(filter(numbers.is_absent, column.cat.categories)))
     if similar := lookalikes(np.array(column.cat.categories.tolist(), str)):
@@ -53,7 +53,7 @@ def levels_in(frame: Frame, j: int, request: Request) -> pd.Series:
     return column
 
 
-def dates_in(frame: Frame, j: int, form: str) -> pd.Series:
+def dates_in(frame: NamedGrid, j: int, form: str) -> pd.Series:
     """The dates as ISO text, which needs no format to be read again."""
     dates, unreadable = read_dates(frame.body.cells[:, j], form, frame.names[j])
     if unreadable.any():
@@ -64,7 +64,7 @@ def dates_in(frame: Frame, j: int, form: str) -> pd.Series:
     return dates.astype(str).astype(object).where(dates.notna())
 
 
-def marked(frame: Frame, columns: list[int], mask: Array) -> str:
+def marked(frame: NamedGrid, columns: list[int], mask: Array) -> str:
     """The places and the texts of the first few cells that `mask` marks in these columns."""
     places = []
     for flat in np.flatnonzero(mask)[:_LISTED]:
@@ -74,7 +74,7 @@ def marked(frame: Frame, columns: list[int], mask: Array) -> str:
     return first_few(places, _LISTED, int(mask.sum())).replace("), ", "); ")
 
 
-def decimal_marks(frame: Frame, columns: list[int], request: Request) -> list[str]:
+def decimal_marks(frame: NamedGrid, columns: list[int], request: Request) -> list[str]:
     """The decimal mark of each column: its own evidence first, then that of the whole table."""
     if request.decimal is not None:
         return [request.decimal] * len(columns)

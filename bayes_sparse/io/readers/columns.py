@@ -14,14 +14,14 @@ from bayes_sparse.features.numbers import Kind, kind_of
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Request, some
 from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.frame import Frame
+from bayes_sparse.io.readers.frame import NamedGrid
 
 SAMPLED_CELLS = 200
 _FEW_LEVELS = 20
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """Positions of columns."""
 
     features: list[int]
@@ -31,10 +31,10 @@ class Roles:
     image_shape: tuple[int, int] | None = None
 
 
-class Columns:
+class TableColumns:
     """The columns of a frame, with the ones that the user named."""
 
-    def __init__(self, frame: Frame, request: Request) -> None:
+    def __init__(self, frame: NamedGrid, request: Request) -> None:
         self.frame, self.request = frame, request
         self.index = words.NameIndex(frame.names)
         self._types: dict[int, ColumnType] = {}

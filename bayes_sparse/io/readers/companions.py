@@ -9,7 +9,7 @@ from scipy import sparse
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Dataset, Request, quoted, some, subset
 from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.frame import Frame
+from bayes_sparse.io.readers.frame import NamedGrid
 from bayes_sparse.io.readers.grid import Grid, build_grid
 from bayes_sparse.io.readers.header import TOP_ROWS
 from bayes_sparse.io.readers.label_column import label_form, labels_in, without_unlabelled
@@ -68,7 +68,7 @@ def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
     return with_study_columns(data, frame, of_study, request)
 
 
-def _warn_of_unused_ids(frame: Frame, used: set[int | None], request: Request) -> None:
+def _warn_of_unused_ids(frame: NamedGrid, used: set[int | None], request: Request) -> None:
     for j, column in enumerate(frame.body.cells.T):
         if j not in used and len(set(column.tolist())) == len(column):
             request.warn(
@@ -95,7 +95,7 @@ def _id_column(grid: Grid, ids: set[str], name: str | None) -> int | None:
     return int(np.argmax(shared)) if max(shared) else None
 
 
-def _joined(grid: Grid, join: int, ids: list[str]) -> Frame:
+def _joined(grid: Grid, join: int, ids: list[str]) -> NamedGrid:
     listed = grid.cells[:, join].tolist()
     row_of = {id: i for i, id in enumerate(listed)}
     if absent := [id for id in ids if id not in row_of]:
@@ -108,7 +108,7 @@ def _joined(grid: Grid, join: int, ids: list[str]) -> Frame:
     return _frame(grid, rows, full_above[0] if full_above else None)
 
 
-def _in_order(grid: Grid, n_samples: int, *, has_ids: bool) -> Frame:
+def _in_order(grid: Grid, n_samples: int, *, has_ids: bool) -> NamedGrid:
     if has_ids and grid.cells.shape[1] > 1:
         raise ValueError(
             "none of its columns holds the ids of the samples. If the samples are the data's "
@@ -121,7 +121,7 @@ def _in_order(grid: Grid, n_samples: int, *, has_ids: bool) -> Frame:
     return _frame(grid, np.arange(extra, len(grid.rows)), 0 if has_header else None)
 
 
-def _frame(grid: Grid, rows: np.ndarray, header: int | None) -> Frame:
+def _frame(grid: Grid, rows: np.ndarray, header: int | None) -> NamedGrid:
     names = grid.columns if header is None else grid.cells[header]
     distinct = words.made_distinct([str(name) for name in names.tolist()])
-    return Frame(grid.take_rows(rows), distinct, has_header=header is not None)
+    return NamedGrid(grid.take_rows(rows), distinct, has_header=header is not None)

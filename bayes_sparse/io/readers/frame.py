@@ -16,7 +16,7 @@ _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|median|s
 
 
 @dataclass(frozen=True)
-class Frame:
+class NamedGrid:
     """Rows of data, and a distinct name for each column: "1", "2", ... if there is no header."""
 
     body: Grid
@@ -30,7 +30,7 @@ class Frame:
         return f"{self.body.row_word} {self.body.rows[i]}, {self.body.column_word} {name}"
 
 
-def find_frame(grid: Grid, request: Request) -> Frame:
+def find_frame(grid: Grid, request: Request) -> NamedGrid:
     if grid.categories is None:
         grid = _without_footer(grid, request)
     if request.samples_in_columns or grid.has_samples_in_columns or _label_is_a_row(grid, request):
@@ -46,7 +46,7 @@ def find_frame(grid: Grid, request: Request) -> Frame:
     if header is None:
         body = grid.take_rows(slice(start, None)).without_blank_columns()
         _check_row_lengths(body, Counter(body.last_columns.tolist()).most_common(1)[0][0])
-        return Frame(body, tuple(map(str, body.columns.tolist())), has_header=False)
+        return NamedGrid(body, tuple(map(str, body.columns.tolist())), has_header=False)
     for i in range(header + 1, start):
         request.warn(
             f"Left out {grid.row_word} {grid.rows[i]}, which has no numbers and looks like units "
@@ -57,7 +57,7 @@ def find_frame(grid: Grid, request: Request) -> Frame:
     return _named_frame(grid, request)
 
 
-def with_blank_rows(frame: Frame, grid: Grid) -> Frame:
+def with_blank_rows(frame: NamedGrid, grid: Grid) -> NamedGrid:
     """The frame with its samples that have no value at all, which the grid leaves out."""
     body = frame.body
     above = grid.rows[grid.rows < body.rows[0]].max(initial=0)
@@ -190,7 +190,7 @@ def _check_row_lengths(body: Grid, expected: int) -> None:
         )
 
 
-def _named_frame(grid: Grid, request: Request) -> Frame:
+def _named_frame(grid: Grid, request: Request) -> NamedGrid:
     grid = _with_row_names_shifted(grid)
     header, body = grid.cells[0].tolist(), grid.take_rows(slice(1, None))
     _check_row_lengths(body, int(grid.last_columns[0]))
@@ -203,4 +203,6 @@ def _named_frame(grid: Grid, request: Request) -> Frame:
         if request.label in repeated:
             raise ValueError(f"more than one {grid.column_word} is named {quoted(request.label)}.")
         request.warn(f"Repeated names were numbered in order: {some(repeated)}.")
-    return Frame(body, words.made_distinct(names), has_header=True, unnamed_first=header[0] == "")
+    return NamedGrid(
+        body, words.made_distinct(names), has_header=True, unnamed_first=header[0] == ""
+    )

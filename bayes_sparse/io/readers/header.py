@@ -21,10 +21,10 @@ def header_and_start(grid: Grid, request: Request) -> tuple[int | None, int]:
     if request.header == 0:
         return None, 0
     if request.header is not None:
-        found = np.flatnonzero(grid.rows == request.header)
-        if not found.size:
+        matches = np.flatnonzero(grid.rows == request.header)
+        if not matches.size:
             raise ValueError(f"--header {request.header} is not a row with values.")
-        return int(found[0]), int(found[0]) + 1
+        return int(matches[0]), int(matches[0]) + 1
     top = _Top(grid)
     known = request.known_names()
     # A line of the preamble may pass for data, but not if the expected names come after it.

@@ -12,12 +12,12 @@ from bayes_sparse.features.kinds import NUMBER, column_type
 from bayes_sparse.io.dataset import Request, some
 from bayes_sparse.io.labels import NEARLY_MATCH, lookalikes, typed_labels
 from bayes_sparse.io.readers.cells import decimal_marks, marked
-from bayes_sparse.io.readers.frame import Frame
+from bayes_sparse.io.readers.frame import NamedGrid
 
 _MOST_CLASSES = 20  # Labels with more values than this are taken for quantities.
 
 
-def labels_in(frame: Frame, j: int, request: Request, what: str) -> Array:
+def labels_in(frame: NamedGrid, j: int, request: Request, what: str) -> Array:
     """The labels or groups in column `j`, of which every sample must have one."""
     column, is_label = frame.body.cells[:, j], what == "label"
     texts, form = column.tolist(), label_form(frame, j, request) if is_label else ""
@@ -49,7 +49,7 @@ def labels_in(frame: Frame, j: int, request: Request, what: str) -> Array:
     return labels
 
 
-def label_form(frame: Frame, j: int, request: Request) -> str:
+def label_form(frame: NamedGrid, j: int, request: Request) -> str:
     """The unit of labels that are amounts. A few labels such as "3 stars" are names of classes."""
     if request.like and request.like.label_form is not None:
         return request.like.label_form
@@ -61,7 +61,7 @@ def label_form(frame: Frame, j: int, request: Request) -> str:
     return form if kind == NUMBER else ""
 
 
-def without_unlabelled(frame: Frame, j: int, request: Request) -> tuple[Frame, Array]:
+def without_unlabelled(frame: NamedGrid, j: int, request: Request) -> tuple[NamedGrid, Array]:
     """The rows that have a label in column `j`, and their positions."""
     rows = request.labelled_rows(~_are_absent(frame.body.cells[:, j].tolist()))
     return replace(frame, body=frame.body.take_rows(rows)), rows

@@ -4,16 +4,16 @@ from collections import Counter
 
 from bayes_sparse.io.dataset import Layout, some
 from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.columns import Columns, Roles
+from bayes_sparse.io.readers.columns import ColumnRoles, TableColumns
 from bayes_sparse.io.readers.roles import guessed_label, guessed_roles, known_data_set
 
 
-def roles_as_in_training(columns: Columns, like: Layout) -> Roles:
+def roles_as_in_training(columns: TableColumns, like: Layout) -> ColumnRoles:
     frame, request = columns.frame, columns.request
     if like.feature_names and frame.has_header:
-        found = [columns.index.find(name) for name in like.feature_names]
-        if like.columns is not None or any(j is not None for j in found):
-            return _matched_by_name(columns, like, found)
+        places = [columns.index.find(name) for name in like.feature_names]
+        if like.columns is not None or any(j is not None for j in places):
+            return _matched_by_name(columns, like, places)
     if like.feature_names and like.columns:
         request.warn("It has no header, so its columns are taken to be in the training order.")
     if not frame.has_header and like.columns and like.feature_columns:
@@ -24,7 +24,7 @@ def roles_as_in_training(columns: Columns, like: Layout) -> Roles:
                 label, id, groups = (
                     position(name or "") for name in (like.label, like.id, like.groups)
                 )
-                return _with_overrides(columns, Roles(features, label, id, groups))
+                return _with_overrides(columns, ColumnRoles(features, label, id, groups))
     _find_label_by_name(columns, like)
     if (
         columns.label is None
@@ -32,22 +32,24 @@ def roles_as_in_training(columns: Columns, like: Layout) -> Roles:
         and not frame.has_header
         and not request.wants_labels
     ):
-        return Roles(columns.free(), None, columns.id, columns.groups)
+        return ColumnRoles(columns.free(), None, columns.id, columns.groups)
     return _by_count(columns, like)
 
 
-def _matched_by_name(columns: Columns, like: Layout, found: list[int | None]) -> Roles:
+def _matched_by_name(columns: TableColumns, like: Layout, places: list[int | None]) -> ColumnRoles:
     names = like.feature_names or ()
-    claims = Counter(found)  # "Abc" and "ABC" must not both be served by one column.
-    if absent := [name for name, j in zip(names, found, strict=True) if j is None or claims[j] > 1]:
+    claims = Counter(places)  # "Abc" and "ABC" must not both be served by one column.
+    if absent := [
+        name for name, j in zip(names, places, strict=True) if j is None or claims[j] > 1
+    ]:
         raise ValueError(
             f"it lacks {len(absent):,} of the model's {len(names):,} features: {some(absent)}. "
             f"Its {columns.word}s are {some(columns.frame.names)}."
         )
-    features = [j for j in found if j is not None]
+    features = [j for j in places if j is not None]
     columns.ignored.update(features)
     label, id, groups = map(columns.index.find, (like.label, like.id, like.groups))
-    roles = _with_overrides(columns, Roles(features, label, id, groups))
+    roles = _with_overrides(columns, ColumnRoles(features, label, id, groups))
     columns.label, columns.id, columns.groups = roles.label, roles.id, roles.groups
     if columns.label is None and columns.request.wants_labels and like.label is None:
         free = sorted(set(columns.free()) - set(columns.identifiers()))
@@ -59,16 +61,16 @@ def _matched_by_name(columns: Columns, like: Layout, found: list[int | None]) ->
         columns.request.note(
             f"Not used, since the model does not know them: {columns.names(extra)}."
         )
-    return Roles(features, columns.label, columns.id, columns.groups)
+    return ColumnRoles(features, columns.label, columns.id, columns.groups)
 
 
-def _named_identifiers(columns: Columns) -> list[int]:
+def _named_identifiers(columns: TableColumns) -> list[int]:
     """In a file of one or two rows every text column is distinct, so that proves nothing."""
     names = columns.frame.names
     return [j for j in columns.identifiers() if j == 0 or words.is_id_name(names[j])]
 
 
-def _with_overrides(columns: Columns, roles: Roles) -> Roles:
+def _with_overrides(columns: TableColumns, roles: ColumnRoles) -> ColumnRoles:
     label, id, groups = (
         saved if asked is None else asked
         for asked, saved in (
@@ -77,10 +79,10 @@ def _with_overrides(columns: Columns, roles: Roles) -> Roles:
             (columns.groups, roles.groups),
         )
     )
-    return Roles(roles.features, label, id, groups)
+    return ColumnRoles(roles.features, label, id, groups)
 
 
-def _find_label_by_name(columns: Columns, like: Layout) -> None:
+def _find_label_by_name(columns: TableColumns, like: Layout) -> None:
     if columns.label is None and columns.frame.has_header:
         # The label of a training file with no header is a position, and means nothing here.
         saved = None if like.columns and not like.feature_names else columns.index.find(like.label)
@@ -88,7 +90,7 @@ def _find_label_by_name(columns: Columns, like: Layout) -> None:
         columns.label = usual[0] if saved is None and len(usual) == 1 else saved
 
 
-def _by_count(columns: Columns, like: Layout) -> Roles:
+def _by_count(columns: TableColumns, like: Layout) -> ColumnRoles:
     """With no names to match, the features are whatever remains beside the label and the id."""
     if roles := known_data_set(columns):
         return roles

@@ -34,8 +34,8 @@ def is_role_name(name: str) -> bool:
 def label_by_name(names: Sequence[str]) -> list[int]:
     """Positions of the names that most clearly mean "label"."""
     for tier in LABEL_NAMES:
-        if found := [j for j, name in enumerate(names) if name.casefold() in tier]:
-            return found
+        if places := [j for j, name in enumerate(names) if name.casefold() in tier]:
+            return places
     return []
 
 

@@ -8,10 +8,10 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features import kinds
 from bayes_sparse.io.dataset import some
 from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.columns import SAMPLED_CELLS, Columns, Roles
+from bayes_sparse.io.readers.columns import SAMPLED_CELLS, ColumnRoles, TableColumns
 
 
-def guessed_roles(columns: Columns) -> Roles:
+def guessed_roles(columns: TableColumns) -> ColumnRoles:
     request, frame = columns.request, columns.frame
     identifiers = columns.identifiers()
     if request.like is None and not columns.has_no_id:
@@ -48,10 +48,10 @@ def guessed_roles(columns: Columns) -> Roles:
         raise ValueError(
             f"it has no {columns.word}s to use as features, among {some(frame.names)}."
         )
-    return Roles(features, columns.label, columns.id, columns.groups)
+    return ColumnRoles(features, columns.label, columns.id, columns.groups)
 
 
-def _flaw(columns: Columns, j: int) -> str | None:
+def _flaw(columns: TableColumns, j: int) -> str | None:
     """Why a column cannot be a feature, if it cannot."""
     kind, like = columns.type(j).kind, columns.request.like
     if kind in (kinds.NUMBER, kinds.EMPTY):
@@ -63,7 +63,7 @@ def _flaw(columns: Columns, j: int) -> str | None:
     return kinds.WHY_UNUSABLE.get(kind)
 
 
-def _serial_numbers(columns: Columns, identifiers: list[int]) -> list[int]:
+def _serial_numbers(columns: TableColumns, identifiers: list[int]) -> list[int]:
     """The first column, if its values number the samples. It warns of any other that might."""
     names, word = columns.frame.names, columns.word
     free = [
@@ -90,7 +90,7 @@ def _serial_numbers(columns: Columns, identifiers: list[int]) -> list[int]:
     return ids
 
 
-def _integers(columns: Columns, j: int) -> Array:
+def _integers(columns: TableColumns, j: int) -> Array:
     """The values of a column that starts with distinct whole numbers; of any other, none."""
     cells = columns.frame.body.cells[:, j]
     start = cells[:SAMPLED_CELLS].tolist()
@@ -101,7 +101,7 @@ def _integers(columns: Columns, j: int) -> Array:
     return np.zeros(0)
 
 
-def guessed_label(columns: Columns) -> int:
+def guessed_label(columns: TableColumns) -> int:
     """The one column that its name or its values mark as the label."""
     free, names = columns.free(), columns.frame.names
     named = [free[k] for k in words.label_by_name([names[j] for j in free])]
@@ -129,7 +129,7 @@ def guessed_label(columns: Columns) -> int:
     return candidates[0]
 
 
-def _which_label(columns: Columns, candidates: list[int]) -> ValueError:
+def _which_label(columns: TableColumns, candidates: list[int]) -> ValueError:
     frame = columns.frame
     how = "NAME" if frame.has_header else "1 for the first, or --label -1 for the last"
     hint = f"Likely: {columns.names(candidates)}" if candidates else f"It has {some(frame.names)}"
@@ -139,7 +139,7 @@ def _which_label(columns: Columns, candidates: list[int]) -> ValueError:
     )
 
 
-def known_data_set(columns: Columns) -> Roles | None:
+def known_data_set(columns: TableColumns) -> ColumnRoles | None:
     """The USPS digits and the OCR letters, which have no header to say what they are."""
     frame, request = columns.frame, columns.request
     cells, width = frame.body.cells[:SAMPLED_CELLS], len(frame.names)
@@ -149,12 +149,12 @@ def known_data_set(columns: Columns) -> Roles | None:
         digits = {f"{digit}{tail}" for digit in range(10) for tail in ("", ".0", ".0000")}
         if set(cells[:, 0].tolist()) <= digits and _are_pixels(cells[:, 1:]):
             request.note("Read as USPS digits: a label, then 16x16 pixels.")
-            return Roles(list(range(1, width)), 0, columns.id, columns.groups, (16, 16))
+            return ColumnRoles(list(range(1, width)), 0, columns.id, columns.groups, (16, 16))
     if width == 6 + 128 and columns.label in (None, 1):
         is_letter = np.strings.isalpha(cells[:, 1]) & (np.strings.str_len(cells[:, 1]) == 1)
         if is_letter.all() and set(cells[:, 6:].ravel().tolist()) <= {"0", "1"}:
             request.note("Read as OCR letters: id, letter, four more fields, then 16x8 pixels.")
-            return Roles(list(range(6, width)), 1, columns.id or 0, columns.groups, (16, 8))
+            return ColumnRoles(list(range(6, width)), 1, columns.id or 0, columns.groups, (16, 8))
     return None
 
 

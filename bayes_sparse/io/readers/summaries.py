@@ -9,7 +9,7 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.features import numbers
 from bayes_sparse.io.dataset import Request, quoted, some
 from bayes_sparse.io.readers.cells import amounts
-from bayes_sparse.io.readers.columns import Columns
+from bayes_sparse.io.readers.columns import TableColumns
 from bayes_sparse.io.readers.frame import find_frame
 from bayes_sparse.io.readers.grid import Grid
 from bayes_sparse.io.readers.names import NameIndex
@@ -23,7 +23,7 @@ _ID_NAMES = ("rsid", "snp", "variant", "variant_id", "id", "feature", "name")
 def z_scores_in(grid: Grid, request: Request) -> pd.Series:
     """From a row for each feature. `request.label` names the z-scores, and `request.id` the ids."""
     frame = find_frame(grid, request)
-    columns = Columns(frame, request)
+    columns = TableColumns(frame, request)
 
     def first(names: tuple[str, ...]) -> int | None:
         return next((j for j in map(columns.index.find, names) if j is not None), None)
@@ -77,8 +77,8 @@ def summary_in(variables: Mapping[str, Matrix], request: Request) -> dict[str, A
         index.require(names["z"], "--z", "array")
         if request.matrix or len(_squares(variables)) == 1:
             names["correlation"] = square_name(variables, request)
-    found = {role: index.find(name) for role, name in (names | {"n": "n"}).items()}
-    return {k: np.squeeze(variables[index.names[j]]) for k, j in found.items() if j is not None}
+    places = {role: index.find(name) for role, name in (names | {"n": "n"}).items()}
+    return {k: np.squeeze(variables[index.names[j]]) for k, j in places.items() if j is not None}
 
 
 def square_name(variables: Mapping[str, Matrix], request: Request) -> str:

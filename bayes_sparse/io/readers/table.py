@@ -13,8 +13,8 @@ from bayes_sparse.features.leaks import censoring_pair, copies_of_label
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted
 from bayes_sparse.io.readers.cells import amounts, dates_in, levels_in, numbers_in
-from bayes_sparse.io.readers.columns import Columns, Roles
-from bayes_sparse.io.readers.frame import Frame, find_frame, with_blank_rows
+from bayes_sparse.io.readers.columns import ColumnRoles, TableColumns
+from bayes_sparse.io.readers.frame import NamedGrid, find_frame, with_blank_rows
 from bayes_sparse.io.readers.grid import Grid
 from bayes_sparse.io.readers.label_column import label_form, labels_in, without_unlabelled
 from bayes_sparse.io.readers.matching import roles_as_in_training
@@ -29,7 +29,7 @@ def read_table(grid: Grid, request: Request) -> Dataset:
     if grid.categories is not None:
         request = replace(request, header=1, categories=request.categories + grid.categories)
     frame = find_frame(grid, request)
-    columns = Columns(frame, request)
+    columns = TableColumns(frame, request)
     if request.like is None:
         roles = known_data_set(columns) or guessed_roles(columns)
     else:
@@ -78,7 +78,7 @@ def read_table(grid: Grid, request: Request) -> Dataset:
 
 
 def with_study_columns(
-    data: Dataset, frame: Frame, places: dict[str, int], request: Request
+    data: Dataset, frame: NamedGrid, places: dict[str, int], request: Request
 ) -> Dataset:
     def values(role: str, j: int) -> Array:
         if role in _AMOUNTS:
@@ -89,7 +89,7 @@ def with_study_columns(
     return study.with_roles(data, wanted, {role: frame.names[j] for role, j in places.items()})
 
 
-def _text_features(columns: Columns, features: list[int]) -> tuple[int, ...]:
+def _text_features(columns: TableColumns, features: list[int]) -> tuple[int, ...]:
     """Which features are not numbers. A model's own record of that has the last word."""
     like = columns.request.like
     if like is None:
@@ -99,7 +99,7 @@ def _text_features(columns: Columns, features: list[int]) -> tuple[int, ...]:
     return tuple(k for k, j in enumerate(features) if _is_text_to_pandas(columns, j))
 
 
-def _is_text_to_pandas(columns: Columns, j: int) -> bool:
+def _is_text_to_pandas(columns: TableColumns, j: int) -> bool:
     """A pipeline from Python was trained on what pandas reads: "yes" is text, and "007" is 7."""
     cells = {cell.casefold() for cell in columns.cells(j) if not numbers.is_missing(cell)}
     if all(map(numbers.is_number, cells)):
@@ -107,7 +107,7 @@ def _is_text_to_pandas(columns: Columns, j: int) -> bool:
     return columns.type(j) != (kinds.NUMBER, "")
 
 
-def _forms(columns: Columns, features: list[int], texts: tuple[int, ...]) -> tuple[str, ...]:
+def _forms(columns: TableColumns, features: list[int], texts: tuple[int, ...]) -> tuple[str, ...]:
     """Each feature's date format or unit, as in training where the model has a record of that."""
     like = columns.request.like
     if like is None:
@@ -121,7 +121,11 @@ def _forms(columns: Columns, features: list[int], texts: tuple[int, ...]) -> tup
 
 
 def _features(
-    frame: Frame, columns: list[int], texts: tuple[int, ...], forms: Sequence[str], request: Request
+    frame: NamedGrid,
+    columns: list[int],
+    texts: tuple[int, ...],
+    forms: Sequence[str],
+    request: Request,
 ) -> Matrix:
     measured = np.delete(np.arange(len(columns)), list(texts)).tolist()
     X = numbers_in(frame, [columns[k] for k in measured], [forms[k] for k in measured], request)
@@ -137,7 +141,7 @@ def _features(
     return table.sort_index(axis=1)
 
 
-def _warn_of_copies(columns: Columns, features: list[int], X: Matrix, y: Array) -> None:
+def _warn_of_copies(columns: TableColumns, features: list[int], X: Matrix, y: Array) -> None:
     if isinstance(X, pd.DataFrame):
         X = X.apply(lambda x: x if x.dtype == float else x.astype("category").cat.codes)
     if copies := [features[k] for k in copies_of_label(np.asarray(X, float), y)]:
@@ -147,7 +151,7 @@ def _warn_of_copies(columns: Columns, features: list[int], X: Matrix, y: Array) 
         )
 
 
-def _warn_of_censoring(columns: Columns, roles: Roles, X: Matrix, y: Array) -> None:
+def _warn_of_censoring(columns: TableColumns, roles: ColumnRoles, X: Matrix, y: Array) -> None:
     names = columns.frame.names
     label, features = names[roles.label or 0], [names[j] for j in roles.features]
     if "event" not in columns.of_study and (pair := censoring_pair(label, y, X, features)):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.ppl.graph.nodes import Batch, Graph, Names, batch_of, place_of
+from bayes_sparse.ppl.graph.nodes import Graph, Names, NodeBatch, batch_of, place_of
 from bayes_sparse.ppl.graph.translation import LONGEST_CHAIN, LONGEST_UNROLLED, Untranslatable
 from bayes_sparse.symbolic.expression import Scalar, apply
 
@@ -26,12 +26,12 @@ def scalar_formula(graph: Graph, name: Names, known: dict[int, Scalar]) -> Scala
     return known[int(name)]
 
 
-def sum_width(made: Batch) -> int:
+def sum_width(made: NodeBatch) -> int:
     return made.operands[0].shape[1] if made.operation == "sum" else 0
 
 
 def formula_at(
-    made: Batch,
+    made: NodeBatch,
     place: Array,
     lift: Callable[[Names], Scalar],
     constant: Callable[[Array], Scalar],

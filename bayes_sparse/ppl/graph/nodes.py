@@ -40,7 +40,7 @@ def is_uniform(values: Array) -> bool:
 
 
 @dataclass(frozen=True)
-class Batch:
+class NodeBatch:
     """Numbers made by one operation: one of `OPERATIONS` on flat operands, or one of these.
 
     "constant": `data` holds them. "variable": they are given. "copy": the operand's, renamed.
@@ -57,14 +57,14 @@ class Batch:
 
 class Graph:
     def __init__(self) -> None:
-        self.batches: list[Batch] = []
+        self.batches: list[NodeBatch] = []
         self._numbers: dict[float, int] = {}
 
     def _add(
         self, operation: str, shape: tuple[int, ...], *operands: Names, data: Matrix = None
     ) -> Names:
         size, parents = int(np.prod(shape)), tuple(map(batches_in, operands))
-        self.batches.append(Batch(operation, size, operands, parents, data))
+        self.batches.append(NodeBatch(operation, size, operands, parents, data))
         return self.names_in(len(self.batches) - 1).reshape(shape)
 
     def names_in(self, batch: int) -> Names:
@@ -86,11 +86,11 @@ class Graph:
 
     def values(self, names: Names) -> Array | None:
         """The numbers themselves, if all are constants."""
-        found = batches_in(names)
-        if any(self.batches[k].operation != "constant" for k in found):
+        batches = batches_in(names)
+        if any(self.batches[k].operation != "constant" for k in batches):
             return None
-        if len(found) == 1:
-            return self.batches[found[0]].data[place_of(names)]
+        if len(batches) == 1:
+            return self.batches[batches[0]].data[place_of(names)]
         values = np.empty(names.shape)
         for k, where in self.split(names):
             values[where] = self.batches[k].data[place_of(names[where])]
@@ -98,9 +98,9 @@ class Graph:
 
     def split(self, names: Names) -> Iterator[tuple[int, Array | slice]]:
         """Each batch among the names, with an index of those that are its own."""
-        found = batches_in(names)
-        for k in found:
-            yield k, slice(None) if len(found) == 1 else batch_of(names) == k
+        batches = batches_in(names)
+        for k in batches:
+            yield k, slice(None) if len(batches) == 1 else batch_of(names) == k
 
     def apply(self, operation: str, *given: Names | float) -> Names:
         """An elementwise operation. A Python float is a constant."""
@@ -160,11 +160,11 @@ class Graph:
 
     def ancestors(self, names: Iterable[Names], stop: Iterable[int] = ()) -> list[int]:
         """The batches that the names are in or follow from, in order, not looking past `stop`."""
-        found, ends = {k for each in names for k in batches_in(each)}, set(stop)
-        for k in range(max(found, default=-1), -1, -1):
-            if k in found and k not in ends:
-                found.update(*self.batches[k].parents)
-        return sorted(found)
+        reached, ends = {k for each in names for k in batches_in(each)}, set(stop)
+        for k in range(max(reached, default=-1), -1, -1):
+            if k in reached and k not in ends:
+                reached.update(*self.batches[k].parents)
+        return sorted(reached)
 
     def evaluate(self, wanted: Sequence[Names], given: Mapping[int, Array], n: int) -> list[Array]:
         """`n` draws of each array, from draws of whole batches, each of shape (n, size)."""
@@ -186,9 +186,9 @@ class Graph:
         return results
 
     def _reader(self, names: Names) -> Callable[[dict[int, Array]], Array]:
-        found, places = batches_in(names), place_of(names)
-        if len(found) == 1:
-            (k,) = found
+        batches, places = batches_in(names), place_of(names)
+        if len(batches) == 1:
+            (k,) = batches
             if np.array_equal(places.ravel(), np.arange(self.batches[k].size)):
                 return lambda values: values[k].reshape(-1, *names.shape)
             if names.ndim == 1 and is_uniform(places):
@@ -197,12 +197,12 @@ class Graph:
                 )
             return lambda values: np.take(values[k], places, axis=1)
         order = np.argsort(batch_of(names), axis=None, kind="stable")
-        ends = np.searchsorted(batch_of(names).ravel()[order], found, side="right")
-        parts = list(zip(found, np.split(places.ravel()[order], ends), strict=False))
+        ends = np.searchsorted(batch_of(names).ravel()[order], batches, side="right")
+        parts = list(zip(batches, np.split(places.ravel()[order], ends), strict=False))
         back = np.argsort(order).reshape(names.shape)
 
         def read(values: dict[int, Array]) -> Array:
-            joined = np.empty((max([1, *(len(values[k]) for k in found)]), names.size))
+            joined = np.empty((max([1, *(len(values[k]) for k in batches)]), names.size))
             for (k, own), end in zip(parts, ends, strict=True):
                 joined[:, end - len(own) : end] = np.take(values[k], own, axis=1)
             return np.take(joined, back, axis=1)
@@ -210,7 +210,7 @@ class Graph:
         return read
 
 
-def _compute(batch: Batch, operands: list[Array], draws: int) -> Array:
+def _compute(batch: NodeBatch, operands: list[Array], draws: int) -> Array:
     match batch.operation:
         case "random":
             return np.asarray(batch.data((draws, batch.size), *operands), dtype=float)

@@ -37,7 +37,7 @@ _LONG_SUMS = ("reduce_sum", "dot_general", "cumsum", "scatter-add")
 
 
 @dataclass(frozen=True)
-class Step:
+class TapeStep:
     """`name` is a primitive's, or one of `NAMED` or `RANDOM`, which `body` then computes."""
 
     name: str
@@ -95,7 +95,7 @@ class Tape(Generic[Tree]):
 
     def __init__(self, closed: core.ClosedJaxpr, tree: Any = None) -> None:
         self.constants: dict[int, Array] = {}
-        self.steps: list[Step] = []
+        self.steps: list[TapeStep] = []
         self.n_inputs = self._n_slots = len(closed.jaxpr.invars)
         self._results = self._inline(closed, list(range(self.n_inputs)))
         self._tree = tree or jax.tree.structure(self._results)
@@ -117,7 +117,7 @@ class Tape(Generic[Tree]):
     def values(
         self,
         inputs: dict[int, Array],
-        steps: list[Step],
+        steps: list[TapeStep],
         shifts: Mapping[int, Array | float] | None = None,
     ) -> dict[int, Array]:
         values = self.constants | inputs
@@ -130,8 +130,8 @@ class Tape(Generic[Tree]):
         return values
 
     def needed(
-        self, slots: Iterable[int], reads: Callable[[Step], Iterable[int]] = lambda x: x.inputs
-    ) -> tuple[list[Step], set[int]]:
+        self, slots: Iterable[int], reads: Callable[[TapeStep], Iterable[int]] = lambda x: x.inputs
+    ) -> tuple[list[TapeStep], set[int]]:
         """The steps that lead to `slots`, and the inputs that those read."""
         wanted, steps = set(slots), []
         for step in reversed(self.steps):
@@ -146,7 +146,7 @@ class Tape(Generic[Tree]):
         step = next(step for step in self.steps if slot in step.outputs)
         return step.types[step.outputs.index(slot)].dtype
 
-    def stray_indices(self) -> Iterator[tuple[Step, Array, int, int]]:
+    def stray_indices(self) -> Iterator[tuple[TapeStep, Array, int, int]]:
         """Each look-up outside an array, for which the function itself chose no value.
 
         With it come which of its results are stray, one such index and the array's size.
@@ -202,7 +202,7 @@ class Tape(Generic[Tree]):
                 results = self._inline(inner, operands)
             else:
                 results = [self._new_slot() for _ in equation.outvars]
-                self.steps.append(Step(name, equation, tuple(operands), tuple(results), body))
+                self.steps.append(TapeStep(name, equation, tuple(operands), tuple(results), body))
             slots.update(zip(equation.outvars, results, strict=True))
         return [slot_of(atom) for atom in jaxpr.outvars]
 
@@ -229,7 +229,7 @@ class Tape(Generic[Tree]):
         self.constants = {slot: x for slot, x in self.constants.items() if slot in read}
 
 
-def _without_scan(step: Step, known: list[Array | None]) -> core.ClosedJaxpr | None:
+def _without_scan(step: TapeStep, known: list[Array | None]) -> core.ClosedJaxpr | None:
     if not {"num_consts", "num_carry", "length", "reverse", "jaxpr"} <= step.settings.keys():
         return None  # Another version's parameters.
     function = _all_at_once(step.settings, Tape(step.settings["jaxpr"]), known)

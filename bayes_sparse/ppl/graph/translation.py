@@ -10,7 +10,7 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.graph.nodes import Graph, Names, is_uniform, place_of
 from bayes_sparse.ppl.graph.primitives import REARRANGING, as_matrices, scattered
-from bayes_sparse.ppl.graph.tape import RANDOM, Step, Tape
+from bayes_sparse.ppl.graph.tape import RANDOM, Tape, TapeStep
 from bayes_sparse.symbolic.expression import OPERATIONS
 
 LONGEST_UNROLLED = 64  # A maximum or a sum over more numbers is no formula for one row.
@@ -64,11 +64,11 @@ class Translation:
             raise Untranslatable("uses a random key")
         return self.known[slot]
 
-    def _reads(self, step: Step) -> tuple[int, ...]:
+    def _reads(self, step: TapeStep) -> tuple[int, ...]:
         is_random = self.rng and step.name in (*RANDOM, "random_gamma")
         return () if step.outputs[0] in self.idle else step.inputs[bool(is_random) :]
 
-    def _translate(self, step: Step) -> Names | list[Names]:
+    def _translate(self, step: TapeStep) -> Names | list[Names]:
         graph, name, settings = self.graph, step.name, step.settings
         fixed = [self.tape.constants.get(slot) for slot in step.inputs]
         kinds = "".join(
@@ -119,8 +119,8 @@ class Translation:
             return graph.apply("log", sums)
         if name in ("cumsum", "cumprod"):
             return self._accumulated(name, x[0], **settings)
-        if name in ("cholesky", "triangular_solve") and (found := self._of_a_multiple(step, x)):
-            return found
+        if name in ("cholesky", "triangular_solve") and (scaled := self._of_a_multiple(step, x)):
+            return scaled
         if name == "cholesky":
             return _cholesky(graph, x[0])
         if name == "pow" and fixed[1] is None and (fixed[0] is None or np.all(fixed[0] > 0)):
@@ -138,7 +138,7 @@ class Translation:
             return graph.apply(_RENAMED.get(name, name), *x)
         raise Untranslatable(f"applies {name} to a sampled value")
 
-    def _of_a_multiple(self, step: Step, x: list[Names]) -> list[Names] | None:
+    def _of_a_multiple(self, step: TapeStep, x: list[Names]) -> list[Names] | None:
         """A factor or a solve of a fixed matrix times one sampled number, as in a kernel."""
         graph, parts = self.graph, [as_multiple(self.graph, names) for names in x]
         if not all(parts):
@@ -147,7 +147,7 @@ class Translation:
         multiple = graph.apply("div", others[0], first) if others else graph.apply("sqrt", first)
         return [graph.apply("mul", multiple, graph.constant(step.run(list(matrices))[0]))]
 
-    def _dot(self, step: Step, fixed: list[Array | None]) -> Names:
+    def _dot(self, step: TapeStep, fixed: list[Array | None]) -> Names:
         graph, numbers = self.graph, step.settings["dimension_numbers"]
         is_batched = bool(numbers[1][0])
         operands = [
@@ -285,7 +285,7 @@ _FORMULAS: dict[str, Callable[..., Names]] = {
 }
 
 
-def _options(step: Step) -> dict[str, bool]:
+def _options(step: TapeStep) -> dict[str, bool]:
     return {"log_space": step.settings["log_space"]} if step.name == "random_gamma" else {}
 
 

@@ -14,7 +14,14 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.graph.formulas import formula_at, scalar_formula, sum_width
-from bayes_sparse.ppl.graph.nodes import Batch, Names, batch_of, batches_in, is_uniform, place_of
+from bayes_sparse.ppl.graph.nodes import (
+    Names,
+    NodeBatch,
+    batch_of,
+    batches_in,
+    is_uniform,
+    place_of,
+)
 from bayes_sparse.ppl.graph.translation import LONGEST_CHAIN, Untranslatable
 from bayes_sparse.ppl.recognition.dependencies import Dependencies, batch
 from bayes_sparse.ppl.recognition.roles import FEW, Roles, Use
@@ -143,7 +150,7 @@ class RowLanes(Lanes):
             return is_wide or made.operation == "product" or sum_width(made) > FEW
         return not self._is_outer_step(k, made)
 
-    def _is_outer_step(self, k: int, made: Batch) -> bool:
+    def _is_outer_step(self, k: int, made: NodeBatch) -> bool:
         """Whether this step belongs to the density, as in (y − z) / σ, and not to the predictor."""
         lifter = self.lifter
         fixed = [each for each in made.parents if not any(lifter.use(j).weights for j in each)]

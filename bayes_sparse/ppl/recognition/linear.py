@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
-from bayes_sparse.ppl.graph.nodes import Batch, Graph, Names, batches_in, is_uniform, place_of
+from bayes_sparse.ppl.graph.nodes import Graph, Names, NodeBatch, batches_in, is_uniform, place_of
 from bayes_sparse.ppl.recognition.dependencies import batch
 from bayes_sparse.ppl.recognition.lifting import Lanes, Lifter
 from bayes_sparse.structure.hierarchy import NO_WEIGHT
@@ -107,7 +107,7 @@ class Expansion:
                 else:
                     yield replace(self._times(terms, terms.names), names=0 * place + NO_WEIGHT)
 
-    def _step(self, terms: Terms, k: int, made: Batch, place: Array) -> list[Terms]:
+    def _step(self, terms: Terms, k: int, made: NodeBatch, place: Array) -> list[Terms]:
         if made.operation == "product":
             return self._through(terms, made, place)
         x = [names[place] for names in made.operands]
@@ -150,7 +150,7 @@ class Expansion:
             terms = self._times(terms, operand[place_of(names)], sign * power)
         return replace(terms, value=-terms.value) if made.operation == "neg" else terms
 
-    def _through(self, terms: Terms, made: Batch, place: Array) -> list[Terms]:
+    def _through(self, terms: Terms, made: NodeBatch, place: Array) -> list[Terms]:
         """A matrix product. A dense matrix is kept whole wherever that is possible."""
         (names,), matrix = made.operands, made.data
         row, column = np.divmod(place, names.shape[1])

@@ -10,7 +10,7 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from bayes_sparse.ppl.graph.nodes import Batch, Names
+from bayes_sparse.ppl.graph.nodes import Names, NodeBatch
 from bayes_sparse.ppl.recognition.dependencies import LINKED, Dependencies, batch
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
 from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
@@ -124,7 +124,7 @@ def _uses(
     return uses
 
 
-def _keeps_linear(made: Batch, operands: list[Use]) -> bool:
+def _keeps_linear(made: NodeBatch, operands: list[Use]) -> bool:
     moving = [bool(use.weights) for use in operands]
     if made.operation == "mul":
         return not all(moving)
@@ -133,7 +133,7 @@ def _keeps_linear(made: Batch, operands: list[Use]) -> bool:
     return made.operation in _ADDITIVE or (made.operation == "div" and not moving[1])
 
 
-def _check_step(sites: Dependencies, made: Batch, operands: list[Use], kept: set[str]) -> None:
+def _check_step(sites: Dependencies, made: NodeBatch, operands: list[Use], kept: set[str]) -> None:
     """A step on the way to a distribution's argument."""
     if made.operation == "product" and operands[0].nonlinear:
         if operands[0].has_data:

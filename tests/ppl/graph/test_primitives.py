@@ -13,7 +13,7 @@ import bayes_sparse as bs
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse.ppl.graph import primitives, translation
 from bayes_sparse.ppl.graph.nodes import Graph, batches_in
-from bayes_sparse.ppl.graph.tape import Step, Tape
+from bayes_sparse.ppl.graph.tape import Tape, TapeStep
 from bayes_sparse.ppl.graph.translation import Translation, Untranslatable
 
 INDEX = np.array([4, 0, 0, 5, 2])
@@ -135,7 +135,7 @@ def model_with(function, is_sampled):
 
 def plant(monkeypatch, name, is_sampled):
     """Returns a list that the wrong primitive adds to whenever it is used."""
-    run, translate, uses = Step.run, Translation._translate, []
+    run, translate, uses = TapeStep.run, Translation._translate, []
 
     def wrong_run(step, operands):
         results = run(step, operands)
@@ -159,7 +159,7 @@ def plant(monkeypatch, name, is_sampled):
     if is_sampled:
         monkeypatch.setattr(Translation, "_translate", wrong_translation)
     else:
-        monkeypatch.setattr(Step, "run", wrong_run)
+        monkeypatch.setattr(TapeStep, "run", wrong_run)
     return uses
 
 
