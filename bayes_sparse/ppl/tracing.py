@@ -168,10 +168,6 @@ class TracedModel:
         """A point, or draws of one, as the tape takes it."""
         return [np.asarray(point[name], x.dtype) for name, x in self.start.items()]
 
-    def evaluate(self, point: Point) -> Evaluation:
-        """By NumPy, which is quick but is our own copy of JAX's primitives."""
-        return self.tape(self.inputs(point)).evaluation
-
     def by_jax(self, point: Point) -> Outputs:
         """The densities and deterministic sites by JAX itself, which has the last word."""
         return self.staged.run(_checked_outputs, self.inputs(point), hasty=True)

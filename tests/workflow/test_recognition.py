@@ -241,7 +241,7 @@ def test_numpy_runs_a_traced_function_as_xla_does(name):
             for site, x in traced.start.items()
         }
         point = {site: x.astype(traced.start[site].dtype) for site, x in point.items()}
-        ours, theirs = traced.evaluate(point), traced.staged(traced.inputs(point))[0]
+        ours, theirs = traced.tape(traced.inputs(point))[0], traced.staged(traced.inputs(point))[0]
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), ours, theirs)
 
 

@@ -1,7 +1,5 @@
 """The columns of a table: what each holds, and the roles that they can have."""
 
-from dataclasses import dataclass
-
 from bayes_sparse.features.kinds import (
     AMBIGUOUS_DATE,
     CATEGORY,
@@ -20,24 +18,14 @@ SAMPLED_CELLS = 200
 _FEW_LEVELS = 20
 
 
-@dataclass(frozen=True)
-class ColumnRoles:
-    """Positions of columns."""
-
-    features: list[int]
-    label: int | None = None
-    id: int | None = None
-    groups: int | None = None
-    image_shape: tuple[int, int] | None = None
-
-
 class TableColumns:
-    """The columns of a frame, with the ones that the user named."""
+    """Which column has each role: first as the user named them, then as they are worked out."""
 
     def __init__(self, frame: NamedGrid, request: Request) -> None:
         self.frame, self.request = frame, request
         self.index = words.NameIndex(frame.names)
         self._types: dict[int, ColumnType] = {}
+        self.image_shape: tuple[int, int] | None = None
         self.word = frame.body.column_word
         self.label = self._named(request.label, "--label")
         self.has_no_id = request.id == "0" and self.index.find("0") is None
@@ -106,6 +94,12 @@ class TableColumns:
                 return j
         # One with repeats cannot join the files, but it can show that their orders differ.
         return next((j for j, listed in named if listed != self.cells(j)), None)
+
+    def default_to(self, label: int | None, id: int | None, groups: int | None) -> None:
+        """Give out the roles that the user did not."""
+        self.label = label if self.label is None else self.label
+        self.id = id if self.id is None else self.id
+        self.groups = groups if self.groups is None else self.groups
 
     def free(self) -> list[int]:
         taken = {self.label, self.id, self.groups, self.offset, *self.ignored}

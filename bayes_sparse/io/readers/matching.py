@@ -4,11 +4,12 @@ from collections import Counter
 
 from bayes_sparse.io.dataset import Layout, some
 from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.columns import ColumnRoles, TableColumns
-from bayes_sparse.io.readers.roles import guessed_label, guessed_roles, known_data_set
+from bayes_sparse.io.readers.columns import TableColumns
+from bayes_sparse.io.readers.roles import guessed_features, guessed_label, known_pixels
 
 
-def roles_as_in_training(columns: TableColumns, like: Layout) -> ColumnRoles:
+def matched_features(columns: TableColumns, like: Layout) -> list[int]:
+    """The column of each of the model's features. The other roles go to theirs too."""
     frame, request = columns.frame, columns.request
     if like.feature_names and frame.has_header:
         places = [columns.index.find(name) for name in like.feature_names]
@@ -20,11 +21,8 @@ def roles_as_in_training(columns: TableColumns, like: Layout) -> ColumnRoles:
         for kept in (like.columns, tuple(name for name in like.columns if name != like.label)):
             if len(kept) == len(frame.names):
                 position = {name: j for j, name in enumerate(kept)}.get
-                features = [position(like.columns[j], 0) for j in like.feature_columns]
-                label, id, groups = (
-                    position(name or "") for name in (like.label, like.id, like.groups)
-                )
-                return _with_overrides(columns, ColumnRoles(features, label, id, groups))
+                columns.default_to(*(position(x or "") for x in (like.label, like.id, like.groups)))
+                return [position(like.columns[j], 0) for j in like.feature_columns]
     _find_label_by_name(columns, like)
     if (
         columns.label is None
@@ -32,11 +30,11 @@ def roles_as_in_training(columns: TableColumns, like: Layout) -> ColumnRoles:
         and not frame.has_header
         and not request.wants_labels
     ):
-        return ColumnRoles(columns.free(), None, columns.id, columns.groups)
+        return columns.free()
     return _by_count(columns, like)
 
 
-def _matched_by_name(columns: TableColumns, like: Layout, places: list[int | None]) -> ColumnRoles:
+def _matched_by_name(columns: TableColumns, like: Layout, places: list[int | None]) -> list[int]:
     names = like.feature_names or ()
     claims = Counter(places)  # "Abc" and "ABC" must not both be served by one column.
     if absent := [
@@ -48,9 +46,7 @@ def _matched_by_name(columns: TableColumns, like: Layout, places: list[int | Non
         )
     features = [j for j in places if j is not None]
     columns.ignored.update(features)
-    label, id, groups = map(columns.index.find, (like.label, like.id, like.groups))
-    roles = _with_overrides(columns, ColumnRoles(features, label, id, groups))
-    columns.label, columns.id, columns.groups = roles.label, roles.id, roles.groups
+    columns.default_to(*map(columns.index.find, (like.label, like.id, like.groups)))
     if columns.label is None and columns.request.wants_labels and like.label is None:
         free = sorted(set(columns.free()) - set(columns.identifiers()))
         columns.label = free[0] if len(free) == 1 else guessed_label(columns)
@@ -61,25 +57,13 @@ def _matched_by_name(columns: TableColumns, like: Layout, places: list[int | Non
         columns.request.note(
             f"Not used, since the model does not know them: {columns.names(extra)}."
         )
-    return ColumnRoles(features, columns.label, columns.id, columns.groups)
+    return features
 
 
 def _named_identifiers(columns: TableColumns) -> list[int]:
     """In a file of one or two rows every text column is distinct, so that proves nothing."""
     names = columns.frame.names
     return [j for j in columns.identifiers() if j == 0 or words.is_id_name(names[j])]
-
-
-def _with_overrides(columns: TableColumns, roles: ColumnRoles) -> ColumnRoles:
-    label, id, groups = (
-        saved if asked is None else asked
-        for asked, saved in (
-            (columns.label, roles.label),
-            (columns.id, roles.id),
-            (columns.groups, roles.groups),
-        )
-    )
-    return ColumnRoles(roles.features, label, id, groups)
 
 
 def _find_label_by_name(columns: TableColumns, like: Layout) -> None:
@@ -90,10 +74,10 @@ def _find_label_by_name(columns: TableColumns, like: Layout) -> None:
         columns.label = usual[0] if saved is None and len(usual) == 1 else saved
 
 
-def _by_count(columns: TableColumns, like: Layout) -> ColumnRoles:
+def _by_count(columns: TableColumns, like: Layout) -> list[int]:
     """With no names to match, the features are whatever remains beside the label and the id."""
-    if roles := known_data_set(columns):
-        return roles
+    if pixels := known_pixels(columns):
+        return pixels
     spare = len(columns.free()) - len(columns.identifiers()) - (like.n_features or 0)
     if columns.label is None and spare == 1:
         columns.ignored.update(identifiers := columns.identifiers())
@@ -108,4 +92,4 @@ def _by_count(columns: TableColumns, like: Layout) -> ColumnRoles:
         columns.request.note(
             f"The model has no feature names, so {columns.word}s are used in order."
         )
-    return guessed_roles(columns)
+    return guessed_features(columns)

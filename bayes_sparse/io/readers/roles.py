@@ -8,10 +8,11 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features import kinds
 from bayes_sparse.io.dataset import some
 from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.columns import SAMPLED_CELLS, ColumnRoles, TableColumns
+from bayes_sparse.io.readers.columns import SAMPLED_CELLS, TableColumns
 
 
-def guessed_roles(columns: TableColumns) -> ColumnRoles:
+def guessed_features(columns: TableColumns) -> list[int]:
+    """The columns that are left, once the id and the label have theirs."""
     request, frame = columns.request, columns.frame
     identifiers = columns.identifiers()
     if request.like is None and not columns.has_no_id:
@@ -48,7 +49,7 @@ def guessed_roles(columns: TableColumns) -> ColumnRoles:
         raise ValueError(
             f"it has no {columns.word}s to use as features, among {some(frame.names)}."
         )
-    return ColumnRoles(features, columns.label, columns.id, columns.groups)
+    return features
 
 
 def _flaw(columns: TableColumns, j: int) -> str | None:
@@ -139,8 +140,8 @@ def _which_label(columns: TableColumns, candidates: list[int]) -> ValueError:
     )
 
 
-def known_data_set(columns: TableColumns) -> ColumnRoles | None:
-    """The USPS digits and the OCR letters, which have no header to say what they are."""
+def known_pixels(columns: TableColumns) -> list[int] | None:
+    """The features of the USPS digits or the OCR letters, which have no header to name them."""
     frame, request = columns.frame, columns.request
     cells, width = frame.body.cells[:SAMPLED_CELLS], len(frame.names)
     if frame.has_header or request.ignore:
@@ -149,12 +150,14 @@ def known_data_set(columns: TableColumns) -> ColumnRoles | None:
         digits = {f"{digit}{tail}" for digit in range(10) for tail in ("", ".0", ".0000")}
         if set(cells[:, 0].tolist()) <= digits and _are_pixels(cells[:, 1:]):
             request.note("Read as USPS digits: a label, then 16x16 pixels.")
-            return ColumnRoles(list(range(1, width)), 0, columns.id, columns.groups, (16, 16))
+            columns.label, columns.image_shape = 0, (16, 16)
+            return list(range(1, width))
     if width == 6 + 128 and columns.label in (None, 1):
         is_letter = np.strings.isalpha(cells[:, 1]) & (np.strings.str_len(cells[:, 1]) == 1)
         if is_letter.all() and set(cells[:, 6:].ravel().tolist()) <= {"0", "1"}:
             request.note("Read as OCR letters: id, letter, four more fields, then 16x8 pixels.")
-            return ColumnRoles(list(range(6, width)), 1, columns.id or 0, columns.groups, (16, 8))
+            columns.label, columns.id, columns.image_shape = 1, columns.id or 0, (16, 8)
+            return list(range(6, width))
     return None
 
 

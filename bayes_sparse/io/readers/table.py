@@ -13,12 +13,12 @@ from bayes_sparse.features.leaks import censoring_pair, copies_of_label
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted
 from bayes_sparse.io.readers.cells import amounts, dates_in, levels_in, numbers_in
-from bayes_sparse.io.readers.columns import ColumnRoles, TableColumns
+from bayes_sparse.io.readers.columns import TableColumns
 from bayes_sparse.io.readers.frame import NamedGrid, find_frame, with_blank_rows
 from bayes_sparse.io.readers.grid import Grid
 from bayes_sparse.io.readers.label_column import label_form, labels_in, without_unlabelled
-from bayes_sparse.io.readers.matching import roles_as_in_training
-from bayes_sparse.io.readers.roles import guessed_roles, known_data_set
+from bayes_sparse.io.readers.matching import matched_features
+from bayes_sparse.io.readers.roles import guessed_features, known_pixels
 
 # What a message calls one value of each role.
 _AMOUNTS = {"entry": "entry", "weights": "weight"}
@@ -31,39 +31,34 @@ def read_table(grid: Grid, request: Request) -> Dataset:
     frame = find_frame(grid, request)
     columns = TableColumns(frame, request)
     if request.like is None:
-        roles = known_data_set(columns) or guessed_roles(columns)
+        features = known_pixels(columns) or guessed_features(columns)
     else:
-        roles = roles_as_in_training(columns, request.like)
-    wanted_label = roles.label if request.wants_labels else None
-    text_features = _text_features(columns, roles.features)
+        features = matched_features(columns, request.like)
+    wanted_label = columns.label if request.wants_labels else None
+    text_features = _text_features(columns, features)
     if request.drop_unlabelled and wanted_label is not None:
         frame, _ = without_unlabelled(frame, wanted_label, request)
-    if request.like and not request.wants_labels and roles.id is None:
+    if request.like and not request.wants_labels and columns.id is None:
         frame = with_blank_rows(frame, grid)  # With no ids, only its place names a prediction.
-    forms = _forms(columns, roles.features, text_features)
-    X = _features(frame, roles.features, text_features, forms, request)
+    forms = _forms(columns, features, text_features)
+    X = _features(frame, features, text_features, forms, request)
     y = None if wanted_label is None else labels_in(frame, wanted_label, request, "label")
     if y is not None and request.like is None:
-        _warn_of_copies(columns, roles.features, X, y)
-        _warn_of_censoring(columns, roles, X, y)
-    names = tuple(frame.names[j] for j in roles.features) if frame.has_header else None
+        _warn_of_copies(columns, features, X, y)
+        _warn_of_censoring(columns, features, X, y)
+    names = tuple(frame.names[j] for j in features) if frame.has_header else None
     label, id, groups, offset = (
         None if j is None else frame.names[j]
-        for j in (roles.label, roles.id, roles.groups, columns.offset)
+        for j in (columns.label, columns.id, columns.groups, columns.offset)
     )
     data = Dataset(
         X,
         y=y,
-        ids=None if roles.id is None else np.array(frame.body.cells[:, roles.id].tolist(), str),
-        groups=None if roles.groups is None else labels_in(frame, roles.groups, request, "group"),
         feature_names=names,
-        image_shape=roles.image_shape,
-        offset=None
-        if columns.offset is None
-        else amounts(frame, columns.offset, request, "offset"),
+        image_shape=columns.image_shape,
         _layout=Layout(
             columns=frame.names,
-            feature_columns=tuple(roles.features),
+            feature_columns=tuple(features),
             label=label,
             id=id,
             groups=groups,
@@ -74,6 +69,12 @@ def read_table(grid: Grid, request: Request) -> Dataset:
             label_form=None if wanted_label is None else label_form(frame, wanted_label, request),
         ),
     )
+    if columns.id is not None:
+        data = replace(data, ids=np.array(frame.body.cells[:, columns.id].tolist(), str))
+    if columns.groups is not None:
+        data = replace(data, groups=labels_in(frame, columns.groups, request, "group"))
+    if columns.offset is not None:
+        data = replace(data, offset=amounts(frame, columns.offset, request, "offset"))
     return with_study_columns(data, frame, columns.of_study, request)
 
 
@@ -151,10 +152,10 @@ def _warn_of_copies(columns: TableColumns, features: list[int], X: Matrix, y: Ar
         )
 
 
-def _warn_of_censoring(columns: TableColumns, roles: ColumnRoles, X: Matrix, y: Array) -> None:
+def _warn_of_censoring(columns: TableColumns, features: list[int], X: Matrix, y: Array) -> None:
     names = columns.frame.names
-    label, features = names[roles.label or 0], [names[j] for j in roles.features]
-    if "event" not in columns.of_study and (pair := censoring_pair(label, y, X, features)):
+    label, of_features = names[columns.label or 0], [names[j] for j in features]
+    if "event" not in columns.of_study and (pair := censoring_pair(label, y, X, of_features)):
         time, event = map(shlex.quote, pair)
         columns.request.warn(
             f"{quoted(pair[0])} looks like a time to an event, and {quoted(pair[1])} like its mark "
