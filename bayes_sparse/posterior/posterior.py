@@ -1,13 +1,14 @@
 """What a GLM engine returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.shapes import floats, integers
 from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.posterior.convergence import Convergence
 from bayes_sparse.posterior.sample import Sample
@@ -37,9 +38,9 @@ class Covariance:
     positive and the factor has about M rows, so nothing of size N² is ever formed.
     """
 
-    diagonal: Array  # (N,)
-    factor: Array  # (rank, N)
-    signs: Array  # (rank,)
+    diagonal: Annotated[Array, floats("weights")]
+    factor: Annotated[Array, floats("rank", "weights")]
+    signs: Annotated[Array, floats("rank")]
 
     def variances(self) -> Array:
         return self.diagonal + np.einsum("k,kj,kj->j", self.signs, self.factor, self.factor)
@@ -76,11 +77,11 @@ class Lattice(Generic[Solution]):
 class Posterior:
     """Each weight's marginal is its prior × exp(hw − Aw²/2), with the moments given here."""
 
-    mean: Array
-    variance: Array
-    inclusion: Array
-    h: Array
-    A: Array
+    mean: Annotated[Array, floats("weights")]
+    variance: Annotated[Array, floats("weights")]
+    inclusion: Annotated[Array, floats("weights")]
+    h: Annotated[Array, floats("weights", finite=False)]
+    A: Annotated[Array, floats("weights", finite=False)]
     covariance: Covariance | None
     log_evidence: float
     convergence: Convergence
@@ -90,15 +91,14 @@ class Posterior:
     # So each included weight also varies by mean × t, for one shared t of this variance.
     scale_variance: float = 0.0
     sample: Sample | None = None  # If there is one, it describes the posterior, and h and A do not.
-    # The rest is for whoever called `solve`, and is not saved.
     model: "Model | None" = None  # At the learned or most probable hyperparameters.
     held_out: Rows | None = None
     calibration: "Calibration | None" = None
     lattice: "Lattice[Posterior] | None" = None  # Over stated hyperparameters.
     # Positions in X, of a feature's first column: of nearly interchangeable features, and of the
     # credible sets with several members.
-    groups: tuple[Array, ...] = ()
-    shared_sets: tuple[Array, ...] = ()
+    groups: tuple[Annotated[Array, integers()], ...] = ()
+    shared_sets: tuple[Annotated[Array, integers()], ...] = ()
 
     @classmethod
     def of_draws(
@@ -143,3 +143,14 @@ class Posterior:
             below = centre + spread * ndtri(tails / self.inclusion)
             above = centre - spread * ndtri((1 - tails) / self.inclusion)
         return np.where(below < 0, below, np.where(above > 0, above, 0.0))
+
+    def is_consistent(self) -> bool:
+        members = self.calibration.others if self.calibration else ()
+        sizes = {len(self.mean), *(len(member.mean) for member in members)}
+        if self.covariance:
+            sizes.add(len(self.covariance.diagonal))
+        if self.sample:
+            sizes.add(self.sample.weights.shape[1])
+        if self.model:
+            sizes.add(sum(block.n_columns for block in self.model.blocks))
+        return len(sizes) == 1

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.shapes import floats
 from bayes_sparse.posterior.posterior import Covariance, Posterior
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.structure.layout import Layout
@@ -20,9 +21,12 @@ PREDICTING_DRAWS = 400
 class Member:
     """A Gaussian over the weights. Without a covariance they are independent."""
 
-    mean: Array
-    variance: Array
+    mean: Annotated[Array, floats("weights")]
+    variance: Annotated[Array, floats("weights")]
     covariance: Covariance | None
+
+    def is_consistent(self) -> bool:
+        return self.covariance is None or len(self.covariance.diagonal) == len(self.mean)
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,9 @@ class Calibration:
     """
 
     others: tuple[Member, ...]
-    slopes: Array
+    slopes: Annotated[Array, floats("members")]
     bias: float
-    uncertainty: Array  # The covariance of the slopes and the bias.
+    uncertainty: Annotated[Array, floats("terms", "terms")]  # Of the slopes and the bias.
 
     def log_odds(self, scores: list[Array]) -> Array:
         """With several scores for each row, their calibrated logits."""
@@ -45,6 +49,9 @@ class Calibration:
         variance = np.sum((features @ self.uncertainty) * features, axis=1)
         # MacKay's approximation to the logistic function averaged over a Normal.
         return features @ np.append(self.slopes, self.bias) / np.sqrt(1 + np.pi / 8 * variance)
+
+    def is_consistent(self) -> bool:
+        return len(self.slopes) == 1 + len(self.others) == len(self.uncertainty) - 1
 
 
 class NewLevels(NamedTuple):
@@ -109,13 +116,14 @@ class NewRows:
                 z[k] += noise * np.sqrt(self.new_levels.variance(each.multiply(each), scales))
         return z
 
-    def posterior_scores(self, posterior: Posterior, is_point: bool = False) -> tuple[Array, Array]:
-        """As `scores`, from the draws if there are any."""
+    def posterior_scores(self, posterior: Posterior) -> tuple[Array, Array]:
+        """As `scores`, from the draws if there are any. A penalised optimum has no spread."""
+        is_point = bool(posterior.model and posterior.model.max_sum)
         variance = posterior.variance * (not is_point)
         mean, variance = self.scores(Member(posterior.mean, variance, posterior.covariance))
-        return mean, self.draws(posterior.sample).var(axis=2).mean(
-            axis=0
-        ) if posterior.sample else variance
+        if posterior.sample:
+            variance = self.draws(posterior.sample).var(axis=2).mean(axis=0)
+        return mean, variance
 
     def scores(self, member: Member) -> tuple[Array, Array]:
         """The mean and variance of xᵀw. Several scores come first, and share a variance."""
@@ -129,9 +137,8 @@ class NewRows:
             variance += self.times(covariance.factor.T) ** 2 @ covariance.signs
         if self.new_levels:
             variance += self.new_levels.variance(shared + np.mean(weights**2, axis=1))
-        return self.times(weights).T if is_joint else self.times(member.mean), np.maximum(
-            variance, 0
-        )
+        mean = self.times(weights).T if is_joint else self.times(member.mean)
+        return mean, np.maximum(variance, 0)
 
 
 def standard_score(mean: Array, variance: Array) -> Array:

@@ -1,10 +1,13 @@
 """Draws of the weights, of which only those that are not 0 are kept."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.shapes import Length, floats
 from bayes_sparse.posterior.convergence import r_hat_and_ess
 
 
@@ -13,9 +16,9 @@ class Sample:
     """A row for each draw, chain after chain. Independent draws count as one chain."""
 
     weights: Matrix  # CSR. A stored entry means that its weight is included.
-    positions: Array  # Of the hyperparameters, on the real line.
+    positions: Annotated[Array, floats("draws", "hyperparameters")]  # On the real line.
     hyperparameters: dict[str, Array]
-    n_chains: int = 1
+    n_chains: Annotated[int, Length("chains")] = 1
 
     @property
     def size(self) -> int:
@@ -64,4 +67,13 @@ class Sample:
             *errors.reshape(2, -1),
             np.fmax(*r_hat.reshape(2, -1)),
             np.fmin(*ess.reshape(2, -1)),
+        )
+
+    def is_consistent(self) -> bool:
+        return (
+            isinstance(self.weights, sparse.csr_array | sparse.csr_matrix)
+            and self.size == len(self.positions) > 0
+            and self.size % self.n_chains == 0
+            and all(each.shape == (self.size,) for each in self.hyperparameters.values())
+            and bool(np.isfinite(self.weights.data).all())
         )

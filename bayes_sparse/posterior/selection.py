@@ -1,4 +1,4 @@
-"""Choosing features: by inclusion probability, and by credible sets of correlated ones."""
+"""Credible sets: correlated features of which one is probably active (Wang et al. 2020)."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -14,41 +14,6 @@ PURITY = 0.5  # The least correlation between two members of a credible set, as 
 FAINTEST_MEMBER, FAINTEST_LEADER = 2e-4, 0.01
 MOST_LEADERS, MOST_CANDIDATES = 200, 1000
 FEW_COLUMNS = 32  # So few sparse columns multiply faster when they are made dense.
-
-
-def select(
-    inclusion: Array,
-    discovery: Array,
-    strength: Array,
-    sets: Sequence[Array],
-    discounted: Array,
-    threshold: float,
-    top_k: int | None,
-    fdr: float | None,
-) -> Array:
-    """A mask: the top k, or the most that keep the expected false share within `fdr`, or else
-    those above `threshold`. `strength` breaks ties.
-
-    `discovery` is the probability that to select a feature is right. It is at most `inclusion`.
-
-    `discounted` are near-copies that the data tell against. Once one is in, the rest cost little,
-    so each stays close to its prior, and passing the threshold is no finding.
-    """
-    if top_k is None and fdr is None:
-        mask = discovery > threshold
-        mask[discounted] &= threshold < 0.5
-        # Features that share one role must not be lost, or told apart by chance, for sharing it.
-        for members in sets if threshold <= COVERAGE else ():
-            mask[members[inclusion[members] > 0.75 * inclusion[members].max()]] = True
-        return mask
-    order = np.lexsort([-strength, -(inclusion if fdr is None else discovery)])
-    count = len(order) if top_k is None else top_k
-    if fdr is not None:
-        false_share = np.cumsum(1 - discovery[order]) / np.arange(1, len(order) + 1)
-        count = min(count, int(np.sum(false_share <= fdr)))
-    mask = np.zeros(len(order), bool)
-    mask[order[:count]] = True
-    return mask
 
 
 class Correlations:

@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
-from bayes_sparse.estimators.glm.curves import Curve
+from bayes_sparse.features.curves import Curve
 
 
 def study(rows=400, seed=0):

@@ -90,7 +90,7 @@ def test_a_far_row_with_the_wrong_label(engine):
     far = np.vstack([X, 40 * np.eye(30)[0]])
     model = bs.GAMPClassifier(engine=engine).fit(far, np.append(y, 0))
     assert model.converged_
-    assert np.isfinite(model.posteriors_[0].log_evidence)
+    assert np.isfinite(model.fitted_.posteriors[0].log_evidence)
     assert model.get_support()[1:3].all()
     robust = bs.GAMPClassifier(likelihood=m.Probit(0.01), engine=engine).fit(far, np.append(y, 0))
     assert robust.score(X, y) > 0.8

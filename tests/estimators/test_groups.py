@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 
 import bayes_sparse as bs
-from bayes_sparse.estimators.glm import grouping
+from bayes_sparse.estimators.glm import base
 from bayes_sparse.estimators.preprocessing import WithinGroupScaler
 
 unrelated = pytest.mark.filterwarnings("ignore:The effect of")  # Related rows look curved.
@@ -200,7 +200,7 @@ def test_approximations_say_what_they_cannot_do(monkeypatch):
     with pytest.warns(bs.ApproximationWarning, match="differs between groups"):
         bs.GAMPRegressor(engine="gamp").fit(X, Y, groups=GROUPS)
     bs.GAMPRegressor(engine="gamp").fit(X[:, :1], Y, groups=GROUPS)
-    monkeypatch.setattr(grouping, "MOST_DENSE_ENTRIES", 1000)
+    monkeypatch.setattr(base, "MOST_DENSE_ENTRIES", 1000)
     with pytest.warns(bs.ApproximationWarning, match="60 groups were not fitted"):
         assert not bs.GAMPRegressor(engine="ep").fit(X, Y, groups=GROUPS).group_scale_
 

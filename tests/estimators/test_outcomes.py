@@ -179,4 +179,4 @@ def test_sparse_columns_in_mixed_units_give_the_dense_answer(rng):
     assert compressed.get_support(indices=True).tolist() == [0, 1, 20]
     np.testing.assert_allclose(compressed.predict(X), dense.predict(X), atol=0.05)
     counts = sparse.csr_array(rng.poisson(rng.uniform(0.05, 1, 30), (400, 30)))
-    assert not np.ptp(bs.GAMPClassifier(engine="gamp").fit(counts, y > 3).layout_.scale)
+    assert not np.ptp(bs.GAMPClassifier(engine="gamp").fit(counts, y > 3).fitted_.layout.scale)

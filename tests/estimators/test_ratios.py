@@ -62,7 +62,7 @@ def test_several_classes_are_compared_with_the_first():
 
 def test_errors_name_the_fix(trial):
     X, y = trial[0][:100], trial[1][:100]
-    with pytest.raises(ValueError, match=r'probit.*likelihood="logistic"'):
+    with pytest.raises(ValueError, match=r"probit.*likelihood='logistic'"):
         bs.GAMPClassifier().fit(X, y).summary(ratios=True)
     with pytest.raises(ValueError, match="likelihood='poisson'"):
         bs.GAMPRegressor().fit(X[["sex"]], X["age"]).summary(ratios=True)

@@ -99,7 +99,7 @@ def test_the_tail_of_a_trial_with_no_events_in_one_arm():
     model = bs.GAMPClassifier(m.Gaussian(5.0), "logistic", fit_intercept=False, standardize=False)
     model.fit(pd.DataFrame({"a": 1.0, "b": treated}), event)
     assert model.summary()["upper"]["b"] == pytest.approx(np.interp(0.975, below, b[:, 0]), abs=0.4)
-    assert np.mean(model.posteriors_[0].sample.weights.toarray()[:, 1] > 0) < 0.003
+    assert np.mean(model.fitted_.posteriors[0].sample.weights.toarray()[:, 1] > 0) < 0.003
 
 
 def test_gamp_is_kept_for_a_large_problem_with_independent_columns():

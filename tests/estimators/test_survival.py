@@ -116,7 +116,7 @@ def test_many_steps_are_pooled(monkeypatch):
     whole = bs.GAMPSurvival(engine="gamp").fit(*data)
     monkeypatch.setattr(baseline, "MOST_STEPS", 100)
     pooled = bs.GAMPSurvival(engine="gamp").fit(*data)
-    assert len(pooled.baseline_.times) <= 100 < len(whole.baseline_.times)
+    assert len(pooled.fitted_.baseline.times) <= 100 < len(whole.fitted_.baseline.times)
     curves = (each.predict_survival(X[:3], times) for each in (whole, pooled))
     np.testing.assert_allclose(*curves, atol=0.03)
 

@@ -32,7 +32,6 @@ from bayes_sparse.io.store.model_file import FORMAT_VERSION
 from tests.io import make_fixtures
 from tests.io.make_fixtures import FIXTURES, THREE_CLASSES, TWO_CLASSES, X, output
 
-CURRENT = FIXTURES / f"v{FORMAT_VERSION}"
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
 
 
@@ -204,8 +203,8 @@ def test_what_would_need_pickle_is_refused(model, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_truncated_foreign_and_newer_files_are_named_as_such(tmp_path):
-    path, whole, other = tmp_path / "model", (CURRENT / "sbsc.npz").read_bytes(), io.BytesIO()
+def test_truncated_foreign_and_newer_files_are_named_as_such(current, tmp_path):
+    path, whole, other = tmp_path / "model", (current / "sbsc.npz").read_bytes(), io.BytesIO()
     np.savez(other, X=X)
     cases = [(whole[:cut], "truncated") for cut in (0, 3, 40, len(whole) // 2, -1)]
     cases.append((whole[:200] + b"#" + whole[201:], "damaged"))
@@ -216,13 +215,13 @@ def test_truncated_foreign_and_newer_files_are_named_as_such(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=f"Cannot load .*model: .*{message}"):
             bs.load(path)
-    manifest, arrays = unpacked(CURRENT / "sbsc.npz")
+    manifest, arrays = unpacked(current / "sbsc.npz")
     with pytest.raises(ValueError, match=r"newer release.*Upgrade"):
         bs.load(repack(path, manifest | {"format_version": FORMAT_VERSION + 1}, arrays))
 
 
-def test_a_file_cannot_name_code(tmp_path):
-    manifest, arrays = unpacked(CURRENT / "sbsc.npz")
+def test_a_file_cannot_name_code(current, tmp_path):
+    manifest, arrays = unpacked(current / "sbsc.npz")
     changes = [
         (lambda m: m.update({"class": "subprocess.Popen"}), "cannot hold"),
         (lambda m: m["params"].update(noise={"type": "function", "name": "load"}), "cannot hold"),
@@ -247,9 +246,11 @@ def test_a_stored_pipeline_reads_no_other_file(tmp_path):
 @pytest.mark.parametrize(
     "name", ["gamp_binary", "gamp_regressor", "gibbs_joint", "table", "sbsc", "sparse_dictionary"]
 )
-def test_no_array_of_the_wrong_shape_reaches_a_prediction(name, tmp_path):
-    manifest, arrays = unpacked(CURRENT / f"{name}.npz")
-    expected, refused = output(name, bs.load(CURRENT / f"{name}.npz")), 0
+@pytest.mark.parametrize("is_old", [False, True])
+def test_no_array_of_the_wrong_shape_reaches_a_prediction(current, is_old, name, tmp_path):
+    path = (FIXTURES / "v3" if is_old else current) / f"{name}.npz"
+    manifest, arrays = unpacked(path)
+    expected, refused = output(name, bs.load(path)), 0
     for key, array in arrays.items():
         for wrong in (array[..., :-1], array[None]) if array.ndim else ():
             try:
@@ -273,11 +274,14 @@ def _leaves(node):
     name=st.sampled_from(
         ["gamp_binary", "gamp_multiclass", "gibbs_counts", "table", "sbsc", "preprocessed"]
     ),
+    is_old=st.booleans(),
     position=st.integers(0, 10**6),
     value=st.sampled_from([None, -1, 0, 10**12, 1e308, "x", [], {}, [[1]], {"type": "array"}]),
 )
-def test_any_edit_of_the_manifest_loads_or_is_refused(tmp_path_factory, name, position, value):
-    manifest, arrays = unpacked(CURRENT / f"{name}.npz")
+def test_any_edit_of_the_manifest_loads_or_is_refused(
+    current, tmp_path_factory, is_old, name, position, value
+):
+    manifest, arrays = unpacked((FIXTURES / "v3" if is_old else current) / f"{name}.npz")
     leaves = list(_leaves(manifest))
     node, key = leaves[position % len(leaves)]
     node[key] = value
@@ -303,13 +307,13 @@ def test_any_edit_of_the_manifest_loads_or_is_refused(tmp_path_factory, name, po
         "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))",  # As a full disk does.
     ],
 )
-def test_a_kill_or_a_full_disk_leaves_the_old_file_whole(accident, tmp_path):
+def test_a_kill_or_a_full_disk_leaves_the_old_file_whole(current, accident, tmp_path):
     (tmp_path / "model").write_bytes(b"old")
     program = (
         "import os, resource, signal, sys, bayes_sparse as bs\n"
         f"model = bs.load(sys.argv[1])\n{accident}\nbs.save(model, 'model')"
     )
-    command = [sys.executable, "-c", program, CURRENT / "sbsc.npz"]
+    command = [sys.executable, "-c", program, current / "sbsc.npz"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (tmp_path / "model").read_bytes() == b"old"
     if "SIGKILL" in accident:
@@ -319,8 +323,8 @@ def test_a_kill_or_a_full_disk_leaves_the_old_file_whole(accident, tmp_path):
         assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
-def test_equal_models_give_equal_bytes(tmp_path):
-    bs.save(bs.load(CURRENT / "sbsc.npz"), tmp_path / "a")
+def test_equal_models_give_equal_bytes(current, tmp_path):
+    bs.save(bs.load(current / "sbsc.npz"), tmp_path / "a")
     bs.save(bs.load(tmp_path / "a"), tmp_path / "b")
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 

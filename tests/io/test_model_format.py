@@ -14,6 +14,11 @@ from tests.io import make_fixtures
 from tests.io.make_fixtures import FIXTURES
 
 CURRENT = FIXTURES / f"v{FORMAT_VERSION}"
+OUR_CLASSES = {
+    *model_schema.ESTIMATORS,
+    *model_schema.RECORDS,
+    *(name for names in model_schema.DECLARED.values() for name in names),
+}
 
 
 def stored_fields(path):
@@ -21,7 +26,7 @@ def stored_fields(path):
     found = set()
 
     def note(node):
-        if node.get("class") in model_schema.ESTIMATORS | model_schema.RECORDS | registry.classes():
+        if node.get("class") in OUR_CLASSES | set(registry.classes()):
             for section in ("params", "fitted", "fields"):
                 found.update((node["class"], section, name) for name in node.get(section, ()))
         return node
@@ -42,9 +47,8 @@ def test_a_stored_file_gives_the_outputs_it_gave_when_written(path):
     np.testing.assert_allclose(actual, expected, atol=tolerance)
 
 
-def test_what_is_saved_cannot_change_without_a_new_format_version(tmp_path):
-    make_fixtures.write_all(tmp_path)
-    for path in tmp_path.glob("*.npz"):
+def test_what_is_saved_cannot_change_without_a_new_format_version(current):
+    for path in current.glob("*.npz"):
         now, stored = stored_fields(path), stored_fields(CURRENT / path.name)
         # A new option needs no migration: an older file gets its default.
         changed = {field for field in now ^ stored if field[1] != "params" or field in stored}
@@ -56,8 +60,11 @@ def test_what_is_saved_cannot_change_without_a_new_format_version(tmp_path):
 def test_every_version_has_fixtures_and_a_way_forward():
     assert set(MIGRATIONS) == set(range(1, FORMAT_VERSION))
     assert all(any(FIXTURES.glob(f"v{v}/*.npz")) for v in range(1, FORMAT_VERSION + 1))
-    covered = {field[0] for path in CURRENT.glob("*.npz") for field in stored_fields(path)}
-    assert covered >= {*model_schema.ESTIMATORS, *model_schema.RECORDS}
+
+
+def test_the_fixtures_hold_every_class(current):
+    covered = {field[0] for path in current.glob("*.npz") for field in stored_fields(path)}
+    assert covered >= OUR_CLASSES
 
 
 def test_every_public_estimator_can_be_stored():
@@ -65,7 +72,9 @@ def test_every_public_estimator_can_be_stored():
     assert public <= set(model_schema.ESTIMATORS)
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v1/*.npz")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("v*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
 def test_a_migrated_model_can_be_saved_again(path, tmp_path):
     old = bs.load(path)
     bs.save(old, tmp_path / "new")

@@ -129,7 +129,7 @@ def curve(
 
     `feature` is a name or a position. It is drawn as a line unless `smooth` gave it a curve.
     """
-    _attribute(fit, "curves_")
+    _attribute(fit, "fitted_")
     table = fit.curve(feature, interval, label=label)
     ax = ax or plt.subplots(figsize=(5, 3.2), layout="constrained")[1]
     ax.axhline(0, color="0.6", linewidth=1)

@@ -57,13 +57,14 @@ def survival(
 
     A DataFrame's index names the curves. `given`, such as `strata`, goes to `predict_survival`.
     """
-    if not hasattr(fit, "baseline_"):
+    baseline = fit.fitted_.baseline if hasattr(fit, "fitted_") else None
+    if not baseline:
         raise ValueError(f"survival takes a fitted GAMPSurvival, not this {type(fit).__name__}.")
     if (count := np.shape(X)[0]) > _MOST_CURVES:
         raise ValueError(f"X has {count} rows, a curve for each. Pass at most {_MOST_CURVES}.")
     if times is None:
-        strata = fit.baseline_.positions(given.get("strata"), count)
-        times = np.linspace(0, fit.baseline_.ends[strata].min(), _TIMES)
+        strata = baseline.positions(given.get("strata"), count)
+        times = np.linspace(0, baseline.ends[strata].min(), _TIMES)
     means = fit.predict_survival(X, times, **given)
     bands = fit.predict_survival_interval(X, times, interval, **given)
     names = X.index if isinstance(X, pd.DataFrame) else [f"row {k}" for k in range(count)]

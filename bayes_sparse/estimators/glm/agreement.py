@@ -14,6 +14,7 @@ from scipy import linalg
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.wording import Doubt
 
 SHRINKAGES = np.geomspace(1e-8, 0.5, 40)  # Shares of the identity matrix.
 MEDIAN_MISS = ndtri(0.75)  # Of a standard Normal's size.
@@ -31,7 +32,7 @@ class Agreement:
 
     correlation: Array
     with_y: Array
-    doubts: tuple[str, ...]
+    doubts: tuple[Doubt, ...]
 
 
 def agreement(matrix: Array, with_y: Array, n: int, names: pd.Index | None) -> Agreement:
@@ -39,11 +40,14 @@ def agreement(matrix: Array, with_y: Array, n: int, names: pd.Index | None) -> A
     z, is_kept, doubts = with_y * np.sqrt(n - 1), np.ones(len(with_y), bool), []
     error, share, strays = _examined(matrix, z, n)
     if error > POOR_MATCH:
-        doubts.append(
-            "The z-scores fit the correlation matrix badly throughout, so the sets may be false. "
+        finding = (
+            "The z-scores fit the correlation matrix badly throughout, so the sets may be false."
+        )
+        remedy = (
             "Check that both list the same variants in the same order, for the same alleles, and "
             "that the matrix comes from people of the study's ancestry."
         )
+        doubts.append(Doubt("poor-panel", finding, remedy))
     if strays:
         outcome = "They were kept, since effects that cancel look the same, so sets may be false."
         if share > SHRINKAGES[0]:  # The matrix cannot be the study's own.
@@ -54,10 +58,12 @@ def agreement(matrix: Array, with_y: Array, n: int, names: pd.Index | None) -> A
             f"{predicted:.1f}"
             for j, predicted in list(strays.items())[:NAMED]
         ] + [f"and {len(strays) - NAMED} more"] * (len(strays) > NAMED)
-        doubts.append(
-            f"Some z-scores disagree with the correlation matrix: variant {'; '.join(told)}. "
-            f"{outcome} A flipped allele is the usual cause. Correct the signs, and fit again."
+        finding = (
+            "Some z-scores disagree with the correlation matrix: variant {variants}. {outcome}"
         )
+        remedy = "A flipped allele is the usual cause. Correct the signs, and fit again."
+        facts = {"variants": "; ".join(told), "outcome": outcome}
+        doubts.append(Doubt("stray-variants", finding, remedy, facts))
     shrunk = (1 - share) * matrix + share * np.eye(len(z))
     return Agreement(shrunk * np.outer(is_kept, is_kept), with_y * is_kept, tuple(doubts))
 

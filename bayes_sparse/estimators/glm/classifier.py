@@ -9,20 +9,21 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse.estimators.glm import prediction
-from bayes_sparse.estimators.glm.base import GAMPEstimator, Task
+from bayes_sparse.estimators.glm.attributes import attribute
+from bayes_sparse.estimators.glm.base import GAMPEstimator
 from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import for_classes, read_model
-from bayes_sparse.estimators.glm.terms import GROUP, Terms
+from bayes_sparse.features.schema import (
+    GROUP,
+)
 from bayes_sparse.fitting.policy.regression import TALL
 from bayes_sparse.models.likelihoods.base import Likelihood
-from bayes_sparse.models.likelihoods.logistic import Logistic
 from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.results import prediction
+from bayes_sparse.results.assembly import FitPlan
+from bayes_sparse.results.fitted import Response
 from bayes_sparse.structure.data import check_weights
 
 if TYPE_CHECKING:
@@ -109,6 +110,8 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     __metadata_request__predict_proba: ClassVar = {"groups": True}
     __metadata_request__decision_function: ClassVar = {"groups": True}
 
+    classes_ = attribute(lambda fitted: fitted.response.classes)
+
     def __init__(
         self,
         prior: str | Prior = "bernoulli-gaussian",
@@ -174,56 +177,59 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         self._fit(X, y, sample_weight, groups)
         return self
 
-    def _calibrates(self, task: Task) -> bool:
-        is_learned = bool(task.prior.free or task.prior.stated)
-        data = task.structures[0].data
+    def _calibrates(self, plan: FitPlan) -> bool:
+        if self.calibrate != "auto":
+            return bool(self.calibrate)
+        is_learned = bool(plan.prior.free or plan.prior.stated)
         # No one calibration suits both known groups and new ones, and tall data need none.
-        is_tall = data.shape[0] >= TALL * (Terms.of(self).kind != GROUP).sum()
-        is_wanted = is_learned and not (self.factors_ and is_tall)
-        return is_wanted if self.calibrate == "auto" else bool(self.calibrate)
-
-    def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
-        super()._keep(task, solved, seed)
-        self.calibrations_ = [posterior.calibration for posterior in solved]
+        is_tall = plan.structures[0].data.shape[0] >= TALL * np.sum(
+            plan.schema.columns.kind != GROUP
+        )
+        return is_learned and not (plan.schema.factors and is_tall)
 
     def _task(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None = None
-    ) -> Task:
-        X, y = self._checked(X, y, numeric=False)
+    ) -> FitPlan:
+        schema, X, y = self._checked(X, y, numeric=False)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         weight = weighted = row_weights(sample_weight, len(y), self.weighting)
-        doubts, self.class_factors_ = self._weight_doubts(weight), None
+        doubts, class_factors = self._weight_doubts(weight), None
         if self.class_weight is not None:
             with np.errstate(divide="ignore"):
                 factors = compute_class_weight(
                     self.class_weight, classes=classes, y=y, sample_weight=weight
                 )
-            self.class_factors_ = np.nan_to_num(factors, posinf=0)
-            weighted = check_weights(weight * self.class_factors_[labels], len(y))
+            class_factors = np.nan_to_num(factors, posinf=0)
+            weighted = check_weights(weight * class_factors[labels], len(y))
         present = classes[np.unique(labels[weighted > 0])]
         if len(present) < 2:
             raise ValueError(
                 f"y has only one class, {present.tolist()[0]!r}, among the rows with positive "
                 "weight. A classifier needs at least two classes."
             )
-        self.classes_ = classes
         settings = self.get_params(deep=False)
         prior, likelihood = read_model(settings, classifies=True)
         likelihood = for_classes(settings, likelihood, len(classes))
         # A penalised optimum claims no evidence, and weights its loss as other solvers do.
         weights_loss = self.mode == "max-sum" and self.class_weight is not None
-        data = self._training_set(X, [labels], weighted if weights_loss else weight, groups)
+        schema, data = self._training_set(
+            schema, X, [labels], weighted if weights_loss else weight, groups
+        )
         if weights_loss:
-            data, self.class_factors_ = replace(data, needs_folds=True), None
+            data, class_factors = replace(data, needs_folds=True), None
         labels, positives = labels[data.rows], [1] if len(classes) == 2 else range(len(classes))
         targets = (
             [labels * 1.0]
             if likelihood.n_scores > 1
             else [np.where(labels == k, 1.0, -1.0) for k in positives]
         )
-        structures = self._structures(data, targets, np.zeros(len(labels)), prior, likelihood)
-        return Task(structures, prior, likelihood, weight_doubts=doubts)
+        structures = self._structures(
+            schema, data, targets, np.zeros(len(labels)), prior, likelihood
+        )
+        return FitPlan(
+            schema, Response(classes, class_factors), structures, prior, likelihood, doubts
+        )
 
     def decision_function(self, X: Any, groups: ArrayLike | None = None) -> Array:
         """The log odds of the second class, or of each class against the rest."""
@@ -256,7 +262,7 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
 
         With more than two classes, `label` says which one's weights are meant.
         """
-        return self._to_arviz(self._row_of(label), draws, seed)
+        return self._to_arviz(draws, seed, label)
 
     def validate(
         self,
@@ -276,38 +282,9 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         Up to `max_features` and `max_rows` the reference is NumPyro's MCMC, and beyond them the
         compiled sampler. A model of each class against the rest needs `label`.
         """
-        from bayes_sparse.estimators.glm.checking import validate
-
-        check_is_fitted(self)
-        k = self._row_of(label) if len(self.posteriors_) > 1 else 0
+        fitted = self._fitted()
+        k = fitted.response.score_of(label) if len(fitted.posteriors) > 1 else 0
         if len(unseen := np.setdiff1d(np.asarray(y), self.classes_)):
             raise ValueError(f"y has labels that were not seen in fit: {unseen[:5].tolist()}.")
         data = (X, y, sample_weight, groups)
-        return validate(self, k, data, (max_rows, max_features), seed, draws)
-
-    def _ratio_kind(self, positive: object) -> tuple[str, Array, Array | None]:
-        classes = self.classes_.tolist()
-        likelihood = self.likelihood_[0] if len(classes) > 2 else self.likelihood_
-        if not (isinstance(likelihood, Logistic) or likelihood.n_scores > 1):
-            raise UnsupportedModel(
-                f"The weights of a {type(likelihood).__name__.lower()} model are not log odds "
-                'ratios. Fit with likelihood="logistic".'
-            )
-        if positive is not None and (len(classes) > 2 or positive not in classes):
-            raise ValueError(
-                f"positive must be one of two classes. It is {positive!r}, and the classes are "
-                f"{classes}."
-            )
-        if len(classes) == 2:
-            return "odds_ratio", np.array([[-1.0 if positive == classes[0] else 1.0]]), None
-        if likelihood.n_scores == 1:
-            return "odds_ratio", np.ones((1, 1)), self.classes_
-        each = np.eye(len(classes))  # A joint model compares every class with the first.
-        return "odds_ratio", each[:, 1:] - each[:, :1], self.classes_[1:]
-
-    def _row_of(self, label: object) -> int:
-        check_is_fitted(self)
-        classes = self.classes_.tolist()
-        if len(classes) > 2 and label not in classes:
-            raise ValueError(f"Each class has its own weights. Pass label=, one of {classes}.")
-        return classes.index(label) if len(classes) > 2 else 0
+        return self._validate(data, (max_rows, max_features), seed, draws, k)

@@ -1,4 +1,4 @@
-"""How much the rows can tell: what their weights mean, and whether y is worth predicting."""
+"""How much the rows can tell: what their weights mean, and whether X gives y away."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,11 +6,11 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
-from bayes_sparse.estimators.glm.curves import dense_columns
+from bayes_sparse._runtime.wording import Doubt, phrase
+from bayes_sparse.features.curves import dense_columns
 from bayes_sparse.features.encoding import TableEncoding
 from bayes_sparse.features.leaks import copies_of_label
 from bayes_sparse.structure.data import check_weights
-from bayes_sparse.structure.regression import Regression
 
 # Weights pass for counts if their mean is within this factor of 1, which changes error bars by a
 # fifth; or if they are whole numbers with a mean that repeated rows could well have.
@@ -26,17 +26,25 @@ def row_weights(sample_weight: ArrayLike | None, n_rows: int, weighting: str) ->
     return weight * weight.sum() / (weight @ weight)  # They add up to Kish's effective size.
 
 
-def weight_doubts(weight: Array, weighting: str) -> list[str]:
+def weight_doubts(weight: Array, weighting: str) -> tuple[Doubt, ...]:
     mean = weight[weight > 0].mean()
     are_counts = np.all(weight == np.round(weight)) and mean <= USUAL_COUNT
     if weighting != "auto" or are_counts or 1 / NEAR_ONE <= mean <= NEAR_ONE:
-        return []
-    return [
-        f"sample_weight averages {mean:.4g}, so the {np.count_nonzero(weight):,} rows count as "
-        f"{weight.sum():,.0f} observations, and error bars and inclusion probabilities follow "
-        "that number. For survey or other relative weights, pass weighting='relative'. If they "
-        "do count repeated rows, pass weighting='counts'."
-    ]
+        return ()
+    finding = (
+        "{sample_weight} averages {mean:.4g}, so the {rows:,} rows count as {total:,.0f} "
+        "observations, and error bars and inclusion probabilities follow that number."
+    )
+    remedy = (
+        "For survey or other relative weights, pass {weighting:relative}. If they do count "
+        "repeated rows, pass {weighting:counts}."
+    )
+    facts = {
+        "mean": float(mean),
+        "rows": int(np.count_nonzero(weight)),
+        "total": float(weight.sum()),
+    }
+    return (Doubt("weights-not-counts", finding, remedy, facts),)
 
 
 def warn_of_copies(encoding: TableEncoding, X: Matrix, y: Array) -> None:
@@ -46,24 +54,6 @@ def warn_of_copies(encoding: TableEncoding, X: Matrix, y: Array) -> None:
     if names := [repr(encoding.names[j]) for j in np.unique(encoding.feature[copies])]:
         warn(
             f"The label alone settles the value of {', '.join(names[:5])}, so the model's scores "
-            "mean little. If that is a copy of the label, drop it from X.",
+            f"mean little. If that is a copy of the label, {phrase('drop it from X')}.",
             DataWarning,
         )
-
-
-def variation_doubts(structure: Regression) -> list[str]:
-    """Whether there is anything to learn from."""
-    data = structure.data
-    if len(data.rows) == 1:
-        return [
-            "There is only one distinct row, which can show no effect and no noise, so the fit's "
-            "error bars mean nothing. Give it more rows."
-        ]
-    if not len(data.layout.columns):
-        return ["Every column of X is constant, so only the intercept was fitted. Check X."]
-    if not (np.ptp(structure.y) or np.ptp(structure.offset)):
-        return [
-            f"y is constant, at {structure.y[0]:g}, so no feature can explain it and the fit's "
-            "error bars mean nothing. Check y."
-        ]
-    return []

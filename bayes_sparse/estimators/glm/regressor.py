@@ -9,20 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.clock import timed_fit
 from bayes_sparse._runtime.errors import UnsupportedModel, warn
 from bayes_sparse._runtime.threads import single_threaded_blas
-from bayes_sparse.estimators.glm import prediction
-from bayes_sparse.estimators.glm.base import GAMPEstimator, Task, check_level
+from bayes_sparse._runtime.wording import option
+from bayes_sparse.estimators.glm.base import GAMPEstimator
 from bayes_sparse.estimators.glm.observations import row_weights
-from bayes_sparse.estimators.glm.settings import read_model
+from bayes_sparse.estimators.glm.settings import check_level, read_model
 from bayes_sparse.estimators.glm.summaries import Summary
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.results import prediction
+from bayes_sparse.results.assembly import FitPlan
+from bayes_sparse.results.fitted import Response
 
 if TYPE_CHECKING:
     from bayes_sparse.diagnostics.arviz_data import ArviZData
@@ -117,32 +118,14 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         if likelihood.noise_precision is None or self.smooth or self.tuning in ("loo", "cv"):
             raise UnsupportedModel(
                 "Sums and z-scores hold all that the rows say only about lines with Gaussian "
-                "noise. Use likelihood='gaussian', smooth=None and tuning='auto', or fit the rows."
+                f"noise. Use {option('likelihood', 'gaussian')} and {option('tuning', 'auto')} "
+                f"without {option('smooth')}, or fit the rows."
             )
         with timed_fit():
             with single_threaded_blas():
                 summary = summarise()
             self._fit(summary.X, summary.y, None, None, None, summary)
-        self.training_range_ = None
         return self
-
-    def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
-        super()._keep(task, solved, seed)
-        self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
-        self.inclusion_probability_ = self.inclusion_probability_[0]
-        if self.curve_probability_ is not None:
-            self.curve_probability_ = self.curve_probability_[0]
-        self.intercept_ = self.intercept_[0]
-
-    def _ratio_kind(self, positive: object) -> tuple[str, Array, Array | None]:
-        if not self.likelihood_.is_discrete:
-            raise UnsupportedModel(
-                "Rate ratios are for counts, with likelihood='poisson' or 'negative-binomial'. "
-                "These weights are differences in y, which summary() gives."
-            )
-        if positive is not None:
-            raise ValueError("positive names a class, and a regression has none. Leave it out.")
-        return "rate_ratio", np.ones((1, 1)), None
 
     def _task(
         self,
@@ -152,16 +135,16 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         offset: ArrayLike | None,
         groups: ArrayLike | None = None,
         summary: Summary | None = None,
-    ) -> Task:
-        X, y = self._checked(X, y, numeric=True)
+    ) -> FitPlan:
+        schema, X, y = self._checked(X, y, numeric=True)
         y, weight = y.astype(float), row_weights(sample_weight, len(y), self.weighting)
         if (largest := np.abs(y).max()) > 1e50 or 0 < largest < 1e-50:
             raise ValueError(f"y has values of about {largest:.0e}, too extreme to fit. Rescale y.")
         prior, likelihood = read_model(self.get_params(deep=False), classifies=False)
         likelihood.check(y)
         shift = _checked_offset(offset, len(y))
-        data = self._training_set(
-            X, [y, shift], weight * (summary.weight if summary else 1), groups
+        schema, data = self._training_set(
+            schema, X, [y, shift], weight * (summary.weight if summary else 1), groups
         )
         data = replace(data, is_summary=True) if summary else data
         y, shift = y[data.rows], shift[data.rows]
@@ -169,10 +152,10 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         if not self.fit_intercept:
             centre, unit = 0.0, float(np.hypot(centre, unit))
         unit = max(unit, 1e-10 * abs(centre)) or 1.0
-        self.target_offset_, self.target_scale_, self.has_offset_ = centre, unit, bool(shift.any())
-        structures = self._structures(data, [y], centre + shift, prior, likelihood, unit)
+        response = Response(centre=float(centre), unit=float(unit), has_offset=bool(shift.any()))
+        structures = self._structures(schema, data, [y], centre + shift, prior, likelihood, unit)
         doubts = summary.doubts if summary else self._weight_doubts(weight)
-        return Task(structures, prior, likelihood, centre, doubts)
+        return FitPlan(schema, response, structures, prior, likelihood, doubts)
 
     def predict(
         self,
@@ -185,7 +168,9 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
 
         A row of a group that fit saw uses that group's intercept. Any other is of a new group.
         """
-        mean, deviation = prediction.outcome_moments(self, *self._scores(X, offset, groups))
+        mean, deviation = prediction.outcome_moments(
+            self._fitted(), *self._scores(X, offset, groups)
+        )
         return (mean, deviation) if return_std else mean
 
     def predict_interval(
@@ -197,7 +182,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
     ) -> Array:
         """Central predictive limits, of shape (n_samples, 2). For counts they are whole numbers."""
         check_level(level)
-        return prediction.interval(self, *self._scores(X, offset, groups), level)
+        return prediction.interval(self._fitted(), *self._scores(X, offset, groups), level)
 
     def score(
         self,
@@ -213,7 +198,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
 
     def to_arviz(self, draws: int = 1000, seed: int = 0) -> "ArviZData":
         """One chain of draws from the posterior, in the units of X, as ArviZ data."""
-        return self._to_arviz(0, draws, seed)
+        return self._to_arviz(draws, seed)
 
     def validate(
         self,
@@ -229,13 +214,9 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         groups: ArrayLike | None = None,
     ) -> "Report":
         """Check the fitted posterior against MCMC, as `GAMPClassifier.validate` does."""
-        from bayes_sparse.estimators.glm.checking import validate
-
-        check_is_fitted(self)
         self._note_missing(offset)
-        return validate(
-            self, 0, (X, y, sample_weight, offset, groups), (max_rows, max_features), seed, draws
-        )
+        data = (X, y, sample_weight, offset, groups)
+        return self._validate(data, (max_rows, max_features), seed, draws)
 
     def _scores(
         self, X: Any, offset: ArrayLike | None, groups: ArrayLike | None
@@ -245,7 +226,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         return scores, _checked_offset(offset, len(scores))
 
     def _note_missing(self, offset: ArrayLike | None) -> None:
-        if offset is None and self.has_offset_:
+        if offset is None and self._fitted().response.has_offset:
             warn(
                 "The model was fitted with an offset and none was given, so 0 is used: for counts, "
                 "an exposure of 1. Pass offset=.",

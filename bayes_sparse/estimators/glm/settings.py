@@ -4,11 +4,9 @@ from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
-from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.threads import thread_count
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.fitting.options import ENGINES
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.models.likelihoods.logistic import Logistic
@@ -49,7 +47,9 @@ def read_model(settings: dict[str, Any], classifies: bool) -> tuple[Prior, Likel
         "sum-product",
         "auto",
     ):
-        raise UnsupportedModel("A hyperprior needs mode='sum-product' and tuning='auto'.")
+        raise UnsupportedModel(
+            f"A hyperprior needs {option('mode', 'sum-product')} and {option('tuning', 'auto')}."
+        )
     if settings["mode"] == "max-sum" and not isinstance(likelihood, Multinomial):
         prior.max_sum()
         likelihood.max_sum()
@@ -62,9 +62,9 @@ def for_classes(settings: dict[str, Any], likelihood: Likelihood, n_classes: int
     if n_classes == 2 or settings["multiclass"] == "ovr":
         return Logistic() if is_named else likelihood
     obstacles = {
-        "mode='max-sum'": settings["mode"] == "max-sum",
-        "engine='ep'": settings["engine"] == "ep",
-        "backend='jax'": settings["backend"] == "jax",
+        option("mode", "max-sum"): settings["mode"] == "max-sum",
+        option("engine", "ep"): settings["engine"] == "ep",
+        option("backend", "jax"): settings["backend"] == "jax",
         "the hinge, a bound or label noise": not is_named
         and likelihood not in (Probit(), Logistic()),
     }
@@ -73,7 +73,7 @@ def for_classes(settings: dict[str, Any], likelihood: Likelihood, n_classes: int
     if is_named or settings["multiclass"] == "joint":
         cause = max(obstacles, key=obstacles.__getitem__)
         raise UnsupportedModel(
-            f"The joint model cannot be used with {cause}. Use multiclass='ovr'."
+            f"The joint model cannot be used with {cause}. Use {option('multiclass', 'ovr')}."
         )
     return likelihood
 
@@ -84,22 +84,9 @@ def check_selection(settings: dict[str, Any]) -> None:
     _require(settings, "fdr", Real, lambda rate: 0 < rate < 1, "between 0 and 1")
 
 
-def feature_positions(option: str, given: Any, names: Array) -> Array:
-    """The positions of the features that an option gives by name, by position or by a mask."""
-    chosen, n_features = np.atleast_1d([] if given is None else given), len(names)
-    if chosen.dtype == bool and chosen.shape == (n_features,):
-        return np.flatnonzero(chosen)
-    known: dict[Any, int] = {
-        name: j for j, name in enumerate(names if names.dtype == object else [])
-    }
-    positions = [known.get(feature, feature) for feature in chosen.tolist()]
-    for position in positions:
-        if type(position) is not int or not 0 <= position < n_features:
-            raise ValueError(
-                f"{option} has {position!r}, which is neither a column name of X nor a "
-                f"position from 0 to {n_features - 1}."
-            )
-    return np.unique(np.array(positions, dtype=int))
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
 
 
 def _named(role: str, value: Any, known: dict[str, Any], kind: type) -> Any:

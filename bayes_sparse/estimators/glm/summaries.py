@@ -14,6 +14,7 @@ from scipy import fft, linalg
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.wording import Doubt, phrase
 from bayes_sparse.estimators.glm.agreement import agreement
 
 ROUNDING = 0.011  # Correlations are published to two decimals at worst.
@@ -28,7 +29,7 @@ class Summary:
     X: Array | pd.DataFrame
     y: Array
     weight: float
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
     @classmethod
     def of_statistics(cls, XtX: Any, Xty: ArrayLike, yty: float, n: int) -> "Summary":
@@ -53,13 +54,13 @@ class Summary:
         with_y = scores / np.sqrt(scores**2 + n - 2)  # Zou and others 2022.
         found = agreement(root.T @ root, with_y, n, names)
         joint = _bordered(found.correlation, found.with_y)
-        advice = " ".join(found.doubts) or "Check n, and the order of the variants."
+        advice = " ".join(map(str, found.doubts)) or "Check n, and the order of the variants."
         root = _root(joint, "correlation, with z,", advice)
         return cls._of_root(root * np.sqrt(n - 1), n, names, found.doubts)
 
     @classmethod
     def _of_root(
-        cls, root: Array, n: int, names: pd.Index | None, doubts: tuple[str, ...] = ()
+        cls, root: Array, n: int, names: pd.Index | None, doubts: tuple[Doubt, ...] = ()
     ) -> "Summary":
         # This rotation centres the columns, and mixes the rows so that any share of them is fair.
         rows = fft.idct(np.vstack([0 * root[0], root]), axis=0, norm="ortho")
@@ -123,7 +124,7 @@ def _check_correlations(matrix: Array) -> None:
     if np.abs(matrix.diagonal() - 1).max() > ROUNDING or np.abs(matrix).max() > 1 + ROUNDING:
         raise ValueError(
             "correlation must have 1 on its diagonal, and entries from -1 to 1. Divide a "
-            "covariance matrix by its deviations, or pass sums to fit_statistics."
+            f"covariance matrix by its deviations, or {phrase('pass sums to fit_statistics')}."
         )
     # Estimates that crowd around 0 fall on both sides of it, unless they were squared. A matrix
     # from a formula, such as 0.9 ** distance, has no more distinct values than rows.

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.survival.curves import Baseline
 from bayes_sparse.estimators.survival.follow_up import FollowUp
 from bayes_sparse.models.likelihoods.risk_sets import RiskSets, relative_risk
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.prediction import PREDICTING_DRAWS
+from bayes_sparse.results.baseline import Baseline
 from bayes_sparse.structure.observations import FAN_IN, Observations
 from bayes_sparse.structure.regression import Regression
 

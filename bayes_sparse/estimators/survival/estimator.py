@@ -1,6 +1,6 @@
 """Sparse Bayesian survival regression and feature selection."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,18 +10,21 @@ from sklearn.utils import Tags
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import is_dask_array
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse.estimators.glm.base import GAMPEstimator, Task, check_level
+from bayes_sparse._runtime.wording import option
+from bayes_sparse.estimators.glm.base import GAMPEstimator
 from bayes_sparse.estimators.glm.observations import row_weights
-from bayes_sparse.estimators.glm.settings import read_model
-from bayes_sparse.estimators.survival import curves
+from bayes_sparse.estimators.glm.settings import check_level, read_model
 from bayes_sparse.estimators.survival.baseline import drawn_baseline
 from bayes_sparse.estimators.survival.concordance import concordance
 from bayes_sparse.estimators.survival.follow_up import FollowUp
-from bayes_sparse.estimators.survival.proportionality import proportionality_doubts
 from bayes_sparse.models.likelihoods.cox import Cox
 from bayes_sparse.models.likelihoods.risk_sets import RiskSets, relative_risk
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.results import survival
+from bayes_sparse.results.assembly import FitPlan, assemble, data_doubts
+from bayes_sparse.results.checks.proportionality import proportionality_doubts
+from bayes_sparse.results.fitted import Fitted, Response
 from bayes_sparse.structure.data import check_weights
 from bayes_sparse.structure.training_set import TrainingSet, gathered
 
@@ -32,7 +35,8 @@ if TYPE_CHECKING:
 SCORE_UNIT = np.pi / np.sqrt(6)
 
 
-class SurvivalTask(Task):
+@dataclass(frozen=True, kw_only=True)
+class SurvivalPlan(FitPlan):
     follow_up: FollowUp
 
 
@@ -108,14 +112,14 @@ class GAMPSurvival(GAMPEstimator):
 
         A row of a group that fit saw uses that group's intercept. Any other is of a new group.
         """
-        mean, deviation = self._predicted(X, curves.log_relative_hazard, groups).T
+        mean, deviation = self._predicted(X, survival.log_relative_hazard, groups).T
         return (mean, deviation) if return_std else mean
 
     def predict_survival(
         self, X: Any, times: ArrayLike, *, strata: Any = None, groups: ArrayLike | None = None
     ) -> Array:
         """The probability of no event up to and including each time: (n_samples, n_times)."""
-        return curves.survival(self, self._encoded(X), times, strata, groups)
+        return survival.survival(self._fitted(), self._gathered(X), times, strata, groups)
 
     def predict_survival_interval(
         self,
@@ -128,7 +132,7 @@ class GAMPSurvival(GAMPEstimator):
     ) -> Array:
         """Central posterior limits of `predict_survival`: (n_samples, n_times, 2)."""
         check_level(level)
-        return curves.band(self, self._encoded(X), times, level, strata, groups)
+        return survival.band(self._fitted(), self._gathered(X), times, level, strata, groups)
 
     def score(
         self,
@@ -150,61 +154,58 @@ class GAMPSurvival(GAMPEstimator):
 
     def to_arviz(self, draws: int = 1000, seed: int = 0) -> "ArviZData":
         """One chain of draws from the posterior, in the units of X, as ArviZ data."""
-        return self._to_arviz(0, draws, seed)
+        return self._to_arviz(draws, seed)
 
-    def _encoded(self, X: Any) -> Matrix:
-        return self._predicted(X, lambda _, block: block)
+    def _gathered(self, X: Any) -> Matrix:
+        return self._encoded(gathered(X) if is_dask_array(X) else X)
 
-    def _ratio_kind(self, positive: object) -> tuple[str, Array, Array | None]:
-        if positive is not None:
-            raise ValueError("positive names a class, and a survival model has none. Leave it out.")
-        return "hazard_ratio", np.ones((1, 1)), None
-
-    def _task(self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: Any = None) -> Task:
+    def _task(self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: Any = None) -> FitPlan:
         follow_up = FollowUp.of(y)
         # Every row bears on every other, so blocks of rows cannot be worked apart.
-        X, _ = self._checked(gathered(X) if is_dask_array(X) else X, follow_up.time, numeric=True)
+        schema, X, _ = self._checked(
+            gathered(X) if is_dask_array(X) else X, follow_up.time, numeric=True
+        )
         fixed = {name: getattr(self, name) for name in ("likelihood", "mode", "tuning")}
         prior, _ = read_model(self.get_params(deep=False) | fixed, classifies=False)
         if self.engine == "ep":
-            raise UnsupportedModel("EP has no survival model. Use engine='gamp' or 'gibbs'.")
+            raise UnsupportedModel(
+                f"EP has no survival model. Use {option('engine', 'gamp')} or 'gibbs'."
+            )
         weight = row_weights(sample_weight, X.shape[0], self.weighting)
         if not weight @ follow_up.event:
             raise ValueError(
                 "y has no events: every row is censored, so there is nothing to learn from. Check "
                 "that the event is 1 where it happened."
             )
-        data = _without_intercept(self._training_set(X, follow_up.arrays(), weight, groups))
+        schema, data = self._training_set(schema, X, follow_up.arrays(), weight, groups)
+        data = _without_intercept(data)
         likelihood = Cox(RiskSets.of(*follow_up.arrays(data.rows)))
         _require_comparisons(likelihood, data)
         zeros = np.zeros(len(data.rows))
         start = likelihood.outcomes(np.exp(zeros), data.weight)
-        structures = self._structures(data, [start], zeros, prior, likelihood, SCORE_UNIT)
-        task = SurvivalTask(structures, prior, likelihood, 0.0, self._weight_doubts(weight))
-        task.follow_up = follow_up
-        return task
+        structures = self._structures(schema, data, [start], zeros, prior, likelihood, SCORE_UNIT)
+        doubts = self._weight_doubts(weight)
+        return SurvivalPlan(
+            schema, Response(), structures, prior, likelihood, doubts, follow_up=follow_up
+        )
 
-    def _keep(self, task: Task, solved: list[Posterior], seed: int) -> None:
-        assert isinstance(task, SurvivalTask)
-        super()._keep(task, solved, seed)
-        self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
-        self.inclusion_probability_ = self.inclusion_probability_[0]
-        if self.curve_probability_ is not None:
-            self.curve_probability_ = self.curve_probability_[0]
-        self.intercept_, self.likelihood_ = self.intercept_[0], Cox()
-        (structure,), (posterior,) = task.structures, self.posteriors_
-        self.baseline_ = drawn_baseline(structure, posterior, task.follow_up, seed)
-
-    def _doubts(self, task: Task, solved: list[Posterior], X: Any = None) -> list[str]:
-        """Residuals are taken under the baseline that suits the fit."""
-        (structure,), (posterior,) = task.structures, solved
-        assert isinstance(task.likelihood, Cox)
+    def _assembled(self, plan: FitPlan, solved: list[Posterior], seed: int, X: Any) -> Fitted:
+        assert isinstance(plan, SurvivalPlan)
+        assert isinstance(plan.likelihood, Cox)
+        (structure,), (posterior,) = plan.structures, solved
+        fitted = assemble(plan, solved, seed)
+        (kept,), (model,) = fitted.posteriors, fitted.models
+        # Residuals are taken under the baseline that suits the fit.
         z = structure.problem.design.project(posterior.mean, posterior.variance)[0]
-        y = task.likelihood.outcomes(relative_risk(z), structure.data.weight) * np.exp(-z.max())
-        doubts = super()._doubts(task._replace(structures=[replace(structure, y=y)]), solved, X)
-        if task.weight_doubts or not posterior.converged:
-            return doubts
-        return doubts + proportionality_doubts(self, structure, posterior, z)
+        y = plan.likelihood.outcomes(relative_risk(z), structure.data.weight) * np.exp(-z.max())
+        doubts = data_doubts(replace(plan, structures=[replace(structure, y=y)]), solved, X)
+        if posterior.converged and not plan.input_doubts:
+            doubts += proportionality_doubts(plan.schema, structure, posterior, z)
+        without_risk_sets = replace(kept, model=replace(model, likelihood=Cox()))
+        baseline = drawn_baseline(structure, kept, plan.follow_up, seed)
+        return replace(
+            fitted, posteriors=(without_risk_sets,), baseline=baseline, doubts=tuple(doubts)
+        )
 
 
 def _without_intercept(data: TrainingSet) -> TrainingSet:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.wording import row_of
+from bayes_sparse.results.baseline import stratum_names
 
 COLUMNS = ("time", "event", "entry", "strata")
 _FORMS = (
@@ -31,10 +33,10 @@ class FollowUp:
         time, event = _times(table["time"], "time"), _events(table["event"])
         entry = _times(table["entry"], "entry") if "entry" in table else np.zeros(len(time))
         if (is_late := (entry >= time) & (entry > 0)).any():
-            row = is_late.argmax()
+            row = int(is_late.argmax())
             raise ValueError(
-                f"Row {row} of y enters at {entry[row]:g} and leaves at {time[row]:g}. An entry "
-                "must come before its time, on the same clock."
+                f"In {row_of(row, 'y')}, the subject enters at {entry[row]:g} and leaves at "
+                f"{time[row]:g}. An entry must come before its time, on the same clock."
             )
         names, strata = np.zeros(0, str), np.zeros(len(time), int)
         if "strata" in table:
@@ -44,15 +46,6 @@ class FollowUp:
     def arrays(self, rows: Array | slice = slice(None)) -> list[Array]:
         """The arguments of `RiskSets.of`."""
         return [each[rows] for each in (self.time, self.event, self.entry, self.strata)]
-
-
-def stratum_names(strata: Any) -> Array:
-    """As text, in which 2 and 2.0 are one stratum."""
-    codes, distinct = pd.factorize(np.ravel(np.asarray(strata, object)))
-    if (codes < 0).any():
-        raise ValueError(f"Row {codes.argmin()} has no stratum. Give every row one.")
-    plain = [int(x) if isinstance(x, float) and x.is_integer() else x for x in distinct]
-    return np.array(list(map(str, plain)))[codes]
 
 
 def _as_table(y: Any) -> pd.DataFrame:
@@ -79,10 +72,10 @@ def _times(column: pd.Series, name: str) -> Array:
         )
     values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
     if not (is_valid := np.isfinite(values) & (values >= 0)).all():
-        row = is_valid.argmin()
+        row = int(is_valid.argmin())
         kind = "negative" if values[row] < 0 else "missing or not a finite number"
         raise ValueError(
-            f"The {name} in row {row} of y is {kind}: {column.iloc[row]}. Correct it, or leave "
+            f"The {name} in {row_of(row, 'y')} is {kind}: {column.iloc[row]}. Correct it, or leave "
             "the row out."
         )
     return values
@@ -91,7 +84,8 @@ def _times(column: pd.Series, name: str) -> Array:
 def _events(column: pd.Series) -> Array:
     values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
     if column.isna().any():
-        raise ValueError(f"The event in row {column.isna().argmax()} of y is missing. Give 1 or 0.")
+        row = row_of(column.isna().argmax(), "y")
+        raise ValueError(f"The event in {row} is missing. Give 1 or 0.")
     if not np.isin(values, (0, 1)).all():
         found = column.unique().tolist()
         raise ValueError(

@@ -1,19 +1,28 @@
 """Looking up and checking the classes of a model file, by the tables in schema.py."""
 
+from dataclasses import fields as fields_of
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Layout, quoted
 from bayes_sparse.io.store import sklearn_steps
 from bayes_sparse.io.store.field_types import Stored, check_fields
-from bayes_sparse.io.store.schema import ESTIMATORS, RECORDS, component_entry
+from bayes_sparse.io.store.schema import CHECKS, DECLARED, ESTIMATORS, RECORDS, component_entry
 from bayes_sparse.io.store.table_schema import FILE_LAYOUT
+
+Record = TypeVar("Record")
+_MODULES = {name: module for module, names in DECLARED.items() for name in names}
 
 
 def record_entry(name: str) -> Stored | None:
     if name in RECORDS:
         return RECORDS[name]
+    if name in _MODULES:
+        record = getattr(import_module(f"bayes_sparse.{_MODULES[name]}"), name)
+        hints = {field.name: field.type for field in fields_of(record)}
+        check = getattr(record, "is_consistent", CHECKS.get(name, lambda _: True))
+        return Stored(_MODULES[name], hints, check)
     from bayes_sparse.models import registry  # Only now, since it imports numba.
 
     kind = registry.classes().get(name)
@@ -46,8 +55,17 @@ def build_record(name: str, fields: dict[str, Any]) -> object:
     if (stored := record_entry(name)) is None:
         raise _unknown(name)
     check_fields(name, fields, stored.fields)
+    if name == "Schema":
+        limits.check_features(fields["n_features"])
     record = _class_named(name)(**fields)
     _check_consistent(name, record, stored)
+    return record
+
+
+def checked(record: Record) -> Record:
+    """A record that a migration made from a file's values, checked as if the file held it."""
+    values = {field.name: getattr(record, field.name) for field in fields_of(record)}  # type: ignore[arg-type]
+    build_record(type(record).__name__, values)
     return record
 
 

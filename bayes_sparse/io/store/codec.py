@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.estimators.glm.terms import ShellAttributes
 from bayes_sparse.io.dataset import quoted
 from bayes_sparse.io.npz import checked_sparse
 from bayes_sparse.io.store import classes, distributions, sklearn_steps
@@ -34,8 +35,11 @@ _ROUTED_METHODS = (
 )
 
 
-class BareModel(SimpleNamespace):
-    """A GAMP estimator's fitted attributes, for the functions of estimators/glm/prediction.py."""
+class BareModel(ShellAttributes, SimpleNamespace):
+    """What a GAMP estimator holds once it is fitted, without its options or scikit-learn."""
+
+    encoding_ = property(lambda self: self.fitted_.schema.encoding)
+    likelihood_ = property(lambda self: self.fitted_.models[0].likelihood)
 
 
 class Encoder:
@@ -181,8 +185,11 @@ class Decoder:
         """What a GAMP estimator learned, checked as ever, without its class or scikit-learn."""
         fitted = self._named(node["fitted"])
         fitted.pop(_REQUESTS, None)
-        model = BareModel(**fitted, mode=node["params"].get("mode"))
+        fitted.pop(_OUTPUT_SETTING, None)
+        model = BareModel(**fitted)
         classes.check_estimator(node["class"], model, fitted)
+        if (labels := model.fitted_.response.classes) is not None:
+            model.classes_ = labels
         return model
 
     def _named(self, nodes: dict[str, Any]) -> dict[str, Any]:
@@ -213,6 +220,10 @@ class Decoder:
                 return self.decode_estimator(node)
             case "record":
                 return classes.build_record(node["class"], self._named(node["fields"]))
+            case "older_fit":
+                from bayes_sparse.io.store.older_fits import fitted_of  # It imports numba.
+
+                return fitted_of(self._named(node["attributes"]))
             case "random_state":
                 return _random_state(self.decode(node["state"]))
             case "dtype":

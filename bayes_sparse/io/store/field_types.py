@@ -1,45 +1,29 @@
-"""A small language for the types and shapes of stored fields.
+"""Checking stored fields against their types and shapes.
 
-A field is described by a Python type, an `Arrays`, a `ListOf`, or a tuple of alternatives.
+A field is described by a type hint, which may carry one of the shapes in `_runtime/shapes.py`.
+The tables of classes without such hints also use `ListOf`, and tuples of alternatives.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import numpy as np
 
+from bayes_sparse._runtime.shapes import Arrays, Length, floats
 from bayes_sparse.io.dataset import quoted
+
+__all__ = ["ABSENT", "NONE", "Arrays", "Length", "ListOf", "Stored", "check_fields", "floats"]
 
 ABSENT = object()  # As an alternative: the field may be left out.
 NONE = type(None)
-NUMBER = (int, float)
-
-
-@dataclass(frozen=True)
-class Arrays:
-    """An array with one of these dtype kinds. Axes with one name have one length, per object."""
-
-    kinds: str
-    axes: tuple[str | int | None, ...]  # None is any length.
-    finite: bool = True
 
 
 @dataclass(frozen=True)
 class ListOf:
     item: object
     axis: str | None
-
-
-@dataclass(frozen=True)
-class Length:
-    """A positive integer that is the length of the named axis."""
-
-    axis: str
-
-
-def floats(*axes: str | int, finite: bool = True) -> Arrays:
-    return Arrays("f", axes, finite)
 
 
 def check_fields(owner: str, values: Mapping[str, object], fields: Mapping[str, object]) -> None:
@@ -54,7 +38,7 @@ def check_fields(owner: str, values: Mapping[str, object], fields: Mapping[str, 
             raise ValueError(f"the {name} of its {owner} is {problem}.")
 
 
-def _matches(value: object, expected: object, lengths: dict[str | int, int]) -> bool:
+def _matches(value: Any, expected: object, lengths: dict[str | int, int]) -> bool:
     def has_length(axis: str | int | None, length: int) -> bool:
         if axis is None:
             return True
@@ -72,16 +56,36 @@ def _matches(value: object, expected: object, lengths: dict[str | int, int]) -> 
                 and not (finite and value.dtype.kind == "f" and not np.isfinite(value).all())
             )
         case ListOf(item, axis):
-            return (
-                isinstance(value, list | tuple)
-                and has_length(axis, len(value))
-                and all(_matches(entry, item, lengths) for entry in value)
-            )
+            return _matches(value, list[item], lengths) and has_length(axis, len(value))  # type: ignore[valid-type]
+        case Length(axis) if isinstance(value, list | tuple):
+            return has_length(axis, len(value))
         case Length(axis):
             return type(value) is int and value > 0 and has_length(axis, value)
-        case str():  # A class by name, so that checking imports nothing.
-            return any(parent.__name__ == expected for parent in type(value).__mro__)
-    return isinstance(value, expected) if isinstance(expected, type) else value is ABSENT
+        case str():  # Classes by name, as where importing them would be slow or circular.
+            names = {"None" if value is None else kind.__name__ for kind in type(value).__mro__}
+            return any(name.partition("[")[0] in names for name in expected.split(" | "))
+    return _matches_hint(value, expected, lengths)
+
+
+def _matches_hint(value: Any, hint: Any, lengths: dict[str | int, int]) -> bool:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return all(_matches(value, part, lengths) for part in parts)
+    if origin in (Union, UnionType):
+        return _matches(value, parts, lengths)
+    if origin in (list, tuple):
+        is_sequence = isinstance(value, list | tuple)
+        return is_sequence and all(_matches(item, parts[0], lengths) for item in value)
+    if origin is dict:
+        return isinstance(value, dict) and all(
+            _matches(key, parts[0], lengths) and _matches(item, parts[1], lengths)
+            for key, item in value.items()
+        )
+    if hint is ABSENT or value is ABSENT:
+        return value is hint
+    if hint is bool:
+        return isinstance(value, int) and value in (0, 1)
+    return hint is Any or isinstance(value, (int, float) if hint is float else origin or hint)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 from bayes_sparse.features.dates import ISO
 from bayes_sparse.features.kinds import DATE
-from bayes_sparse.io.store.estimator_migrations import FROM_2
 
 Node: TypeAlias = dict[str, Any]  # An estimator's has "params" and "fitted"; a record's, "fields".
 Step: TypeAlias = Callable[[Node], None]
@@ -56,23 +55,34 @@ def _verbatim_doubt(text: str) -> Node:
     return _record("Doubt", code="verbatim", finding="{text}", remedy="", facts=facts)
 
 
+def _as_one_fit(node: Node) -> None:
+    """Format 3 stored each attribute. `older_fits` makes a `Fitted` of them, once they are read."""
+    if old := node["fitted"]:
+        options = {name: node["params"].get(name) for name in ("mode", "always_include")}
+        of_sklearn = {k: v for k, v in old.items() if k.startswith("_") or k.endswith("_in_")}
+        node["fitted"] = of_sklearn | {
+            "fitted_": {"type": "older_fit", "attributes": old | options}
+        }
+
+
 # MIGRATIONS[v][name] rewrites, in place, a node of that class from version v to version v + 1.
 MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     1: {
         "SBSCClassifier": [adding("fitted", contrast_=None)],
         "Codebook": [adding("fields", residual=0.0)],
-        "GAMPClassifier": [
-            adding("fitted", encoding_=None, shared_sets_=[]),
-            adding("params", multiclass="ovr"),
-        ],
-        "GAMPRegressor": [adding("fitted", encoding_=None, shared_sets_=[], has_offset_=False)],
+        "GAMPClassifier": [adding("params", multiclass="ovr")],
         "Posterior": [adding("fields", sample=None)],
     },
-    2: {
-        "TableEncoding": [_with_plain_forms],
-        **{name: [adding("fitted", **values)] for name, values in FROM_2.items()},
+    2: {"TableEncoding": [_with_plain_forms]},
+    3: {
+        "Posterior": [
+            _with_convergence,
+            adding("fields", model=None, held_out=None, calibration=None, lattice=None),
+            adding("fields", groups=[], shared_sets=[]),
+        ],
+        "Factor": [lambda node: node.update({"class": "GroupingFactor"})],
+        **{name: [_as_one_fit] for name in ("GAMPClassifier", "GAMPRegressor", "GAMPSurvival")},
     },
-    3: {"Posterior": [_with_convergence]},
 }
 
 

@@ -28,6 +28,8 @@ from bayes_sparse.io.study import asked_roles
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
+    from bayes_sparse.features.encoding import TableEncoding
+
 FORMAT = "bayes_sparse model"
 FORMAT_VERSION = 4
 _MAX_MANIFEST_BYTES = 2**30
@@ -173,7 +175,7 @@ def _layout(fields: dict[str, Any] | None, estimator: BaseEstimator) -> Layout:
     else:
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
         layout = Layout(**fields)
-    if layout.forms is None and (encoding := getattr(estimator, "encoding_", None)):
+    if layout.forms is None and (encoding := _encoding(estimator)):
         layout = replace(layout, forms=tuple(encoding.forms))
     check_layout(layout)
     return layout
@@ -181,18 +183,23 @@ def _layout(fields: dict[str, Any] | None, estimator: BaseEstimator) -> Layout:
 
 def _with_study_columns(layout: Layout, final: BaseEstimator) -> Layout:
     """A file's columns are expected under the names that they had in `groups` and in y."""
-    groups = [factor.name for factor in getattr(final, "factors_", None) or ()]
+    fitted = getattr(final, "fitted_", None)
+    groups = [factor.name for factor in fitted.schema.factors] if fitted else []
     groups = [] if set(groups) & set(layout.feature_names or ()) else groups
     roles = asked_roles(groups)
-    if baseline := getattr(final, "baseline_", None):
+    if fitted and (baseline := fitted.baseline):
         roles |= {"event": "event"} | ({"strata": "strata"} if baseline.strata else {})
         layout = replace(layout, label="time")
     return replace(layout, groups=next(iter(groups), None), roles=roles or None)
 
 
+def _encoding(estimator: BaseEstimator) -> TableEncoding | None:
+    return estimator.fitted_.schema.encoding if hasattr(estimator, "fitted_") else None
+
+
 def _text_features(estimator: BaseEstimator) -> tuple[int, ...] | None:
     """Which features it takes as text, or None if only the content of a file can tell."""
-    if encoding := getattr(estimator, "encoding_", None):
+    if encoding := _encoding(estimator):
         return tuple(j for j, kind in enumerate(encoding.kinds) if kind != NUMBER)
     if hasattr(estimator, "steps"):
         found = [_text_features(step) for _, step in estimator.steps]

@@ -1,11 +1,12 @@
-"""Which classes a model file may hold, and what each one stores.
+"""Which classes a model file may hold, and where they live.
 
-The names and fields here are the file format. To change one, raise FORMAT_VERSION in
-model_file.py and add a step to migrations.py.
+A record declares its own fields, by type hints. The names and the fields are the file format.
+To change one, raise FORMAT_VERSION in model_file.py and add a step to migrations.py.
 """
 
 from __future__ import annotations
 
+import re
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -14,14 +15,12 @@ import numpy as np
 from bayes_sparse.io.store.field_types import (
     ABSENT,
     NONE,
-    NUMBER,
     Arrays,
     Length,
     ListOf,
     Stored,
     floats,
 )
-from bayes_sparse.io.store.survival_schema import SURVIVAL_RECORDS, survival_entry
 from bayes_sparse.io.store.table_schema import TABLE_RECORDS
 
 if TYPE_CHECKING:
@@ -48,45 +47,18 @@ def _classes_fit_codebooks(model: Any) -> bool:
     )
 
 
-def _posteriors_fit_layout(model: Any) -> bool:
-    layout, calibrations = model.layout_, getattr(model, "calibrations_", [])
-    members = [member for each in calibrations if each for member in each.others]
-    sizes = {len(part.mean) for part in (*model.posteriors_, *members)}
-    positions = np.concatenate([[0], *model.feature_groups_, *model.shared_sets_])
-    n_classes = len(model.classes_) if hasattr(model, "classes_") else 2  # Either has one target.
-    targets, encoding = 1 if n_classes == 2 else n_classes, model.encoding_
-    encoded = len(encoding.fill) if encoding else model.n_features_in_
-    curves, limits = model.curves_ or [], model.training_range_
-    factors = model.factors_ or []
-    n_levels = sum(len(factor.levels) for factor in factors)
-    width = encoded + sum(curve.values.shape[1] for curve in curves) + n_levels
-    samples = [each.sample for each in model.posteriors_ if each.sample]
-    return (
-        len(model.posteriors_) in (1, targets)
-        and sizes == {(len(layout.columns) + layout.intercept) * targets // len(model.posteriors_)}
-        and n_classes >= 2
-        and list(model.group_scale_) == [factor.name for factor in factors]
-        and all(isinstance(scale, float) for scale in model.group_scale_.values())
-        and np.sum(layout.columns >= width - n_levels) == n_levels
-        and all(len(sample.factor_scales) in (0, len(factors)) for sample in samples)
-        and all(0 <= curve.column < encoded for curve in curves)
-        and (model.curve_probability_ is None) == (not curves)
-        and (not limits or len(limits.has_two_values) == encoded)
-        and len(np.atleast_2d(model.coef_)) == targets
-        and isinstance(model.likelihood_, list) == (n_classes > 2)
-        and (not encoding or len(encoding.names) == model.n_features_in_)
-        and len(np.unique(layout.columns)) == len(layout.columns)
-        and bool(np.all((layout.columns >= 0) & (layout.columns < width)))
-        and bool(np.all((positions >= 0) & (positions < model.n_features_in_)))
-    )
+def _input_fits_schema(model: Any) -> bool:
+    schema, names = model.fitted_.schema, getattr(model, "feature_names_in_", None)
+    return model.n_features_in_ == schema.n_features and np.array_equal(names, schema.names)  # type: ignore[arg-type]
 
 
-def _covariance_fits(owner: Any) -> bool:
-    return owner.covariance is None or len(owner.covariance.diagonal) == len(owner.mean)
+def _gamp_entry(module: str, has_classes: bool = False, has_baseline: bool = False) -> Stored:
+    def is_consistent(model: Any) -> bool:
+        fitted = model.fitted_
+        kind = (fitted.response.classes is not None, fitted.baseline is not None)
+        return kind == (has_classes, has_baseline) and _input_fits_schema(model)
 
-
-def _one_or_each(kind: Any) -> tuple[Any, ...]:
-    return kind, ListOf(kind, "targets")
+    return Stored(module, {**_INPUT, "fitted_": "Fitted"}, is_consistent)
 
 
 _INPUT = {
@@ -94,56 +66,11 @@ _INPUT = {
     "feature_names_in_": (ABSENT, Arrays("O", ("features",))),
 }
 _CLASSES = Arrays("biufUSOMm", ("classes",))
-_GAMP = {
-    **_INPUT,
-    "layout_": "Layout",
-    "posteriors_": ListOf("Posterior", "posteriors"),
-    "prior_": _one_or_each("Prior"),
-    "likelihood_": _one_or_each("Likelihood"),
-    "engine_": _one_or_each(str),
-    "history_": _one_or_each(dict),
-    "converged_": bool,
-    "n_iter_": int,
-    "doubts_": ListOf(str, "doubts"),
-    "feature_groups_": ListOf(Arrays("i", (None,)), "groups"),
-    "shared_sets_": ListOf(Arrays("i", (None,)), "sets"),
-    "encoding_": (NONE, "TableEncoding"),
-    "curves_": (NONE, ListOf("Curve", "curves")),
-    "factors_": (NONE, ListOf("Factor", "factors")),
-    "group_scale_": dict,
-    "training_range_": (NONE, "TrainingRange"),
-    "discovery_probability_": (NONE, floats("features")),
-    "is_legacy_": bool,
-}
-_PER_FEATURE = ("coef_", "coef_std_", "inclusion_probability_")
 
 ESTIMATORS = {
-    "GAMPClassifier": Stored(
-        "estimators.glm.classifier",
-        {
-            **_GAMP,
-            **dict.fromkeys(_PER_FEATURE, floats("targets", "features")),
-            "curve_probability_": (NONE, floats("targets", "features")),
-            "intercept_": floats("targets"),
-            "class_factors_": (NONE, floats("classes")),
-            "classes_": _CLASSES,
-            "calibrations_": ListOf((NONE, "Calibration"), "posteriors"),
-        },
-        _posteriors_fit_layout,
-    ),
-    "GAMPRegressor": Stored(
-        "estimators.glm.regressor",
-        {
-            **_GAMP,
-            **dict.fromkeys(_PER_FEATURE, floats("features")),
-            "curve_probability_": (NONE, floats("features")),
-            "intercept_": float,
-            "target_offset_": float,
-            "target_scale_": float,
-            "has_offset_": bool,
-        },
-        _posteriors_fit_layout,
-    ),
+    "GAMPClassifier": _gamp_entry("estimators.glm.classifier", has_classes=True),
+    "GAMPRegressor": _gamp_entry("estimators.glm.regressor"),
+    "GAMPSurvival": _gamp_entry("estimators.survival.estimator", has_baseline=True),
     "SIFTFeatures": Stored(
         "estimators.sbsc.sift", {**_INPUT, "n_features_in_": (ABSENT, Length("features"))}
     ),
@@ -174,13 +101,12 @@ ESTIMATORS = {
     "WithinGroupScaler": Stored("estimators.preprocessing", _INPUT),
     "ColumnMajorImages": Stored("estimators.preprocessing", _INPUT),
 }
-ESTIMATORS["GAMPSurvival"] = survival_entry(ESTIMATORS["GAMPRegressor"])
 
 
 def component_entry(kind: type[Component]) -> Stored:
     """A prior or a likelihood of the registry. Its own constructor checks the values."""
     names = [each.name for each in fields(kind)]
-    option = (NONE, bool, *NUMBER, str)
+    option = (NONE, bool, float, str)
     return Stored(
         "models",
         {
@@ -190,119 +116,49 @@ def component_entry(kind: type[Component]) -> Stored:
     )
 
 
-_GAUSSIAN = {
-    "mean": floats("weights"),
-    "variance": floats("weights"),
-    "covariance": (NONE, "Covariance"),
+def _block_is_sound(block: Any) -> bool:
+    """Kernels index by these without checking."""
+    size, starts = block.n_columns, block.starts
+    if size < 0 or any(len(values) != size for values in block.prior.by_column().values()):
+        return False
+    return starts is None or (
+        starts.dtype.kind == "i"
+        and starts.ndim == 1
+        and starts[0] == 0
+        and bool(np.all(np.diff(starts, append=size) > 0))
+    )
+
+
+def _doubt_is_sound(doubt: Any) -> bool:
+    """A width of three digits or more in a template would only serve to fill the memory."""
+    return not re.search(r"\{[^}]*\d{3}", f"{doubt.finding} {doubt.remedy}") and bool(str(doubt))
+
+
+# The records that declare their own fields, by module.
+DECLARED = {
+    "_runtime.wording": ("Doubt",),
+    "features.curves": ("Curve",),
+    "features.factors": ("GroupingFactor",),
+    "features.schema": ("Schema",),
+    "posterior.convergence": ("Convergence",),
+    "posterior.posterior": ("Posterior", "Covariance"),
+    "posterior.prediction": ("Calibration", "Member"),
+    "posterior.sample": ("Sample",),
+    "results.baseline": ("Baseline",),
+    "results.fitted": ("Fitted", "Response"),
+    "results.training_range": ("TrainingRange",),
+    "structure.layout": ("Layout",),
+    "structure.problem": ("Model", "PriorBlock"),
 }
+# What stands in for the method `is_consistent` of a record that has none.
+CHECKS = {"PriorBlock": _block_is_sound, "Doubt": _doubt_is_sound}
 
 RECORDS = {
-    "Layout": Stored(
-        "structure.layout",
-        {
-            "columns": Arrays("i", ("columns",)),
-            "centre": floats("columns"),
-            "scale": floats("columns"),
-            "intercept": int,
-        },
-    ),
-    "Posterior": Stored(
-        "posterior.posterior",
-        {
-            **_GAUSSIAN,
-            "inclusion": floats("weights"),
-            "h": floats("weights", finite=False),
-            "A": floats("weights", finite=False),
-            "log_evidence": float,
-            "convergence": "Convergence",
-            "doubts": ListOf("Doubt", "doubts"),
-            "scale_variance": float,
-            "sample": (NONE, "Sample"),
-        },
-        lambda p: (
-            _covariance_fits(p) and (not p.sample or p.sample.weights.shape[1] == len(p.mean))
-        ),
-    ),
-    "Convergence": Stored(
-        "posterior.convergence",
-        {
-            "method": str,
-            "converged": bool,
-            "iterations": int,
-            "history": dict,
-            **dict.fromkeys(("r_hat", "ess", "tail_ess", "inclusion_error"), float),
-        },
-    ),
-    "Doubt": Stored(
-        "_runtime.wording", {"code": str, "finding": str, "remedy": str, "facts": dict}
-    ),
-    "Sample": Stored(
-        "posterior.sample",
-        {
-            "weights": ("csr_array", "csr_matrix"),
-            "positions": floats("draws", "hyperparameters"),
-            "hyperparameters": dict,
-            "n_chains": Length("chains"),
-        },
-        lambda sample: (
-            sample.size == len(sample.positions) > 0
-            and sample.size % sample.n_chains == 0
-            and all(np.shape(each) == (sample.size,) for each in sample.hyperparameters.values())
-            and bool(np.isfinite(sample.weights.data).all())
-        ),
-    ),
     **TABLE_RECORDS,
-    **SURVIVAL_RECORDS,
-    "Curve": Stored(
-        "estimators.glm.curves",
-        {"column": int, "knots": floats("knots"), "values": floats("knots", "basis")},
-        lambda curve: (
-            len(curve.knots) == curve.values.shape[1] + 2 > 2
-            and bool(np.all(np.diff(curve.knots) > 0))
-        ),
-    ),
-    "Factor": Stored(
-        "estimators.glm.factors",
-        {"name": str, "position": int, "n_columns": int, "levels": Arrays("biufUM", ("levels",))},
-        lambda factor: 0 <= factor.position < factor.n_columns and len(factor.levels) > 1,
-    ),
-    "TrainingRange": Stored(
-        "estimators.glm.training_range",
-        {
-            "seen": floats(2, "columns"),
-            **dict.fromkeys(("usual", "far"), floats(2, "columns", finite=False)),
-            "has_two_values": Arrays("b", ("columns",)),
-            "matters": Arrays("b", ("columns",)),
-            "n_rows": int,
-        },
-    ),
-    "Covariance": Stored(
-        "posterior.posterior",
-        {
-            "diagonal": floats("weights"),
-            "factor": floats("rank", "weights"),
-            "signs": floats("rank"),
-        },
-    ),
-    "Member": Stored("posterior.prediction", _GAUSSIAN, _covariance_fits),
-    "Calibration": Stored(
-        "posterior.prediction",
-        {
-            "others": ListOf("Member", "others"),
-            "slopes": floats("members"),
-            "bias": float,
-            "uncertainty": floats("terms", "terms"),
-        },
-        lambda calibration: (
-            len(calibration.slopes)
-            == 1 + len(calibration.others)
-            == len(calibration.uncertainty) - 1
-        ),
-    ),
     "Coder": Stored(
         "inference.coding.dictionary_learning",
         dict.fromkeys(("kind", "e_step", "backend"), str)
-        | dict.fromkeys(("noise", "alpha", "beta", "beta_0"), NUMBER),
+        | dict.fromkeys(("noise", "alpha", "beta", "beta_0"), float),
         lambda coder: 0 < coder.noise < 1e300 and 0 < coder.beta_0 < 1e300,
     ),
     "Codebook": Stored(
@@ -324,7 +180,7 @@ RECORDS = {
             "mean": floats("features"),
             "directions": floats("directions", "features"),
             "gains": floats("directions"),
-            "offset": NUMBER,
+            "offset": float,
         },
     ),
     "Contrast": Stored(

@@ -1,41 +1,51 @@
 """A score test for curvature in the features that a fit treats as lines."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy.special import chdtrc
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.curves import dense_columns
-from bayes_sparse.estimators.glm.terms import NUMBER, Terms, by_design_column, feature_names
+from bayes_sparse._runtime.wording import Doubt
+from bayes_sparse.features.curves import dense_columns
+from bayes_sparse.features.schema import NUMBER, Schema
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
-
-if TYPE_CHECKING:
-    from bayes_sparse.estimators.glm.base import GAMPEstimator
 
 FALSE_ALARMS = 0.01  # Of linear fits, over all the features together.
 LEAST_SHARE = 0.005  # Of the residuals' variance. With many rows, any trifle is significant.
 # These keep the test far cheaper than the fit. So many rows can show that least share.
 MOST_ROWS, MOST_FEATURES, MOST_ENTRIES = 10_000, 50, 4_000_000
 ENTRIES_AT_ONCE = 2 * MOST_ROWS  # The test makes some twenty copies of them, which fit in a cache.
-BENDS = np.array([0.1, 0.35, 0.65, 0.9])  # The quantiles at which the tested line may bend.
+KNOTS = np.array([0.1, 0.35, 0.65, 0.9])  # The quantiles at which the tested line may bend.
 
 
-def curved_features(fitted: "GAMPEstimator", structure: Regression, posterior: Posterior) -> Array:
+def curvature_doubts(
+    schema: Schema, structures: list[Regression], solved: list[Posterior]
+) -> list[Doubt]:
+    curved = [_curved_features(schema, *each) for each in zip(structures, solved, strict=True)]
+    names = list(dict.fromkeys(schema.labels[np.concatenate(curved)].tolist()))
+    if not names:
+        return []
+    finding = (
+        "The effect of {features} is curved, and the fit treats it as a straight line, so its "
+        "weight and inclusion probability may mislead."
+    )
+    facts = {"features": ", ".join(map(repr, names)), "smooth": names}
+    return [Doubt("curved", finding, "{phrase:Add to the estimator} {smooth:option}.", facts)]
+
+
+def _curved_features(schema: Schema, structure: Regression, posterior: Posterior) -> Array:
     """The positions of the features whose effect is not a line, the plainest first."""
     data, model, layout = structure.data, posterior.model, structure.data.layout
-    terms = Terms.of(fitted)
-    is_line = terms.kind == NUMBER
-    is_line[[curve.column for curve in fitted.curves_ or ()]] = False
-    leading = np.argsort(-by_design_column(layout, posterior.inclusion)[:, 0], kind="stable")
+    is_line = schema.columns.kind == NUMBER
+    is_line[[curve.column for curve in schema.curves]] = False
+    leading = np.argsort(-layout.by_column(posterior.inclusion)[:, 0], kind="stable")
     columns = layout.columns[leading][is_line[layout.columns[leading]]][:MOST_FEATURES]
     if not (model and model.likelihood.smooth and posterior.converged and len(columns)):
         return np.zeros(0, int)
     most = np.clip(MOST_ENTRIES * data.X.shape[0] // data.X.size, 1, MOST_ROWS)
     some = slice(None, None, -(-len(data.rows) // most))
     X, weights = data.X[data.rows[some]], np.zeros((len(is_line), model.likelihood.n_scores))
-    weights[layout.columns] = by_design_column(layout, posterior.mean) / layout.scale[:, None]
+    weights[layout.columns] = layout.by_column(posterior.mean) / layout.scale[:, None]
     intercept = posterior.mean[-weights.shape[1] :] * layout.intercept
     z = (X @ weights + intercept - layout.centre @ weights[layout.columns]).T
     z, weight = z + structure.offset[some], data.weight[some]
@@ -53,25 +63,14 @@ def curved_features(fitted: "GAMPEstimator", structure: Regression, posterior: P
     is_curved = chdtrc(np.maximum(freedom, 1), statistic) < FALSE_ALARMS / statistic.size
     is_curved = (is_curved & (statistic > LEAST_SHARE * weight.sum())).any(axis=0)
     order = np.argsort(-statistic.max(axis=0), kind="stable")
-    return terms.feature[columns[order][is_curved[order]]]
-
-
-def curvature_doubts(fitted: "GAMPEstimator", curved: list[int]) -> list[str]:
-    if not curved:
-        return []
-    names = feature_names(fitted)[list(dict.fromkeys(curved))].tolist()
-    return [
-        f"The effect of {', '.join(map(repr, names))} is curved, and the fit treats it as a "
-        "straight line, so its weight and inclusion probability may mislead. Add to the "
-        f"estimator smooth={names!r}, or smooth='all'."
-    ]
+    return schema.columns.feature[columns[order][is_curved[order]]]
 
 
 def _broken_lines(x: Array) -> Array:
-    """(features, 2 + bends, rows): a constant, the line, and a hinge at each of BENDS."""
+    """(features, 2 + bends, rows): a constant, the line, and a hinge at each of KNOTS."""
     x = x - x.mean(axis=1, keepdims=True)
     x /= np.maximum(x.std(axis=1, keepdims=True), 1e-300)
-    knots = np.sort(x, axis=1)[:, (BENDS * x.shape[1]).astype(int)]
+    knots = np.sort(x, axis=1)[:, (KNOTS * x.shape[1]).astype(int)]
     line = np.stack([np.ones_like(x), x], axis=1)
     return np.concatenate([line, np.maximum(x[:, None] - knots[..., None], 0)], axis=1)
 

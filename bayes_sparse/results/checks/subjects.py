@@ -1,20 +1,21 @@
 """Noticing related rows in a fit without `groups`: residuals that cluster by a column of ids."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.curves import dense_columns
-from bayes_sparse.estimators.glm.terms import NUMBER, Terms, feature_names
+from bayes_sparse._runtime.wording import Doubt
+from bayes_sparse.features.curves import dense_columns
 from bayes_sparse.features.encoding import UNUSED, is_table
+from bayes_sparse.features.schema import (
+    NUMBER,
+    Schema,
+)
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
-
-if TYPE_CHECKING:
-    from bayes_sparse.estimators.glm.base import GAMPEstimator
 
 FEWEST_SUBJECTS, LARGEST_SHARE = 10, 0.2  # An id has many values, and none is in most rows.
 LEAST_Z = 6.0  # With the fewest subjects, independent rows pass this once in 10,000 columns.
@@ -23,13 +24,13 @@ MOST_COLUMNS, PROBED_ROWS = 50, 100  # These keep the check far cheaper than the
 
 
 def subject_doubts(
-    fitted: "GAMPEstimator", X: Any, structure: Regression, posterior: Posterior
-) -> list[str]:
+    schema: Schema, X: Any, structure: Regression, posterior: Posterior
+) -> list[Doubt]:
     """`X` is as the user gave it."""
     model, rows = posterior.model, posterior.held_out
     if structure.data.needs_folds or not (model and rows and posterior.converged):
         return []
-    candidates = list(_candidates(fitted, X, structure))
+    candidates = list(_candidates(schema, X, structure))
     if not candidates or len(rows.y) != len(structure.y):
         return []
     with np.errstate(all="ignore"):
@@ -39,24 +40,24 @@ def subject_doubts(
     correlation, j = max(found)
     if not correlation > LEAST_CORRELATION:
         return []
-    return [
-        f"The column {feature_names(fitted).tolist()[j]!r} looks like a subject's id, and rows "
-        f"that share it have similar errors (a correlation of {correlation:.2f}). The fit counts "
-        "them as independent, so it is overconfident and may select noise. Take the column out "
-        "of X, and pass it to fit as groups=."
-    ]
+    finding = (
+        "The column {column} looks like a subject's id, and rows that share it have similar errors "
+        "(a correlation of {correlation:.2f}). The fit counts them as independent, so it is "
+        "overconfident and may select noise."
+    )
+    remedy = "{phrase:Take the column out of X, and pass it to fit as groups=}."
+    facts = {"column": repr(schema.labels.tolist()[j]), "correlation": correlation}
+    return [Doubt("related-rows", finding, remedy, facts)]
 
 
-def _candidates(
-    fitted: "GAMPEstimator", X: Any, structure: Regression
-) -> Iterator[tuple[int, Array, bool]]:
+def _candidates(schema: Schema, X: Any, structure: Regression) -> Iterator[tuple[int, Array, bool]]:
     """Features that were left out as text, or taken as whole numbers; their codes; and which."""
-    data, terms = structure.data, Terms.of(fitted)
-    if fitted.encoding_ and is_table(X):
-        for j in (j for j, kind in enumerate(fitted.encoding_.kinds) if kind == UNUSED):
+    data = structure.data
+    if schema.encoding and is_table(X):
+        for j in (j for j, kind in enumerate(schema.encoding.kinds) if kind == UNUSED):
             codes = pd.factorize(X.iloc[data.rows, j])[0]
             yield j, np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes), False
-    numbers = np.flatnonzero(terms.kind == NUMBER)
+    numbers = np.flatnonzero(schema.columns.kind == NUMBER)
     probe = dense_columns(data.X[data.rows[:PROBED_ROWS]], numbers)
     is_whole = (probe == np.round(probe)).all(axis=0) & (
         np.ptp(probe, axis=0) > FEWEST_SUBJECTS / 2
@@ -64,7 +65,11 @@ def _candidates(
     numbers = numbers[is_whole][:MOST_COLUMNS]
     for column, values in zip(numbers, dense_columns(data.X, numbers).T, strict=True):
         if np.all(values == np.round(values)):
-            yield int(terms.feature[column]), np.unique(values[data.rows], False, True)[1], True
+            yield (
+                int(schema.columns.feature[column]),
+                np.unique(values[data.rows], False, True)[1],
+                True,
+            )
 
 
 def _correlation(residuals: Array, codes: Array, is_ordered: bool) -> float:

@@ -8,53 +8,49 @@ feature's own evidence must then outweigh their number, much as in Bonferroni's 
 A sparsity that the user gave is taken at its word.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit, ndtr
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.terms import CURVE, LEVEL, NO_FEATURE, Terms, by_design_column
+from bayes_sparse.features.schema import CURVE, LEVEL, NO_FEATURE, DesignColumns, Schema
 from bayes_sparse.fitting.misfit import fails_to_predict
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
-
-if TYPE_CHECKING:
-    from bayes_sparse.estimators.glm.base import GAMPEstimator
 
 _CERTAIN = 1 - 1e-12  # So that odds stay finite.
 
 
 def discovery_probabilities(
-    fitted: "GAMPEstimator", structures: list[Regression], solved: list[Posterior]
+    schema: Schema, by_feature: Array, structures: list[Regression], solved: list[Posterior]
 ) -> Array:
-    """For each feature, its inclusion probability less the part that is no finding."""
-    terms = Terms.of(fitted).at(fitted.layout_.columns)
-    found, included = np.zeros((2, fitted.n_features_in_))
-    own = terms.feature != NO_FEATURE
+    """Each feature's inclusion probability, `by_feature`, less the part that is no finding."""
+    layout = structures[0].data.layout
+    columns = schema.columns.at(layout.columns)
+    found, included = np.zeros((2, schema.n_features))
+    own = columns.feature != NO_FEATURE
     for structure, posterior in zip(structures, solved, strict=True):
-        inclusion = by_design_column(fitted.layout_, posterior.inclusion)[:, 0]
-        believed = _by_column(structure, posterior, terms, inclusion)
-        np.maximum.at(included, terms.feature[own], inclusion[own])
-        np.maximum.at(found, terms.feature[own], believed[own])
+        inclusion = layout.by_column(posterior.inclusion)[:, 0]
+        believed = _by_column(structure, posterior, columns, inclusion)
+        np.maximum.at(included, columns.feature[own], inclusion[own])
+        np.maximum.at(found, columns.feature[own], believed[own])
     share = np.divide(found, included, out=np.ones_like(found), where=included > 0)
-    return np.atleast_2d(fitted.inclusion_probability_).max(axis=0) * np.minimum(share, 1)
+    return by_feature * np.minimum(share, 1)
 
 
 def _by_column(
-    structure: Regression, posterior: Posterior, terms: Terms, inclusion: Array
+    structure: Regression, posterior: Posterior, columns: DesignColumns, inclusion: Array
 ) -> Array:
     assert posterior.model and structure.hyperprior
     template, layout = structure.model, structure.data.layout
     tuned = np.arange(len(inclusion)) < template.tuned.stop // template.likelihood.n_scores
     if template.prior.inclusion is not None or not tuned.any():
         return inclusion
-    sureness = by_design_column(layout, _sign_sureness(posterior)).max(axis=1)
-    sureness[np.isin(terms.kind, (LEVEL, CURVE))] = 1  # These have no one sign.
-    before = by_design_column(layout, posterior.model.prior_inclusion())[:, 0]
+    sureness = layout.by_column(_sign_sureness(posterior)).max(axis=1)
+    sureness[np.isin(columns.kind, (LEVEL, CURVE))] = 1  # These have no one sign.
+    before = layout.by_column(posterior.model.prior_inclusion())[:, 0]
     believed = inclusion
-    sceptical = min(structure.hyperprior.sparsity, 1 / (len(terms.starts) + 1))
+    sceptical = min(structure.hyperprior.sparsity, 1 / (len(columns.starts) + 1))
     if before[0] > sceptical and fails_to_predict(structure, posterior):
         odds, prior_odds = (logit(np.minimum(p, _CERTAIN)) for p in (inclusion, before))
         believed = expit(odds - prior_odds + logit(sceptical))

@@ -5,13 +5,15 @@ orthogonal to the line over the training rows, and is scaled so that the roughne
 equal Normal prior on each weight. It can then be in or out as a whole (Scheipl 2011).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.shapes import floats
 
 MOST_KNOTS = 12  # The penalty sets the smoothness. This only bounds it, much as mgcv's k does.
 FEWEST_VALUES = 3  # A line passes through any two.
@@ -20,8 +22,8 @@ FEWEST_VALUES = 3  # A line passes through any two.
 @dataclass(frozen=True, eq=False)
 class Curve:
     column: int  # Of X, once it is encoded.
-    knots: Array
-    values: Array  # (knots, knots − 2): each basis function at each knot.
+    knots: Annotated[Array, floats("knots")]
+    values: Annotated[Array, floats("knots", "basis")]  # Each of knots − 2 functions at each knot.
 
     @classmethod
     def learn(cls, column: int, x: Array, weight: Array) -> Self | None:
@@ -51,6 +53,10 @@ class Curve:
         inside = np.clip(at, 0, 1)
         return spline(inside) + spline(inside, 1) * (at - inside)[:, None]
 
+    def is_consistent(self) -> bool:
+        is_rising = bool(np.all(np.diff(self.knots) > 0))
+        return is_rising and len(self.knots) == self.values.shape[1] + 2 > 2
+
 
 def _bends(knots: Array) -> Array:
     """From a curve's values at the knots, its change of slope at each inner one.
@@ -67,7 +73,7 @@ def dense_columns(X: Matrix, columns: Array | list[int]) -> Array:
     return X[:, columns].toarray() if sparse.issparse(X) else X[:, columns]
 
 
-def with_curves(X: Matrix, curves: list[Curve] | None) -> Matrix:
+def with_curves(X: Matrix, curves: Sequence[Curve]) -> Matrix:
     """X, followed by each curve's basis."""
     if not curves:
         return X

@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
-from bayes_sparse.estimators.glm.terms import Terms, feature_names
+from bayes_sparse._runtime.shapes import booleans, floats
+from bayes_sparse.features.schema import (
+    Schema,
+)
 from bayes_sparse.structure.layout import Layout
 
 if TYPE_CHECKING:
-    from bayes_sparse.estimators.glm.base import GAMPEstimator
     from bayes_sparse.structure.training_set import TrainingSet
 
 # One value is far if it is this many times further from the mean than any in training. For a
@@ -31,13 +33,13 @@ NAMED = 5
 
 @dataclass(frozen=True, eq=False)
 class TrainingRange:
-    """Lower and upper limits, each of shape (2, columns of the encoded X)."""
+    """Lower and upper limits for each column of the encoded X."""
 
-    seen: Array
-    usual: Array  # Ordinary new rows seldom pass these,
-    far: Array  # and never these.
-    has_two_values: Array
-    matters: Array
+    seen: Annotated[Array, floats(2, "columns")]
+    usual: Annotated[Array, floats(2, "columns", finite=False)]  # New rows seldom pass these,
+    far: Annotated[Array, floats(2, "columns", finite=False)]  # and ordinary ones never these.
+    has_two_values: Annotated[Array, booleans("columns")]
+    matters: Annotated[Array, booleans("columns")]
     n_rows: int
 
     @classmethod
@@ -86,14 +88,14 @@ class TrainingRange:
         return X
 
 
-def training_range(fitted: "GAMPEstimator", data: "TrainingSet") -> TrainingRange:
-    terms = Terms.of(fitted)
-    count = terms.n_encoded
-    is_pooled = not fitted.encoding_ and bool(np.all(data.layout.scale == 1))
-    of_block = partial(_extremes, is_pooled=is_pooled and not fitted.factors_)
+def training_range(schema: Schema, data: "TrainingSet", inclusion: Array) -> TrainingRange:
+    """`inclusion` is by feature."""
+    count = schema.n_encoded
+    is_pooled = not (schema.encoding or schema.factors) and bool(np.all(data.layout.scale == 1))
+    of_block = partial(_extremes, is_pooled=is_pooled)
     found = (data.X.collect(of_block) if data.on_cluster else of_block(data.X))[:, :count]
-    matters = np.atleast_2d(fitted.inclusion_probability_).max(axis=0)[terms.feature[:count]] > 0.5
-    sample = data.sample[:, :count] if count < len(terms.kind) else data.sample
+    matters = inclusion[schema.columns.feature[:count]] > 0.5
+    sample = data.sample[:, :count] if count < len(schema.columns) else data.sample
     return TrainingRange.of(_extremes(found), sample, data.layout, matters, len(data.rows))
 
 
@@ -110,16 +112,14 @@ def _extremes(X: Matrix, is_pooled: bool = False) -> Array:
     return np.where(has_zeros, [np.minimum(low, 0), np.maximum(high, 0)], [low, high]).astype(float)
 
 
-def warn_of_strays(fitted: "GAMPEstimator", X: Matrix) -> None:
-    if not (limits := fitted.training_range_):
-        return
+def warn_of_strays(limits: TrainingRange, schema: Schema, X: Matrix) -> None:
     columns, examples = limits.strays(X)
     if not len(columns):
         return
-    features, names = Terms.of(fitted).feature[columns], feature_names(fitted).tolist()
+    features, names = schema.columns.feature[columns], schema.labels.tolist()
     told = []
     for column, j, example in list(zip(columns, features, examples, strict=True))[:NAMED]:
-        value, low, high = (_shown(fitted, j, x) for x in (example, *limits.seen[:, column]))
+        value, low, high = (_shown(schema, j, x) for x in (example, *limits.seen[:, column]))
         told.append(f"column {names[j]!r} has {value}, and its training range is {low} to {high}")
     told += [f"and {len(columns) - NAMED:,} more columns"] * (len(columns) > NAMED)
     warn(
@@ -129,8 +129,8 @@ def warn_of_strays(fitted: "GAMPEstimator", X: Matrix) -> None:
     )
 
 
-def _shown(fitted: "GAMPEstimator", feature: int, value: float) -> str:
-    is_date = fitted.encoding_ and fitted.encoding_.kinds[feature] == "date"
+def _shown(schema: Schema, feature: int, value: float) -> str:
+    is_date = schema.encoding and schema.encoding.kinds[feature] == "date"
     return str(np.datetime64(int(value), "D")) if is_date and abs(value) < 1e9 else f"{value:.6g}"
 
 

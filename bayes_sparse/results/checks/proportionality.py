@@ -1,35 +1,27 @@
 """A score test that a feature's hazard ratio stays the same over time."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy.special import chdtrc
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.curvature import FALSE_ALARMS, MOST_FEATURES
-from bayes_sparse.estimators.glm.terms import Terms, feature_names
+from bayes_sparse._runtime.wording import Doubt
+from bayes_sparse.features.schema import Schema
 from bayes_sparse.models.likelihoods.risk_sets import RiskSets, relative_risk
 from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.results.checks.curvature import FALSE_ALARMS, MOST_FEATURES
 from bayes_sparse.structure.regression import Regression
-
-if TYPE_CHECKING:
-    from bayes_sparse.estimators.survival.estimator import GAMPSurvival
 
 LEAST_SHARE = 0.01  # χ² for each event. Below it, a ratio for one deviation drifts by under 10%.
 
 
 def proportionality_doubts(
-    fitted: "GAMPSurvival", structure: Regression, posterior: Posterior, z: Array
-) -> list[str]:
+    schema: Schema, structure: Regression, posterior: Posterior, z: Array
+) -> list[Doubt]:
     """Of the features that are probably in, whose scores add up to z."""
-    sets, weight, terms = (
-        structure.model.likelihood.coupling,
-        structure.data.weight,
-        Terms.of(fitted),
-    )
+    sets, weight = structure.model.likelihood.coupling, structure.data.weight
     assert sets
     columns = structure.data.layout.columns
-    inclusion = posterior.inclusion[: len(columns)] * (columns < terms.n_encoded)
+    inclusion = posterior.inclusion[: len(columns)] * (columns < schema.n_encoded)
     tested = np.argsort(-inclusion, kind="stable")[:MOST_FEATURES]
     changing, tested = [], tested[inclusion[tested] > 0.5]
     for j in tested:
@@ -38,15 +30,18 @@ def proportionality_doubts(
         statistic = drift_statistic(sets, weight, relative_risk(z), x)
         is_large = statistic > LEAST_SHARE * (weight @ sets.event)
         if is_large and chdtrc(1, statistic) < FALSE_ALARMS / len(tested):
-            changing.append(terms.feature[columns[j]])
+            changing.append(schema.columns.feature[columns[j]])
     if not changing:
         return []
-    names = ", ".join(map(repr, feature_names(fitted)[np.unique(changing)].tolist()))
-    return [
-        f"The hazards are not proportional: the effect of {names} changes over time, so the hazard "
-        "ratio is an average over the follow-up. If it is a category that you only adjust for, "
-        'make it the column "strata" of y.'
-    ]
+    names = ", ".join(map(repr, schema.labels[np.unique(changing)].tolist()))
+    finding = (
+        "The hazards are not proportional: the effect of {features} changes over time, so the "
+        "hazard ratio is an average over the follow-up."
+    )
+    remedy = (
+        'If it is a category that you only adjust for, {phrase:make it the column "strata" of y}.'
+    )
+    return [Doubt("not-proportional", finding, remedy, {"features": names})]
 
 
 def drift_statistic(sets: RiskSets, weight: Array, risk: Array, x: Array) -> float:

@@ -1,8 +1,8 @@
-"""A table for a paper: odds or rate ratios, with intervals."""
+"""A table for a paper: odds, rate or hazard ratios, with intervals."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,41 +10,36 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.estimators.glm.terms import (
+from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.wording import option, phrase
+from bayes_sparse.features.schema import (
     GAP,
     LEVEL,
     SECOND_LEVEL,
-    Terms,
-    by_design_column,
-    feature_names,
+    Schema,
 )
+from bayes_sparse.models.likelihoods.logistic import Logistic
 from bayes_sparse.posterior.posterior import Posterior
-
-if TYPE_CHECKING:
-    from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse.results.fitted import Fitted
+from bayes_sparse.results.tables import with_curves_and_groups
 
 FEWEST_DRAWS = 40  # With fewer draws that include a feature, none lies in a tail of 2.5%.
 
 
 def ratio_table(
-    fitted: "GAMPEstimator",
-    name: str,
-    level: float,
-    reference: Mapping[Any, Any],
-    class_contrasts: Array,
-    classes: Array | None,
+    fitted: Fitted, level: float, reference: Mapping[Any, Any], positive: object = None
 ) -> pd.DataFrame:
-    """`class_contrasts` is (a posterior's scores, rows), and `classes` labels several rows."""
-    layout, terms = fitted.layout_, Terms.of(fitted)
-    contrasts, levels = _against_references(fitted, terms, reference)
+    name, layout, terms = _ratio_name(fitted), fitted.layout, fitted.schema.columns
+    class_contrasts, classes = _between_classes(fitted, positive)
+    contrasts, levels = _against_references(fitted.schema, reference)
     # From the design's weights to the table's rows.
     scaled = sparse.diags_array(1 / layout.scale) @ contrasts[layout.columns]
     scaled.resize((len(layout.columns) + layout.intercept, scaled.shape[1]))
     weights_to_rows = sparse.kron(scaled, class_contrasts, "csc")
     feature, by_class = terms.feature[: len(levels)], []
-    for posterior in fitted.posteriors_:
+    for posterior in fitted.posteriors:
         inclusion = np.zeros(len(terms.feature))
-        inclusion[layout.columns] = by_design_column(layout, posterior.inclusion)[:, 0]
+        inclusion[layout.columns] = layout.by_column(posterior.inclusion)[:, 0]
         inclusion = inclusion[: len(levels)].repeat(class_contrasts.shape[1])
         logs = _log_ratios(posterior, weights_to_rows, inclusion, level)
         with np.errstate(over="ignore"):
@@ -54,24 +49,69 @@ def ratio_table(
     rows, headings = order.repeat(found.shape[2]), [name, "lower", "upper"]
     table = pd.DataFrame(
         found[:, order].reshape(7, -1).T,
-        pd.Index(feature_names(fitted)[feature[rows]], name="feature"),
+        pd.Index(fitted.schema.labels[feature[rows]], name="feature"),
         ["inclusion_probability", *headings, *(f"{each}_if_included" for each in headings)],
     )
     if classes is not None:
         table.insert(0, "class", np.resize(classes, len(table)))
     if any(levels):
         table.insert(0, "level", np.array(levels, object)[rows])
-    return table
+    return with_curves_and_groups(fitted, table)
+
+
+def _ratio_name(fitted: Fitted) -> str:
+    """What exp(weight) is."""
+    likelihood = fitted.models[0].likelihood
+    if fitted.baseline:
+        return "hazard_ratio"
+    if fitted.response.classes is None:
+        if not likelihood.is_discrete:
+            raise UnsupportedModel(
+                f"Rate ratios are for counts, with {option('likelihood', 'poisson')} or "
+                "'negative-binomial'. These weights are differences in y, "
+                f"{phrase('which summary() gives')}."
+            )
+        return "rate_ratio"
+    if not (isinstance(likelihood, Logistic) or likelihood.n_scores > 1):
+        raise UnsupportedModel(
+            f"The weights of a {type(likelihood).__name__.lower()} model are not log odds ratios. "
+            f"Fit with {option('likelihood', 'logistic')}."
+        )
+    return "odds_ratio"
+
+
+def _between_classes(fitted: Fitted, positive: object) -> tuple[Array, Array | None]:
+    """(a posterior's scores, the table's rows for a column), and the classes of several rows."""
+    classes = fitted.response.classes
+    if classes is None:
+        if positive is not None:
+            kind = "survival model" if fitted.baseline else "regression"
+            raise ValueError(
+                f"{option('positive')} names a class, and a {kind} has none. Leave it out."
+            )
+        return np.ones((1, 1)), None
+    labels = classes.tolist()
+    if positive is not None and (len(labels) > 2 or positive not in labels):
+        raise ValueError(
+            f"{option('positive')} must be one of two classes. It is {positive!r}, and the classes "
+            f"are {labels}."
+        )
+    if len(labels) == 2:
+        return np.array([[-1.0 if positive == labels[0] else 1.0]]), None
+    if len(fitted.posteriors) > 1:
+        return np.ones((1, 1)), classes
+    each = np.eye(len(labels))  # A joint model compares every class with the first.
+    return each[:, 1:] - each[:, :1], classes[1:]
 
 
 def _against_references(
-    fitted: "GAMPEstimator", terms: Terms, reference: Mapping[Any, Any]
+    schema: Schema, reference: Mapping[Any, Any]
 ) -> tuple[Matrix, list[str | None]]:
     """(columns, the table's rows): each level less its reference. Then each row's level."""
-    encoding, count = fitted.encoding_, terms.n_encoded
+    encoding, count, terms = schema.encoding, schema.n_encoded, schema.columns
     levels: list[str | None] = list(encoding.level) if encoding else [None] * count
     contrasts = sparse.eye_array(len(terms.kind), count, format="lil")
-    names, chosen = feature_names(fitted).tolist(), dict(reference)
+    names, chosen = schema.labels.tolist(), dict(reference)
     for columns in terms.of_kinds(LEVEL, SECOND_LEVEL):
         assert encoding
         j = terms.feature[columns[0]]
@@ -85,7 +125,10 @@ def _against_references(
         elif wanted == known[1]:
             contrasts[columns[0], columns[0]], levels[columns[0]] = -1.0, known[0]
     if chosen:
-        raise ValueError(f"reference has {next(iter(chosen))!r}, which is not a category of X.")
+        raise ValueError(
+            f"{option('reference')} has {next(iter(chosen))!r}, which is not a category "
+            f"{phrase('of X')}."
+        )
     return contrasts.tocsr(), levels
 
 

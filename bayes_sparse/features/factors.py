@@ -1,7 +1,8 @@
 """The argument `groups`: its columns as grouping factors, whose levels each get an intercept."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,15 +10,16 @@ from pandas.api.types import is_list_like
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.shapes import Arrays
 from bayes_sparse.features.encoding import factorized
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class GroupingFactor:
     name: str
     position: int  # Among the columns of `groups`,
     n_columns: int  # of which there were this many.
-    levels: Array
+    levels: Annotated[Array, Arrays("biufUM", ("levels",))]
 
     def codes(self, column: pd.Series) -> Array:
         """Each row's level, or −1 for a new or missing one. As in a file, 7, 7.0 and "7" agree."""
@@ -26,11 +28,14 @@ class Factor:
         codes, texts = factorized(column)
         return np.array([position.get(text, -1) for text in texts])[codes]
 
+    def is_consistent(self) -> bool:
+        return 0 <= self.position < self.n_columns and len(self.levels) > 1
+
 
 class Grouping(NamedTuple):
     """What `groups` makes of the training rows."""
 
-    factors: list[Factor]
+    factors: list[GroupingFactor]
     codes: list[Array]  # For each of those factors.
     units: Array | None  # The first column's groups, which are held out whole.
     share: Array  # How much of an observation each row is.
@@ -70,7 +75,7 @@ def learn_grouping(groups: Any, outcomes: list[Array], weight: Array) -> Groupin
         called = "groups" if table.shape[1] == 1 else f"The column {name!r} of groups"
         if column.isna().any():
             raise ValueError(f"{called} contains NaN. Give every row a group.")
-        factor = Factor(str(name), position, table.shape[1], _levels(column[is_used]))
+        factor = GroupingFactor(str(name), position, table.shape[1], _levels(column[is_used]))
         if len(factor.levels) < 2:
             raise ValueError(
                 f"{called} has one value, so there are no groups to compare or to hold out. "
@@ -105,7 +110,7 @@ def _levels(column: pd.Series) -> Array:
     return np.unique(np.array(texts)[np.unique(codes)])
 
 
-def new_codes(factors: list[Factor], groups: Any, n_rows: int) -> list[Array]:
+def new_codes(factors: Sequence[GroupingFactor], groups: Any, n_rows: int) -> list[Array]:
     """Each factor's level in some new rows. Its column is found by name, or else by position."""
     table = pd.DataFrame() if groups is None else group_table(groups, n_rows)
     names, count = [factor.name for factor in factors], factors[0].n_columns
@@ -122,7 +127,7 @@ def new_codes(factors: list[Factor], groups: Any, n_rows: int) -> list[Array]:
     )
 
 
-def indicators(factors: list[Factor], codes: list[Array]) -> Matrix:
+def indicators(factors: Sequence[GroupingFactor], codes: list[Array]) -> Matrix:
     """A column for each level, factor after factor. A new level marks none."""
     parts = []
     for factor, code in zip(factors, codes, strict=True):

@@ -1,0 +1,1 @@
+"""A finished fit, and all that is read from it. Nothing here knows an estimator."""
