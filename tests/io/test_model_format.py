@@ -44,7 +44,9 @@ def test_a_stored_file_gives_the_outputs_it_gave_when_written(path):
     # SIFT rounds to whole numbers, and a processor or an OpenCV release may tip one of them.
     tolerance = 0.02 if path.stem in ("sift", "preprocessed") else 1e-7
     actual = make_fixtures.output(path.stem, bs.load(path))
-    np.testing.assert_allclose(actual, expected, atol=tolerance)
+    # Format 2's release took a count's score for Normal. Its draws, read today, have a slight skew.
+    relative = 1e-3 if (path.parent.name, path.stem) == ("v2", "gibbs_counts") else 1e-7
+    np.testing.assert_allclose(actual, expected, rtol=relative, atol=tolerance)
 
 
 def test_what_is_saved_cannot_change_without_a_new_format_version(current):
