@@ -10,13 +10,13 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 from scipy import special
+
+from bayes_sparse._runtime.numba_internals import cgutils, intrinsic
 
 _OPTIONS: Any = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _inline = register_jitable(forceinline=True, **_OPTIONS)
-_intrinsic: Any = intrinsic
 
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32  # Its product with an exponent is exact.
 _LN2_LOW = 1.9082149292705877e-10
@@ -38,7 +38,7 @@ _ERFCX_SERIES = tuple(
 )
 
 
-@_intrinsic
+@intrinsic
 def _reinterpret(_: Any, value: Any) -> Any:
     """A float's bits as an integer, or the reverse."""
     other = numba.int64 if value == numba.float64 else numba.float64
@@ -49,7 +49,7 @@ def _reinterpret(_: Any, value: Any) -> Any:
     return other(value), generate
 
 
-@_intrinsic
+@intrinsic
 def _polynomial(_: Any, coefficients: Any, x: Any) -> Any:
     """Estrin's scheme, whose products do not wait for each other. The highest power comes first."""
 

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import re
 import sys
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -15,13 +16,15 @@ from numba.extending import register_jitable
 from bayes_sparse._runtime.clock import compiling
 from bayes_sparse._runtime.numba_internals import cached_c_function, cached_function, linked_only
 from bayes_sparse._runtime.progress import wants_progress
-from bayes_sparse._runtime.structs import CHECKS_BOUNDS
+from bayes_sparse._runtime.structs import CHECKS_BOUNDS, numba_type
 
 # Lets sums vectorise, while NaN and infinity keep their meaning.
 REORDER_SUMS = {"reassoc", "contract", "nsz", "arcp"}
 _BARE: Any = {"fastmath": REORDER_SUMS, "error_model": "numpy", "_nrt": False}
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from (bayes_sparse[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_addressed: dict[Callable[..., None], Any] = {}  # Keeps their machine code alive.
+_lock = threading.Lock()
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -39,9 +42,14 @@ def entry_point(function: Callable[..., Any]) -> Any:
     return cached(function, nogil=True, **_BARE)
 
 
-def addressed_routine(function: Callable[..., None]) -> Any:
-    """An entry point that takes addresses, and that kernels call by its own `address`."""
-    return c_function(function, numba.void(*[numba.int64] * function.__code__.co_argcount), **_BARE)
+def address_of(function: Callable[..., None]) -> int:
+    """For `call_at`: compile a function whose arguments are annotated as records, at first need."""
+    with _lock:
+        if function not in _addressed:
+            kinds = [x.annotation for x in inspect.signature(function).parameters.values()]
+            signature = numba.void(*map(numba_type, kinds))
+            _addressed[function] = c_function(function, signature, **_BARE)
+        return _addressed[function].address
 
 
 def cached(function: Callable[..., Any], **options: Any) -> Any:
@@ -67,12 +75,12 @@ def _stamped(function: Callable[..., Any], *inlined: Callable[..., Any]) -> Call
 
     Numba names a cache file after the function, and notices edits to that function's file alone.
     """
-    found: set[Path] = set()
+    sources: set[Path] = set()
     waiting = {Path(inspect.getfile(each)) for each in (function, *inlined)}
     while waiting:
-        found |= waiting
-        waiting = {imported for file in waiting for imported in _source(file)[1]} - found
-    digests = sorted(_source(file)[0] for file in found)
+        sources |= waiting
+        waiting = {imported for file in waiting for imported in _source(file)[1]} - sources
+    digests = sorted(_source(file)[0] for file in sources)
     stamp = hashlib.sha256(repr([digests, CHECKS_BOUNDS]).encode()).hexdigest()
     function.__qualname__ = f"{function.__name__}_{stamp[:12]}"
     return function

@@ -2,8 +2,7 @@
 
 Numba's own vectoriser pays a set-up cost at every loop, which dominates when a loop has 10 to 40
 entries. These are LLVM's generic vectors, so they compile for any processor. Nothing here checks
-bounds: arrays must be C-contiguous and padded to a whole number of vectors. After editing this
-file, clear numba's cache: it does not notice.
+bounds: arrays must be C-contiguous and padded to a whole number of vectors.
 """
 
 import ctypes
@@ -18,17 +17,16 @@ from llvmlite import ir
 from llvmlite.ir import IRBuilder as Builder
 from llvmlite.ir import Value
 from numba import types
-from numba.core import cgutils
-from numba.core.base import BaseContext as Context
-from numba.core.datamodel import DataModelManager
-from numba.core.typing import Signature
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.numba_internals import cgutils, intrinsic
+from bayes_sparse._runtime.structs import address_in
 
+Context: TypeAlias = Any
+Signature: TypeAlias = Any
 Values: TypeAlias = Sequence[Value]
 Lowering: TypeAlias = tuple[Signature, Callable[..., Value | None]]
-_intrinsic: Any = intrinsic  # Its type hints do not know that callers omit the first argument.
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
@@ -39,26 +37,26 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
     return memory[start : start + n_bytes].view(dtype).reshape(shape)
 
 
-class Lanes(types.Type):
+class Vector(types.Type):
     """`width` floats of one type. `+`, `-` and `*` act on each lane, with a vector or a scalar."""
 
     def __init__(self, dtype: types.Type, width: int) -> None:
         assert isinstance(dtype, types.Float)
         self.dtype, self.width, self.bits = dtype, width, dtype.bitwidth
-        super().__init__(f"Lanes({dtype}, {width})")
+        super().__init__(f"Vector({dtype}, {width})")
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: DataModelManager, lanes: Lanes) -> None:
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Vector) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
 def _address(
-    context: Context, builder: Builder, signature: Signature, args: Values, lanes: Lanes
+    context: Context, builder: Builder, signature: Signature, args: Values, lanes: Vector
 ) -> Value:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    data = address_in(context, builder, signature.args[0], args[0])
     vector = context.get_value_type(lanes)
     return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
 
@@ -69,7 +67,7 @@ def _broadcast(builder: Builder, value: Value, width: int) -> Value:
     return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), width)(None))
 
 
-def _call(builder: Builder, name: str, lanes: Lanes, returns: ir.Type, *args: Value) -> Value:
+def _call(builder: Builder, name: str, lanes: Vector, returns: ir.Type, *args: Value) -> Value:
     kind = ir.FunctionType(returns, [argument.type for argument in args])
     name = f"llvm.{name}.v{lanes.width}f{lanes.bits}"
     function = cgutils.get_or_insert_function(builder.module, kind, name)
@@ -79,7 +77,7 @@ def _call(builder: Builder, name: str, lanes: Lanes, returns: ir.Type, *args: Va
 def _masked(
     builder: Builder,
     name: str,
-    lanes: Lanes,
+    lanes: Vector,
     count: Value,
     returns: ir.Type,
     before: Values,
@@ -93,12 +91,12 @@ def _masked(
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-@_intrinsic(prefer_literal=True)
+@intrinsic(prefer_literal=True)
 def load(
     _: object, array: types.Array, start: types.Integer, width: types.IntegerLiteral
 ) -> Lowering:
     """`array.flat[start : start + width]`, for a constant width."""
-    lanes = Lanes(array.dtype, width.literal_value)
+    lanes = Vector(array.dtype, width.literal_value)
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return builder.load(_address(context, builder, signature, args, lanes), align=4)
@@ -106,7 +104,7 @@ def load(
     return lanes(array, types.intp, width), emit
 
 
-@_intrinsic(prefer_literal=True)
+@intrinsic(prefer_literal=True)
 def load_first(
     _: object,
     array: types.Array,
@@ -115,7 +113,7 @@ def load_first(
     width: types.IntegerLiteral,
 ) -> Lowering:
     """As `load`, but only `count` entries are read, and the other lanes are 0."""
-    lanes = Lanes(array.dtype, width.literal_value)
+    lanes = Vector(array.dtype, width.literal_value)
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         address = _address(context, builder, signature, args, lanes)
@@ -125,20 +123,20 @@ def load_first(
     return lanes(array, types.intp, types.intp, width), emit
 
 
-@_intrinsic
-def store(_: object, array: types.Array, start: types.Integer, lanes: Lanes) -> Lowering:
+@intrinsic
+def store(_: object, array: types.Array, start: types.Integer, lanes: Vector) -> Lowering:
     """Write a vector at `array.flat[start]`."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> None:
         address = _address(context, builder, signature, args, lanes)
         builder.store(args[2], address, align=4)
 
-    return types.void(array, types.intp, Lanes(array.dtype, lanes.width)), emit
+    return types.void(array, types.intp, Vector(array.dtype, lanes.width)), emit
 
 
-@_intrinsic
+@intrinsic
 def store_first(
-    _: object, array: types.Array, start: types.Integer, count: types.Integer, lanes: Lanes
+    _: object, array: types.Array, start: types.Integer, count: types.Integer, lanes: Vector
 ) -> Lowering:
     """As `store`, but only `count` entries are written."""
 
@@ -149,12 +147,12 @@ def store_first(
     return types.void(array, types.intp, types.intp, lanes), emit
 
 
-@_intrinsic
+@intrinsic
 def prefetch(_: object, array: types.Array, start: types.Integer) -> Lowering:
     """Start to bring `array.flat[start]` into the cache."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> None:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        data = address_in(context, builder, signature.args[0], args[0])
         to_read_soon = [builder.gep(data, [args[1]]), *map(ir.IntType(32), (0, 3, 1))]
         to_read_soon[0] = builder.bitcast(to_read_soon[0], cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [each.type for each in to_read_soon])
@@ -164,16 +162,16 @@ def prefetch(_: object, array: types.Array, start: types.Integer) -> Lowering:
     return types.void(array, types.intp), emit
 
 
-@_intrinsic
-def lane(_: object, lanes: Lanes, position: types.Integer) -> Lowering:
+@intrinsic
+def lane(_: object, lanes: Vector, position: types.Integer) -> Lowering:
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return builder.extract_element(*args)
 
     return lanes.dtype(lanes, types.intp), emit
 
 
-@_intrinsic
-def magnitude(_: object, lanes: Lanes) -> Lowering:
+@intrinsic
+def magnitude(_: object, lanes: Vector) -> Lowering:
     """The absolute value of each lane."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
@@ -182,8 +180,8 @@ def magnitude(_: object, lanes: Lanes) -> Lowering:
     return lanes(lanes), emit
 
 
-@_intrinsic
-def folded(_: object, lanes: Lanes) -> Lowering:
+@intrinsic
+def folded(_: object, lanes: Vector) -> Lowering:
     """The sum of each run of eight lanes, lane by lane."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
@@ -191,11 +189,11 @@ def folded(_: object, lanes: Lanes) -> Lowering:
         masks = map(ir.VectorType(ir.IntType(32), 8), runs)
         return reduce(builder.fadd, (builder.shuffle_vector(args[0], args[0], m) for m in masks))
 
-    return Lanes(lanes.dtype, 8)(lanes), emit
+    return Vector(lanes.dtype, 8)(lanes), emit
 
 
-@_intrinsic
-def total(_: object, lanes: Lanes) -> Lowering:
+@intrinsic
+def total(_: object, lanes: Vector) -> Lowering:
     """The sum of the lanes."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
@@ -205,8 +203,8 @@ def total(_: object, lanes: Lanes) -> Lowering:
     return lanes.dtype(lanes), emit
 
 
-@_intrinsic
-def largest(_: object, lanes: Lanes) -> Lowering:
+@intrinsic
+def largest(_: object, lanes: Vector) -> Lowering:
     """The largest lane's value and position. The position is in range even if a lane is NaN."""
     result = types.Tuple((lanes.dtype, types.intp))
 
@@ -223,8 +221,8 @@ def largest(_: object, lanes: Lanes) -> Lowering:
     return result(lanes), emit
 
 
-@_intrinsic
-def non_zero(_: object, lanes: Lanes) -> Lowering:
+@intrinsic
+def non_zero(_: object, lanes: Vector) -> Lowering:
     """A bit for each of 64 lanes, set if the lane is not zero."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
@@ -234,7 +232,7 @@ def non_zero(_: object, lanes: Lanes) -> Lowering:
     return types.int64(lanes), emit
 
 
-@_intrinsic
+@intrinsic
 def lowest_bit(_: object, mask: types.Integer) -> Lowering:
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return builder.cttz(args[0], cgutils.true_bit)
@@ -243,8 +241,8 @@ def lowest_bit(_: object, mask: types.Integer) -> Lowering:
 
 
 def _define(operation: Callable[..., object], instruction: str) -> None:
-    @_intrinsic
-    def apply(_: object, left: Lanes, right: types.Type) -> Lowering:
+    @intrinsic
+    def apply(_: object, left: Vector, right: types.Type) -> Lowering:
         def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
             first, second = args
             if right != left:
@@ -253,12 +251,12 @@ def _define(operation: Callable[..., object], instruction: str) -> None:
 
         return left(left, left if right == left else left.dtype), emit
 
-    def implementation(left: Lanes, right: types.Type) -> object:
+    def implementation(left: Vector, right: types.Type) -> object:
         return apply(left, right)
 
     @overload(operation)
-    def _(left: Lanes, right: types.Type) -> object:
-        return implementation if isinstance(left, Lanes) else None
+    def _(left: Vector, right: types.Type) -> object:
+        return implementation if isinstance(left, Vector) else None
 
 
 _define(operator.add, "fadd")

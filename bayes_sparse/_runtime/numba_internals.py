@@ -1,8 +1,9 @@
-"""The changes that we make to numba's private classes, and what happens without them.
+"""The one file that imports from `numba.core`, and what happens without its private classes.
 
-If a release of numba drops a name that is used here, kernels are compiled and cached through its
-public decorators alone. They then work as before, but compiling takes longer, a damaged cache is an
-error, and the run that compiles may round differently from later runs.
+`cgutils` has no fallback. Numba's guide to extensions writes its intrinsics with it, as we do.
+If a release of numba drops any other name that is used here, kernels are compiled and cached
+through its public decorators alone. They then work as before, but compiling takes longer, a damaged
+cache is an error, and the run that compiles may round differently from later runs.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,10 @@ from functools import cache
 from typing import Any
 
 import numba
+from numba import extending
+from numba.core import cgutils as cgutils
+
+intrinsic: Any = extending.intrinsic  # Its type hints do not know that callers omit one argument.
 
 
 def _pipeline_with(library_class: type) -> type:
@@ -95,14 +100,14 @@ def _forgiving_cache(function: Callable[..., Any], on_miss: Callable[[], None]) 
     class Cache(FunctionCache):
         def load_overload(self, *arguments: Any) -> Any:
             try:
-                found = load(self, *arguments)
+                compiled = load(self, *arguments)
             except Exception:  # Unpickling a damaged file can raise anything.
-                found = None
+                compiled = None
                 with suppress(OSError):
                     self.flush()
-            if found is None:
+            if compiled is None:
                 on_miss()
-            return found
+            return compiled
 
         def save_overload(self, *arguments: Any) -> None:
             with suppress(Exception):

@@ -12,10 +12,11 @@ from typing import Annotated, Any, TypeAlias, get_type_hints
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import types
+from numba.extending import models, overload, register_model
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.numba_internals import cgutils, intrinsic
 
 CHECKS_BOUNDS = os.environ.get("BAYES_SPARSE_CHECK_BOUNDS", "") not in ("", "0")
 
@@ -23,7 +24,6 @@ Floats: TypeAlias = Annotated[Array, "float64"]
 Ints: TypeAlias = Annotated[Array, "int64"]
 Singles: TypeAlias = Annotated[Array, "float32"]
 Indices: TypeAlias = Annotated[Array, "uint32"]
-_intrinsic: Any = intrinsic
 _BARE: Any = {"_nrt": False}
 
 
@@ -83,7 +83,7 @@ class Struct:
         cls._kinds = {name: kind for name, kind in hints.items() if not name.startswith("_")}
         cls._cells = np.dtype([(name, *_cell(kind)) for name, kind in cls._kinds.items()])
         fields: Any = [
-            (name, {"type": _numba_type(kind), "offset": cls._cells.fields[name][1]})  # type: ignore[index]
+            (name, {"type": numba_type(kind), "offset": cls._cells.fields[name][1]})  # type: ignore[index]
             for name, kind in cls._kinds.items()
         ]
         cls._record = _Record(fields, cls._cells.itemsize, True)
@@ -126,7 +126,7 @@ class Struct:
     def reader(cls) -> Any:
         """A function for kernels, from an address to the struct there."""
 
-        @_intrinsic
+        @intrinsic
         def read(_: Any, address: Any) -> Any:
             def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
                 return builder.inttoptr(values[0], context.get_value_type(cls._record))
@@ -149,7 +149,7 @@ def _cell(kind: Any) -> tuple[Any, ...]:
     return ("i8", 3) if is_span else ("f8" if kind is float else "i8",)
 
 
-def _numba_type(kind: Any) -> Any:
+def numba_type(kind: Any) -> Any:
     if kind in (int, float):
         return numba.int64 if kind is int else numba.float64
     if _is_struct(kind):
@@ -157,39 +157,45 @@ def _numba_type(kind: Any) -> Any:
     return (_Span if CHECKS_BOUNDS else types.CPointer)(getattr(numba, kind.__metadata__[0]))
 
 
-@_intrinsic
+@intrinsic
 def at(_: Any, array: Any, offset: Any) -> Any:
-    """at(array, k), in a kernel: the array from its entry k on."""
+    """at(array, k), in a kernel: the array from its entry k on, as a bare pointer.
+
+    `array` is a record's, or a C-contiguous NumPy array, whose bounds are then never checked.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         whole, k = values
         if not isinstance(array, _Span):
-            return builder.gep(whole, [k])
+            return builder.gep(address_in(context, builder, array, whole), [k])
         span = context.make_helper(builder, array, whole)
         span.data = builder.gep(span.data, [k])
         span.low, span.high = builder.sub(span.low, k), builder.sub(span.high, k)
         return span._getvalue()
 
-    return array(array, numba.int64), generate
+    rest = array if isinstance(array, _Span) else types.CPointer(array.dtype)
+    return rest(array, numba.int64), generate
 
 
-def bare_pointer(builder: Any, kind: Any, value: Any) -> Any:
-    """In an intrinsic: an argument without the bounds that it has when they are checked."""
-    return builder.extract_value(value, 0) if isinstance(kind, _Span) else value
+def address_in(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    """In an intrinsic: a pointer to the first entry of a record's array, or of NumPy's."""
+    if isinstance(kind, types.Array):
+        return context.make_array(kind)(context, builder, array).data
+    return builder.extract_value(array, 0) if isinstance(kind, _Span) else array
 
 
-@_intrinsic
+@intrinsic
 def call_at(_: Any, *kinds: Any) -> Any:
     """call_at(address, *arguments), in a kernel: call a compiled routine that returns nothing.
 
-    A record is passed as its address.
+    Records and arrays are passed by address.
     """
 
     def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
         address, *arguments = (
             builder.ptrtoint(value, ir.IntType(64))
             if isinstance(kind, _Record)
-            else bare_pointer(builder, kind, value)
+            else address_in(context, builder, kind, value)
             for kind, value in zip(kinds, cgutils.unpack_tuple(builder, packed[0]), strict=True)
         )
         kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
@@ -199,7 +205,7 @@ def call_at(_: Any, *kinds: Any) -> Any:
     return numba.void(types.StarArgTuple.from_types(kinds)), generate
 
 
-@_intrinsic
+@intrinsic
 def _entry(_: Any, span: Any, index: Any) -> Any:
     """The address of an entry. An exception could not pass a routine that was called by address."""
 

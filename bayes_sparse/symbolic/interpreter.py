@@ -9,12 +9,11 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from bayes_sparse._runtime import elementary
-from bayes_sparse._runtime.jit import c_function
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.jit import c_function, routine
+from bayes_sparse._runtime.structs import call_at
 
 INSTRUCTIONS = (
     *("add", "sub", "mul", "div", "where", "neg", "abs", "max", "min", "lt", "le", "eq", "sqrt"),
@@ -26,28 +25,12 @@ INSTRUCTIONS = (
 (POW, FLOOR, SIN, ATAN, TANH, ERF) = range(21, 27)
 
 _OPTIONS: Any = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-_intrinsic: Any = intrinsic
 
 
-@_intrinsic
-def run(_: Any, address: Any, code: Any, registers: Any, count: Any) -> Any:
-    """run(address(), program.code, registers, count), inside a kernel: the first `count` lanes.
-
-    `code` may be a slice of whole rows. `registers` is C-contiguous, (registers, lanes).
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        steps, table = (
-            context.make_array(signature.args[k])(context, builder, values[k]) for k in (1, 2)
-        )
-        length = cgutils.unpack_tuple(builder, steps.shape)[0]
-        width = cgutils.unpack_tuple(builder, table.shape)[1]
-        arguments = [steps.data, length, table.data, width, values[3]]
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)
-        return context.get_dummy_value()
-
-    return numba.void(numba.int64, code, registers, numba.int64), generate
+@routine
+def run(address: int, code: Array, registers: Array, count: int) -> None:
+    """Run code in the first `count` lanes of its C-contiguous registers, (registers, lanes)."""
+    call_at(address, code, len(code), registers, registers.shape[1], count)
 
 
 def address() -> int:

@@ -11,14 +11,14 @@ from bayes_sparse.symbolic.program import LANES, Program
 def run_by_lanes(program: Program, inputs: Array) -> Array:
     """The outputs (outputs, n) for the inputs (inputs, n)."""
     inputs = np.ascontiguousarray(inputs, dtype=float)
-    found, registers = np.empty((len(program.outputs), inputs.shape[1])), program.registers(LANES)
-    _run(interpreter.address(), program.code, program.outputs, registers, inputs, found)
-    return found
+    results, registers = np.empty((len(program.outputs), inputs.shape[1])), program.registers(LANES)
+    _run(interpreter.address(), program.code, program.outputs, registers, inputs, results)
+    return results
 
 
 @kernel
 def _run(
-    address: int, code: Array, outputs: Array, registers: Array, inputs: Array, found: Array
+    address: int, code: Array, outputs: Array, registers: Array, inputs: Array, results: Array
 ) -> None:
     for start in range(0, inputs.shape[1], LANES):
         count, at = min(LANES, inputs.shape[1] - start), np.uint64(start)
@@ -28,4 +28,4 @@ def _run(
         interpreter.run(address, code, registers, count)
         for k in range(len(outputs)):
             for i in range(np.uint64(count)):
-                found[k, at + i] = registers[outputs[k], i]
+                results[k, at + i] = registers[outputs[k], i]

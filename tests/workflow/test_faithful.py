@@ -188,7 +188,7 @@ def test_a_search_is_not_called_a_series():
 
 def stall(monkeypatch):
     """Make the sampler's last entry, the noise, creep. Returns a list of the iterations made."""
-    sample_as_usual, made = schemes.Joint.sample, []
+    sample_as_usual, made = schemes.JointScheme.sample, []
 
     def creeping(scheme, chain, count, thin=1):
         draws, _ = sample_as_usual(scheme, chain, count, thin)
@@ -196,7 +196,7 @@ def stall(monkeypatch):
         made.append(count * thin)
         return draws, 1e-4 * count * thin
 
-    monkeypatch.setattr(schemes.Joint, "sample", creeping)
+    monkeypatch.setattr(schemes.JointScheme, "sample", creeping)
     return made
 
 

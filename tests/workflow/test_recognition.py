@@ -110,7 +110,7 @@ def test_both_schemes_of_the_sampler_match_importance_sampling(name, monkeypatch
     if name == "regularised_horseshoe_in_noise_units":
         prior, weights = with_exact_normal_weights(prior, *args)
     assert_same_quartiles(bs.infer(model, *args, draws=2000).posterior, prior, weights, atol=0.05)
-    monkeypatch.setattr(engine, "choose", schemes.Piecewise)
+    monkeypatch.setattr(engine, "choose", schemes.PiecewiseScheme)
     assert_same_quartiles(bs.infer(model, *args, draws=2000).posterior, prior, weights, atol=0.05)
 
 

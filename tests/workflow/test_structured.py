@@ -113,7 +113,7 @@ def test_flat_weights_are_right_in_the_piecewise_scheme_too(monkeypatch):
         x = sample("x", dist.GaussianRandomWalk(0.7, 4))
         sample("y", dist.Normal(x, 0.5), obs=Y[:4])
 
-    monkeypatch.setattr(engine, "choose", schemes.Piecewise)
+    monkeypatch.setattr(engine, "choose", schemes.PiecewiseScheme)
     _, mean = on_a_grid([0.49 * np.tri(4) @ np.tri(4).T], Y[:4], 0.5, np.zeros(1))
     np.testing.assert_allclose(flat(bs.infer(model))["x"].mean(axis=0), mean, atol=0.04)
 
@@ -220,9 +220,11 @@ def test_many_multipliers_become_weights():
 
 def test_longer_paths_keep_a_curved_posterior(monkeypatch):
     x, y, stretches = np.linspace(-2, 2, T), 1 * (np.arange(T) % 9 + np.arange(T) / 25 > 8), []
-    lengthen = schemes.Joint.lengthen
+    lengthen = schemes.JointScheme.lengthen
     monkeypatch.setattr(schemes, "_USUAL_TIME", 0.1)
-    monkeypatch.setattr(schemes.Joint, "lengthen", lambda *a: stretches.append(lengthen(*a)) or 1)
+    monkeypatch.setattr(
+        schemes.JointScheme, "lengthen", lambda *a: stretches.append(lengthen(*a)) or 1
+    )
 
     def model():
         w = sample("w", dist.Normal(0, np.array([0.5, 2.0])))

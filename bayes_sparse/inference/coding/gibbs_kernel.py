@@ -13,6 +13,9 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import kernel
+from bayes_sparse._runtime.structs import at
+from bayes_sparse.inference.mcmc.parts.cholesky import extend_root, solve_lower, solve_upper
+from bayes_sparse.inference.mcmc.parts.vectors import copy, dot
 
 _SLICE_WIDTH = 4.0  # In logs. It shrinks geometrically, so it can afford to be too wide.
 _NOISE_STEP = 2.4  # Conditional standard deviations; the best for a random walk on a Gaussian.
@@ -61,14 +64,14 @@ def _precision(size: float, rate: float, rng: np.random.Generator) -> float:
 def _effects(problem: Problem, position: Array) -> tuple[float, float, float, float]:
     """The log prior, then the factors on the noise, on alpha and on beta."""
     total, knots = np.zeros(4), problem.knots
-    for k, at in enumerate(position):
-        if not knots[0] < at < knots[-1]:
+    for k, x in enumerate(position):
+        if not knots[0] < x < knots[-1]:
             return -np.inf, 1.0, 1.0, 1.0
-        piece = np.searchsorted(knots, at) - 1
+        piece = np.searchsorted(knots, x) - 1
         for effect in range(4):
             value = 0.0
             for power in range(4):
-                value = value * (at - knots[piece]) + problem.splines[k, power, piece, effect]
+                value = value * (x - knots[piece]) + problem.splines[k, power, piece, effect]
             total[effect] += value
     return total[0], math.exp(total[1]), math.exp(total[2]), math.exp(total[3])
 
@@ -78,32 +81,21 @@ def _draw_codes(
     problem: Problem, s: Array, noise: float, p: Array, L: Array, rng: np.random.Generator
 ) -> float:
     """Draw each signal's codes as one block. Returns log p(signals | p, noise), less a constant."""
-    weight = noise**-2
+    weight, n, root = noise**-2, len(L), at(L, 0)
     evidence = -problem.n_observed * math.log(noise) - weight * problem.energy / 2
     for i in range(len(s)):
-        G, z = problem.G[problem.gram_of[i]], s[i]
-        for row in range(len(L)):  # The Cholesky factor L, and z = L⁻¹b.
-            for column in range(row):
-                entry = weight * G[row, column] - _dot(L[row], L[column], column)
-                L[row, column] = entry / L[column, column]
-            L[row, row] = math.sqrt(weight * G[row, row] + p[i, row] - _dot(L[row], L[row], row))
-            z[row] = (weight * problem.b[i, row] - _dot(L[row], z, row)) / L[row, row]
-            evidence += z[row] ** 2 / 2 - math.log(L[row, row])
-        for row in range(len(L)):
-            z[row] += rng.standard_normal()
-        for row in range(len(L) - 1, -1, -1):
-            z[row] = code = z[row] / L[row, row]
-            for column in range(row):
-                z[column] -= L[row, column] * code
+        G, z = problem.G[problem.gram_of[i]], at(s, i * n)
+        for j in range(n):
+            for k in range(j + 1):
+                L[j, k] = weight * G[j, k]
+            extend_root(root, n, j, p[i, j])
+            z[j] = weight * problem.b[i, j]
+        solve_lower(root, n, z, n)
+        for j in range(n):
+            evidence += z[j] ** 2 / 2 - math.log(L[j, j])
+            z[j] += rng.standard_normal()
+        solve_upper(root, n, z, n)
     return evidence
-
-
-@kernel
-def _dot(a: Array, b: Array, n: int) -> float:
-    total = 0.0
-    for k in range(n):
-        total += a[k] * b[k]
-    return total
 
 
 @kernel
@@ -129,17 +121,9 @@ def _draw_noise_and_codes(
         trial = _draw_codes(problem, other, _effects(problem, position)[1], p, root, rng)
         if trial + _log_prior(problem, position, rates) > before - rng.standard_exponential():
             evidence = trial
-            _copy(other, s)
+            copy(at(other, 0), at(s, 0), s.size)
         else:
             position[k] = old
-
-
-@kernel
-def _copy(source: Array, target: Array) -> None:
-    """Numba takes seconds to compile an assignment to a slice."""
-    for i in range(len(source)):
-        for j in range(source.shape[1]):
-            target[i, j] = source[i, j]
 
 
 @kernel
@@ -161,7 +145,7 @@ def _misfit(problem: Problem, s: Array, g: Array) -> float:
     misfit, n_atoms = problem.energy, s.shape[1]
     for i in range(len(s)):
         for j in range(n_atoms):
-            g[i, j] = problem.b[i, j] - _dot(problem.G[problem.gram_of[i], j], s[i], n_atoms)
+            g[i, j] = problem.b[i, j] - dot(problem.G[problem.gram_of[i], j], s[i], n_atoms)
             misfit -= s[i, j] * (problem.b[i, j] + g[i, j])
     return misfit
 

@@ -22,7 +22,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import REORDER_SUMS, cached
 from bayes_sparse._runtime.lanes import (
-    Lanes,
+    Vector,
     aligned_zeros,
     folded,
     largest,
@@ -104,7 +104,7 @@ def _worst_violator(G: Array, b: Array, bar: Array, ws: Workspace, k: int) -> tu
 
 
 @_kernel
-def _weighted_rows(M: Array, z: Array, first: int, stop: int, column: int) -> Lanes:
+def _weighted_rows(M: Array, z: Array, first: int, stop: int, column: int) -> Vector:
     """A block of columns of Σ z[row]·M[row], over the rows from `first` to before `stop`."""
     block = load(M, first * len(M) + column, SLOT_BLOCK) * z[np.uintp(first)]
     for row in range(first + 1, stop):

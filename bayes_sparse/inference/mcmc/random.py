@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from bayes_sparse._runtime.jit import routine
-from bayes_sparse._runtime.structs import Ints
+from bayes_sparse._runtime.structs import Floats, Ints
 
 
 @routine
@@ -33,6 +33,18 @@ def normal(rng: Ints) -> float:
 
 
 @routine
+def fill_normal(rng: Ints, values: Floats, count: int) -> None:
+    for i in range(count):
+        values[i] = normal(rng)
+
+
+@routine
 def accepts(rng: Ints, log_ratio: float) -> bool:
     """Metropolis's rule. NaN is refused."""
     return math.log(uniform(rng)) < log_ratio
+
+
+@routine
+def acceptance(log_ratio: float) -> float:
+    """Metropolis's probability of accepting. It is 0 unless both densities are finite."""
+    return math.exp(min(log_ratio, 0.0)) if abs(log_ratio) < math.inf else 0.0

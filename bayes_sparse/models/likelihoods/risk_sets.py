@@ -6,12 +6,16 @@ in proportion to the rows.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
-from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.jit import kernel, routine
+from bayes_sparse._runtime import elementary
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.jit import entry_point, routine
+from bayes_sparse._runtime.structs import Floats, Indices, Ints, Struct
 
 # No risk counts as less than exp of this times the largest, so that no total underflows.
 LEAST_LOG_RISK = -300.0
@@ -23,6 +27,48 @@ class Hazard(NamedTuple):
 
     steps: Array  # For each slot: its events over the total risk there.
     exposure: Array  # For each row: the sum of the steps at which it was at risk.
+
+
+class RiskSums(Struct):
+    """Nested sets of rows, as both samplers and `RiskSets` sum over them. One serves one thread.
+
+    A set is stored as the shares of rows that it adds to the set before, if it `continues` that.
+    """
+
+    n_rows: int
+    n_sets: int
+    n_entries: int
+    sets: Indices  # This and the next two are for each entry.
+    rows: Indices
+    shares: Floats
+    continues: Ints  # This and the next three are for each set.
+    counts: Floats  # Of its events.
+    totals: Floats
+    cumulative_hazard: Floats
+    risk: Floats  # This and the next are for each row.
+    exposure: Floats
+
+    @classmethod
+    def of(cls, changes: Matrix, continues: Array, counts: Array) -> Self:
+        """`changes` is a COO matrix of the shares, (sets, rows)."""
+        n_sets, n_rows = changes.shape
+        return cls(
+            n_rows=n_rows,
+            n_sets=n_sets,
+            n_entries=changes.nnz,
+            sets=changes.row,
+            rows=changes.col,
+            shares=changes.data,
+            continues=continues,
+            counts=counts,
+            totals=np.zeros(n_sets),
+            cumulative_hazard=np.zeros(n_sets),
+            risk=np.zeros(n_rows),
+            exposure=np.zeros(n_rows),
+        )
+
+
+_risk_sums_at = RiskSums.reader()
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +105,39 @@ class RiskSets:
         """The weight of the events in each slot."""
         return np.bincount(self.left, weight * self.event, len(self.times))
 
+    def sums(self, weight: Array) -> RiskSums:
+        """The denominators of the partial likelihood, with ties as in Breslow (1974).
+
+        Risk sets grow backward in time, so set k is slot −1 − k.
+        """
+        has_events = self.times[::-1] > -np.inf
+        return RiskSums.of(self._changes, has_events, self.deaths(weight)[::-1])
+
+    @cached_property
+    def _changes(self) -> Matrix:
+        """Going backward, a row joins the sets where it left, and drops out where it entered."""
+        n_rows, n_slots = len(self.event), len(self.times)
+        slots, rows = np.append(self.left, self.entered), np.tile(np.arange(n_rows), 2)
+        signs, kept = np.repeat([1.0, -1.0], n_rows), self.times[slots] > -np.inf
+        places = n_slots - 1 - slots[kept], rows[kept]
+        return sparse.coo_array((signs[kept], places), (n_slots, n_rows))
+
+    def _summed(self, risk: Array, weight: Array) -> RiskSums:
+        sums = self.sums(weight)
+        sums.risk[:] = risk
+        _sum_at(sums.address)
+        return sums
+
     def totals(self, values: Array) -> Array:
         """For each slot, the sum of some positive values over the rows at risk. 1 if it opens."""
-        return _totals(np.array(values, float), self.entered, self.left, self.times > -np.inf)
+        totals = self._summed(values, np.ones(len(values))).totals
+        return np.where(self.times > -np.inf, totals[::-1], 1.0)
 
     def hazard(self, risk: Array, weight: Array) -> Hazard:
         """Given each row's relative hazard."""
-        steps = self.deaths(weight) / self.totals(weight * risk)
-        cumulative = _cumulative(steps)
-        exposure = cumulative[self.left] - cumulative[self.entered]
-        return Hazard(steps, np.maximum(exposure, steps[self.left]))
+        sums = self._summed(weight * risk, weight)
+        steps = (sums.counts / sums.totals)[::-1]
+        return Hazard(steps, np.maximum(sums.exposure, steps[self.left]))
 
 
 def relative_risk(z: Array) -> Array:
@@ -77,36 +146,50 @@ def relative_risk(z: Array) -> Array:
 
 
 @routine
-def sum_backward(totals: Array, has_events: Array, count: int) -> None:
-    """From the risk that leaves at each slot, less what enters, to the total that is at risk."""
+def _sum_risks(sums: RiskSums) -> None:
+    """Set each set's total of `risk`."""
+    totals, risk, rows, sets, shares = sums.totals, sums.risk, sums.rows, sums.sets, sums.shares
+    for k in range(sums.n_sets):
+        totals[k] = 0.0
+    for e in range(sums.n_entries):
+        totals[sets[e]] += shares[e] * risk[rows[e]]
     running = largest = 0.0
-    for k in range(count - 1, -1, -1):
-        running = running + totals[k] if has_events[k] else 0.0
-        largest = max(largest, running) if has_events[k] else 0.0
-        totals[k] = max(running, ROUNDING * largest, 1e-300) if has_events[k] else 1.0
+    for k in range(sums.n_sets):
+        running = running + totals[k] if sums.continues[k] else totals[k]
+        largest = max(largest, running) if sums.continues[k] else running
+        totals[k] = max(running, ROUNDING * largest, 1e-300)
 
 
 @routine
-def sum_forward(steps: Array, count: int) -> None:
-    """From steps to their running sum, which starts again at each opening slot."""
+def sum_exposures(sums: RiskSums) -> None:
+    """From the totals, set each row's exposure. Its expected events are that times its risk."""
+    hazard, exposure, rows, sets = sums.cumulative_hazard, sums.exposure, sums.rows, sums.sets
     running = 0.0
-    for k in range(count):
-        running = running + steps[k] if steps[k] else 0.0
-        steps[k] = running
+    for k in range(sums.n_sets - 1, -1, -1):
+        hazard[k] = running = running + sums.counts[k] / sums.totals[k]
+        running = running if sums.continues[k] else 0.0
+    for i in range(sums.n_rows):
+        exposure[i] = 0.0
+    for e in range(sums.n_entries):
+        exposure[rows[e]] += sums.shares[e] * hazard[sets[e]]
 
 
-@kernel
-def _totals(values: Array, entered: Array, left: Array, has_events: Array) -> Array:
-    totals = np.zeros(len(has_events))
-    for i in range(len(values)):
-        totals[left[i]] += values[i]
-        totals[entered[i]] -= values[i]
-    sum_backward(totals, has_events, len(totals))
-    return totals
+@routine
+def log_denominator(sums: RiskSums, z: Floats, weight: Floats) -> float:
+    """Σ count × log(total of weight × eᶻ). Its gradient in z is the expected events."""
+    risk, totals, counts, largest, result = sums.risk, sums.totals, sums.counts, -np.inf, 0.0
+    for i in range(sums.n_rows):
+        largest = max(largest, z[i])
+    for i in range(sums.n_rows):
+        risk[i] = weight[i] * elementary.exp(max(z[i] - largest, LEAST_LOG_RISK))
+    _sum_risks(sums)
+    for k in range(sums.n_sets):
+        result += counts[k] * (elementary.log(totals[k]) + largest)
+    return result
 
 
-@kernel
-def _cumulative(steps: Array) -> Array:
-    found = steps.copy()
-    sum_forward(found, len(found))
-    return found
+@entry_point
+def _sum_at(address: int) -> None:
+    sums = _risk_sums_at(address)
+    _sum_risks(sums)
+    sum_exposures(sums)

@@ -10,7 +10,7 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.inference.mcmc.scales.envelope import Envelope
 from bayes_sparse.inference.mcmc.scales.formulas import depends
 from bayes_sparse.inference.mcmc.scales.kernel.records import EVALUATE, EVALUATE_ROWS, Curvature
-from bayes_sparse.inference.mcmc.scales.layout import Layout
+from bayes_sparse.inference.mcmc.scales.layout import StateLayout
 from bayes_sparse.inference.mcmc.scales.rows import Quadratic, compressed, entries
 from bayes_sparse.structure.hierarchy import Hierarchy, Rows
 
@@ -48,12 +48,12 @@ class RowCurvature:
         else:  # Secants would blur a direction in which the likelihood is flat, as softmax has.
             some = scores[:: -(-len(scores) // _AVERAGED)]
             blocks = np.mean([self._secant(chain, run, z, 0 * z) for z in some], axis=0)
-        if self.pooled:  # A member's curvature alone is minus its slope, as an exponential's is.
+        if self.pooled:  # A member's curvature alone is minus its gradient, as an exponential's is.
             chain.state.design.z[:] = scores.mean(axis=0)
             run(chain, EVALUATE_ROWS)
         for span in self.pooled:
             is_mine = (self.index[:, 0] >= span.start) & (self.index[:, 0] < span.stop)
-            blocks[is_mine, 0, 0] = -chain.state.design.z_slope[span]
+            blocks[is_mine, 0, 0] = -chain.state.design.z_gradient[span]
         positive = _positive(blocks)
         self.is_concave &= bool(np.abs(positive - blocks).sum() <= 0.2 * np.abs(blocks).sum())
         self.matrix.data[:] = positive.ravel()[self._order]
@@ -62,13 +62,13 @@ class RowCurvature:
         spread = np.append(np.maximum(spread, _NUDGE * (np.abs(z) + np.abs(z).mean() + 1e-3)), 1.0)
         blocks = np.empty((*self.index.shape, self.index.shape[1]))
         for k, index in enumerate(self.index.T):
-            step, slopes = np.zeros(len(spread)), []
+            step, gradients = np.zeros(len(spread)), []
             step[index] = spread[index]
             for sign in (-1, 1):
                 chain.state.design.z[:] = z + sign * step[:-1]
                 run(chain, EVALUATE_ROWS)
-                slopes.append(np.append(chain.state.design.z_slope, 0.0))
-            blocks[:, k] = (slopes[0] - slopes[1])[self.index] / (2 * spread[index, None])
+                gradients.append(np.append(chain.state.design.z_gradient, 0.0))
+            blocks[:, k] = (gradients[0] - gradients[1])[self.index] / (2 * spread[index, None])
         return np.where(np.isfinite(blocks), blocks, 0.0)
 
 
@@ -91,8 +91,8 @@ def meeting_columns(hierarchy: Hierarchy, exact: Quadratic) -> tuple[Array, Arra
     design, size = abs(hierarchy.design), len(hierarchy.weight_of)
     if not design.shape[0]:
         return exact.row, exact.column
-    found = Quadratic.of(_gram(design, RowCurvature(hierarchy).matrix))
-    keys = np.concatenate([part.row * size + part.column for part in (found, exact)])
+    of_rows = Quadratic.of(_gram(design, RowCurvature(hierarchy).matrix))
+    keys = np.concatenate([part.row * size + part.column for part in (of_rows, exact)])
     return np.divmod(np.unique(keys), size)
 
 
@@ -102,14 +102,14 @@ def _gram(design: Matrix, curvature: Matrix) -> Matrix:
 
 
 class Approximation:
-    """The log likelihood as −xᵀGx / 2 + pull·x, where x is β and then the direct hyperparameters.
+    """The log likelihood as −xᵀGx / 2 + gradient·x, with x as β and the direct hyperparameters.
 
     G is kept for the pairs `one` ≥ `other`, and each block has a copy of those that it needs.
     """
 
-    def __init__(self, layout: Layout, exact: Quadratic, meeting: tuple[Array, Array]) -> None:
+    def __init__(self, layout: StateLayout, exact: Quadratic, meeting: tuple[Array, Array]) -> None:
         hierarchy, n_direct, size = layout.hierarchy, layout.n_direct, len(layout.weight_of)
-        self.layout, self.rows, self.pull = layout, RowCurvature(hierarchy), np.zeros(size)
+        self.layout, self.rows, self.gradient = layout, RowCurvature(hierarchy), np.zeros(size)
         self.is_exact = not (hierarchy.design.shape[0] or n_direct)
         # An offset that moves with the direct hyperparameters is part of their own curvature.
         direct = hierarchy.position[:n_direct]
@@ -149,23 +149,23 @@ class Approximation:
             columns=columns,
             row_of=row_of[columns],
             outside=outside,
-            pull=self.pull,
+            gradient=self.gradient,
         )
         self._copies += [(curvature.values, inside, multiple), (outside.values, across[order], 1.0)]
         return curvature
 
     def fit(self, chain: Any, run: Task, draws: Array) -> None:
-        """Match the log density's mean slope and curvature over the draws, for every chain."""
+        """Match the log density's mean gradient and curvature over the draws, for every chain."""
         if self.is_exact:
             return
         hierarchy, state = self.layout.hierarchy, chain.state
         v, before, n_columns = state.point.v[:-1], state.point.v.copy(), state.columns.count
-        points, slopes, scores = [], [], []
+        points, gradients, scores = [], [], []
         for draw in draws:
             v[:] = draw
             run(chain, EVALUATE)
             points.append(state.columns.beta.copy())
-            slopes.append(state.columns.slope.copy())
+            gradients.append(state.columns.gradient.copy())
             scores.append(state.design.z.copy())
         v[:] = draws.mean(axis=0)
         values, is_direct = self._exact.copy(), self.one >= n_columns
@@ -184,23 +184,25 @@ class Approximation:
             rows = np.mean([self._direct_rows(chain, run, draw) for draw in some], axis=0)
             values[is_direct] = rows[self.one[is_direct] - n_columns, self.other[is_direct]]
         x, halved = np.mean(points, axis=0), np.where(self.one == self.other, 0.5, 1.0) * values
-        pull = np.mean(slopes, axis=0) + np.bincount(self.one, halved * x[self.other], len(x))
-        pull += np.bincount(self.other, halved * x[self.one], len(x))
-        if np.isfinite(pull).all():
-            self.pull[:] = pull
+        gradient = np.mean(gradients, axis=0) + np.bincount(
+            self.one, halved * x[self.other], len(x)
+        )
+        gradient += np.bincount(self.other, halved * x[self.one], len(x))
+        if np.isfinite(gradient).all():
+            self.gradient[:] = gradient
             for copy, index, multiple in self._copies:
                 copy[:] = values[index] * multiple
         state.point.v[:] = before
 
     def _direct_rows(self, chain: Any, run: Task, draw: Array) -> Array:
-        v, slope, rows = chain.state.point.v, chain.state.columns.slope, []
+        v, gradient, rows = chain.state.point.v, chain.state.columns.gradient, []
         v[:-1] = draw
         run(chain, EVALUATE)
-        before = slope.copy()
+        before = gradient.copy()
         for k in self.layout.hierarchy.n_weights + np.arange(self.layout.n_direct):
             v[k] += (step := _NUDGE * (1 + abs(draw[k])))
             run(chain, EVALUATE)
-            rows.append((before - slope) / step)
+            rows.append((before - gradient) / step)
             v[k] = draw[k]
         return np.array(rows)
 

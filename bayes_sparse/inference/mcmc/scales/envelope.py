@@ -30,7 +30,7 @@ class Envelope:
     def of(cls, meets: Matrix, weights: Array, n_last: int) -> "Envelope":
         """The cheapest for these weights, and `n_last` more rows. `meets` is symmetric, and CSR."""
         meets = meets[weights][:, weights] if len(weights) < meets.shape[0] else meets
-        degree, found = np.diff(meets.indptr), []
+        degree, candidates = np.diff(meets.indptr), []
         ranked = np.argsort(degree, kind="stable")
         limits = 1.5 ** np.arange(np.log(degree.max() + 1) / np.log(1.5) + 1)
         for size in np.unique(np.append(0, np.searchsorted(degree[ranked], limits, "right"))):
@@ -41,8 +41,8 @@ class Envelope:
                 head, place, entries = head[band], np.argsort(band), inner.tocoo()
                 first[:size] = np.arange(size)
                 np.minimum.at(first, place[entries.row], place[entries.col])
-            found.append(cls(weights[np.append(head, ranked[size:])], int(size), first))
-        return min(found, key=lambda each: each.products)
+            candidates.append(cls(weights[np.append(head, ranked[size:])], int(size), first))
+        return min(candidates, key=lambda each: each.products)
 
     @property
     def lengths(self) -> Array:

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.inference.mcmc.scales.formulas import Formulas, Memory, depends, made_of
 from bayes_sparse.inference.mcmc.scales.kernel import records
 from bayes_sparse.inference.mcmc.scales.kernel.records import (
     BOTH,
     DENSITY,
+    FIRST_DERIVATIVE,
     FIRST_LOCAL,
-    FIRST_SLOPE,
+    GRADIENT,
     LOG_LIKELIHOOD,
     LOG_PRIOR,
-    SLOPES,
 )
 from bayes_sparse.inference.mcmc.scales.rows import Quadratic, by_columns, compressed
+from bayes_sparse.models.likelihoods.risk_sets import RiskSums
 from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Rows
 from bayes_sparse.symbolic import interpreter
 from bayes_sparse.symbolic.expression import (
@@ -54,21 +55,21 @@ def _with_locals_in_runs(hierarchy: Hierarchy) -> tuple[Hierarchy, Array]:
     return replace(hierarchy, locals=tuple(locals), scales=tuple(scales)), new
 
 
-def _slopes_of_rows(rows: Rows, parts: list[Expression]) -> list[Scalar]:
+def _gradient_of_rows(rows: Rows, parts: list[Expression]) -> list[Scalar]:
     """In the predictors, and then in these parts of the formula."""
     names = {part: Expression() for part in parts}
     (density,) = substitute([rows.log_density], names)
-    slopes = gradient(density, [*rows.predictors, *names.values()])
-    return substitute(slopes, {name: part for part, name in names.items()})
+    gradients = gradient(density, [*rows.predictors, *names.values()])
+    return substitute(gradients, {name: part for part, name in names.items()})
 
 
-class Layout:
+class StateLayout:
     """What all chains share. `places` says where the given position and locals are in a draw.
 
-    With `all_slopes`, the formulas include the derivatives in every hyperparameter.
+    With `has_all_gradients`, the formulas include the derivatives in every hyperparameter.
     """
 
-    def __init__(self, given: Hierarchy, exact: Quadratic, all_slopes: bool) -> None:
+    def __init__(self, given: Hierarchy, exact: Quadratic, has_all_gradients: bool) -> None:
         hierarchy, n_direct = direct_first(given)
         hierarchy, local = _with_locals_in_runs(hierarchy)
         self.hierarchy, self.n_direct, self.memory = hierarchy, n_direct, Memory()
@@ -89,11 +90,14 @@ class Layout:
         )
         halved = np.where(exact.row == exact.column, 0.5, 1.0) * exact.value
         self.squares = compressed(exact.row, exact.column, halved, exact.row.max(initial=-1) + 1)[0]
-        self.design, self.pools = by_columns(hierarchy), _pools(hierarchy)
-        self._add_formulas(all_slopes)
-        self._add_members()
+        self.design, pools = by_columns(hierarchy), _pools(hierarchy)
+        self.pooled, self.pools = pools[0], pools[1:]
+        self._add_formulas(has_all_gradients)
+        self._add_cells()
 
-    def state(self, rng: np.random.Generator, like: records.State | None = None) -> records.State:
+    def state(
+        self, rng: np.random.Generator, like: records.ScalesState | None = None
+    ) -> records.ScalesState:
         """A new chain's state: at zero, or a copy of another."""
         hierarchy, memory, size = self.hierarchy, self.memory.filled(), self.size
         if like is not None:
@@ -101,9 +105,10 @@ class Layout:
         own = {name: memory[span] for name, span in self.memory.fields.items()}
         n_weights, n_locals = hierarchy.n_weights, hierarchy.n_locals
         n_scores, n_columns = hierarchy.design.shape
-        return records.State(
+        changes, continues, counts = self.pools
+        return records.ScalesState(
             rng=rng.integers(2**63, size=1),
-            formulas=records.Formulas(memory=memory, totals=own["totals"], **self.formulas),
+            formulas=records.FormulaTable(memory=memory, totals=own["totals"], **self.formulas),
             point=records.Point(
                 n_weights=n_weights,
                 n_direct=self.n_direct,
@@ -114,13 +119,13 @@ class Layout:
                 saved=np.zeros(size),
                 precision=self.precision,
             ),
-            scales=records.Scales(
+            scales=records.WeightScales(
                 of_weight=np.ones(size + 1),
-                **{x: own[x] for x in ("factors", "factor_slopes", "position_slopes")},
+                **{x: own[x] for x in ("factors", "factor_gradient", "position_gradient")},
                 **{x: own[x] for x in ("of_lane", "gathered")},
                 **self.lanes,
             ),
-            locals=records.Locals(
+            locals=records.LocalScales(
                 density=own["local_density"],
                 step=own["local_step"],
                 old=np.zeros(n_locals),
@@ -133,31 +138,32 @@ class Layout:
                 old_coefficient=np.zeros(n_weights),
                 **self.shifts,
             ),
-            columns=records.Columns(
+            columns=records.Coefficients(
                 count=n_columns,
                 weight_of=self.weight_of,
                 factor_of=hierarchy.factor_of,
                 lead=self.lead,
                 coefficient=np.ones(len(self.weight_of)),
                 beta=np.zeros(len(self.weight_of)),
-                slope=own["slope"],
+                gradient=own["gradient"],
             ),
-            design=records.Design(
-                n_scores=n_scores, z=own["z"], z_slope=own["z_slope"], **self.design
+            design=records.ColumnRuns(
+                n_scores=n_scores, z=own["z"], z_gradient=own["z_gradient"], **self.design
             ),
             squares=self.squares,
-            pools=records.Pools(
-                exponential=np.zeros(n_scores),
-                totals=np.zeros(len(self.pools["counts"])),
-                **self.pools,
+            pools=records.PooledRows(
+                places=self.pooled,
+                z=np.zeros(len(self.pooled)),
+                weight=np.ones(len(self.pooled)),
+                sums=RiskSums.of(changes, continues, counts),
             ),
         )
 
-    def _add_formulas(self, all_slopes: bool) -> None:
+    def _add_formulas(self, has_all_gradients: bool) -> None:
         hierarchy, add = self.hierarchy, self.memory.add
         formulas = Formulas(self.memory, hierarchy.position)
         direct = hierarchy.position[: self.n_direct]
-        others = hierarchy.position[self.n_direct :] if all_slopes else ()
+        others = hierarchy.position[self.n_direct :] if has_all_gradients else ()
         first = add(np.append(np.zeros(self.size), 1.0), "v") + hierarchy.n_weights
         position = {x: first + k for k, x in enumerate(hierarchy.position)}
         local, densities = first + len(position), add(hierarchy.n_locals, "local_density")
@@ -176,41 +182,46 @@ class Layout:
             for rows in hierarchy.rows
         ]
         moved = list(dict.fromkeys(x for each in moving for x in each))
-        totals = add(FIRST_SLOPE + len(moved), "totals")
-        slope_of = {x: totals + FIRST_SLOPE + k for k, x in enumerate(moved)}
-        z, z_slope = (add(hierarchy.design.shape[0], name) for name in ("z", "z_slope"))
-        slopes = list(map(_slopes_of_rows, hierarchy.rows, moving))
-        for kind in (DENSITY, BOTH, SLOPES):
-            for rows, parts, own in zip(hierarchy.rows, moving, slopes, strict=True):
+        totals = add(FIRST_DERIVATIVE + len(moved), "totals")
+        derivative_of = {x: totals + FIRST_DERIVATIVE + k for k, x in enumerate(moved)}
+        z, z_gradient = (add(hierarchy.design.shape[0], name) for name in ("z", "z_gradient"))
+        gradients = list(map(_gradient_of_rows, hierarchy.rows, moving))
+        for kind in (DENSITY, BOTH, GRADIENT):
+            for rows, parts, own in zip(hierarchy.rows, moving, gradients, strict=True):
                 starts = {x: rows.first + k * rows.size for k, x in enumerate(rows.predictors)}
                 outputs = []
-                sums = [] if kind == SLOPES else [(rows.log_density, totals + LOG_LIKELIHOOD)]
+                sums = [] if kind == GRADIENT else [(rows.log_density, totals + LOG_LIKELIHOOD)]
                 if kind != DENSITY:
-                    outputs = list(zip(own, (z_slope + k for k in starts.values()), strict=False))
-                    sums += zip(own[len(starts) :], map(slope_of.__getitem__, parts), strict=True)
+                    outputs = list(
+                        zip(own, (z_gradient + k for k in starts.values()), strict=False)
+                    )
+                    sums += zip(
+                        own[len(starts) :], map(derivative_of.__getitem__, parts), strict=True
+                    )
                 inputs = {x: z + start for x, start in starts.items()}
                 formulas.add(rows.size, inputs, rows.data, outputs, sums)
 
         factors = list(enumerate(hierarchy.factors, add(len(hierarchy.factors), "factors")))
         stored = [(hierarchy.log_prior, totals + LOG_PRIOR), *formulas.shared.items()]
         formulas.add(1, position, {}, [*stored, *((value, place) for place, value in factors)])
-        factor_slopes = list(enumerate(hierarchy.factors, add(len(factors), "factor_slopes")))
+        factor_gradient = list(enumerate(hierarchy.factors, add(len(factors), "factor_gradient")))
         n_columns = len(hierarchy.weight_of)
-        slope = add(n_columns + len(direct), "slope") + n_columns
-        for wanted, start in (direct, slope), (others, add(len(others), "position_slopes")):
-            pulled = [*slope_of.items(), *((x, place) for place, x in factor_slopes)]
-            pulled = [pair for pair in pulled if wanted is others or depends(pair[:1], wanted)]
-            pulls = {Expression(): place for _, place in (pulled if wanted else ())}
+        of_direct = add(n_columns + len(direct), "gradient") + n_columns
+        for wanted, start in (direct, of_direct), (others, add(len(others), "position_gradient")):
+            chained = [*derivative_of.items(), *((x, place) for place, x in factor_gradient)]
+            chained = [pair for pair in chained if wanted is others or depends(pair[:1], wanted)]
+            adjoints = {Expression(): place for _, place in (chained if wanted else ())}
             total = sum(
-                (x * pull for (x, _), pull in zip(pulled, pulls, strict=False)), hierarchy.log_prior
+                (x * adjoint for (x, _), adjoint in zip(chained, adjoints, strict=False)),
+                hierarchy.log_prior,
             )
             outputs = [(value, place) for place, value in enumerate(gradient(total, wanted), start)]
-            formulas.add(1, position | pulls if wanted else {}, {}, outputs)
+            formulas.add(1, position | adjoints if wanted else {}, {}, outputs)
 
         first_rows = FIRST_LOCAL + len(hierarchy.locals) + len(hierarchy.scales)
         costs = np.roll(formulas.instructions, FIRST_LOCAL)
         self.prior_instructions = costs[0] + costs[FIRST_LOCAL:first_rows].sum() + costs[2] / 3
-        self.row_instructions = costs[first_rows:].sum() / 3 + 40 * len(self.pools["members"])
+        self.row_instructions = costs[first_rows:].sum() / 3 + 40 * len(self.pooled)
         self.formulas = {
             "interpreter": interpreter.address(),
             "table": np.roll(formulas.table, FIRST_LOCAL, axis=0),
@@ -219,7 +230,7 @@ class Layout:
             "first_scale": FIRST_LOCAL + len(hierarchy.locals),
             "first_rows": first_rows,
             "n_parts": len(hierarchy.rows),
-            "n_totals": FIRST_SLOPE + len(moved),
+            "n_totals": FIRST_DERIVATIVE + len(moved),
         }
 
     def _add_scales(self, formulas: Formulas, local: int) -> None:
@@ -242,7 +253,7 @@ class Layout:
             "n_gathered": len(sources),
         }
 
-    def _add_members(self) -> None:
+    def _add_cells(self) -> None:
         hierarchy, n_locals = self.hierarchy, self.hierarchy.n_locals
         cell_of = n_locals + np.arange(hierarchy.n_weights)
         shift = np.zeros((len(hierarchy.position), n_locals))
@@ -268,8 +279,8 @@ class Layout:
         tied = [hierarchy.factors[k] for k in np.unique(hierarchy.factor_of[is_fixed])]
         tied += [rows.log_density for rows in hierarchy.rows]
         self.cells: dict[str, Any] = {
-            "members": weights[order],
-            "member_ends": ends,
+            "cell_weights": weights[order],
+            "cell_ends": ends,
             "cell_of": cell_of,
             "ends": np.cumsum(sizes),
             "width": np.maximum(np.diff(ends), 1) ** -0.5,
@@ -287,20 +298,12 @@ class Layout:
             return np.where(np.abs(ratios[:, 0] - ratios[:, 1]) < 1e-6, ratios[:, 0], 0.0)
 
 
-def _pools(hierarchy: Hierarchy) -> dict[str, Any]:
-    n_scores = hierarchy.design.shape[0]
-    found = [(rows, rows.pools) for rows in hierarchy.rows if rows.pools]
-    placed = [
-        x.increments @ sparse.eye_array(rows.size, n_scores, k=rows.first) for rows, x in found
-    ]
-    increments = sparse.coo_array(sparse.vstack(placed) if placed else (0, n_scores))
-    members = np.concatenate([[], *(np.r_[rows.span] for rows, _ in found)])
-    return {
-        "increments": compressed(
-            increments.row, increments.col, increments.data, increments.shape[0]
-        )[0],
-        "continues": np.concatenate([[], *(np.append(False, x.continues[1:]) for _, x in found)]),
-        "counts": np.concatenate([[], *(x.counts for _, x in found)]),
-        "n_members": len(members),
-        "members": members,
-    }
+def _pools(hierarchy: Hierarchy) -> tuple[Array, Matrix, Array, Array]:
+    """The places in z of all the pools' rows, and then what `RiskSums.of` takes."""
+    pools = [rows.pools for rows in hierarchy.rows if rows.pools]
+    places = np.concatenate([[], *(np.r_[rows.span] for rows in hierarchy.rows if rows.pools)])
+    changes = sparse.coo_array(
+        sparse.block_diag([x.increments for x in pools]) if pools else (0, 0)
+    )
+    continues = np.concatenate([[], *(np.append(False, x.continues[1:]) for x in pools)])
+    return places, changes, continues, np.concatenate([[], *(x.counts for x in pools)])

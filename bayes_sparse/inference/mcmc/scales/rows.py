@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.inference.mcmc.scales.kernel.records import Sparse
+from bayes_sparse.inference.mcmc.parts.vectors import SparseMatrix
 from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Rows
 from bayes_sparse.symbolic.expression import Expression, Scalar, log, substitute
 
@@ -25,21 +25,22 @@ class Quadratic(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Matrix, first: int = 0) -> "Quadratic":
-        found = sparse.coo_array(matrix)
-        kept = (found.row >= found.col) & (found.data != 0)
-        row, column = (x[kept].astype(int) + first for x in found.coords)
-        return cls(row, column, found.data[kept])
+        stored = sparse.coo_array(matrix)
+        kept = (stored.row >= stored.col) & (stored.data != 0)
+        row, column = (x[kept].astype(int) + first for x in stored.coords)
+        return cls(row, column, stored.data[kept])
 
     @classmethod
     def empty(cls) -> "Quadratic":
         return cls(np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0))
 
 
-def compressed(row: Array, column: Array, value: Array, n_rows: int) -> tuple[Sparse, Array]:
+def compressed(row: Array, column: Array, value: Array, n_rows: int) -> tuple[SparseMatrix, Array]:
     """The kernels' record of these entries, and the order in which it holds them."""
     order = np.argsort(row, kind="stable")
-    ends = np.searchsorted(row[order], np.arange(n_rows + 1))
-    return Sparse(count=n_rows, ends=ends, indices=column[order], values=value[order]), order
+    starts = np.searchsorted(row[order], np.arange(n_rows + 1))
+    matrix = SparseMatrix(n_rows=n_rows, starts=starts, indices=column[order], values=value[order])
+    return matrix, order
 
 
 def entries(matrix: Matrix, row: Array, column: Array) -> Array:

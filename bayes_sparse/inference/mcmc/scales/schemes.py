@@ -12,6 +12,8 @@ from bayes_sparse._runtime.clock import is_out_of_time
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.threads import stop_if_cancelled
 from bayes_sparse.inference.costs import DENSE_PRODUCT, SPARSE_PRODUCT
+from bayes_sparse.inference.mcmc.parts.envelope import EnvelopeRoot, EnvelopeRows
+from bayes_sparse.inference.mcmc.parts.leapfrog import new_trajectory
 from bayes_sparse.inference.mcmc.scales.approximation import (
     Approximation,
     RowCurvature,
@@ -20,7 +22,7 @@ from bayes_sparse.inference.mcmc.scales.approximation import (
 from bayes_sparse.inference.mcmc.scales.envelope import Envelope, crossed_blocks, meeting
 from bayes_sparse.inference.mcmc.scales.kernel import joint, piecewise, records
 from bayes_sparse.inference.mcmc.scales.kernel.records import CLIMB, EVALUATE, SAMPLE
-from bayes_sparse.inference.mcmc.scales.layout import FIRST_STEP, Layout, direct_first
+from bayes_sparse.inference.mcmc.scales.layout import FIRST_STEP, StateLayout, direct_first
 from bayes_sparse.inference.mcmc.scales.rows import Quadratic, absorb_squares, merge_equal_rows
 from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy
 from bayes_sparse.symbolic.expression import variables
@@ -34,17 +36,17 @@ _FITTED_DRAWS = 24  # Averages over so many guide the moves as well as those ove
 _STAGE = 40  # Iterations of the pilot chain, between two fits of the approximation.
 _MOST_ROUNDS = 50  # Of Newton's method, which needs about five, and of those stages.
 _FEW = 8  # A proposal that ignores the gradient is seldom accepted in more dimensions.
-# After whole turns draws are nearly independent. The slowest of many seems this slow by chance.
+# After whole paths draws are nearly independent. The slowest of many seems this slow by chance.
 _USUAL_TIME = 2.0
 _MOST_STRETCH = 2.0  # Longer paths take the other directions round and round, to no gain.
 _NO_DRAWS = np.zeros((0, 0))
 
-Chain = Any  # The record that a scheme's kernel takes, with its `State` as `state`.
+Chain = Any  # The record that a scheme's kernel takes, with its `ScalesState` as `state`.
 
 
 class Scheme(ABC):
     kernel: Callable[[int, int, Array, int], None]
-    layout: Layout
+    layout: StateLayout
     warmup = _WARMUP  # Iterations of each chain.
     # Predicted seconds: of an iteration beside its likelihoods, and of each of those.
     fixed_cost: float
@@ -69,10 +71,12 @@ class Scheme(ABC):
         state, size = chain.state, self.layout.size
         for attempt in range(100):
             self.run(chain, EVALUATE)
-            if np.isfinite(state.result) and np.isfinite(state.columns.slope).all():
+            if np.isfinite(state.result) and np.isfinite(state.columns.gradient).all():
                 return chain
             state.point.v[:size] = rng.normal(size=size) * 10.0 ** (-(attempt % 4))
-        raise UnsupportedModel("The sampler found no starting point with a finite log density.")
+        raise UnsupportedModel(
+            "The sampler candidates no starting point with a finite log density."
+        )
 
     @abstractmethod
     def chain(self, rng: np.random.Generator, like: Chain = None) -> Chain:
@@ -106,7 +110,7 @@ def rough_cost(hierarchy: Hierarchy) -> float:
 
 def choose(hierarchy: Hierarchy) -> Scheme:
     if rough_cost(hierarchy) == np.inf or hierarchy.has_switches:
-        return Piecewise(hierarchy)
+        return PiecewiseScheme(hierarchy)
     summed, exact = absorb_squares(hierarchy)
     summed = merge_equal_rows(summed)
     pairs, n_direct = meeting_columns(summed, exact), direct_first(summed)[1]
@@ -119,15 +123,15 @@ def choose(hierarchy: Hierarchy) -> Scheme:
         cost = sum(x.products for x in split) + len(blocks) * len(one) * ENTRY / DENSE_PRODUCT
         envelopes = split if _BLOCKS_PENALTY * cost < envelopes[0].products else envelopes
     if sum(x.products for x in envelopes) > _MOST_PRODUCTS:
-        return Piecewise(hierarchy)
-    return Joint(summed, exact, pairs, envelopes)
+        return PiecewiseScheme(hierarchy)
+    return JointScheme(summed, exact, pairs, envelopes)
 
 
 def _some(draws: Array) -> Array:
     return draws[:: -(-len(draws) // _FITTED_DRAWS)]
 
 
-class Joint(Scheme):
+class JointScheme(Scheme):
     kernel = joint.advance
 
     def __init__(
@@ -140,7 +144,7 @@ class Joint(Scheme):
         d = len(summed.position) - direct_first(summed)[1]
         # The gradient is the approximation's, so it repays its cost later where that is not exact.
         self.by_gradient = d > _FEW * (4 if summed.design.shape[0] else 1) and not summed.locals
-        self.layout = layout = Layout(summed, exact, self.by_gradient)
+        self.layout = layout = StateLayout(summed, exact, self.by_gradient)
         self.approximation = Approximation(layout, exact, pairs)
         self.envelopes, self.moved = envelopes, self._hyperparameters(envelopes)
         self.curvatures = [self.approximation.of_block(each) for each in envelopes]
@@ -182,39 +186,40 @@ class Joint(Scheme):
 
     def chain(self, rng: np.random.Generator, like: Chain = None) -> Chain:
         blocks = list(map(self._block, self.envelopes, self.curvatures, self.moved))
-        chain = records.Joint(
+        chain = records.JointChain(
             state=self.layout.state(rng, like and like.state),
             n_blocks=len(blocks),
             blocks=[block.address for block in blocks],
-            kept_slope=np.zeros(len(self.approximation.pull)),
+            kept_gradient=np.zeros(len(self.approximation.gradient)),
         )
         vars(chain)["held"] = blocks  # The record has only their addresses.
         for block, other in zip(blocks, like.held if like else (), strict=False):
-            block.leap, block.proposal.leap = other.leap, other.proposal.leap
+            block.step_size, block.proposal.step_size = other.step_size, other.proposal.step_size
             block.proposal.steps[:] = other.proposal.steps
         return chain
 
     def _block(
         self, envelope: Envelope, curvature: records.Curvature, moved: Array
-    ) -> records.Block:
+    ) -> records.WeightBlock:
         n, d, stored = len(envelope.first), len(moved), int(envelope.lengths.sum())
         direct = self.layout.hierarchy.n_weights + np.arange(self.layout.n_direct)
         root, old_root = (
-            records.Root(lower=np.zeros(stored), inverse_diagonal=np.zeros(n), centre=np.zeros(n))
+            EnvelopeRoot(lower=np.zeros(stored), inverse_diagonal=np.zeros(n), centre=np.zeros(n))
             for _ in range(2)
         )
-        proposal = records.Proposal(
+        proposal = records.ScaleProposal(
             d=d,
             places=moved,
             steps=np.full(d, FIRST_STEP),
-            leap=FIRST_STEP / (d or 1) * self.by_gradient,
+            step_size=FIRST_STEP / (d or 1) * self.by_gradient,
             root=np.eye(d),
             inverse_root=np.eye(d),
-            **{name: np.zeros(d) for name in ("mean", "standard", "noise", "force")},
+            path=new_trajectory(d),
+            **{name: np.zeros(d) for name in ("mean", "standard", "offset")},
         )
-        return records.Block(
+        return records.WeightBlock(
             places=np.append(envelope.order, direct),
-            envelope=records.Envelope(
+            envelope=EnvelopeRows(
                 n=n,
                 n_head=envelope.n_head,
                 n_stored=stored,
@@ -228,8 +233,11 @@ class Joint(Scheme):
             covariance=np.zeros(stored * self.by_gradient),
             proposal=proposal,
             longest=1.0,
-            leap=0.0 if self.approximation.is_exact else FIRST_STEP / 2,
-            **{name: np.zeros(n) for name in ("u", "moved", "momentum", "force", "solved")},
+            step_size=0.0 if self.approximation.is_exact else FIRST_STEP / 2,
+            inversion_work=np.zeros(2 * n),
+            u=np.zeros(n),
+            path=new_trajectory(n),
+            weights=np.zeros(n),
         )
 
     def start(self, chains: int, rng: np.random.Generator) -> list[Chain]:
@@ -276,24 +284,27 @@ class Joint(Scheme):
     def adapt(self, chains: list[Chain], draws: Array) -> None:
         self.approximation.fit(chains[0], self.run, _some(draws))
         for blocks in zip(*(chain.held for chain in chains), strict=True):
-            leap, scales = np.mean([x.leap for x in blocks]), draws[:, blocks[0].proposal.places]
+            step_size, scales = (
+                np.mean([x.step_size for x in blocks]),
+                draws[:, blocks[0].proposal.places],
+            )
             is_known = scales.size and not self.layout.hierarchy.locals and scales.std(axis=0).all()
             root = _covariance_root(scales) if is_known else None
             for block in blocks:
-                block.leap, proposal = leap, block.proposal
+                block.step_size, proposal = step_size, block.proposal
                 if root is not None:
                     proposal.is_fitted, proposal.mean = 1, scales.mean(axis=0)
                     proposal.root, proposal.inverse_root = root, np.linalg.inv(root)
 
     def lengthen(self, chains: list[Chain], draws: Array) -> float:
-        """Where the posterior is wider than the approximation, a turn is one step of a random walk.
+        """Where the posterior is wider than the approximation, a path is one step of a random walk.
 
         The time to cross it then falls with the square of the path, unless a scale is slower still.
         """
         times, stretches = _autocorrelation_times(draws), [1.0]
         usual = times[self.scales.start :].max(initial=_USUAL_TIME)
         for blocks in zip(*(chain.held for chain in chains), strict=True):
-            if blocks[0].leap:
+            if blocks[0].step_size:
                 slowest = times[blocks[0].places].max(initial=usual)
                 stretches.append(min(np.sqrt(slowest / usual), _MOST_STRETCH))
                 for block in blocks:
@@ -319,17 +330,17 @@ def _covariance_root(draws: Array) -> Array:
     )
 
 
-def _product_cost(layout: Layout) -> float:
+def _product_cost(layout: StateLayout) -> float:
     """Of multiplying by the design."""
     design = layout.design
     return DENSE_PRODUCT * design["run_values"].size + ENTRY / 2 * design["entries"].values.size
 
 
-class Piecewise(Scheme):
+class PiecewiseScheme(Scheme):
     kernel = piecewise.advance
 
     def __init__(self, original: Hierarchy) -> None:
-        self.layout = layout = Layout(merge_equal_rows(original), Quadratic.empty(), False)
+        self.layout = layout = StateLayout(merge_equal_rows(original), Quadratic.empty(), False)
         hierarchy, n = layout.hierarchy, original.n_weights
         self.curvature, self.swappable = RowCurvature(hierarchy), self._exchangeable()
         self.activity = np.zeros(len(self.swappable))
@@ -348,17 +359,17 @@ class Piecewise(Scheme):
 
     def _exchangeable(self) -> Array:
         """The most weights that have one prior, with at most a local of their own, and a column."""
-        hierarchy, found = self.layout.hierarchy, [np.zeros(0, dtype=int)]
+        hierarchy, candidates = self.layout.hierarchy, [np.zeros(0, dtype=int)]
         columns = np.bincount(hierarchy.weight_of + 1)[1:]
-        members = np.diff(self.layout.cells["member_ends"])
+        cell_weights = np.diff(self.layout.cells["cell_ends"])
         for block in hierarchy.scales:
             if len(block.locals) == 1 and not block.data:
                 (entries,) = block.locals.values()
-                is_own = (members[entries] == 1) & (columns[block.weights] == 1)
+                is_own = (cell_weights[entries] == 1) & (columns[block.weights] == 1)
                 is_own &= ~np.isin(block.weights, hierarchy.flat)
                 priors = (prior for prior in hierarchy.locals if not prior.data)
-                found += [block.weights[is_own & np.isin(entries, x.entries)] for x in priors]
-        return max(found, key=len)
+                candidates += [block.weights[is_own & np.isin(entries, x.entries)] for x in priors]
+        return max(candidates, key=len)
 
     def chain(self, rng: np.random.Generator, like: Chain = None) -> Chain:
         hierarchy = self.layout.hierarchy
@@ -368,15 +379,17 @@ class Piecewise(Scheme):
             weights=self.swappable,
             cumulative=self.cumulative,
             share_of=self.share_of,
+            column=np.zeros(hierarchy.design.shape[0]),
             overlap=np.zeros(1),
         )
-        return records.Piecewise(
+        return records.PiecewiseChain(
             state=self.layout.state(rng, like and like.state),
             column_ends=np.searchsorted(hierarchy.weight_of % (n + 1), np.arange(n + 1)),
             information=self.information,
             weight_step=2 * FIRST_STEP,
             hyper_share=self.hyper_share,
             swaps=swaps,
+            beta_change=np.zeros(len(hierarchy.weight_of)),
             z_saved=np.zeros(hierarchy.design.shape[0]),
             **{name: np.zeros(n) for name in ("active", "active_steps", "fresh")},
             **{name: np.zeros(cells) for name in ("loads", "new_loads")},
@@ -388,7 +401,9 @@ class Piecewise(Scheme):
         # Until the chains know better, swaps favour the columns that would explain most alone.
         lead = pilot.state.columns.lead[self.swappable]
         self.run(pilot, EVALUATE)
-        strength = pilot.state.columns.slope[lead] ** 2 / np.maximum(self.information[lead], 1e-300)
+        strength = pilot.state.columns.gradient[lead] ** 2 / np.maximum(
+            self.information[lead], 1e-300
+        )
         self.promise = 1 / (10 + np.argsort(np.argsort(-strength)))
         self._share_swaps()
         return [self.chain(rng, pilot) for _ in range(chains)]

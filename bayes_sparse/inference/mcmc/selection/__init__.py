@@ -1,1 +1,1 @@
-"""Exact samplers, compiled."""
+"""An exact sampler for independent priors, whose moves change the set of active features."""

@@ -7,21 +7,24 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.jit import address_of
+from bayes_sparse.inference.mcmc.parts.leapfrog import new_trajectory
 from bayes_sparse.inference.mcmc.selection.kernel import records
-from bayes_sparse.inference.mcmc.selection.kernel.collapsed import move_by_sums
-from bayes_sparse.inference.mcmc.selection.kernel.corrected import condition_sums, correct_weights
-from bayes_sparse.inference.mcmc.selection.kernel.hamiltonian import move_weights
+from bayes_sparse.inference.mcmc.selection.kernel.collapsed import condition_sums, move_by_sums
 from bayes_sparse.inference.mcmc.selection.kernel.hyperparameters import move_hyperparameters
 from bayes_sparse.inference.mcmc.selection.kernel.support import move_support
 from bayes_sparse.inference.mcmc.selection.kernel.sweep import REBUILD_EVERY, sample
-from bayes_sparse.inference.mcmc.selection.kernel.weights import walk_weights
-from bayes_sparse.inference.mcmc.selection.moves import address_of
+from bayes_sparse.inference.mcmc.selection.kernel.weights import (
+    correct_weights,
+    move_weights,
+    walk_weights,
+)
 from bayes_sparse.inference.mcmc.selection.rows_view import RowsView, new_frame
 from bayes_sparse.inference.mcmc.selection.sums_view import SumsView
 from bayes_sparse.inference.mcmc.selection.target import Target
 from bayes_sparse.inference.mcmc.selection.walks import walks_record
 
-ADAPTATION = 0.2  # Each acceptance or refusal in the warm-up changes a step by about half this.
+FIRST_WALK_STEP = 1 / 3  # In a logarithm or a logit, before the warm-up tunes it.
 
 
 @dataclass(frozen=True)
@@ -40,42 +43,43 @@ class Views:
 
     @property
     def moves(self) -> list[Callable[..., None]]:
-        found: list[Callable[..., None]] = []
-        if self.by_rows:
-            found += [move_support] * bool(len(self.target.spiked))
-            found += [walk_weights] * (not self.target.has_normal_slabs) + [move_weights]
-        if self.sums:
-            found += [condition_sums] * bool(self.rows and self.sums.rows) + [move_by_sums]
-            found += [correct_weights] * bool(self.rows and not self.is_exact)
-        return [*found, move_hyperparameters]
+        target, sums, by_rows = self.target, self.sums, self.by_rows
+        is_made: dict[Callable[..., None], object] = {
+            move_support: by_rows and len(target.spiked),
+            walk_weights: by_rows and not target.has_normal_slabs,
+            move_weights: by_rows,
+            condition_sums: sums and self.rows and sums.rows,
+            move_by_sums: sums,
+            correct_weights: sums and self.rows and not self.is_exact,
+            move_hyperparameters: True,
+        }
+        return [move for move, condition in is_made.items() if condition]
 
 
-class Chain:
+class SelectionChain:
     def __init__(self, target: Target, seed: int) -> None:
         self.target, self.work = target, np.zeros(1)
         size, n_features = target.starts[-1], len(target.has_spike)
         self.width = size + len(target.position) + 1
         prior, self._slabs = target.prior_record(self.work)
-        self.record = records.Chain(
+        self.record = records.ChainRecord(
             rng=[seed],
             work=self.work,
             prior=prior,
             change=records.Change(
                 columns=np.zeros(target.first[-1], int),
-                **{name: np.zeros(size) for name in ("old", "new", "zeros")},
+                **{name: np.zeros(size) for name in ("old", "new", "zeros", "gradient")},
             ),
             tally=records.Tally(
                 **{x: np.zeros(n_features) for x in ("visits", "chance", "interest")}
             ),
-            trajectory=records.Trajectory(
-                **{name: np.zeros(size) for name in ("point", "momentum", "velocity", "force")},
-                pool=np.zeros(target.first[-1], int),
-            ),
+            trajectory=new_trajectory(size),
+            movable=np.zeros(target.first[-1], int),
         )
         self.start_at(np.zeros(size), ~target.has_spike, target.position)
 
     @property
-    def cold(self) -> records.State:
+    def cold(self) -> records.Replica:
         return min(self.states, key=lambda state: state.level)
 
     def start_at(self, w: Array, included: Array, position: Array) -> None:
@@ -83,7 +87,7 @@ class Chain:
         has_spike = self.target.has_spike
         always, active = np.flatnonzero(~has_spike), np.flatnonzero(included & has_spike)
         self.states = [
-            records.State(
+            records.Replica(
                 w=w,
                 included=included | ~has_spike,
                 active=np.resize(np.append(always, active), len(included)),
@@ -93,41 +97,40 @@ class Chain:
             )
         ]
 
-    def prepare(self, views: Views, heats: Array) -> None:
-        """Go on from the coldest state with these moves, at each of these heats."""
+    def prepare(self, views: Views, ladder: Array) -> None:
+        """Go on from the coldest state with these moves, at this ladder of inverse temperatures."""
         target, record, cold = self.target, self.record, self.cold
         M = len(views.rows.block.y) if views.rows else 0
         self.states = [
-            records.State(
+            records.Replica(
                 **{x: getattr(cold, x).copy() for x in ("w", "included", "active", "position")},
                 n_active=cold.n_active,
                 n_always=cold.n_always,
                 derived=np.zeros(len(target.derive.outputs)),
                 frame=new_frame(M, target.K),
-                heat=heat,
+                inverse_temperature=beta,
                 level=level,
             )
-            for level, heat in enumerate(heats)
+            for level, beta in enumerate(ladder)
         ]
         record.states = np.array([state.address for state in self.states])
-        record.n_levels = len(heats)
+        record.n_levels = len(ladder)
         record.moves, record.n_moves = np.array([*map(address_of, views.moves)]), len(views.moves)
         record.has_rows = bool(views.rows)
         if views.rows:
             record.rows = views.rows.rows(self.work)
         if views.rows and views.by_rows:
-            record.proposal, record.scores = views.rows.proposal(), views.rows.scores()
-            record.trajectory.typical = new_frame(M, 1)
+            record.proposal, record.screening = views.rows.proposal(), views.rows.screening()
+            record.typical = new_frame(M, 1)
         if views.sums:
             self.see(views)
         covers_all = bool(views.rows or (views.sums and views.sums.can_hold_all))
         record.walks = walks_record(
-            target, views.by_rows, bool(views.rows), covers_all, len(heats) > 1
+            target, views.by_rows, bool(views.rows), covers_all, len(ladder) > 1
         )
-        # Leaps and the run of collapsed steps start whole, and walks at a third of a logarithm.
-        steps = np.full(records.FIRST_WALK + record.walks.size, 1 / 3)
-        steps[: records.THINNING_STEP] = 1.0
-        record.steps = np.tile(steps, len(heats))
+        for state in self.states:
+            state.steps = np.full(records.FIRST_WALK + record.walks.size, FIRST_WALK_STEP)
+            state.steps[[records.BANDED_STEP, records.SPLIT_STEP, records.SUPPORT_SHARE]] = 1.0
         record.iteration = REBUILD_EVERY * -(-record.iteration // REBUILD_EVERY)
         self.forget()
 
@@ -140,12 +143,14 @@ class Chain:
         self.record.flips.n_replacements = views.sums.replacements_for(self.cold.included)
 
     def forget(self) -> None:
+        """Start a new tally, and a new window of tuning."""
+        self.record.adapting = 0
         for sums in self.record.tally.fields().values():
             sums[:] = 0
 
     def step(self) -> float:
         """One iteration of the warm-up, and its work."""
-        self.record.adaptation, self.work[0] = ADAPTATION, 0.0
+        self.record.adapting, self.work[0] = max(self.record.adapting, 1), 0.0
         sample(self.record.address, 1, 1, *self._room(1))
         return float(self.work[0])
 
@@ -156,7 +161,7 @@ class Chain:
 
     def run(self, draws: int, thin: int, adapting: bool) -> tuple[Matrix, float]:
         record, parts = self.record, []
-        record.adaptation, self.work[0] = ADAPTATION * adapting, 0.0
+        record.adapting, self.work[0] = max(record.adapting, 1) * adapting, 0.0
         while draws:
             ends, places, values = self._room(draws)
             made = sample(record.address, draws, thin, ends, places, values)

@@ -9,7 +9,7 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse.inference.costs import DENSE_PRODUCT, MATRIX_PRODUCT, SCALAR_STEP, SPARSE_PRODUCT
 from bayes_sparse.inference.mcmc.chains import Plan, Sampled, run_chains
-from bayes_sparse.inference.mcmc.selection.chain import Chain, Views
+from bayes_sparse.inference.mcmc.selection.chain import SelectionChain, Views
 from bayes_sparse.inference.mcmc.selection.expanding import Expanded, Expander
 from bayes_sparse.inference.mcmc.selection.kernel.records import BAND, TILE
 from bayes_sparse.inference.mcmc.selection.marginals import marginals
@@ -78,7 +78,8 @@ class Sampler:
 
     def __init__(self, target: Target, n_chains: int, seed: int, tol: float | None) -> None:
         self.target, self.tol, self.rng = target, tol or TOLERANCE, np.random.default_rng(seed)
-        self.chains = [Chain(target, int(self.rng.integers(2**63))) for _ in range(n_chains)]
+        seeds = [int(self.rng.integers(2**63)) for _ in range(n_chains)]
+        self.chains = [SelectionChain(target, each) for each in seeds]
         self.expander = Expander(target, None)
         self.views = Views(target, None)
         self.interest, self.n_active = np.zeros(len(target.has_spike)), 0.0
@@ -86,10 +87,10 @@ class Sampler:
     def expand(self, most: int | None, budget: float, progress: Progress) -> Expanded:
         """Start from sums of every column, or of the `most` promising."""
         self.expander.most = most
-        view, found = self.expander.settle(self.chains, self.rng, budget, progress)
+        view, expanded = self.expander.settle(self.chains, self.rng, budget, progress)
         self.views = Views(self.target, view)
         self._note(np.mean([chain.cold.included for chain in self.chains], axis=0))
-        return found
+        return expanded
 
     def start_from(self, start: Posterior, position: Array) -> None:
         """Half the chains start from a fast engine's answer, and half with no feature included."""
@@ -118,12 +119,12 @@ class Sampler:
         rows = None
         if not (is_enough or data.on_cluster):
             rows = self.expander.rows
-        self.views, heats = Views(target, sums, rows, by_rows), np.ones(1)
+        self.views, ladder = Views(target, sums, rows, by_rows), np.ones(1)
         if is_tempered:
             # The log likelihood varies by √(weights / 2), and neighbours should swap most times.
-            heats = np.exp(-0.65 * np.arange(LEVELS) / np.sqrt(self.n_active + 1))
+            ladder = np.exp(-0.65 * np.arange(LEVELS) / np.sqrt(self.n_active + 1))
         for chain in self.chains:
-            chain.prepare(self.views, heats)
+            chain.prepare(self.views, ladder)
         self._schedule()
 
     def _schedule(self) -> None:

@@ -13,12 +13,12 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.clock import is_out_of_time
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse.inference.costs import DENSE_PRODUCT, MATRIX_PRODUCT, SPARSE_PRODUCT
-from bayes_sparse.inference.mcmc.selection.chain import Chain, Views
+from bayes_sparse.inference.mcmc.selection.chain import SelectionChain, Views
 from bayes_sparse.inference.mcmc.selection.kernel.prior import NOISE_PRECISION
 from bayes_sparse.inference.mcmc.selection.kernel.records import BAND
 from bayes_sparse.inference.mcmc.selection.rows_view import RowsView, row_cost
 from bayes_sparse.inference.mcmc.selection.sums_view import (
-    MOST_MEMBERS,
+    MOST_ACTIVE,
     SumsView,
     coverage_of,
     integrated_factors,
@@ -114,7 +114,7 @@ class Expander:
         return is_chosen
 
     def settle(
-        self, chains: list[Chain], rng: np.random.Generator, budget: float, say: Progress
+        self, chains: list[SelectionChain], rng: np.random.Generator, budget: float, say: Progress
     ) -> tuple[SumsView, Expanded]:
         """Leave each chain at a draw from the last sums, having started them far apart."""
         target, lead = self.target, chains[0]
@@ -155,28 +155,28 @@ class Expander:
             return 1.0
         for steps in STEPS:
             points = centre + np.outer(steps, draws.mean(axis=0) - centre)
-            found = self._log_likelihoods(points, position)
-            if -np.inf < found[-1] <= found[-2] + noise:
+            values = self._log_likelihoods(points, position)
+            if -np.inf < values[-1] <= values[-2] + noise:
                 break
-        return steps[np.argmax(found + noise * (steps == 1))]
+        return steps[np.argmax(values + noise * (steps == 1))]
 
-    def _lost(self, chains: list[Chain]) -> list[Chain]:
+    def _lost(self, chains: list[SelectionChain]) -> list[SelectionChain]:
         """Those that the sums have led to weights which the rows find worse than none at all."""
         points = np.array([*(chain.cold.w for chain in chains), 0 * chains[0].cold.w])
-        *found, of_none = self._log_likelihoods(points, self.target.position)
+        *of_chains, of_none = self._log_likelihoods(points, self.target.position)
         return [
             chain
-            for chain, own in zip(chains, found, strict=True)
+            for chain, own in zip(chains, of_chains, strict=True)
             if own + np.count_nonzero(chain.cold.w) < of_none
         ]
 
     def _log_likelihoods(self, points: Array, position: Array) -> Array:
         """By the rows. Where they overflow it is −∞."""
         self.cost += self.target.regression.data.shape[0] * len(points) * row_cost(self.target)
-        found = self.observations.log_likelihoods(self.likelihood_at(position), points)
-        return np.where(np.isfinite(found), found, -np.inf)
+        values = self.observations.log_likelihoods(self.likelihood_at(position), points)
+        return np.where(np.isfinite(values), values, -np.inf)
 
-    def _draws(self, chain: Chain, view: SumsView, budget: float) -> tuple[Array, float]:
+    def _draws(self, chain: SelectionChain, view: SumsView, budget: float) -> tuple[Array, float]:
         """The later of some draws from the sums alone, and what the last of them cost."""
         cold = chain.cold
         is_kept = (cold.included == 1) & view.is_covered
@@ -226,7 +226,9 @@ def _disagreement(earlier: SumsView, later: SumsView, mean: Array, scale: float)
     )
 
 
-def _start(chain: Chain, view: SumsView, rng: np.random.Generator, is_crowded: bool) -> None:
+def _start(
+    chain: SelectionChain, view: SumsView, rng: np.random.Generator, is_crowded: bool
+) -> None:
     """With no feature in, or with many. Chains that share a start agree without having mixed."""
     target = chain.target
     included = ~target.has_spike
@@ -234,5 +236,5 @@ def _start(chain: Chain, view: SumsView, rng: np.random.Generator, is_crowded: b
         sizes, (M, N) = np.diff(target.starts), target.regression.data.shape
         order = rng.permutation(np.flatnonzero(view.is_covered & target.has_spike))
         room = len(view.feature_of) if M >= 2 * N else min(M // 2, BAND)
-        included[order[np.cumsum(sizes[order]) <= min(room, MOST_MEMBERS)]] = True
+        included[order[np.cumsum(sizes[order]) <= min(room, MOST_ACTIVE)]] = True
     chain.start_at(np.zeros(target.starts[-1]), included, target.position)

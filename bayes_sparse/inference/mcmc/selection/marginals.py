@@ -35,10 +35,10 @@ def marginals(
 
 def _conditional_moments(mean: Array, position: Array, views: Views, expander: Expander) -> Array:
     """E w and E w² of each weight if it were included, with the others at their means."""
-    target, pull, bend = views.target, np.zeros_like(mean), np.zeros_like(mean)
+    target, gradient, curvature = views.target, np.zeros_like(mean), np.zeros_like(mean)
     if views.sums and views.sums.is_covered.all():
         sums, scale = views.sums.sums, target.derive(position)[NOISE_PRECISION]
-        pull[sums.weights], bend[sums.weights] = (
+        gradient[sums.weights], curvature[sums.weights] = (
             scale * sums.gradient(mean),
             scale * sums.gram.diagonal(),
         )
@@ -48,8 +48,8 @@ def _conditional_moments(mean: Array, position: Array, views: Views, expander: E
             expander.likelihood_at(position), block.scores(mean)
         )
         for k in range(target.K):
-            pull[k :: target.K] = block.design.pulls(slopes[k])
-            bend[k :: target.K] = block.design.bends(curvatures[k])
-    variance = 1 / (bend + 1 / np.repeat(target.variances(position), np.diff(target.starts)))
-    centre = variance * (pull + bend * mean)
+            gradient[k :: target.K] = block.design.pulls(slopes[k])
+            curvature[k :: target.K] = block.design.bends(curvatures[k])
+    variance = 1 / (curvature + 1 / np.repeat(target.variances(position), np.diff(target.starts)))
+    centre = variance * (gradient + curvature * mean)
     return np.array([centre, variance + centre**2])

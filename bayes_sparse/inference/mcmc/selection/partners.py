@@ -16,23 +16,26 @@ def partners_in_gram(gram: Array, columns: Array) -> Array:
     scale, place = np.zeros(len(gram)), np.full(len(gram), -1)
     scale[columns] = 1 / np.sqrt(gram.diagonal()[columns] + 1e-300)
     place[columns] = np.arange(len(columns))
-    found = []
+    partners = []
     for start in range(0, len(columns), STRIP):
         some = columns[start : start + STRIP]
         products = gram[some]
         products *= scale
         products *= scale[some, None]
         best = _best(products)
-        found.append(np.where(best < 0, -1, place[best]))
-    return np.concatenate([np.zeros(0, int), *found])
+        partners.append(np.where(best < 0, -1, place[best]))
+    return np.concatenate([np.zeros(0, int), *partners])
 
 
 def partners_in_columns(columns: Array, chosen: Array) -> Array:
     """The same for some of the columns (columns, rows) of a design."""
     n, M = len(chosen), columns.shape[1]
-    found, reach = np.full(n, -1), int(SEARCH_COST / (MATRIX_PRODUCT * max(M, STRIP) * max(n, 1)))
+    partners, reach = (
+        np.full(n, -1),
+        int(SEARCH_COST / (MATRIX_PRODUCT * max(M, STRIP) * max(n, 1))),
+    )
     if n < 2 or not reach:
-        return found
+        return partners
     unit = np.empty((n, M), np.float32)
     for start in range(0, n, STRIP):
         part = columns[chosen[start : start + STRIP]]
@@ -41,8 +44,8 @@ def partners_in_columns(columns: Array, chosen: Array) -> Array:
     for start in range(0, n, STRIP):
         low = max(0, start - reach // 2)
         best = _best(unit[start : start + STRIP] @ unit[low : start + STRIP + reach // 2].T)
-        found[start : start + STRIP] = np.where(best < 0, -1, low + best)
-    return found
+        partners[start : start + STRIP] = np.where(best < 0, -1, low + best)
+    return partners
 
 
 def _best(correlations: Array) -> Array:

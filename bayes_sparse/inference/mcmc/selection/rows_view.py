@@ -6,21 +6,24 @@ from functools import cached_property
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.jit import address_of
 from bayes_sparse.inference.costs import DENSE_PRODUCT, SPECIAL_FUNCTION
+from bayes_sparse.inference.mcmc.parts.vectors import SparseMatrix
 from bayes_sparse.inference.mcmc.selection.kernel import records
-from bayes_sparse.inference.mcmc.selection.kernel.likelihood import evaluate_by_rows
-from bayes_sparse.inference.mcmc.selection.kernel.partial_likelihood import evaluate_by_risk_sets
+from bayes_sparse.inference.mcmc.selection.kernel.likelihood import (
+    evaluate_by_risk_sets,
+    evaluate_by_rows,
+)
 from bayes_sparse.inference.mcmc.selection.kernel.prior import VARIANCE
 from bayes_sparse.inference.mcmc.selection.kernel.records import BAND, LANES, TILE
-from bayes_sparse.inference.mcmc.selection.moves import address_of
 from bayes_sparse.inference.mcmc.selection.partners import partners_in_columns
 from bayes_sparse.inference.mcmc.selection.target import Target, routine_of
 from bayes_sparse.structure.observations import Block
 from bayes_sparse.symbolic import interpreter
 
-HOT = 0.004  # A feature that would enter this often is worth a visit at every iteration.
+FREQUENT = 0.004  # A feature that would enter this often is worth a visit at every iteration.
 MOST_PAIRS = 10  # Moves of two partners in an iteration. Each costs a pass, and few are needed.
-MOST_REPLACEMENTS = 6  # In an iteration. Each scores every hot feature.
+MOST_REPLACEMENTS = 6  # In an iteration. Each screens every frequent feature.
 MOST_TILED_SCORES = 30  # A tile multiplies a factor for each score, and more could overflow.
 
 
@@ -31,9 +34,9 @@ def row_cost(target: Target) -> float:
     return DENSE_PRODUCT * (len(operations) + 4 * target.K) + SPECIAL_FUNCTION * special
 
 
-def new_frame(M: int, K: int) -> records.Frame:
-    fields = {name: np.zeros(K * M) for name in ("z", "slope", "curvature")}
-    return records.Frame(**fields, log_density=np.zeros(M))
+def new_frame(M: int, K: int) -> records.RowFrame:
+    fields = {name: np.zeros(K * M) for name in ("z", "gradient", "curvature")}
+    return records.RowFrame(**fields, log_density=np.zeros(M))
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,13 @@ class RowsView:
     block: Block
 
     @cached_property
-    def _design(self) -> records.Design:
-        target, design = self.target, self.block.design
+    def _design(self) -> records.PackedColumns:
+        target, design, stored = self.target, self.block.design, self.block.design.stored
         is_single = (np.diff(target.starts) == 1)[target.feature_of]
-        return records.Design(
+        return records.PackedColumns(
             dense=design.dense,
             dense_at=design.dense_at,
-            starts=design.stored.indptr,
-            indices=design.stored.indices,
-            values=design.stored.data,
+            entries=SparseMatrix(starts=stored.indptr, indices=stored.indices, values=stored.data),
             centre=design.centre,
             is_local=is_single & ~design.is_dense & (not target.model.likelihood.coupling),
             is_mostly_sparse=design.is_dense.mean() < 0.5,
@@ -62,17 +63,14 @@ class RowsView:
     @cached_property
     def _row_data(self) -> Array:
         if sets := self.target.model.likelihood.coupling:
-            return np.array([sets.event, sets.entered, sets.left], float)
+            return sets.event[None]
         return np.ascontiguousarray(self.target.model.likelihood.row_data(self.block.y), float)
 
-    def rows(self, work: Array) -> records.Rows:
+    def rows(self, work: Array) -> records.RowData:
         target, block, M = self.target, self.block, len(self.block.y)
-        evaluate, scratch = evaluate_by_rows, np.zeros(LANES)
-        if sets := target.model.likelihood.coupling:
-            deaths = sets.deaths(block.weight)
-            evaluate, scratch = evaluate_by_risk_sets, np.r_[len(deaths), deaths, deaths]
-        likelihood = records.Likelihood(
-            evaluate=address_of(evaluate),
+        sets = target.model.likelihood.coupling
+        likelihood = records.RowLikelihood(
+            evaluate=address_of(evaluate_by_risk_sets if sets else evaluate_by_rows),
             program=routine_of(target.likelihood[0]),
             data=self._row_data,
             n_data=len(self._row_data),
@@ -81,9 +79,11 @@ class RowsView:
             first_constant=VARIANCE + 3 * len(target.model.blocks),
             row_cost=row_cost(target),
             is_gaussian=target.is_gaussian,
-            scratch=scratch,
+            viewed_weight=np.zeros(LANES),
         )
-        return records.Rows(
+        if sets:
+            likelihood.risk_sums = sets.sums(block.weight)
+        return records.RowData(
             M=M,
             K=target.K,
             design=self._design,
@@ -93,52 +93,58 @@ class RowsView:
             work=work,
         )
 
-    def proposal(self) -> records.Proposal:
+    def proposal(self) -> records.BandedNormal:
         size, M = self.target.starts[-1], len(self.block.y)
-        return records.Proposal(
-            mean=np.zeros(size), root=np.zeros(size * BAND), weighted=np.zeros(M)
+        return records.BandedNormal(
+            mean=np.zeros(size),
+            root=np.zeros(size * BAND),
+            weighted=np.zeros(M),
+            offset=np.zeros(size),
         )
 
     def schedule(self, interest: Array, n_active: float, n_levels: int) -> records.Schedule:
-        """For all chains. The most interesting features are hot, and the rest come in batches."""
+        """For all chains. The most interesting features are frequent, and the rest in batches."""
         spiked = self.target.spiked
-        batch_size = TILE * max(1, -(-int(np.sum(interest[spiked] > HOT)) // TILE))
-        n_hot = min(batch_size, len(spiked))
+        batch_size = TILE * max(1, -(-int(np.sum(interest[spiked] > FREQUENT)) // TILE))
+        n_frequent = min(batch_size, len(spiked))
         order = spiked[np.argsort(-interest[spiked], kind="stable")]
-        order[:n_hot].sort()
-        order[n_hot:].sort()
+        order[:n_frequent].sort()
+        order[n_frequent:].sort()
         rank = np.zeros(len(interest), int)
         rank[order] = np.arange(len(order))
         # With many active features, no single one holds the rest in place.
         each = int(np.clip(n_active, 2, MOST_REPLACEMENTS)) if n_active < BAND else 2
         # Under tempering, most replacements that succeed do so at the flatter levels.
         counts = np.minimum(np.arange(n_levels) + 1, each) if n_levels > 1 else np.array([each])
-        n_paired = np.count_nonzero(self._partner[order[: n_hot + batch_size]] >= 0)
+        n_paired = np.count_nonzero(self._partner[order[: n_frequent + batch_size]] >= 0)
         self._fill_tiles(order)
         return records.Schedule(
             order=order,
             size=len(order),
             rank=rank,
-            n_hot=n_hot,
-            n_batches=max(1, -(-(len(order) - n_hot) // batch_size)),
+            n_frequent=n_frequent,
+            n_batches=max(1, -(-(len(order) - n_frequent) // batch_size)),
             batch_size=batch_size,
             n_replacements=counts * (len(spiked) > 1),
             partner=self._partner,
             pairs_every=max(3, n_paired // MOST_PAIRS),
         )
 
-    def scores(self) -> records.Scores:
+    def screening(self) -> records.Screening:
         target, spiked = self.target, self.target.spiked
-        scores = records.Scores(
-            **{name: np.zeros(len(spiked)) for name in ("exponents", "factors", "odds")}
+        screening = records.Screening(
+            **{name: np.zeros(len(spiked)) for name in ("exponents", "factors", "chances", "odds")}
         )
         if self._tiles is not None:
             priors = np.column_stack(list(target.features.values()))[spiked]
-            scores.tiles, scores.has_one_prior = self._tiles, bool(np.all(priors == priors[0]))
-            scores.unit = np.sqrt(target.variances(target.position)[spiked].mean())
-            scores.rounded = np.zeros(2 * target.K * len(self.block.y), np.float32)
-            scores.sums, scores.variances = np.zeros(2 * TILE), np.zeros(TILE)
-        return scores
+            screening.tiles, screening.has_one_prior = (
+                self._tiles,
+                bool(np.all(priors == priors[0])),
+            )
+            screening.unit = np.sqrt(target.variances(target.position)[spiked].mean())
+            screening.rounded = np.zeros(2 * target.K * len(self.block.y), np.float32)
+            screening.sums, screening.variances = np.zeros(2 * TILE, np.float32), np.zeros(TILE)
+        return screening
 
     @cached_property
     def _tiles(self) -> Array | None:
@@ -165,7 +171,7 @@ class RowsView:
         target, design = self.target, self.block.design
         is_single = target.has_spike & (np.diff(target.starts) == 1)
         singles = np.flatnonzero(is_single & design.is_dense[target.first[:-1]])
-        found = partners_in_columns(design.dense, design.dense_at[target.first[singles]])
+        best = partners_in_columns(design.dense, design.dense_at[target.first[singles]])
         partner = np.full(len(is_single), -1)
-        partner[singles] = np.where(found < 0, -1, singles[found])
+        partner[singles] = np.where(best < 0, -1, singles[best])
         return partner

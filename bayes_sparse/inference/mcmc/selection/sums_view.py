@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.lapack import new_lapack
+from bayes_sparse.inference.mcmc.parts.cholesky import new_lapack
 from bayes_sparse.inference.mcmc.selection.kernel import records
 from bayes_sparse.inference.mcmc.selection.partners import partners_in_gram
 from bayes_sparse.inference.mcmc.selection.target import Target
@@ -17,7 +17,7 @@ from bayes_sparse.structure.sums import Coverage, Quadratics, Sums
 # Added to the diagonal as a share of itself. Copied columns and data with no noise would otherwise
 # leave pivots that are all rounding error.
 JITTER = 1e-10
-MOST_MEMBERS = 2048  # Features with a spike that are in at once. An iteration then takes a second.
+MOST_ACTIVE = 2048  # Features with a spike that are in at once. An iteration then takes a second.
 FEW_LEVELS = 100  # A second factor this small costs little among the columns, and mixes better.
 
 
@@ -61,17 +61,16 @@ class SumsView:
     @cached_property
     def is_covered(self) -> Array:
         """For each feature."""
-        found = np.zeros(len(self.target.has_spike), bool)
-        found[self.feature_of] = True
-        found[[self.target.feature_of[factor.start] for factor in self.sums.coverage.factors]] = (
-            True
-        )
-        return found
+        is_covered = np.zeros(len(self.target.has_spike), bool)
+        is_covered[self.feature_of] = True
+        for factor in self.sums.coverage.factors:
+            is_covered[self.target.feature_of[factor.start]] = True
+        return is_covered
 
     @cached_property
     def most(self) -> int:
         n_always = int(np.count_nonzero(~self.target.has_spike[self.feature_of]))
-        return min(len(self.feature_of), n_always + MOST_MEMBERS)
+        return min(len(self.feature_of), n_always + MOST_ACTIVE)
 
     @property
     def can_hold_all(self) -> bool:
@@ -98,29 +97,33 @@ class SumsView:
             "weights": np.append(grouped, pairs),
         }
 
-    def records(self, is_exact: bool, work: Array) -> tuple[dict[str, Any], list[records.Factor]]:
+    def records(
+        self, is_exact: bool, work: Array
+    ) -> tuple[dict[str, Any], list[records.FactorSums]]:
         """One chain's fields, and its factors, which they hold only by address."""
         sums, n, most = self.sums, len(self.feature_of), self.most
         factors = [
-            records.Factor(
+            records.FactorSums(
                 feature=self.target.feature_of[columns.start],
                 size=len(columns),
                 diagonal=levels.diagonal,
-                pull=levels.pull.copy(),
+                gradient=levels.pull.copy(),
                 cross=levels.cross,
-                variance=np.zeros(len(columns)),
-                weighted=np.zeros(len(columns)),
+                **{
+                    name: np.zeros(len(columns))
+                    for name in ("variance", "mean", "coefficients", "weighted_gradient")
+                },
             )
             for columns, levels in zip(sums.coverage.factors, sums.levels, strict=True)
-        ] or [records.Factor()]
+        ] or [records.FactorSums()]
         longest = np.diff(self._flips["ends"]).max(initial=0)
         fields = {
-            "sums": records.Sums(
+            "sums": records.GramSums(
                 size=n,
                 weight_of=sums.weights,
                 feature_of=self.feature_of,
                 gram=sums.gram,
-                pull=sums.pull.copy(),
+                gradient=sums.pull.copy(),
                 squares=sums.squares,
                 count=sums.count,
                 factor=factors[0],
@@ -131,8 +134,8 @@ class SumsView:
                 work=work,
             ),
             "conditional": records.Conditional(
-                **{name: np.zeros(n) for name in ("variance", "pull", "mean")},
-                **{name: np.zeros(n, int) for name in ("members", "slot")},
+                **{name: np.zeros(n) for name in ("variance", "gradient", "mean")},
+                **{name: np.zeros(n, int) for name in ("active", "slot")},
                 most=most,
                 gram_rows=np.empty(most * n),
                 root=np.empty(most * most),
@@ -140,15 +143,18 @@ class SumsView:
             ),
             "tableau": records.Tableau(
                 swept=np.empty(most * n),
-                **{x: np.zeros(n) for x in ("precision", "pull", "pivot", "w", "log_odds", "odds")},
+                **{
+                    x: np.zeros(n)
+                    for x in ("precision", "gradient", "pivot", "w", "log_odds", "odds")
+                },
             ),
             "flips": records.Flips(
                 **self._flips, root=np.empty(longest**2), solved=np.empty(longest)
             ),
         }
         if self.rows:
-            slope, curvature, _ = self.rows
-            fields["expansion"] = records.Expansion(
-                slope=slope, curvature=curvature, residual=0 * slope
+            gradient, curvature, _ = self.rows
+            fields["expansion"] = records.RowQuadratics(
+                gradient=gradient, curvature=curvature, residual=0 * gradient
             )
         return fields, factors

@@ -150,16 +150,18 @@ class Target:
     @cached_property
     def _slab_data(self) -> Array:
         own = [list(block.prior.slab.by_column().values()) for block in self.model.blocks]
-        found = np.zeros((self.starts[-1], max(map(len, own))))
+        table = np.zeros((self.starts[-1], max(map(len, own))))
         for values, (_, span) in zip(own, self.model.spans(), strict=True):
-            found[span, : len(values)] = np.transpose(values) if values else 0
-        return np.ascontiguousarray(found[:: self.K])
+            table[span, : len(values)] = np.transpose(values) if values else 0
+        return np.ascontiguousarray(table[:: self.K])
 
-    def prior_record(self, work: Array) -> tuple[records.Prior, list[records.Routine | None]]:
+    def prior_record(
+        self, work: Array
+    ) -> tuple[records.FeaturePriors, list[records.Routine | None]]:
         """For one chain, with the slabs' routines, which it holds only by address."""
         slabs = [routine_of(slab) if slab else None for slab in self.slabs]
         n_blocks = len(slabs)
-        prior = records.Prior(
+        prior = records.FeaturePriors(
             **self.features,
             K=self.K,
             n_columns=self.first[-1],

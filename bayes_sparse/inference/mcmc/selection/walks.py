@@ -8,7 +8,7 @@ from bayes_sparse.inference.mcmc.selection.target import Target
 # A step of a random walk gives about a quarter of an independent draw. One that leaves the
 # likelihood alone costs next to nothing, so it is made that often.
 ROUNDS = 4
-# With a weak signal the number of members ranges a hundredfold, and a thinning moves it by a
+# With a weak signal the number of features ranges a hundredfold, and a thinning moves it by a
 # twentieth. From the sums, this many take about as long as an iteration's other moves.
 THINNINGS = 64
 
@@ -21,7 +21,7 @@ def walks_record(
     `covers_all` says whether the likelihood is known at every support.
     """
     H, blocks = len(target.position), target.model.blocks
-    cheap = 1 if is_tempered else ROUNDS  # Swaps between heats move the hyperparameters too.
+    cheap = 1 if is_tempered else ROUNDS  # Tempering's swaps move the hyperparameters too.
     costly = cheap if not has_rows else -(-cheap // 2)
     none, every = np.zeros(len(blocks), int), np.ones(len(blocks), int)
     walks = []  # Each one's rounds, direction, stretched blocks, and whether the rows notice.

@@ -1,16 +1,22 @@
 """The posterior's log density and its gradient, inside a kernel."""
 
-import math
-
-from bayes_sparse._runtime import elementary
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import Floats, at, call_at
+from bayes_sparse.inference.mcmc.parts.vectors import (
+    add_multiple,
+    add_row,
+    copy,
+    dot,
+    fill,
+    row_dot,
+    total,
+)
 from bayes_sparse.inference.mcmc.scales.kernel.records import (
     BOTH,
     CODE,
     DENSITY,
-    DIRECT_SLOPES,
+    DIRECT_GRADIENT,
     END,
     EVALUATE_ROWS,
     FIRST_LOCAL,
@@ -26,27 +32,19 @@ from bayes_sparse.inference.mcmc.scales.kernel.records import (
     SHARED,
     SUMS,
     WIDTH,
-    Columns,
-    Design,
-    Formulas,
+    Coefficients,
+    ColumnRuns,
+    FormulaTable,
     Point,
-    Pools,
-    Scales,
-    State,
+    PooledRows,
+    ScalesState,
+    WeightScales,
 )
-from bayes_sparse.inference.mcmc.scales.kernel.vectors import (
-    add_multiple,
-    add_row,
-    clear,
-    copy,
-    dot,
-    row_dot,
-    total_of,
-)
+from bayes_sparse.models.likelihoods.risk_sets import log_denominator, sum_exposures
 
 
 @routine
-def run_formulas(f: Formulas, first: int, end: int) -> None:
+def run_formulas(f: FormulaTable, first: int, end: int) -> None:
     memory, links = f.memory, f.links
     for number in range(first, end):
         formula = at(f.table, number * FORMULA_FIELDS)
@@ -65,7 +63,7 @@ def run_formulas(f: Formulas, first: int, end: int) -> None:
             for k in range(formula[OUTPUTS], formula[SUMS]):
                 copy(at(registers, links[2 * k]), at(memory, links[2 * k + 1] + start), count)
             for k in range(formula[SUMS], formula[END]):
-                memory[links[2 * k + 1]] += total_of(at(registers, links[2 * k]), count)
+                memory[links[2 * k + 1]] += total(at(registers, links[2 * k]), count)
 
 
 @routine
@@ -74,7 +72,7 @@ def locals_of(p: Point) -> Floats:
 
 
 @routine
-def run_scales(s: State) -> None:
+def run_scales(s: ScalesState) -> None:
     """The lanes' scales from the locals."""
     gathered, source, local = s.scales.gathered, s.scales.gathered_from, locals_of(s.point)
     for i in range(s.scales.n_gathered):
@@ -83,7 +81,7 @@ def run_scales(s: State) -> None:
 
 
 @routine
-def set_coefficients(c: Columns, scales: Scales) -> None:
+def set_coefficients(c: Coefficients, scales: WeightScales) -> None:
     coefficient, factor_of, weight_of = c.coefficient, c.factor_of, c.weight_of
     factors, scale = scales.factors, scales.of_weight
     for k in range(c.count):
@@ -91,14 +89,14 @@ def set_coefficients(c: Columns, scales: Scales) -> None:
 
 
 @routine
-def set_beta(c: Columns, p: Point) -> None:
+def set_beta(c: Coefficients, p: Point) -> None:
     beta, coefficient, weight_of, v = c.beta, c.coefficient, c.weight_of, p.v
     for k in range(c.count + p.n_direct):
         beta[k] = coefficient[k] * v[weight_of[k]]
 
 
 @routine
-def prepare(s: State) -> float:
+def prepare(s: ScalesState) -> float:
     """Everything that follows from the position and the locals. Returns the locals' log prior."""
     f, scales = s.formulas, s.scales
     run_formulas(f, FORWARD, FORWARD + 1)
@@ -109,11 +107,11 @@ def prepare(s: State) -> float:
             scale[j] = of_lane[lane_of[j]]
     set_coefficients(s.columns, scales)
     run_formulas(f, FIRST_LOCAL, f.first_scale)
-    return total_of(s.locals.density, s.point.n_locals)
+    return total(s.locals.density, s.point.n_locals)
 
 
 @routine
-def add_columns(d: Design, first: int, end: int, multiples: Floats, z: Floats) -> None:
+def add_columns(d: ColumnRuns, first: int, end: int, multiples: Floats, z: Floats) -> None:
     """Add columns to z. `multiples` starts at the first of them."""
     runs, level = d.runs, dot(at(d.level, first), multiples, end - first)
     for i in range(d.n_scores if level else 0):
@@ -127,51 +125,35 @@ def add_columns(d: Design, first: int, end: int, multiples: Floats, z: Floats) -
 
 
 @routine
-def column_dots(d: Design, first: int, end: int, vector: Floats, dots: Floats) -> None:
+def column_dots(d: ColumnRuns, first: int, end: int, vector: Floats, dots: Floats) -> None:
     runs, level = d.runs, at(d.level, first)
-    whole = total_of(vector, d.n_scores) if dot(level, level, end - first) else 0.0
+    whole = total(vector, d.n_scores) if dot(level, level, end - first) else 0.0
     for k in range(first, end):
-        total = row_dot(d.entries, k, vector) + d.level[k] * whole
+        result = row_dot(d.entries, k, vector) + d.level[k] * whole
         for r in range(d.run_ends[k], d.run_ends[k + 1]):
             column = at(d.run_values, runs[3 * r + 2])
-            total += dot(column, at(vector, runs[3 * r]), runs[3 * r + 1])
-        dots[k - first] = total
+            result += dot(column, at(vector, runs[3 * r]), runs[3 * r + 1])
+        dots[k - first] = result
 
 
 @routine
-def _of_pools(p: Pools, d: Design, with_slopes: int) -> float:
-    members, exponential, totals, z, count = (
-        p.members,
-        p.exponential,
-        p.totals,
-        d.z,
-        p.increments.count,
-    )
-    largest, density, running = -math.inf, 0.0, 0.0
-    for i in range(p.n_members):
-        largest = max(largest, z[members[i]])
-    for i in range(p.n_members):
-        exponential[members[i]] = elementary.exp(z[members[i]] - largest)
-    for k in range(count):
-        totals[k] = running = row_dot(p.increments, k, exponential) + p.continues[k] * running
-    for k in range(count):
-        density -= p.counts[k] * (elementary.log(totals[k]) + largest)
-    if with_slopes:  # A member's slope is its share of every pool that it is in.
-        running = 0.0
-        for k in range(count - 1, -1, -1):
-            running -= p.counts[k] / totals[k]
-            add_row(p.increments, k, running, d.z_slope)
-            running *= p.continues[k]
-        for i in range(p.n_members):
-            d.z_slope[members[i]] *= exponential[members[i]]
+def _of_pools(pooled: PooledRows, d: ColumnRuns, with_gradient: int) -> float:
+    sums, places = pooled.sums, pooled.places
+    for i in range(sums.n_rows):
+        pooled.z[i] = d.z[places[i]]
+    density = -log_denominator(sums, pooled.z, pooled.weight)
+    if with_gradient:
+        sum_exposures(sums)
+        for i in range(sums.n_rows):
+            d.z_gradient[places[i]] = -sums.risk[i] * sums.exposure[i]
     return density
 
 
 @routine
-def log_likelihood(s: State, wanted: int) -> float:
-    """Of the rows, at z as it stands. It means nothing if only the SLOPES are wanted."""
+def log_likelihood(s: ScalesState, wanted: int) -> float:
+    """Of the rows, at z as it stands. It means nothing if only the GRADIENT is wanted."""
     f = s.formulas
-    clear(at(f.totals, LOG_LIKELIHOOD), f.n_totals - LOG_LIKELIHOOD)
+    fill(at(f.totals, LOG_LIKELIHOOD), 0.0, f.n_totals - LOG_LIKELIHOOD)
     first = f.first_rows + wanted * f.n_parts
     run_formulas(f, first, first + f.n_parts)
     s.evaluations += 1
@@ -180,57 +162,57 @@ def log_likelihood(s: State, wanted: int) -> float:
 
 @routine
 def log_prior_of_weights(p: Point) -> float:
-    total, v, precision = 0.0, p.v, p.precision
+    density, v, precision = 0.0, p.v, p.precision
     for j in range(p.n_weights):
-        total -= 0.5 * precision[j] * v[j] * v[j]
-    return total
+        density -= 0.5 * precision[j] * v[j] * v[j]
+    return density
 
 
 @routine
-def log_prior(s: State) -> float:
+def log_prior(s: ScalesState) -> float:
     """Of the position and ε."""
     return s.formulas.totals[LOG_PRIOR] + log_prior_of_weights(s.point)
 
 
 @routine
-def set_factor_slopes(s: State) -> None:
-    """From the slopes in β."""
-    c, slopes, scale, v = s.columns, s.scales.factor_slopes, s.scales.of_weight, s.point.v
+def set_factor_gradient(s: ScalesState) -> None:
+    """From the gradient in β."""
+    c, gradients, scale, v = s.columns, s.scales.factor_gradient, s.scales.of_weight, s.point.v
     for k in range(c.count):
-        slopes[c.factor_of[k]] = 0.0
+        gradients[c.factor_of[k]] = 0.0
     for k in range(c.count):
-        slopes[c.factor_of[k]] += c.slope[k] * scale[c.weight_of[k]] * v[c.weight_of[k]]
+        gradients[c.factor_of[k]] += c.gradient[k] * scale[c.weight_of[k]] * v[c.weight_of[k]]
 
 
 @routine
-def log_target(s: State, wanted: int) -> float:
+def log_target(s: ScalesState, wanted: int) -> float:
     """The log posterior less the locals' log prior, after `prepare` and any change of v."""
-    c, d, squares, with_slopes = s.columns, s.design, s.squares, wanted != DENSITY
+    c, d, squares, with_gradient = s.columns, s.design, s.squares, wanted != DENSITY
     if s.point.n_direct:
         run_formulas(s.formulas, FORWARD, FORWARD + 1)
         set_coefficients(c, s.scales)
     set_beta(c, s.point)
-    beta, slope = c.beta, c.slope
+    beta, gradient = c.beta, c.gradient
     if d.n_scores:
-        clear(d.z, d.n_scores)
+        fill(d.z, 0.0, d.n_scores)
         add_columns(d, 0, c.count, beta, d.z)
-    total = log_prior(s) + log_likelihood(s, wanted)
-    if with_slopes:
-        column_dots(d, 0, c.count, d.z_slope, slope)
-    for k in range(squares.count):
+    density = log_prior(s) + log_likelihood(s, wanted)
+    if with_gradient:
+        column_dots(d, 0, c.count, d.z_gradient, gradient)
+    for k in range(squares.n_rows):
         product = row_dot(squares, k, beta)
-        total -= beta[k] * product
-        if with_slopes:
-            slope[k] -= product
-            add_row(squares, k, -beta[k], slope)
-    if with_slopes and s.point.n_direct:
-        set_factor_slopes(s)
-        run_formulas(s.formulas, DIRECT_SLOPES, DIRECT_SLOPES + 1)
-    return total
+        density -= beta[k] * product
+        if with_gradient:
+            gradient[k] -= product
+            add_row(squares, k, -beta[k], gradient)
+    if with_gradient and s.point.n_direct:
+        set_factor_gradient(s)
+        run_formulas(s.formulas, DIRECT_GRADIENT, DIRECT_GRADIENT + 1)
+    return density
 
 
 @routine
-def evaluate(s: State, task: int) -> None:
+def evaluate(s: ScalesState, task: int) -> None:
     prepare(s)
     s.result = log_likelihood(s, BOTH) if task == EVALUATE_ROWS else log_target(s, BOTH)
 

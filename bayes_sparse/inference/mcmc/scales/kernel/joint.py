@@ -4,8 +4,15 @@ import math
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import entry_point, routine
-from bayes_sparse.inference.mcmc.random import uniform
-from bayes_sparse.inference.mcmc.scales.kernel.block import colour, factor, whiten
+from bayes_sparse.inference.mcmc.parts.step_sizes import tuned_walk
+from bayes_sparse.inference.mcmc.parts.vectors import copy, total
+from bayes_sparse.inference.mcmc.random import acceptance, uniform
+from bayes_sparse.inference.mcmc.scales.kernel.block import (
+    factorise,
+    move_weights,
+    unwhiten,
+    whiten,
+)
 from bayes_sparse.inference.mcmc.scales.kernel.collapsed import move_scales
 from bayes_sparse.inference.mcmc.scales.kernel.density import (
     evaluate,
@@ -16,36 +23,28 @@ from bayes_sparse.inference.mcmc.scales.kernel.density import (
     run_formulas,
     set_coefficients,
 )
-from bayes_sparse.inference.mcmc.scales.kernel.hamiltonian import move_weights
 from bayes_sparse.inference.mcmc.scales.kernel.records import (
     CLIMB,
     DENSITY,
     FIRST_LOCAL,
     FORWARD,
     SAMPLE,
-    Block,
-    Joint,
-    State,
+    JointChain,
+    ScalesState,
+    WeightBlock,
     read_block,
     read_joint,
 )
 from bayes_sparse.inference.mcmc.scales.kernel.scales import move_locals, shift_hyperparameter
-from bayes_sparse.inference.mcmc.scales.kernel.vectors import (
-    WALK_ACCEPTANCE,
-    chance,
-    copy,
-    total_of,
-    tuning,
-)
 
 LOCAL_PASSES = 3  # So many Metropolis steps are nearly a draw, and cost less than one factoring.
 
 
 @routine
-def _move_given_weights(s: State) -> float:
-    """The locals, and each hyperparameter that they make up for. Returns the log prior's gain."""
+def _move_given_weights(s: ScalesState) -> float:
+    """Move the locals and hyperparameters with β held. Returns the log prior's gain."""
     p, shifts = s.point, s.shifts
-    run_formulas(s.formulas, FORWARD, FORWARD + 1)  # A refused move has left its mark.
+    run_formulas(s.formulas, FORWARD, FORWARD + 1)  # Undo what a refused move wrote.
     start = log_prior(s)
     for e in range(p.n_locals + p.n_weights):
         shifts.is_held[e] = 1.0
@@ -55,10 +54,11 @@ def _move_given_weights(s: State) -> float:
     for k in range(p.n_direct, p.n_hyper):
         if shifts.is_free[k]:
             set_coefficients(s.columns, s.scales)
-            before = total_of(s.locals.density, p.n_locals) + log_prior(s)
-            of_locals, log_jacobian = shift_hyperparameter(s, k, shifts.step[p.n_hyper + k])
-            accepted = chance(of_locals + log_prior(s) + log_jacobian - before)
-            shifts.step[p.n_hyper + k] *= tuning(s, accepted, WALK_ACCEPTANCE)
+            before = total(s.locals.density, p.n_locals) + log_prior(s)
+            step = shifts.step[p.n_hyper + k]
+            of_locals, log_jacobian = shift_hyperparameter(s, k, step)
+            accepted = acceptance(of_locals + log_prior(s) + log_jacobian - before)
+            shifts.step[p.n_hyper + k] = tuned_walk(step, s.adapting, accepted)
             if uniform(s.rng) >= accepted:
                 copy(p.saved, p.v, p.size)
                 prepare(s)
@@ -67,21 +67,21 @@ def _move_given_weights(s: State) -> float:
 
 
 @routine
-def _enter(chain: Joint, b: Block) -> float:
+def _enter(chain: JointChain, b: WeightBlock) -> float:
     """Whiten the block for the rest as it now is. Returns the locals' log prior less log det L."""
     s = chain.state
-    rest = total_of(s.locals.density, s.point.n_locals) - factor(chain, b)
+    rest = total(s.locals.density, s.point.n_locals) - factorise(chain, b)
     whiten(s.point, b)
     return rest
 
 
 @routine
-def _climb(s: State, b: Block, target: float) -> float:
+def _climb(s: ScalesState, b: WeightBlock, target: float) -> float:
     """Newton's step to the approximation's mean, shortened until it is uphill."""
     p, share = s.point, 1.0
     copy(p.v, p.saved, p.size)
     while share > 1e-12:
-        colour(p, b, b.u, 1 - share)
+        unwhiten(p, b, b.u, 1 - share)
         proposed = log_target(s, DENSITY)
         if target <= proposed and proposed < math.inf:
             whiten(p, b)
@@ -100,7 +100,7 @@ def advance(address: int, task: int, draws: Array, thin: int) -> None:
         evaluate(s, task)
         return
     prepare(s)
-    target, rest, chain.has_slope, s.result = log_target(s, DENSITY), 0.0, 0, 0.0
+    target, rest, chain.has_gradient, s.result = log_target(s, DENSITY), 0.0, 0, 0.0
     for k in range(chain.n_blocks if task == CLIMB else 0):
         b = read_block(chain.blocks[k])
         rest = _enter(chain, b)
@@ -113,7 +113,7 @@ def advance(address: int, task: int, draws: Array, thin: int) -> None:
         s.adapting += s.adapting > 0
         if s.point.n_locals:
             target += _move_given_weights(s)
-            chain.has_slope *= s.point.n_direct == 0  # Their prior may hold what has just moved.
+            chain.has_gradient *= s.point.n_direct == 0  # Their prior may hold what has just moved.
         for k in range(chain.n_blocks):
             b = read_block(chain.blocks[k])
             if iteration == 0 or s.point.n_locals or chain.n_blocks > 1:

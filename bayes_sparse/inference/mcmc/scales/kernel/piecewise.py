@@ -12,7 +12,9 @@ import math
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import entry_point, routine
 from bayes_sparse._runtime.structs import Floats, at
-from bayes_sparse.inference.mcmc.random import normal, uniform
+from bayes_sparse.inference.mcmc.parts.step_sizes import tuned_walk
+from bayes_sparse.inference.mcmc.parts.vectors import copy, fill, total
+from bayes_sparse.inference.mcmc.random import acceptance, normal, uniform
 from bayes_sparse.inference.mcmc.scales.kernel.density import (
     add_columns,
     column_dots,
@@ -30,22 +32,13 @@ from bayes_sparse.inference.mcmc.scales.kernel.records import (
     DENSITY,
     FIRST_LOCAL,
     SAMPLE,
-    Piecewise,
+    PiecewiseChain,
     read_piecewise,
 )
 from bayes_sparse.inference.mcmc.scales.kernel.scales import (
     move_locals,
     propose_locals,
     shift_hyperparameter,
-)
-from bayes_sparse.inference.mcmc.scales.kernel.vectors import (
-    WALK_ACCEPTANCE,
-    chance,
-    clear,
-    copy,
-    inlined,
-    total_of,
-    tuning,
 )
 
 BATCH_LOAD = 0.5  # Changes that add up to this are accepted about seven times in ten.
@@ -54,29 +47,29 @@ HOPELESS_LOAD = 400.0  # A change of twenty deviations is never accepted, so it 
 WALKS, SWAPS = 4, 24
 
 
-@inlined
-def _information(chain: Piecewise, j: int) -> float:
+@routine
+def _information(chain: PiecewiseChain, j: int) -> float:
     """The likelihood's curvature in scale × ε."""
-    total, factors, factor_of = 0.0, chain.state.scales.factors, chain.state.columns.factor_of
+    curvature, factors, factor_of = 0.0, chain.state.scales.factors, chain.state.columns.factor_of
     for k in range(chain.column_ends[j], chain.column_ends[j + 1]):
-        total += chain.information[k] * factors[factor_of[k]] ** 2
-    return total
+        curvature += chain.information[k] * factors[factor_of[k]] ** 2
+    return curvature
 
 
 @routine
-def _add_weight(chain: Piecewise, j: int, change: float, z: Floats) -> None:
+def _add_weight(chain: PiecewiseChain, j: int, change: float, z: Floats) -> None:
     s, first, end = chain.state, chain.column_ends[j], chain.column_ends[j + 1]
     for k in range(first, end):
-        s.columns.beta[k] = change * s.scales.factors[s.columns.factor_of[k]]
-    add_columns(s.design, first, end, at(s.columns.beta, first), z)
+        chain.beta_change[k] = change * s.scales.factors[s.columns.factor_of[k]]
+    add_columns(s.design, first, end, at(chain.beta_change, first), z)
 
 
 @routine
-def _judge(chain: Piecewise, current: float, log_ratio: float) -> tuple[bool, float]:
+def _judge(chain: PiecewiseChain, current: float, log_ratio: float) -> tuple[bool, float]:
     """Keep the changed z or put the old one back. Returns which, and the log likelihood."""
     s, d = chain.state, chain.state.design
     proposed = log_likelihood(s, DENSITY)
-    if uniform(s.rng) < chance(proposed - current + log_ratio):
+    if uniform(s.rng) < acceptance(proposed - current + log_ratio):
         copy(d.z, chain.z_saved, d.n_scores)
         return True, proposed
     copy(chain.z_saved, d.z, d.n_scores)
@@ -84,7 +77,7 @@ def _judge(chain: Piecewise, current: float, log_ratio: float) -> tuple[bool, fl
 
 
 @routine
-def _propose_from_prior(chain: Piecewise, block: int, has_locals: bool) -> None:
+def _propose_from_prior(chain: PiecewiseChain, block: int, has_locals: bool) -> None:
     """New locals and ε by moves that keep their prior, and each cell's load."""
     s, fresh = chain.state, chain.fresh
     own, local, v, scales = s.locals, locals_of(s.point), s.point.v, s.scales
@@ -93,23 +86,25 @@ def _propose_from_prior(chain: Piecewise, block: int, has_locals: bool) -> None:
         propose_locals(s, block, own.step[2 * block + 1], 0)
         kept = 0
         for e in range(first, end):
-            if uniform(s.rng) < chance(own.density[e] - own.old_density[e]):
+            if uniform(s.rng) < acceptance(own.density[e] - own.old_density[e]):
                 kept += 1
             else:
                 local[e], own.density[e] = own.old[e], own.old_density[e]
-        own.step[2 * block + 1] *= tuning(s, kept / (end - first), WALK_ACCEPTANCE)
+        own.step[2 * block + 1] = tuned_walk(
+            own.step[2 * block + 1], s.adapting, kept / (end - first)
+        )
         run_scales(s)
     for e in range(first, end):
         chain.loads[e] = 0.0
-        for k in range(own.member_ends[e], own.member_ends[e + 1]):
-            j = own.members[k]
+        for k in range(own.cell_ends[e], own.cell_ends[e + 1]):
+            j = own.cell_weights[k]
             fresh[j] = normal(s.rng) if s.point.precision[j] else v[j]
             change = scales.of_lane[scales.lane_of[j]] * fresh[j] - scales.of_weight[j] * v[j]
             chain.loads[e] += _information(chain, j) * change**2
 
 
 @routine
-def _refresh(chain: Piecewise, block: int, current: float) -> float:
+def _refresh(chain: PiecewiseChain, block: int, current: float) -> float:
     """Propose each cell of a block from its prior, and judge them in batches.
 
     A batch depends only on the sizes of the changes, which are the same in the reverse move.
@@ -117,7 +112,8 @@ def _refresh(chain: Piecewise, block: int, current: float) -> float:
     s, fresh, loads = chain.state, chain.fresh, chain.loads
     own, local, v = s.locals, locals_of(s.point), s.point.v
     scale, of_lane, lane_of = s.scales.of_weight, s.scales.of_lane, s.scales.lane_of
-    first, end, members, ends = own.ends[block], own.ends[block + 1], own.members, own.member_ends
+    first, end = own.ends[block], own.ends[block + 1]
+    cell_weights, ends = own.cell_weights, own.cell_ends
     has_locals = block < s.formulas.first_scale - FIRST_LOCAL
     _propose_from_prior(chain, block, has_locals)
     for is_heavy in range(2):  # The light ones in batches, then the others one by one.
@@ -127,7 +123,7 @@ def _refresh(chain: Piecewise, block: int, current: float) -> float:
             if is_mine:
                 load += loads[e]
             for k in range(ends[e], ends[e + 1] if is_mine and load < HOPELESS_LOAD else 0):
-                j = members[k]
+                j = cell_weights[k]
                 _add_weight(chain, j, of_lane[lane_of[j]] * fresh[j] - scale[j] * v[j], s.design.z)
             if load < BATCH_LOAD and e < end - 1:
                 continue
@@ -140,24 +136,22 @@ def _refresh(chain: Piecewise, block: int, current: float) -> float:
                 if has_locals and not is_kept:
                     local[each], own.density[each] = own.old[each], own.old_density[each]
                 for k in range(ends[each], ends[each + 1] if is_kept else 0):
-                    j = members[k]
+                    j = cell_weights[k]
                     v[j], scale[j] = fresh[j], of_lane[lane_of[j]]
             start, load = e + 1, 0.0
     return current
 
 
 @routine
-def _walk(chain: Piecewise, current: float) -> float:
+def _walk(chain: PiecewiseChain, current: float) -> float:
     """Small steps for each weight that is too heavy to be drawn from its prior."""
     s, count, steps, accepted = chain.state, 0, chain.active_steps, 0
     v, scale, precision = s.point.v, s.scales.of_weight, s.point.precision
     for j in range(s.point.n_weights):
         load = _information(chain, j) * scale[j] ** 2
         if 2 * load > BATCH_LOAD * precision[j]:  # Two draws of ε differ by a variance of 2.
-            chain.active[count], steps[count] = (
-                j,
-                chain.weight_step / math.sqrt(precision[j] + load),
-            )
+            chain.active[count] = j
+            steps[count] = chain.weight_step / math.sqrt(precision[j] + load)
             count += 1
     for turn in range(WALKS * count):
         j, change = chain.active[turn % count], steps[turn % count] * (2 * uniform(s.rng) - 1)
@@ -166,21 +160,16 @@ def _walk(chain: Piecewise, current: float) -> float:
         v[j] += change * is_kept
         accepted += is_kept
     if count:
-        chain.weight_step *= tuning(s, accepted / (WALKS * count), WALK_ACCEPTANCE)
+        chain.weight_step = tuned_walk(chain.weight_step, s.adapting, accepted / (WALKS * count))
     return current
 
 
 @routine
-def _swap(chain: Piecewise, current: float) -> float:
+def _swap(chain: PiecewiseChain, current: float) -> float:
     """An active weight and another exchange their values and locals, which the prior allows."""
     s, swaps, information, count = chain.state, chain.swaps, 0.0, 0
-    v, scale, local, d, lead = (
-        s.point.v,
-        s.scales.of_weight,
-        locals_of(s.point),
-        s.design,
-        s.columns.lead,
-    )
+    v, scale, local = s.point.v, s.scales.of_weight, locals_of(s.point)
+    d, lead = s.design, s.columns.lead
     for k in range(swaps.count):
         information += _information(chain, swaps.weights[k]) / swaps.count
     for k in range(swaps.count):
@@ -196,12 +185,11 @@ def _swap(chain: Piecewise, current: float) -> float:
         a, b = chain.active[place], swaps.weights[low]
         if information * (scale[b] * v[b]) ** 2 > 1:
             continue
-        clear(d.z_slope, d.n_scores)
-        _add_weight(chain, a, 1.0, d.z_slope)
-        column_dots(d, lead[b], lead[b] + 1, d.z_slope, swaps.overlap)
-        sign = (
-            -1.0 if swaps.overlap[0] * s.scales.factors[s.columns.factor_of[lead[b]]] < 0 else 1.0
-        )
+        fill(swaps.column, 0.0, d.n_scores)
+        _add_weight(chain, a, 1.0, swaps.column)
+        column_dots(d, lead[b], lead[b] + 1, swaps.column, swaps.overlap)
+        overlap = swaps.overlap[0] * s.scales.factors[s.columns.factor_of[lead[b]]]
+        sign = -1.0 if overlap < 0 else 1.0
         _add_weight(chain, a, sign * scale[b] * v[b] - scale[a] * v[a], d.z)
         _add_weight(chain, b, sign * scale[a] * v[a] - scale[b] * v[b], d.z)
         is_kept, current = _judge(chain, current, math.log(swaps.share_of[a] / swaps.share_of[b]))
@@ -215,19 +203,19 @@ def _swap(chain: Piecewise, current: float) -> float:
 
 
 @routine
-def _cell_loads(chain: Piecewise, loads: Floats) -> None:
+def _cell_loads(chain: PiecewiseChain, loads: Floats) -> None:
     p, c, cell_of = chain.state.point, chain.state.columns, chain.state.locals.cell_of
-    clear(loads, p.n_locals + p.n_weights)
+    fill(loads, 0.0, p.n_locals + p.n_weights)
     for j in range(p.n_weights):
         loads[cell_of[j]] += chain.information[c.lead[j]] * (c.coefficient[c.lead[j]] * p.v[j]) ** 2
 
 
 @routine
-def _move_hyperparameter(chain: Piecewise, k: int, holds: int, target: float) -> float:
+def _move_hyperparameter(chain: PiecewiseChain, k: int, holds: int, target: float) -> float:
     """With `holds`, a cell keeps its weights with probability load / (1 + load). Others scale."""
     s, before, after = chain.state, chain.loads, chain.new_loads
     p, is_held, cells = s.point, s.shifts.is_held, s.point.n_locals + s.point.n_weights
-    clear(is_held, cells)
+    fill(is_held, 0.0, cells)
     if holds:
         _cell_loads(chain, before)
         for e in range(cells):
@@ -241,8 +229,8 @@ def _move_hyperparameter(chain: Piecewise, k: int, holds: int, target: float) ->
             product *= 1.0 if is_held[e] else (1 + before[e]) / (1 + after[e])
         log_ratio += math.log(product)
     proposed = log_target(s, DENSITY) + of_locals
-    accepted = chance(proposed - target + log_ratio)
-    step[0] *= tuning(s, accepted, WALK_ACCEPTANCE)
+    accepted = acceptance(proposed - target + log_ratio)
+    step[0] = tuned_walk(step[0], s.adapting, accepted)
     if uniform(s.rng) < accepted:
         copy(s.design.z, chain.z_saved, s.design.n_scores)
         return proposed
@@ -265,7 +253,7 @@ def advance(address: int, task: int, draws: Array, thin: int) -> None:
     for iteration in range(len(draws) * thin):
         s.adapting += s.adapting > 0
         set_coefficients(s.columns, s.scales)
-        target = log_likelihood(s, DENSITY) + log_prior(s) + total_of(s.locals.density, p.n_locals)
+        target = log_likelihood(s, DENSITY) + log_prior(s) + total(s.locals.density, p.n_locals)
         for k in range(p.n_hyper):
             for holds in range(1 + (k >= p.n_direct)):
                 if uniform(s.rng) < chain.hyper_share[holds * p.n_hyper + k]:

@@ -6,23 +6,27 @@ a weight that has no local.
 """
 
 from bayes_sparse._runtime.structs import Floats, Indices, Ints, Struct
+from bayes_sparse.inference.mcmc.parts.envelope import EnvelopeRoot, EnvelopeRows
+from bayes_sparse.inference.mcmc.parts.leapfrog import Trajectory
+from bayes_sparse.inference.mcmc.parts.vectors import SparseMatrix
+from bayes_sparse.models.likelihoods.risk_sets import RiskSums
 
-# The columns of `Formulas.table`. Links pair a register with a place in `memory`, and come in four
-# runs: numbers that all lanes share, inputs, outputs, and outputs to be added up.
+# The columns of `FormulaTable.table`. Links pair a register with a place in `memory`, and come in
+# four runs: numbers that all lanes share, inputs, outputs, and outputs to be added up.
 CODE, LENGTH, LANES, WIDTH, REGISTERS, SHARED, INPUTS, OUTPUTS, SUMS, END = range(10)
 FORMULA_FIELDS = 10
 # The first formulas are scalar: all that follows from the position, and the derivatives in the
 # direct hyperparameters and in the others. Then come the priors of the locals, the scales, the
 # rows. These come three times: their density, that with its derivatives, and the derivatives alone.
-FORWARD, DIRECT_SLOPES, SCALE_SLOPES, FIRST_LOCAL = range(4)
-DENSITY, BOTH, SLOPES = range(3)
-# The first of `Formulas.totals`. The rest are the derivatives in what the rows share.
-LOG_PRIOR, LOG_LIKELIHOOD, FIRST_SLOPE = range(3)
+FORWARD, DIRECT_GRADIENT, SCALE_GRADIENT, FIRST_LOCAL = range(4)
+DENSITY, BOTH, GRADIENT = range(3)
+# The first of `FormulaTable.totals`. The rest are the derivatives in what the rows share.
+LOG_PRIOR, LOG_LIKELIHOOD, FIRST_DERIVATIVE = range(3)
 # What a kernel can be asked to do.
 SAMPLE, EVALUATE, EVALUATE_ROWS, CLIMB = range(4)
 
 
-class Formulas(Struct):
+class FormulaTable(Struct):
     """Programs that read and write `memory`, in which most of a chain's other arrays lie."""
 
     interpreter: int
@@ -48,10 +52,10 @@ class Point(Struct):
     precision: Floats  # Of the prior of each entry: 1 for an ε that is not flat, and else 0.
 
 
-class Scales(Struct):
+class WeightScales(Struct):
     factors: Floats
-    factor_slopes: Floats
-    position_slopes: Floats  # Of the hyperparameters that are not direct.
+    factor_gradient: Floats
+    position_gradient: Floats  # Of the hyperparameters that are not direct.
     of_weight: Floats  # As long as v.
     of_lane: Floats  # As the formulas give them.
     lane_of: Ints  # For each weight.
@@ -60,11 +64,11 @@ class Scales(Struct):
     n_gathered: int
 
 
-class Locals(Struct):
+class LocalScales(Struct):
     density: Floats
     ends: Ints  # Of each block of locals, after a 0. A last block has the unscaled weights.
-    members: Ints  # The weights of each cell.
-    member_ends: Ints
+    cell_weights: Ints  # The weights of each cell.
+    cell_ends: Ints
     cell_of: Ints  # For each weight.
     width: Floats  # Of a step, as a share of its block's.
     step: Floats  # Of each block: given its weights, then under its prior.
@@ -82,7 +86,7 @@ class Shifts(Struct):
     old_coefficient: Floats  # For each weight.
 
 
-class Columns(Struct):
+class Coefficients(Struct):
     """Each direct hyperparameter follows as a column of its own, whose coefficient is 1."""
 
     count: int
@@ -91,79 +95,45 @@ class Columns(Struct):
     lead: Ints  # Each weight's first column.
     coefficient: Floats  # β for an ε of 1.
     beta: Floats
-    slope: Floats  # The log density's derivative in β.
+    gradient: Floats  # The log density's derivative in β.
 
 
-class Sparse(Struct):
-    """A matrix in compressed rows."""
-
-    count: int
-    ends: Ints
-    indices: Indices
-    values: Floats
-
-
-class Design(Struct):
+class ColumnRuns(Struct):
     n_scores: int
     z: Floats
-    z_slope: Floats
+    z_gradient: Floats
     level: Floats  # What a column holds in every row. The runs and entries are added to that.
     runs: Ints  # Dense stretches of columns: the first row, the length, and where the values are.
     run_ends: Ints
     run_values: Floats
-    entries: Sparse  # The rest, with a row for each column.
+    entries: SparseMatrix  # The rest, with a row for each column.
 
 
-class Pools(Struct):
-    """As in the hierarchy. The indices are places in z, and each member is listed once too."""
+class PooledRows(Struct):
+    """The rows in a hierarchy's pools, such as Cox's risk sets."""
 
-    increments: Sparse
-    continues: Ints
-    counts: Floats
-    n_members: int
-    members: Ints
-    exponential: Floats  # As long as z.
-    totals: Floats
+    places: Ints  # In the design's z.
+    z: Floats
+    weight: Floats
+    sums: RiskSums
 
 
-class State(Struct):
+class ScalesState(Struct):
     """A chain: the model, and where it stands."""
 
     rng: Ints
     adapting: int  # How many iterations of this window of the warm-up have begun, or 0.
     evaluations: int  # Of the likelihood.
     result: float  # The log density after EVALUATE, and its gain after CLIMB.
-    formulas: Formulas
+    formulas: FormulaTable
     point: Point
-    scales: Scales
-    locals: Locals
+    scales: WeightScales
+    locals: LocalScales
     shifts: Shifts
-    columns: Columns
-    design: Design
-    squares: Sparse  # Gaussian rows, whose log density is −βᵀ squares β.
-    pools: Pools
-
-
-class Envelope(Struct):
-    """Where a Cholesky factor may be non-zero: row i from column `first[i]`, at `base[i] + j`.
-
-    Column j is in some of the rows up to `head_end[j]`, and in every row from `n_head` on.
-    """
-
-    n: int
-    n_head: int
-    n_stored: int
-    first: Ints
-    base: Ints
-    head_end: Ints
-
-
-class Root(Struct):
-    """A Normal with precision LLᵀ and mean L⁻ᵀ centre."""
-
-    lower: Floats
-    inverse_diagonal: Floats
-    centre: Floats
+    columns: Coefficients
+    design: ColumnRuns
+    squares: SparseMatrix  # Gaussian rows, whose log density is −βᵀ squares β.
+    pools: PooledRows
 
 
 class Curvature(Struct):
@@ -174,11 +144,11 @@ class Curvature(Struct):
     values: Floats
     columns: Ints  # The block's own.
     row_of: Ints  # Where the weight of each of those is in the block.
-    outside: Sparse  # Between each of those and the columns that stand still.
-    pull: Floats  # Its slope at β = 0, for every column.
+    outside: SparseMatrix  # Between each of those and the columns that stand still.
+    gradient: Floats  # At β = 0, for every column.
 
 
-class Proposal(Struct):
+class ScaleProposal(Struct):
     """How a block moves hyperparameters. `root` is the Cholesky factor of their covariance."""
 
     d: int
@@ -186,41 +156,41 @@ class Proposal(Struct):
     steps: Floats  # Of a walk in each alone.
     is_fitted: int
     persistence: float
-    leap: float  # The length of a step that follows the gradient, or 0 if none does.
+    step_size: float  # The length of a step that follows the gradient, or 0 if none does.
     mean: Floats
     root: Floats
     inverse_root: Floats
     standard: Floats
-    noise: Floats
-    force: Floats
+    offset: Floats  # From the mean.
+    path: Trajectory
 
 
-class Block(Struct):
+class WeightBlock(Struct):
     """Weights that move together, and then the direct hyperparameters."""
 
     places: Ints  # In v.
-    envelope: Envelope
+    envelope: EnvelopeRows
     curvature: Curvature
-    root: Root
-    old_root: Root
+    root: EnvelopeRoot
+    old_root: EnvelopeRoot
     covariance: Floats  # On the envelope.
-    proposal: Proposal
-    leap: float  # The angle of one step, or 0 to draw straight from the approximation.
-    longest: float  # The longest path, in usual turns.
+    inversion_work: Floats
+    proposal: ScaleProposal
+    step_size: float  # The size of a leapfrog step, or 0 to draw straight from the approximation.
+    longest: float  # The longest path, as a multiple of the usual length.
     u: Floats  # The block's part of v, whitened.
-    moved: Floats
-    momentum: Floats
-    force: Floats
-    solved: Floats
+    path: Trajectory  # In u.
+    proposed: float  # The log target at the path's end.
+    weights: Floats  # The block's part of v, in the envelope's order.
 
 
-class Joint(Struct):
-    state: State
+class JointChain(Struct):
+    state: ScalesState
     n_blocks: int
     blocks: Ints  # Their addresses.
     factorings: int
-    kept_slope: Floats  # `Columns.slope` at the chain's own β, if `has_slope`.
-    has_slope: int
+    kept_gradient: Floats  # `Coefficients.gradient` at the chain's own β, if `has_gradient`.
+    has_gradient: int
 
 
 class Swaps(Struct):
@@ -228,17 +198,19 @@ class Swaps(Struct):
     weights: Ints  # Those that may change places.
     cumulative: Floats  # The chance of proposing each.
     share_of: Floats  # The same, by weight.
-    overlap: Floats
+    column: Floats  # The active weight's, written out.
+    overlap: Floats  # Its product with the other's.
 
 
-class Piecewise(Struct):
-    state: State
+class PiecewiseChain(Struct):
+    state: ScalesState
     column_ends: Ints  # Of each weight.
     information: Floats  # The likelihood's curvature in each column.
     weight_step: float
     hyper_share: Floats  # Like `Shifts.step`: the share of iterations in which each move is made.
     swaps: Swaps
     z_saved: Floats
+    beta_change: Floats
     active: Ints
     active_steps: Floats
     fresh: Floats  # Proposals for ε.
@@ -246,4 +218,5 @@ class Piecewise(Struct):
     new_loads: Floats
 
 
-read_block, read_joint, read_piecewise = Block.reader(), Joint.reader(), Piecewise.reader()
+read_block = WeightBlock.reader()
+read_joint, read_piecewise = JointChain.reader(), PiecewiseChain.reader()

@@ -1,9 +1,14 @@
-"""Moves of the scales that leave the weights themselves, and so the likelihood, as they are."""
+"""Moves of the scales that leave the weights themselves, and so the likelihood, as they are.
+
+With the moves that hold ε, these interweave the centred and non-centred forms (Yu and Meng 2011).
+"""
 
 import math
 
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import at
+from bayes_sparse.inference.mcmc.parts.step_sizes import tuned_walk
+from bayes_sparse.inference.mcmc.parts.vectors import copy
 from bayes_sparse.inference.mcmc.random import uniform
 from bayes_sparse.inference.mcmc.scales.kernel.density import (
     locals_of,
@@ -11,12 +16,11 @@ from bayes_sparse.inference.mcmc.scales.kernel.density import (
     run_formulas,
     run_scales,
 )
-from bayes_sparse.inference.mcmc.scales.kernel.records import FIRST_LOCAL, State
-from bayes_sparse.inference.mcmc.scales.kernel.vectors import WALK_ACCEPTANCE, copy, tuning
+from bayes_sparse.inference.mcmc.scales.kernel.records import FIRST_LOCAL, ScalesState
 
 
 @routine
-def propose_locals(s: State, block: int, step: float, with_widths: int) -> None:
+def propose_locals(s: ScalesState, block: int, step: float, with_widths: int) -> None:
     """Step each local of a block, and keep the old values and densities."""
     own, local = s.locals, locals_of(s.point)
     for e in range(own.ends[block], own.ends[block + 1]):
@@ -26,18 +30,18 @@ def propose_locals(s: State, block: int, step: float, with_widths: int) -> None:
 
 
 @routine
-def move_locals(s: State, block: int) -> None:
+def move_locals(s: ScalesState, block: int) -> None:
     """A Metropolis step for each local of a block, given its weights."""
     own, local, v = s.locals, locals_of(s.point), s.point.v
     propose_locals(s, block, own.step[2 * block], 1)
     run_scales(s)
     scale, of_lane, lane_of = s.scales.of_weight, s.scales.of_lane, s.scales.lane_of
-    density, members, ends = own.density, own.members, own.member_ends
+    density, cell_weights, ends = own.density, own.cell_weights, own.cell_ends
     first, end, accepted = own.ends[block], own.ends[block + 1], 0
     for e in range(first, end):
         exponent, stretch = density[e] - own.old_density[e], 1.0
         for k in range(ends[e], ends[e + 1]):
-            j = members[k]
+            j = cell_weights[k]
             ratio = scale[j] / of_lane[lane_of[j]]
             exponent -= 0.5 * s.point.precision[j] * v[j] * v[j] * (ratio * ratio - 1)
             stretch *= ratio
@@ -45,16 +49,16 @@ def move_locals(s: State, block: int) -> None:
         if uniform(s.rng) < odds and odds < math.inf:
             accepted += 1
             for k in range(ends[e], ends[e + 1]):
-                j = members[k]
+                j = cell_weights[k]
                 v[j] *= scale[j] / of_lane[lane_of[j]]
                 scale[j] = of_lane[lane_of[j]]
         else:
             local[e], density[e] = own.old[e], own.old_density[e]
-    own.step[2 * block] *= tuning(s, accepted / (end - first), WALK_ACCEPTANCE)
+    own.step[2 * block] = tuned_walk(own.step[2 * block], s.adapting, accepted / (end - first))
 
 
 @routine
-def shift_hyperparameter(s: State, k: int, step: float) -> tuple[float, float]:
+def shift_hyperparameter(s: ScalesState, k: int, step: float) -> tuple[float, float]:
     """Step hyperparameter k, and keep the weights in each held cell by changing their ε and local.
 
     Returns the locals' new log prior and the log Jacobian. The old draw is saved.

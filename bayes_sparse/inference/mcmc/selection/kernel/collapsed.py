@@ -8,14 +8,23 @@ import math
 
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import at
-from bayes_sparse.inference.costs import SCALAR_STEP
-from bayes_sparse.inference.mcmc.random import accepts, normal, uniform
+from bayes_sparse.inference.costs import DENSE_PRODUCT, SCALAR_STEP
+from bayes_sparse.inference.mcmc.parts.step_sizes import learning_rate, tuned_walk
+from bayes_sparse.inference.mcmc.parts.vectors import add_multiple, copy, total
+from bayes_sparse.inference.mcmc.random import acceptance, accepts, fill_normal, uniform
 from bayes_sparse.inference.mcmc.selection.kernel.conditional import (
-    choose_members,
-    colour,
+    across_levels,
+    choose_active,
     factorise,
     take_hyperparameters,
+    unwhiten,
     weigh_levels,
+)
+from bayes_sparse.inference.mcmc.selection.kernel.likelihood import (
+    accept_change,
+    changed_misfit,
+    likelihood_gain,
+    misfit,
 )
 from bayes_sparse.inference.mcmc.selection.kernel.prior import (
     append_column,
@@ -28,11 +37,11 @@ from bayes_sparse.inference.mcmc.selection.kernel.prior import (
 )
 from bayes_sparse.inference.mcmc.selection.kernel.records import (
     SUPPORT_SHARE,
-    Chain,
-    State,
-    chain_at,
-    state_at,
+    ChainRecord,
+    Replica,
+    factor_at,
 )
+from bayes_sparse.inference.mcmc.selection.kernel.rows import column_dot
 from bayes_sparse.inference.mcmc.selection.kernel.tableau import (
     count_singles,
     flip,
@@ -40,43 +49,29 @@ from bayes_sparse.inference.mcmc.selection.kernel.tableau import (
     replace,
     tabulate,
 )
-from bayes_sparse.inference.mcmc.selection.kernel.trial import (
-    accept_change,
-    changed_misfit,
-    likelihood_gain,
-    misfit,
-)
-from bayes_sparse.inference.mcmc.selection.kernel.tuning import (
-    WALK_ACCEPTANCE,
-    accepts_and_tunes,
-    step_size,
-)
-from bayes_sparse.inference.mcmc.selection.kernel.vectors import add_multiple, copy
 
 PAIRS_EVERY = 4  # Iterations for each pair's turn. Few posteriors need that move, and then rarely.
 CLEAR_SIGNAL = 4.0  # A slab's variance over a weight's squared error, at which z is typically 2.
 
 
-def move_by_sums(chain_address: int, state_address: int) -> None:
-    """Leaves the conditional at the new support, with a size of −1 if it could not be found."""
-    chain, state = chain_at(chain_address), state_at(state_address)
-    sums, given = chain.sums, chain.conditional
+def move_by_sums(chain: ChainRecord, state: Replica) -> None:
+    """Leaves the conditional at the new support, with a size of −1 if it cannot be factorised."""
+    sums, conditional = chain.sums, chain.conditional
     take_hyperparameters(chain, state)
-    is_sound = factorise(sums, given, state)
+    is_sound = factorise(sums, conditional, state)
     chance = _chance_of_walk(chain) * (state.n_always < chain.prior.n_features)
     if is_sound and (chance == 1 or uniform(chain.rng) < chance):
         tabulate(chain, state)
         if _walk_supports(chain, state, 1 / chance):
             _settle(chain, state)
-            is_sound = factorise(sums, given, state)
+            is_sound = factorise(sums, conditional, state)
     if not is_sound:
-        given.size = -1
+        conditional.size = -1
     elif sums.is_exact or not chain.has_rows:
-        choose_members(chain, state)
-        white, count = chain.trajectory.point, given.size + sums.factor.size
-        for e in range(count):
-            white[e] = normal(chain.rng)
-        colour(sums, given, white, chain.change.new)
+        choose_active(chain, state)
+        white, count = chain.trajectory.position, conditional.size + sums.factor.size
+        fill_normal(chain.rng, white, count)
+        unwhiten(sums, conditional, white, chain.change.new)
         if sums.is_exact or accepts(chain.rng, _slab_gain(chain, state)):
             likelihood_gain(chain, state)
             accept_change(chain, state)
@@ -84,42 +79,42 @@ def move_by_sums(chain_address: int, state_address: int) -> None:
 
 
 @routine
-def _chance_of_walk(chain: Chain) -> float:
-    """Less than 1 where the slab is so narrow that the data can hardly tell members apart.
+def _chance_of_walk(chain: ChainRecord) -> float:
+    """Less than 1 where the slab is so narrow that the data can hardly tell features apart.
 
-    Members are then many, a run costs the square of their number, and thinning mixes them sooner.
+    Many are then active, a run costs the square of their number, and thinning mixes them sooner.
     This may depend on the hyperparameters, because the run leaves them alone.
     """
-    sums, given, signal = chain.sums, chain.conditional, 0.0
+    sums, conditional, signal = chain.sums, chain.conditional, 0.0
     if not chain.walks.n_thinnings:
         return 1.0
     for t in range(sums.size):
         if chain.prior.log_odds[sums.feature_of[t]] < math.inf:
-            signal = max(signal, given.variance[t] * sums.gram[t * sums.size + t])
-    return min(given.scale * signal / CLEAR_SIGNAL, 1.0) ** 2
+            signal = max(signal, conditional.variance[t] * sums.gram[t * sums.size + t])
+    return min(conditional.scale * signal / CLEAR_SIGNAL, 1.0) ** 2
 
 
 @routine
-def _walk_supports(chain: Chain, state: State, weight: float) -> bool:
+def _walk_supports(chain: ChainRecord, state: Replica, weight: float) -> bool:
     """Steps of random kinds, so that the run is reversible. Says whether any changed something.
 
     `weight` is how many iterations this one stands for in the tally.
     """
-    sums, given, tableau, flips = chain.sums, chain.conditional, chain.tableau, chain.flips
+    sums, conditional, tableau, flips = chain.sums, chain.conditional, chain.tableau, chain.flips
     if state.level == 0:
         note_chances(chain, weight)
-    if state.level == 0 and chain.adaptation and flips.n_replacements:
-        # Two turns for each member, and for two newcomers.
-        wanted = 2 * (count_singles(given, tableau) + 2)
-        flips.n_replacements += 2 * chain.adaptation * (wanted - flips.n_replacements)
+    if state.level == 0 and chain.adapting and flips.n_replacements:
+        # Two turns for each active feature, and four for adding one.
+        wanted = 2 * (count_singles(conditional, tableau) + 2)
+        flips.n_replacements += learning_rate(chain.adapting) * (wanted - flips.n_replacements)
     n_flips = flips.n_groups + flips.n_pairs / PAIRS_EVERY
     n_steps, has_changed = n_flips + flips.n_replacements, False
-    # An even or odd count would toss a feature whose odds are even back to where it was.
-    share = step_size(chain, state, SUPPORT_SHARE) * (0.5 + uniform(chain.rng))
+    # The count is random, or a feature at even odds would be flipped back and forth in a cycle.
+    share = state.steps[SUPPORT_SHARE] * (0.5 + uniform(chain.rng))
     for _ in range(math.ceil(share * n_steps)):
         k = uniform(chain.rng) * n_steps
         if k >= n_flips:
-            has_changed |= replace(chain.rng, sums, given, tableau)
+            has_changed |= replace(chain.rng, sums, conditional, tableau)
         else:
             run = int(k + max(k - flips.n_groups, 0) * (PAIRS_EVERY - 1))
             has_changed |= flip(chain, state, run, weight)
@@ -127,41 +122,69 @@ def _walk_supports(chain: Chain, state: State, weight: float) -> bool:
 
 
 @routine
-def _slab_gain(chain: Chain, state: State) -> float:
+def _slab_gain(chain: ChainRecord, state: Replica) -> float:
     """The change's gain in the log of the slabs over the Normals that the sums take them for."""
-    prior, change, found = chain.prior, chain.change, 0.0
+    prior, change, gain = chain.prior, chain.change, 0.0
     for e in range(change.size * prior.K):
         j = change.columns[e // prior.K]
         for w, sign in ((change.new[e], 1), (change.old[e], -1)):
             if w != 0 and not is_normal(prior, j):
                 variance = slab_variance(prior, state, prior.feature_of[j])
-                found += sign * (log_slab(prior, state, j, w) - log_normal(w, variance))
-    return found
+                gain += sign * (log_slab(prior, state, j, w) - log_normal(w, variance))
+    return gain
 
 
 @routine
-def _settle(chain: Chain, state: State) -> None:
+def _settle(chain: ChainRecord, state: Replica) -> None:
     """Make the tableau's support and weights the state's, if the rows agree."""
-    sums, given, prior, change = chain.sums, chain.conditional, chain.prior, chain.change
+    sums, conditional, prior, change = chain.sums, chain.conditional, chain.prior, chain.change
     w, factor, K = chain.tableau.w, sums.factor, prior.K
     change.size = 0
     if factor.size:
         append_feature(change, prior, state, factor.feature)
     for t in range(0, sums.size, K):
-        if given.slot[t] >= 0 or state.included[sums.feature_of[t]]:
+        if conditional.slot[t] >= 0 or state.included[sums.feature_of[t]]:
             append_column(change, state, sums.weight_of[t] // K, K)
             copy(at(w, t), at(change.new, (change.size - 1) * K), K)
-            weigh_levels(sums, given, t)
+            weigh_levels(sums, conditional, t)
             add_multiple(
-                factor.weighted, state.w[sums.weight_of[t]] - w[t], change.new, factor.size
+                factor.coefficients, state.w[sums.weight_of[t]] - w[t], change.new, factor.size
             )
     gain = likelihood_gain(chain, state)
     if not sums.is_exact:
-        gain += 0.5 * given.scale * (changed_misfit(chain, state) - misfit(sums, prior, state.w))
+        added_misfit = changed_misfit(chain, state) - misfit(sums, prior, state.w)
+        gain += 0.5 * conditional.scale * added_misfit
         gain += _slab_gain(chain, state)
-        if not accepts_and_tunes(chain, state, gain, SUPPORT_SHARE, WALK_ACCEPTANCE, 1.0):
+        share = tuned_walk(state.steps[SUPPORT_SHARE], chain.adapting, acceptance(gain))
+        state.steps[SUPPORT_SHARE] = min(share, 1.0)
+        if not accepts(chain.rng, gain):
             return
     accept_change(chain, state)
     for t in range(sums.size):
-        if state.included[sums.feature_of[t]] != (given.slot[t] >= 0):
+        if state.included[sums.feature_of[t]] != (conditional.slot[t] >= 0):
             flip_included(state, sums.feature_of[t])
+
+
+def condition_sums(chain: ChainRecord, state: Replica) -> None:
+    """Give the next factor its turn, and set the gradients given all weights outside the sums."""
+    rows, sums, expansion, K = chain.rows, chain.sums, chain.expansion, chain.rows.K
+    sums.factor = factor_at(sums.factors[chain.iteration % sums.n_factors])
+    factor = sums.factor
+    residual, z, offset = expansion.residual, state.frame.z, rows.likelihood.offset
+    gradient, curvature = expansion.gradient, expansion.curvature
+    for i in range(rows.M):
+        residual[i] = gradient[i] - curvature[i] * (z[i] - offset[i])
+    whole, first = total(residual, rows.M), chain.prior.first[factor.feature]
+    effects = at(state.w, first * K)
+    for g in range(factor.size):
+        factor.gradient[g] = column_dot(rows, first + g, residual, whole)
+        factor.gradient[g] += factor.diagonal[g] * effects[g]
+    for t in range(sums.size):
+        sums.gradient[t] = column_dot(rows, sums.weight_of[t], residual, whole)
+        sums.gradient[t] += across_levels(sums, t, effects)
+    for t in range(sums.size):
+        w = state.w[sums.weight_of[t]]
+        if w != 0:
+            add_multiple(at(sums.gram, t * sums.size), w, sums.gradient, sums.size)
+            add_multiple(at(factor.cross, t * factor.size), w, factor.gradient, factor.size)
+    chain.work[0] += DENSE_PRODUCT * (4 * rows.M + sums.size * (factor.size + state.n_active))

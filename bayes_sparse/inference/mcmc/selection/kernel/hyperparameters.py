@@ -5,7 +5,10 @@ import math
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import Floats, Ints, at
 from bayes_sparse.inference.costs import SCALAR_STEP
-from bayes_sparse.inference.mcmc.random import normal, uniform
+from bayes_sparse.inference.mcmc.parts.step_sizes import tuned_walk
+from bayes_sparse.inference.mcmc.parts.vectors import add_multiple, copy, dot
+from bayes_sparse.inference.mcmc.random import acceptance, accepts, normal, uniform
+from bayes_sparse.inference.mcmc.selection.kernel.likelihood import accept_change, likelihood_gain
 from bayes_sparse.inference.mcmc.selection.kernel.prior import (
     LOG_EXCLUSION,
     LOG_HYPERPRIOR,
@@ -21,26 +24,16 @@ from bayes_sparse.inference.mcmc.selection.kernel.prior import (
 from bayes_sparse.inference.mcmc.selection.kernel.records import (
     FIRST_WALK,
     THINNING_STEP,
-    Chain,
-    Prior,
-    State,
+    ChainRecord,
+    FeaturePriors,
+    Replica,
     Walks,
-    chain_at,
-    state_at,
 )
-from bayes_sparse.inference.mcmc.selection.kernel.trial import accept_change, likelihood_gain
-from bayes_sparse.inference.mcmc.selection.kernel.tuning import (
-    WALK_ACCEPTANCE,
-    accepts_and_tunes,
-    step_size,
-)
-from bayes_sparse.inference.mcmc.selection.kernel.vectors import add_multiple, copy, dot
 
 LONGEST_WALK = 4.0  # In a logarithm or a logit, so that a flat direction cannot overflow.
 
 
-def move_hyperparameters(chain_address: int, state_address: int) -> None:
-    chain, state = chain_at(chain_address), state_at(state_address)
+def move_hyperparameters(chain: ChainRecord, state: Replica) -> None:
     for _ in range(chain.walks.n_thinnings):
         _thin(chain, state)
     _summarise(chain.prior, state, chain.walks)
@@ -49,7 +42,9 @@ def move_hyperparameters(chain_address: int, state_address: int) -> None:
 
 
 @routine
-def _step_along(prior: Prior, state: State, walks: Walks, direction: Floats, step: float) -> None:
+def _step_along(
+    prior: FeaturePriors, state: Replica, walks: Walks, direction: Floats, step: float
+) -> None:
     copy(state.position, walks.old_position, prior.n_hyperparameters)
     copy(state.derived, walks.old_derived, prior.derive.n_outputs)
     add_multiple(direction, step, state.position, prior.n_hyperparameters)
@@ -57,13 +52,13 @@ def _step_along(prior: Prior, state: State, walks: Walks, direction: Floats, ste
 
 
 @routine
-def _step_back(prior: Prior, state: State, walks: Walks) -> None:
+def _step_back(prior: FeaturePriors, state: Replica, walks: Walks) -> None:
     copy(walks.old_position, state.position, prior.n_hyperparameters)
     copy(walks.old_derived, state.derived, prior.derive.n_outputs)
 
 
 @routine
-def _summarise(prior: Prior, state: State, walks: Walks) -> None:
+def _summarise(prior: FeaturePriors, state: Replica, walks: Walks) -> None:
     for b in range(prior.n_blocks):
         walks.n_features[b], walks.n_weights[b], walks.squares[b] = 0, 0, 0.0
     for a in range(state.n_active):
@@ -76,36 +71,39 @@ def _summarise(prior: Prior, state: State, walks: Walks) -> None:
 
 
 @routine
-def _log_prior(prior: Prior, state: State, walks: Walks, stretches: Ints, step: float) -> float:
-    """Of the position, the support and the weights, some times exp(step), with that Jacobian."""
+def _log_prior(
+    prior: FeaturePriors, state: Replica, walks: Walks, stretches: Ints, step: float
+) -> float:
+    """Of the whole state, with the stretched weights times exp(step), and with that Jacobian."""
     derived = state.derived
-    found = derived[LOG_HYPERPRIOR]
+    density = derived[LOG_HYPERPRIOR]
     for b in range(prior.n_blocks):
         factor, variance = math.exp(step * stretches[b]), derived[VARIANCE + 3 * b]
-        found += prior.n_spiked[b] * derived[LOG_EXCLUSION + 3 * b]
-        found += walks.n_features[b] * derived[LOG_ODDS + 3 * b]
-        found += walks.n_weights[b] * step * stretches[b]
+        density += prior.n_spiked[b] * derived[LOG_EXCLUSION + 3 * b]
+        density += walks.n_features[b] * derived[LOG_ODDS + 3 * b]
+        density += walks.n_weights[b] * step * stretches[b]
         if not prior.slabs[b]:
-            found -= 0.5 * walks.squares[b] * factor**2 / variance
-            found -= 0.5 * walks.n_weights[b] * math.log(variance)
+            density -= 0.5 * walks.squares[b] * factor**2 / variance
+            density -= 0.5 * walks.n_weights[b] * math.log(variance)
         for a in range(state.n_active if prior.slabs[b] else 0):
             f = state.active[a]
             if prior.block_of[f] == b:
                 for e in range(prior.first[f] * prior.K, prior.first[f + 1] * prior.K):
-                    found += log_slab(prior, state, e // prior.K, factor * state.w[e])
+                    density += log_slab(prior, state, e // prior.K, factor * state.w[e])
     prior.work[0] += 3 * SCALAR_STEP * prior.n_blocks
-    return found
+    return density
 
 
 @routine
-def _walk(chain: Chain, state: State, walk: int) -> None:
+def _walk(chain: ChainRecord, state: Replica, walk: int) -> None:
     """A random walk in the position, in the log scale of some blocks' weights, or in both.
 
-    Separable classes leave that scale free, and many small weights pin their prior's to their own.
+    The weights move too because separable classes leave their scale free, and because many small
+    weights would hold their slab's scale in place.
     """
     prior, walks, change, K = chain.prior, chain.walks, chain.change, chain.prior.K
     stretches = at(walks.stretches, walk * prior.n_blocks)
-    step = step_size(chain, state, FIRST_WALK + walk) * normal(chain.rng)
+    step = state.steps[FIRST_WALK + walk] * normal(chain.rng)
     gain = -_log_prior(prior, state, walks, stretches, 0.0)
     _step_along(prior, state, walks, at(walks.direction, walk * prior.n_hyperparameters), step)
     gain += _log_prior(prior, state, walks, stretches, step)
@@ -117,7 +115,9 @@ def _walk(chain: Chain, state: State, walk: int) -> None:
         for e in range(change.size * K):
             change.new[e] *= factor
         gain += likelihood_gain(chain, state)
-    if not accepts_and_tunes(chain, state, gain, FIRST_WALK + walk, WALK_ACCEPTANCE, LONGEST_WALK):
+    tuned = tuned_walk(state.steps[FIRST_WALK + walk], chain.adapting, acceptance(gain))
+    state.steps[FIRST_WALK + walk] = min(tuned, LONGEST_WALK)
+    if not accepts(chain.rng, gain):
         _step_back(prior, state, walks)
     elif walks.moves_likelihood[walk]:
         accept_change(chain, state)
@@ -125,7 +125,9 @@ def _walk(chain: Chain, state: State, walk: int) -> None:
 
 
 @routine
-def _append_scaled(chain: Chain, state: State, f: int, factor: float, spread: float) -> None:
+def _append_scaled(
+    chain: ChainRecord, state: Replica, f: int, factor: float, spread: float
+) -> None:
     """Change feature f's weights to `factor` times themselves, plus noise of this spread."""
     change, K = chain.change, chain.prior.K
     first = change.size * K
@@ -136,7 +138,7 @@ def _append_scaled(chain: Chain, state: State, f: int, factor: float, spread: fl
 
 
 @routine
-def _thin(chain: Chain, state: State) -> None:
+def _thin(chain: ChainRecord, state: Replica) -> None:
     """Change the sparsity, and add or drop features at random to match it.
 
     With a weak signal, hundreds of tiny weights fit as well as none, and their number would drift
@@ -146,7 +148,7 @@ def _thin(chain: Chain, state: State) -> None:
     prior, walks, rng, any_feature = chain.prior, chain.walks, chain.rng, chain.walks.spiked[0]
     before = 1 / (1 + math.exp(-prior_log_odds(prior, state, any_feature)))
     variance, gain = slab_variance(prior, state, any_feature), -state.derived[LOG_HYPERPRIOR]
-    step = step_size(chain, state, THINNING_STEP) * normal(rng)
+    step = state.steps[THINNING_STEP] * normal(rng)
     _step_along(prior, state, walks, walks.thinning_direction, step)
     after = 1 / (1 + math.exp(-prior_log_odds(prior, state, any_feature)))
     factor = math.sqrt(slab_variance(prior, state, any_feature) / variance)
@@ -167,7 +169,9 @@ def _thin(chain: Chain, state: State) -> None:
             walks.flipped[n_flipped], n_flipped = f, n_flipped + 1
     gain += state.derived[LOG_HYPERPRIOR] + likelihood_gain(chain, state)
     gain = math.nan if math.isnan(log_passed_over) else gain
-    if accepts_and_tunes(chain, state, gain, THINNING_STEP, WALK_ACCEPTANCE, 1.0):
+    tuned = tuned_walk(state.steps[THINNING_STEP], chain.adapting, acceptance(gain))
+    state.steps[THINNING_STEP] = min(tuned, 1.0)
+    if accepts(rng, gain):
         accept_change(chain, state)
         for c in range(n_flipped):
             flip_included(state, walks.flipped[c])

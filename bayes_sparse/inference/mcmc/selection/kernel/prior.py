@@ -8,9 +8,9 @@ from bayes_sparse.inference.costs import SCALAR_STEP
 from bayes_sparse.inference.mcmc.selection.kernel.records import (
     LANES,
     Change,
-    Prior,
+    FeaturePriors,
+    Replica,
     Routine,
-    State,
     routine_at,
 )
 
@@ -31,7 +31,7 @@ def output(program: Routine, k: int) -> Floats:
 
 
 @routine
-def derive(prior: Prior, state: State) -> None:
+def derive(prior: FeaturePriors, state: Replica) -> None:
     """Bring `derived` up to date with the position."""
     program = prior.derive
     for k in range(prior.n_hyperparameters):
@@ -43,17 +43,17 @@ def derive(prior: Prior, state: State) -> None:
 
 
 @routine
-def slab_variance(prior: Prior, state: State, f: int) -> float:
+def slab_variance(prior: FeaturePriors, state: Replica, f: int) -> float:
     return prior.variance[f] * state.derived[VARIANCE + 3 * prior.block_of[f]]
 
 
 @routine
-def prior_log_odds(prior: Prior, state: State, f: int) -> float:
+def prior_log_odds(prior: FeaturePriors, state: Replica, f: int) -> float:
     return prior.log_odds[f] + state.derived[LOG_ODDS + 3 * prior.block_of[f]]
 
 
 @routine
-def is_normal(prior: Prior, j: int) -> bool:
+def is_normal(prior: FeaturePriors, j: int) -> bool:
     return not prior.slabs[prior.block_of[prior.feature_of[j]]]
 
 
@@ -63,7 +63,7 @@ def log_normal(w: float, variance: float) -> float:
 
 
 @routine
-def log_slab(prior: Prior, state: State, j: int, w: float) -> float:
+def log_slab(prior: FeaturePriors, state: Replica, j: int, w: float) -> float:
     f, H = prior.feature_of[j], prior.n_hyperparameters
     prior.work[0] += SCALAR_STEP
     if is_normal(prior, j):
@@ -80,7 +80,7 @@ def log_slab(prior: Prior, state: State, j: int, w: float) -> float:
 
 
 @routine
-def slab_slope(prior: Prior, state: State, j: int, w: float) -> float:
+def slab_gradient(prior: FeaturePriors, state: Replica, j: int, w: float) -> float:
     f = prior.feature_of[j]
     if is_normal(prior, j):
         return -w / slab_variance(prior, state, f)
@@ -89,17 +89,17 @@ def slab_slope(prior: Prior, state: State, j: int, w: float) -> float:
 
 
 @routine
-def log_slabs(prior: Prior, state: State, change: Change, w: Floats) -> float:
+def log_slabs(prior: FeaturePriors, state: Replica, change: Change, w: Floats) -> float:
     """Of w, as the weights of the change's columns."""
-    found = 0.0
+    density = 0.0
     for c in range(change.size):
         for k in range(prior.K):
-            found += log_slab(prior, state, change.columns[c], w[c * prior.K + k])
-    return found
+            density += log_slab(prior, state, change.columns[c], w[c * prior.K + k])
+    return density
 
 
 @routine
-def append_column(change: Change, state: State, j: int, K: int) -> None:
+def append_column(change: Change, state: Replica, j: int, K: int) -> None:
     """Make column j part of the change, with its weights in both `old` and `new`."""
     change.columns[change.size] = j
     for k in range(K):
@@ -108,20 +108,20 @@ def append_column(change: Change, state: State, j: int, K: int) -> None:
 
 
 @routine
-def append_feature(change: Change, prior: Prior, state: State, f: int) -> None:
+def append_feature(change: Change, prior: FeaturePriors, state: Replica, f: int) -> None:
     for j in range(prior.first[f], prior.first[f + 1]):
         append_column(change, state, j, prior.K)
 
 
 @routine
-def set_weights(state: State, change: Change, w: Floats, K: int) -> None:
+def set_weights(state: Replica, change: Change, w: Floats, K: int) -> None:
     for c in range(change.size):
         for k in range(K):
             state.w[change.columns[c] * K + k] = w[c * K + k]
 
 
 @routine
-def flip_included(state: State, f: int) -> None:
+def flip_included(state: Replica, f: int) -> None:
     active, a = state.active, state.n_active
     if state.included[f]:
         for b in range(state.n_always, a - 1):

@@ -1,19 +1,22 @@
 """What the sampler's routines read and write.
 
-Legend: M rows, K scores for each, N columns. Weight (j, k) is w[jK + k]. A feature is a run of
-columns that are in or out together, and a block is a run of features under one prior. Every `work`
-is the chain's one counter of predicted seconds.
+Legend: M rows, N columns, K scores (linear predictors) for each row. Weight (j, k) is w[jK + k].
+A feature is a run of columns that are in or out together, and a block is a run of features under
+one prior. Every `work` is the chain's one counter of predicted seconds.
 """
 
-from bayes_sparse._runtime.lapack import Lapack
-from bayes_sparse._runtime.structs import Floats, Indices, Ints, Singles, Struct
+from bayes_sparse._runtime.structs import Floats, Ints, Singles, Struct
+from bayes_sparse.inference.mcmc.parts.cholesky import Lapack
+from bayes_sparse.inference.mcmc.parts.leapfrog import Trajectory
+from bayes_sparse.inference.mcmc.parts.vectors import SparseMatrix
+from bayes_sparse.models.likelihoods.risk_sets import RiskSums
 
 LANES = 256  # Rows that a program takes at once, so that its registers stay in the first cache.
-TILE = 64  # Columns that are scored at once, which fills the vector registers.
+TILE = 64  # Columns that are screened at once, which fills the vector registers.
 BAND = 32  # The most columns that are proposed with their correlations, whose cost is quadratic.
 REMOVING_SHARE = 0.75  # Of replacements. The rest can only add, which other moves do too.
 # The step sizes of each tempering level. Those of the random walks come last.
-ROWS_LEAP, SUMS_LEAP, SUPPORT_SHARE, THINNING_STEP, FIRST_WALK = range(5)
+BANDED_STEP, SPLIT_STEP, SUPPORT_SHARE, THINNING_STEP, FIRST_WALK = range(5)
 
 
 class Routine(Struct):
@@ -28,18 +31,18 @@ class Routine(Struct):
     n_outputs: int
 
 
-class Frame(Struct):
+class RowFrame(Struct):
     """Each row's scores, and its log likelihood there with two derivatives."""
 
     z: Floats  # (K, M), as are the next two.
-    slope: Floats
+    gradient: Floats
     curvature: Floats
     log_density: Floats
     log_likelihood: float
 
 
-class State(Struct):
-    """A point of the posterior, whose likelihood is raised to the power `heat`."""
+class Replica(Struct):
+    """A point of the posterior, whose likelihood is raised to the inverse temperature."""
 
     w: Floats
     included: Ints
@@ -47,14 +50,15 @@ class State(Struct):
     n_active: int
     n_always: int
     position: Floats  # Of the hyperparameters, on the real line.
-    derived: Floats  # The outputs of `Prior.derive`.
-    frame: Frame
+    derived: Floats  # The outputs of `FeaturePriors.derive`.
+    frame: RowFrame
     misfit: float  # The sums' residual squares, kept in place of the frame if there are no rows.
-    heat: float
-    level: int
+    inverse_temperature: float
+    level: int  # Of tempering. 0 is the posterior itself.
+    steps: Floats  # The level's step sizes.
 
 
-class Prior(Struct):
+class FeaturePriors(Struct):
     K: int
     n_columns: int
     n_features: int
@@ -81,24 +85,23 @@ class Change(Struct):
     old: Floats
     new: Floats
     zeros: Floats
+    gradient: Floats  # Of the log posterior, at `new`.
     misfit: float
 
 
-class Design(Struct):
+class PackedColumns(Struct):
     """Each column is dense, or is sparse with its centre still to be subtracted."""
 
     dense: Floats
     dense_at: Ints  # A column's place among the dense ones, or −1.
-    starts: Ints
-    indices: Indices
-    values: Floats
+    entries: SparseMatrix  # With a row for each column.
     centre: Floats
     is_local: Ints  # A sparse column that moves uncentred, and so touches only its own rows.
     is_mostly_sparse: int
     intercept: int  # Its column, or −1.
 
 
-class Likelihood(Struct):
+class RowLikelihood(Struct):
     evaluate: int  # The address of the routine that completes a frame from its z.
     program: Routine
     data: Floats  # (n_data, M)
@@ -108,71 +111,63 @@ class Likelihood(Struct):
     first_constant: int  # Where in `derived` the program's last inputs lie.
     row_cost: float
     is_gaussian: int
-    scratch: Floats
+    viewed_weight: Floats  # Of LANES of a local column's rows.
+    risk_sums: RiskSums  # Only for Cox's likelihood.
 
 
-class Rows(Struct):
+class RowData(Struct):
     """The data, seen row by row."""
 
     M: int
     K: int
-    design: Design
-    likelihood: Likelihood
+    design: PackedColumns
+    likelihood: RowLikelihood
     viewed: int  # The local column whose rows are in view, or −1 for all rows.
     count: int  # Of the rows in view.
-    gathered: Frame  # The state's, at a local column's rows.
-    reduced: Frame  # Without the features that are being moved.
-    trial: Frame
+    gathered: RowFrame  # The state's, at a local column's rows.
+    reduced: RowFrame  # Without the features that are being moved.
+    trial: RowFrame
     unpacked: Floats  # (BAND, M): sparse columns, written out.
     work: Floats
 
 
-class Proposal(Struct):
+class BandedNormal(Struct):
     """A Normal over a change's weights, in which runs of `width` columns are correlated."""
 
     mean: Floats
     root: Floats  # (K, size, width): Cholesky factors of the precision.
     width: int
     weighted: Floats  # A column times the curvature.
+    offset: Floats  # One score's weights, less their centre.
 
 
 class Schedule(Struct):
-    """The features with a spike: the hot ones, visited every time, then the rest in batches."""
+    """The features with a spike. The frequent are visited every time, and the rest in batches."""
 
     order: Ints
     size: int
     rank: Ints
-    n_hot: int
+    n_frequent: int
     n_batches: int
-    batch_size: int  # It and `n_hot` are whole tiles, unless all features are hot.
+    batch_size: int  # It and `n_frequent` are whole tiles, unless all features are frequent.
     n_replacements: Ints  # For each tempering level.
     partner: Ints  # The feature most correlated with each, or −1.
     pairs_every: int  # The iterations between a feature's turns to move with its partner.
 
 
-class Scores(Struct):
+class Screening(Struct):
     """Many features' odds of entering, each as exp(exponent) / √factor."""
 
     tiles: Singles  # (tiles, M, TILE), in the schedule's order.
     unit: float  # The weights' typical size, or 0 if there are no tiles.
     has_one_prior: int
-    rounded: Singles  # A frame's slopes and curvatures.
-    sums: Floats
+    rounded: Singles  # A frame's gradients and curvatures.
+    sums: Singles  # One tile's gradients and curvatures.
     variances: Floats
     exponents: Floats
     factors: Floats
-    odds: Floats
-
-
-class Trajectory(Struct):
-    """The vectors of a Hamiltonian step."""
-
-    point: Floats
-    momentum: Floats
-    velocity: Floats
-    force: Floats
-    typical: Frame  # Holds the rows' mean curvature in the warm-up, for the mass matrix.
-    pool: Ints  # The columns that may move.
+    chances: Floats  # Of one tile's features.
+    odds: Floats  # Of each candidate in a replacement.
 
 
 class Tally(Struct):
@@ -202,29 +197,31 @@ class Walks(Struct):
     squares: Floats
 
 
-class Factor(Struct):
+class FactorSums(Struct):
     """The sums of one grouping factor, whose levels share no rows."""
 
     feature: int
     size: int
     diagonal: Floats
-    pull: Floats
-    cross: Floats  # (Sums.size, size)
+    gradient: Floats
+    cross: Floats  # (GramSums.size, size)
     variance: Floats  # Of each level's effect, given the other weights.
-    weighted: Floats
+    mean: Floats  # The same.
+    coefficients: Floats  # Of the effects' regression on one weight, negated.
+    weighted_gradient: Floats  # A gradient in the effects, times `variance` and the sums' scale.
 
 
-class Sums(Struct):
-    """The log likelihood of some weights, as −(squares − 2 pull·w + w·gram·w) / 2."""
+class GramSums(Struct):
+    """The log likelihood of some weights, as −(squares − 2 gradient·w + w·gram·w) / 2."""
 
     size: int
     weight_of: Ints
     feature_of: Ints
     gram: Floats
-    pull: Floats
+    gradient: Floats  # At w = 0.
     squares: float
     count: float  # Of the rows.
-    factor: Factor  # The one that is integrated out now. Its size may be 0.
+    factor: FactorSums  # The one that is integrated out now. Its size may be 0.
     factors: Ints  # The addresses of all, which take turns.
     n_factors: int
     is_exact: int  # Whether this and a Normal prior are the posterior itself.
@@ -232,10 +229,10 @@ class Sums(Struct):
     work: Floats
 
 
-class Expansion(Struct):
-    """Each row's quadratic. It gives the sums a new pull when weights outside them have moved."""
+class RowQuadratics(Struct):
+    """Each row's quadratic. It renews the sums' gradient when weights outside them have moved."""
 
-    slope: Floats  # At Xw = 0.
+    gradient: Floats  # At Xw = 0.
     curvature: Floats
     residual: Floats
 
@@ -243,28 +240,28 @@ class Expansion(Struct):
 class Conditional(Struct):
     """The Normal posterior of the included weights under the sums, with a factor integrated out."""
 
-    scale: float  # What the sums are multiplied by: the heat, over any noise's variance.
+    scale: float  # Multiplies the sums: the inverse temperature over any noise's variance.
     variance: Floats  # Each weight's slab variance.
-    pull: Floats
+    gradient: Floats
     size: int
     most: int
-    members: Ints
-    slot: Ints  # Each weight's place among the members, or −1.
-    gram_rows: Floats  # (size, Sums.size)
-    root: Floats  # The Cholesky factor of the members' precision.
+    active: Ints
+    slot: Ints  # Each weight's place in the active set, or −1.
+    gram_rows: Floats  # (size, GramSums.size)
+    root: Floats  # The Cholesky factor of the active weights' precision.
     mean: Floats
     lapack: Lapack
 
 
 class Tableau(Struct):
-    """A `Conditional`'s precision, swept on the members (Goodnight 1979)."""
+    """A `Conditional`'s precision, swept on the active set (Goodnight 1979)."""
 
-    # A row for each member. It holds minus the covariance with another member, and the regression
-    # coefficient for any other column.
+    # A row for each active weight. It holds minus the covariance with another active one, and the
+    # regression coefficient for any other column.
     swept: Floats
-    # What the members leave of each other weight's precision and pull (Tipping and Faul 2003).
+    # What the active set leaves of the others' precision and gradient (Tipping and Faul 2003).
     precision: Floats
-    pull: Floats
+    gradient: Floats
     pivot: Floats
     w: Floats
     log_odds: Floats  # Of a feature of one weight with a spike, and otherwise −∞.
@@ -283,32 +280,33 @@ class Flips(Struct):
     n_replacements: float  # In one iteration.
 
 
-class Chain(Struct):
+class ChainRecord(Struct):
     rng: Ints
     work: Floats
     iteration: int
-    adaptation: float  # The rate at which step sizes change, or 0.
-    steps: Floats
+    adapting: int  # The iterations so far in this window of the warm-up, or 0 after it.
     moves: Ints  # Addresses of routines that take a chain and a state.
     n_moves: int
     states: Ints  # Addresses, from the coldest on.
     n_levels: int
-    prior: Prior
+    prior: FeaturePriors
     change: Change
     walks: Walks
     tally: Tally
     trajectory: Trajectory
+    movable: Ints  # The columns that a trajectory may move.
+    typical: RowFrame  # Holds the rows' mean curvature in the warm-up, for the mass matrix.
     has_rows: int
-    rows: Rows
-    proposal: Proposal
+    rows: RowData
+    proposal: BandedNormal
     schedule: Schedule
-    scores: Scores
-    sums: Sums
-    expansion: Expansion
+    screening: Screening
+    sums: GramSums
+    expansion: RowQuadratics
     conditional: Conditional
     tableau: Tableau
     flips: Flips
 
 
-chain_at, state_at, routine_at = Chain.reader(), State.reader(), Routine.reader()
-rows_at, frame_at, factor_at = Rows.reader(), Frame.reader(), Factor.reader()
+chain_at, state_at, routine_at = ChainRecord.reader(), Replica.reader(), Routine.reader()
+factor_at = FactorSums.reader()

@@ -3,61 +3,57 @@
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import Floats, at, call_at
 from bayes_sparse.inference.costs import DENSE_PRODUCT, SPARSE_PRODUCT
-from bayes_sparse.inference.mcmc.selection.kernel.prior import (
-    append_feature,
-    log_slab,
-    log_slabs,
-    set_weights,
-    slab_slope,
-)
-from bayes_sparse.inference.mcmc.selection.kernel.records import (
-    Chain,
-    Change,
-    Frame,
-    Prior,
-    Rows,
-    State,
-)
-from bayes_sparse.inference.mcmc.selection.kernel.vectors import (
+from bayes_sparse.inference.mcmc.parts.vectors import (
     add_multiple,
+    add_row,
     copy,
     dot,
     fill,
+    row_dot,
     total,
+)
+from bayes_sparse.inference.mcmc.selection.kernel.prior import append_feature, log_slab, set_weights
+from bayes_sparse.inference.mcmc.selection.kernel.records import (
+    Change,
+    FeaturePriors,
+    Replica,
+    RowData,
+    RowFrame,
 )
 
 
 @routine
-def view_all(rows: Rows) -> None:
+def view_all(rows: RowData) -> None:
     rows.count, rows.viewed = rows.M, -1
 
 
 @routine
-def view(rows: Rows, state: State, change: Change) -> Frame:
+def view(rows: RowData, state: Replica, change: Change) -> RowFrame:
     """Take in view the rows that the change touches, and return the state's frame there."""
     design, j = rows.design, change.columns[0]
     if change.size > 1 or not design.is_local[j]:
         view_all(rows)
         return state.frame
-    rows.count, rows.viewed = design.starts[j + 1] - design.starts[j], j
-    indices, part, whole = at(design.indices, design.starts[j]), rows.gathered, state.frame
+    rows.count, rows.viewed = design.entries.starts[j + 1] - design.entries.starts[j], j
+    indices = at(design.entries.indices, design.entries.starts[j])
+    part, whole = rows.gathered, state.frame
     for i in range(rows.count):
         row = indices[i]
         part.z[i], part.log_density[i] = whole.z[row], whole.log_density[row]
-        part.slope[i], part.curvature[i] = whole.slope[row], whole.curvature[row]
+        part.gradient[i], part.curvature[i] = whole.gradient[row], whole.curvature[row]
     part.log_likelihood = total(part.log_density, rows.count)
     rows.work[0] += 4 * SPARSE_PRODUCT * rows.count
     return part
 
 
 @routine
-def column(rows: Rows, j: int, slot: int, is_unpacked: bool) -> Floats:
+def column(rows: RowData, j: int, slot: int, is_unpacked: bool) -> Floats:
     """Column j at the rows in view. A sparse one is written out in a slot, unless it is there."""
     design = rows.design
     if design.dense_at[j] >= 0:
         return at(design.dense, design.dense_at[j] * rows.M)
     if rows.viewed >= 0:
-        return at(design.values, design.starts[j])
+        return at(design.entries.values, design.entries.starts[j])
     x = at(rows.unpacked, slot * rows.M)
     if not is_unpacked:
         fill(x, -design.centre[j], rows.M)
@@ -66,54 +62,33 @@ def column(rows: Rows, j: int, slot: int, is_unpacked: bool) -> Floats:
 
 
 @routine
-def _add_entries(rows: Rows, j: int, factor: float, z: Floats) -> None:
-    indices, values, starts = rows.design.indices, rows.design.values, rows.design.starts
-    for e in range(starts[j], starts[j + 1]):
-        z[indices[e]] += factor * values[e]
-    rows.work[0] += SPARSE_PRODUCT * (starts[j + 1] - starts[j])
+def _add_entries(rows: RowData, j: int, factor: float, z: Floats) -> None:
+    add_row(rows.design.entries, j, factor, z)
+    rows.work[0] += SPARSE_PRODUCT * (
+        rows.design.entries.starts[j + 1] - rows.design.entries.starts[j]
+    )
 
 
 @routine
-def along(rows: Rows, j: int, values: Floats, values_total: float) -> float:
+def column_dot(rows: RowData, j: int, values: Floats, values_total: float) -> float:
     """Σ x × values, over all the rows of column j."""
     design = rows.design
     if design.dense_at[j] >= 0:
         rows.work[0] += DENSE_PRODUCT * rows.M
         return dot(at(design.dense, design.dense_at[j] * rows.M), values, rows.M)
-    found, indices, entries = -design.centre[j] * values_total, design.indices, design.values
-    for e in range(design.starts[j], design.starts[j + 1]):
-        found += entries[e] * values[indices[e]]
-    rows.work[0] += SPARSE_PRODUCT * (design.starts[j + 1] - design.starts[j])
-    return found
-
-
-@routine
-def gradient(
-    rows: Rows, prior: Prior, state: State, change: Change, frame: Frame, found: Floats
-) -> None:
-    """Of the log posterior in the change's new weights, whose frame this is."""
-    for k in range(rows.K):
-        slope = at(frame.slope, k * rows.M)
-        whole = total(slope, rows.M)
-        for c in range(change.size):
-            j, e = change.columns[c], c * rows.K + k
-            found[e] = state.heat * along(rows, j, slope, whole)
-            found[e] += slab_slope(prior, state, j, change.new[e])
-
-
-@routine
-def energy(chain: Chain, state: State, frame: Frame) -> float:
-    """At the change's new weights, whose frame this is."""
-    change, momentum = chain.change, chain.trajectory.momentum
-    potential = state.heat * frame.log_likelihood + log_slabs(
-        chain.prior, state, change, change.new
-    )
-    return 0.5 * dot(momentum, momentum, change.size * chain.rows.K) - potential
+    rows.work[0] += SPARSE_PRODUCT * (design.entries.starts[j + 1] - design.entries.starts[j])
+    return row_dot(design.entries, j, values) - design.centre[j] * values_total
 
 
 @routine
 def move_to(
-    rows: Rows, state: State, change: Change, source: Frame, was: Floats, now: Floats, to: Frame
+    rows: RowData,
+    state: Replica,
+    change: Change,
+    source: RowFrame,
+    was: Floats,
+    now: Floats,
+    to: RowFrame,
 ) -> float:
     """The frame `to` is `source`, with the change's weights moved. Returns its log likelihood."""
     design, K = rows.design, rows.K
@@ -135,7 +110,7 @@ def move_to(
 
 
 @routine
-def intercept_gain(rows: Rows, prior: Prior, state: State, w: float) -> float:
+def intercept_gain(rows: RowData, prior: FeaturePriors, state: Replica, w: float) -> float:
     """Moving a local column's weight to w moves the centred intercept, and so its prior."""
     j, intercept = rows.viewed, rows.design.intercept
     if j < 0 or intercept < 0:
@@ -146,22 +121,22 @@ def intercept_gain(rows: Rows, prior: Prior, state: State, w: float) -> float:
 
 
 @routine
-def commit(rows: Rows, state: State, change: Change, frame: Frame, w: Floats) -> None:
+def commit(rows: RowData, state: Replica, change: Change, frame: RowFrame, w: Floats) -> None:
     """Make a frame of the rows in view, and w as the change's weights, the state's own."""
     whole, design, j = state.frame, rows.design, rows.viewed
     if j < 0:
         copy(frame.z, whole.z, rows.K * rows.M)
-        copy(frame.slope, whole.slope, rows.K * rows.M)
+        copy(frame.gradient, whole.gradient, rows.K * rows.M)
         copy(frame.curvature, whole.curvature, rows.K * rows.M)
         copy(frame.log_density, whole.log_density, rows.M)
         whole.log_likelihood = frame.log_likelihood
         rows.work[0] += 4 * DENSE_PRODUCT * rows.K * rows.M
     else:
-        indices = at(design.indices, design.starts[j])
+        indices = at(design.entries.indices, design.entries.starts[j])
         for i in range(rows.count):
             row = indices[i]
             whole.z[row], whole.log_density[row] = frame.z[i], frame.log_density[i]
-            whole.slope[row], whole.curvature[row] = frame.slope[i], frame.curvature[i]
+            whole.gradient[row], whole.curvature[row] = frame.gradient[i], frame.curvature[i]
         whole.log_likelihood += frame.log_likelihood - rows.gathered.log_likelihood
         if design.intercept >= 0:
             state.w[design.intercept] += design.centre[j] * (w[0] - state.w[j])
@@ -169,7 +144,7 @@ def commit(rows: Rows, state: State, change: Change, frame: Frame, w: Floats) ->
 
 
 @routine
-def rebuild(rows: Rows, prior: Prior, state: State, change: Change) -> None:
+def rebuild(rows: RowData, prior: FeaturePriors, state: Replica, change: Change) -> None:
     """The frame from the weights alone, which drops the rounding errors of many updates."""
     view_all(rows)
     change.size = 0

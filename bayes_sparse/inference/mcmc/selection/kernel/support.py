@@ -2,7 +2,8 @@
 
 Each starts from a reduced state, without the features in question, and proposes from there
 regardless of where it came from. The two directions then share their normaliser, and a state's
-weight is its true density over the proposal's.
+importance weight is its true density over the proposal's. The proposals are informed by a quadratic
+expansion of the likelihood, in the manner of Zanella (2020).
 """
 
 import math
@@ -11,6 +12,7 @@ from bayes_sparse._runtime.elementary import exp as vector_exp
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import at
 from bayes_sparse.inference.costs import SCALAR_STEP
+from bayes_sparse.inference.mcmc.parts.vectors import fill
 from bayes_sparse.inference.mcmc.random import accepts, uniform
 from bayes_sparse.inference.mcmc.selection.kernel.prior import (
     append_feature,
@@ -29,12 +31,10 @@ from bayes_sparse.inference.mcmc.selection.kernel.records import (
     BAND,
     REMOVING_SHARE,
     TILE,
-    Chain,
-    Frame,
+    ChainRecord,
+    Replica,
+    RowFrame,
     Schedule,
-    State,
-    chain_at,
-    state_at,
 )
 from bayes_sparse.inference.mcmc.selection.kernel.rows import (
     commit,
@@ -43,8 +43,7 @@ from bayes_sparse.inference.mcmc.selection.kernel.rows import (
     view,
     view_all,
 )
-from bayes_sparse.inference.mcmc.selection.kernel.scores import round_frame, score
-from bayes_sparse.inference.mcmc.selection.kernel.vectors import fill
+from bayes_sparse.inference.mcmc.selection.kernel.screening import round_frame, screen_run
 
 # A strong feature's weight lies about this far beyond where the quadratic at 0 puts it. One step of
 # Newton's method from there mixed better on microarrays than four from 0.
@@ -54,12 +53,11 @@ SUREST_LOG_ODDS = 3.0
 WIDE_SHARE = 0.2  # Of proposals that are twice as wide, to cover tails that a Normal lacks.
 
 
-def move_support(chain_address: int, state_address: int) -> None:
-    chain, state = chain_at(chain_address), state_at(state_address)
+def move_support(chain: ChainRecord, state: Replica) -> None:
     schedule = chain.schedule
     turn, batch = divmod(chain.iteration, schedule.n_batches)
     start, size = _batch(schedule, batch)
-    _visit(chain, state, 0, schedule.n_hot, chain.iteration)
+    _visit(chain, state, 0, schedule.n_frequent, chain.iteration)
     _visit(chain, state, start, size, turn)
     for _ in range(schedule.n_replacements[state.level]):
         _replace(chain, state)
@@ -68,12 +66,12 @@ def move_support(chain_address: int, state_address: int) -> None:
 @routine
 def _batch(schedule: Schedule, batch: int) -> tuple[int, int]:
     """Where in the order a batch starts, and its length."""
-    start = schedule.n_hot + batch * schedule.batch_size
+    start = schedule.n_frequent + batch * schedule.batch_size
     return start, min(schedule.batch_size, schedule.size - start)
 
 
 @routine
-def _choose(chain: Chain, state: State, f: int, other: int) -> None:
+def _choose(chain: ChainRecord, state: Replica, f: int, other: int) -> None:
     """Let the change hold a feature and, unless it is −1, another."""
     chain.change.size = 0
     append_feature(chain.change, chain.prior, state, f)
@@ -83,7 +81,7 @@ def _choose(chain: Chain, state: State, f: int, other: int) -> None:
 
 @routine
 def _log_bayes_factor(
-    chain: Chain, state: State, reduced: Frame, is_strong: bool, current: float
+    chain: ChainRecord, state: Replica, reduced: RowFrame, is_strong: bool, current: float
 ) -> float:
     """The log of an unbiased estimate of the changing features' Bayes factor, from one draw.
 
@@ -101,20 +99,23 @@ def _log_bayes_factor(
     w, wide = change.old, 2 ** (1 / math.sqrt(size))
     if math.isnan(current):
         spread = wide if uniform(chain.rng) < WIDE_SHARE else 1.0
-        draw(chain.rng, proposal, change, K, spread, chain.trajectory.velocity)
+        draw(chain.rng, proposal, change, K, spread)
         w = change.new
         current = move_to(rows, state, change, reduced, change.zeros, w, rows.trial)
     peak, square = distance(proposal, change.size, K, w)
     log_wide = peak - 0.5 * square / wide**2 - size * math.log(wide)
     narrow = (1 - WIDE_SHARE) * math.exp(peak - 0.5 * square - log_wide)
-    gain = state.heat * (current - reduced.log_likelihood) + log_slabs(prior, state, change, w)
+    gain = state.inverse_temperature * (current - reduced.log_likelihood)
+    gain += log_slabs(prior, state, change, w)
     gain += intercept_gain(rows, prior, state, w[0]) - intercept_gain(rows, prior, state, 0.0)
     chain.work[0] += SCALAR_STEP * (20 + 5 * size)
     return gain - log_wide - math.log(WIDE_SHARE + narrow)
 
 
 @routine
-def _screen_pair(chain: Chain, state: State, reduced: Frame, f: int, other: int) -> float:
+def _screen_pair(
+    chain: ChainRecord, state: Replica, reduced: RowFrame, f: int, other: int
+) -> float:
     """The quadratic's log Bayes factor for two columns together."""
     prior, proposal, zeros = chain.prior, chain.proposal, chain.change.zeros
     fit_proposal(chain, state, reduced, zeros, chain.rows.K)
@@ -126,7 +127,7 @@ def _screen_pair(chain: Chain, state: State, reduced: Frame, f: int, other: int)
 
 
 @routine
-def _toggle(chain: Chain, state: State, f: int, other: int, u: float) -> bool:
+def _toggle(chain: ChainRecord, state: Replica, f: int, other: int, u: float) -> bool:
     """Add or drop a feature, or it and another together, as the uniform u proposes."""
     rows, prior, change = chain.rows, chain.prior, chain.change
     is_in, odds = state.included[f] == 1, prior_log_odds(prior, state, f)
@@ -148,7 +149,7 @@ def _toggle(chain: Chain, state: State, f: int, other: int, u: float) -> bool:
             chain.tally.chance[f] += 1 / (1 + math.exp(-odds - screened))
             chain.tally.visits[f] += 1
     screened = min(screened, SUREST_LOG_ODDS - odds)
-    if prior.first[f + 1] - prior.first[f] > 1:  # Its columns were scored apart, so either may err.
+    if prior.first[f + 1] - prior.first[f] > 1:  # Its columns are screened apart, so it may err.
         screened = max(screened, -SUREST_LOG_ODDS - odds)
     if (u * (1 + math.exp(-odds - screened)) < 1) == is_in:
         return False
@@ -169,21 +170,21 @@ def _toggle(chain: Chain, state: State, f: int, other: int, u: float) -> bool:
 
 
 @routine
-def _visit(chain: Chain, state: State, start: int, count: int, turn: int) -> None:
+def _visit(chain: ChainRecord, state: Replica, start: int, count: int, turn: int) -> None:
     """Toggle a run of the order. Most features are out, and a tile's odds show that they stay."""
-    schedule, scores, tally, is_stale = chain.schedule, chain.scores, chain.tally, True
-    exponents, factors, chances = scores.exponents, scores.factors, scores.odds
+    schedule, screening, tally, is_stale = chain.schedule, chain.screening, chain.tally, True
+    exponents, factors, chances = screening.exponents, screening.factors, screening.chances
     for c in range(count):
         f, u, lane = schedule.order[start + c], uniform(chain.rng), c % TILE
-        if scores.unit and (is_stale or lane == 0):
+        if screening.unit and (is_stale or lane == 0):
             if is_stale:
-                round_frame(scores, state.frame, state.heat, chain.rows.K * chain.rows.M)
+                round_frame(chain, state, state.frame)
             size, is_stale = min(TILE, count - c + lane), False
-            score(chain, state, state.frame, start + c - lane, size, 0)
+            screen_run(chain, state, state.frame, start + c - lane, size, 0)
             for d in range(size):
                 chances[d] = 1 / (1 + vector_exp(-exponents[d]) * math.sqrt(factors[d]))
         # The margin is far more than float32 can put a probability off by.
-        if not scores.unit or state.included[f] or not u > 1.01 * chances[lane]:
+        if not screening.unit or state.included[f] or not u > 1.01 * chances[lane]:
             is_stale |= _toggle(chain, state, f, -1, u)
         elif state.level == 0:
             tally.chance[f] += chances[lane]
@@ -196,40 +197,40 @@ def _visit(chain: Chain, state: State, start: int, count: int, turn: int) -> Non
 
 
 @routine
-def _replace(chain: Chain, state: State) -> None:
+def _replace(chain: ChainRecord, state: Replica) -> None:
     """Remove an active feature or none, then add any that is out or none, by their Bayes factors.
 
-    Only one batch of the features that are not hot takes part. Given the removed one it is random,
-    unless that is in it, so its members count `n_batches` times.
+    Beside the frequent features only one batch takes part: the removed feature's, or else a random
+    one. So the odds of a feature in a batch count `n_batches` times.
     """
     rows, prior, change, schedule = chain.rows, chain.prior, chain.change, chain.schedule
-    removed, reduced, n_hot = -1, state.frame, schedule.n_hot
+    removed, reduced, n_frequent = -1, state.frame, schedule.n_frequent
     batch, n_in = int(uniform(chain.rng) * schedule.n_batches), state.n_active - state.n_always
     view_all(rows)
     if uniform(chain.rng) < REMOVING_SHARE:
         if not n_in:
             return
-        removed, reduced = (
-            state.active[state.n_always + int(uniform(chain.rng) * n_in)],
-            rows.reduced,
-        )
-        if schedule.rank[removed] >= n_hot:
-            batch = (schedule.rank[removed] - n_hot) // schedule.batch_size
+        removed = state.active[state.n_always + int(uniform(chain.rng) * n_in)]
+        reduced = rows.reduced
+        if schedule.rank[removed] >= n_frequent:
+            batch = (schedule.rank[removed] - n_frequent) // schedule.batch_size
         _choose(chain, state, removed, -1)
         move_to(rows, state, change, state.frame, change.old, change.zeros, reduced)
     start, size = _batch(schedule, batch)
-    exponents, factors, odds = chain.scores.exponents, chain.scores.factors, chain.scores.odds
-    count, skipped, log_batches = n_hot + size, start - n_hot, math.log(schedule.n_batches)
-    round_frame(chain.scores, reduced, state.heat, rows.K * rows.M)
-    score(chain, state, reduced, 0, n_hot, 0)
-    score(chain, state, reduced, start, size, n_hot)
-    for c in range(n_hot, count):
+    exponents = chain.screening.exponents
+    factors, odds = chain.screening.factors, chain.screening.odds
+    count = n_frequent + size
+    skipped, log_batches = start - n_frequent, math.log(schedule.n_batches)
+    round_frame(chain, state, reduced)
+    screen_run(chain, state, reduced, 0, n_frequent, 0)
+    screen_run(chain, state, reduced, start, size, n_frequent)
+    for c in range(n_frequent, count):
         exponents[c] += log_batches
     removed_place = added_place = -1
     for a in range(state.n_always, state.n_active):
         c = schedule.rank[state.active[a]]
-        if c < n_hot or start <= c < start + size:
-            c -= skipped * (c >= n_hot)
+        if c < n_frequent or start <= c < start + size:
+            c -= skipped * (c >= n_frequent)
             if state.active[a] == removed:
                 removed_place = c
             else:
@@ -245,16 +246,16 @@ def _replace(chain: Chain, state: State) -> None:
     for c in range(count):
         left -= odds[c]
         if left < 0:
-            added, added_place = schedule.order[c + skipped * (c >= n_hot)], c
+            added, added_place = schedule.order[c + skipped * (c >= n_frequent)], c
             break
-    for c in range(count if chain.adaptation else 0):
-        chain.tally.interest[schedule.order[c + skipped * (c >= n_hot)]] += odds[c] / whole
+    for c in range(count if chain.adapting else 0):
+        chain.tally.interest[schedule.order[c + skipped * (c >= n_frequent)]] += odds[c] / whole
     if added == removed:
         return
     log_ratio = 0.0
     for f, c, sign in ((removed, removed_place, -1), (added, added_place, 1)):
         if f >= 0:
-            screened = exponents[c] - 0.5 * math.log(factors[c]) - log_batches * (c >= n_hot)
+            screened = exponents[c] - 0.5 * math.log(factors[c]) - log_batches * (c >= n_frequent)
             screened -= prior_log_odds(prior, state, f)
             _choose(chain, state, f, -1)
             current = state.frame.log_likelihood if sign < 0 else math.nan

@@ -1,4 +1,4 @@
-"""A chain's iterations: every move at every heat, then swaps between the heats (Geyer 1991).
+"""A chain's iterations: every move at every temperature, then swaps between them (Geyer 1991).
 
 Each move is compiled on its own and called by address, so a fit compiles only those that it makes.
 """
@@ -7,16 +7,21 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import entry_point, routine
 from bayes_sparse._runtime.structs import call_at
 from bayes_sparse.inference.mcmc.random import accepts
+from bayes_sparse.inference.mcmc.selection.kernel.likelihood import log_likelihood_of_misfit, misfit
 from bayes_sparse.inference.mcmc.selection.kernel.prior import derive
-from bayes_sparse.inference.mcmc.selection.kernel.records import Chain, State, chain_at, state_at
+from bayes_sparse.inference.mcmc.selection.kernel.records import (
+    ChainRecord,
+    Replica,
+    chain_at,
+    state_at,
+)
 from bayes_sparse.inference.mcmc.selection.kernel.rows import rebuild
-from bayes_sparse.inference.mcmc.selection.kernel.trial import log_likelihood_of_misfit, misfit
 
 REBUILD_EVERY = 32  # Iterations, after which the rounding errors of updates are dropped.
 
 
 @routine
-def _refresh(chain: Chain, state: State) -> None:
+def _refresh(chain: ChainRecord, state: Replica) -> None:
     derive(chain.prior, state)
     if chain.has_rows:
         rebuild(chain.rows, chain.prior, state, chain.change)
@@ -26,24 +31,25 @@ def _refresh(chain: Chain, state: State) -> None:
 
 
 @routine
-def _iterate(chain: Chain) -> None:
+def _iterate(chain: ChainRecord) -> None:
+    states = chain.states
     for level in range(chain.n_levels):
-        state = state_at(chain.states[level])
+        state = state_at(states[level])
         if chain.iteration % REBUILD_EVERY == 0:
             _refresh(chain, state)
         for move in range(chain.n_moves):
             call_at(chain.moves[move], chain, state)
     for level in range(chain.iteration % 2, chain.n_levels - 1, 2):
-        cold, hot = state_at(chain.states[level]), state_at(chain.states[level + 1])
+        cold, hot = state_at(states[level]), state_at(states[level + 1])
         lead = hot.frame.log_likelihood - cold.frame.log_likelihood
-        if accepts(chain.rng, (cold.heat - hot.heat) * lead):
-            chain.states[level], chain.states[level + 1] = (
-                chain.states[level + 1],
-                chain.states[level],
-            )
-            cold.heat, hot.heat = hot.heat, cold.heat
+        beta_cold, beta_hot = cold.inverse_temperature, hot.inverse_temperature
+        if accepts(chain.rng, (beta_cold - beta_hot) * lead):
+            states[level], states[level + 1] = states[level + 1], states[level]
+            cold.steps, hot.steps = hot.steps, cold.steps
+            cold.inverse_temperature, hot.inverse_temperature = beta_hot, beta_cold
             cold.level, hot.level = hot.level, cold.level
     chain.iteration += 1
+    chain.adapting += chain.adapting > 0
 
 
 @entry_point

@@ -1,5 +1,10 @@
-"""SciPy's Cholesky factorisation and triangular solve, for kernels. Matrices are stored by rows."""
+"""Dense Cholesky factors L, stored by rows that lie `pitch` apart, and solves with them.
 
+A small factor grows a row at a time. A large one is left to LAPACK, whose blocked algorithm repays
+the cost of the call.
+"""
+
+import math
 from functools import cache
 
 import numpy as np
@@ -7,6 +12,33 @@ from numba.extending import get_cython_function_address
 
 from bayes_sparse._runtime.jit import routine
 from bayes_sparse._runtime.structs import Floats, Ints, Struct, at, call_at
+from bayes_sparse.inference.mcmc.parts.vectors import add_multiple, dot
+
+
+@routine
+def solve_lower(root: Floats, pitch: int, x: Floats, size: int) -> None:
+    """Replace x by L⁻¹x."""
+    for i in range(size):
+        x[i] = (x[i] - dot(at(root, i * pitch), x, i)) / root[i * pitch + i]
+
+
+@routine
+def solve_upper(root: Floats, pitch: int, x: Floats, size: int) -> None:
+    """Replace x by L⁻ᵀx."""
+    for i in range(size - 1, -1, -1):
+        x[i] /= root[i * pitch + i]
+        add_multiple(at(root, i * pitch), -x[i], x, i)
+
+
+@routine
+def extend_root(root: Floats, pitch: int, i: int, ridge: float) -> None:
+    """Turn row i of a positive semidefinite matrix into L's, given L's earlier rows.
+
+    `ridge` is added to the diagonal entry. Rounding never takes the squared pivot below it.
+    """
+    row = at(root, i * pitch)
+    solve_lower(root, pitch, row, i)
+    row[i] = math.sqrt(ridge + max(row[i] - dot(row, row, i), 0.0))
 
 
 class Lapack(Struct):
@@ -47,7 +79,7 @@ def cholesky(lapack: Lapack, matrix: Floats, size: int) -> bool:
 def solve_triangular(
     lapack: Lapack, root: Floats, size: int, sides: Floats, width: int, transposed: bool
 ) -> None:
-    """Replace `sides` (size, width) by root⁻¹ sides, or by root⁻ᵀ sides."""
+    """Replace `sides` (size, width) by L⁻¹ sides, or by L⁻ᵀ sides."""
     upper, right, no = lapack.letters, at(lapack.letters, 1), at(lapack.letters, 2)
     order, columns, form = lapack.sizes, at(lapack.sizes, 1), at(no, int(transposed))
     order[0], columns[0] = size, width

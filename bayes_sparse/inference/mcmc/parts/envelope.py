@@ -1,18 +1,39 @@
-"""The Cholesky factor of a sparse precision matrix, stored by the rows of its envelope."""
+"""The Cholesky factor of a sparse precision, stored by its envelope (George and Liu 1981)."""
 
 import math
 
 from bayes_sparse._runtime.jit import routine
-from bayes_sparse._runtime.structs import Floats, at
-from bayes_sparse.inference.mcmc.scales.kernel.records import Envelope, Root
-from bayes_sparse.inference.mcmc.scales.kernel.vectors import add_multiple, clear, dot
+from bayes_sparse._runtime.structs import Floats, Ints, Struct, at
+from bayes_sparse.inference.mcmc.parts.vectors import add_multiple, dot, fill
+
+
+class EnvelopeRows(Struct):
+    """Where a Cholesky factor may be non-zero: row i from column `first[i]`, at `base[i] + j`.
+
+    Column j is in some of the rows up to `head_end[j]`, and in every row from `n_head` on.
+    """
+
+    n: int
+    n_head: int
+    n_stored: int
+    first: Ints
+    base: Ints
+    head_end: Ints
+
+
+class EnvelopeRoot(Struct):
+    """A Normal with precision LLᵀ and mean L⁻ᵀ centre."""
+
+    lower: Floats
+    inverse_diagonal: Floats
+    centre: Floats
 
 
 @routine
-def factor(e: Envelope, r: Root) -> float:
-    """Turn a precision and a pull into L and the centre, in place. Returns log det L.
+def factorise_envelope(e: EnvelopeRows, r: EnvelopeRoot) -> float:
+    """Turn a precision and the gradient at 0 into L and the centre, in place.
 
-    A pivot that is not positive is replaced, since any L at all keeps the moves exact.
+    Returns log det L. A pivot that is not positive is replaced, since any L keeps the moves exact.
     """
     n, base, first, lower, centre = e.n, e.base, e.first, r.lower, r.centre
     log_determinant, product = 0.0, 1.0
@@ -49,7 +70,7 @@ def factor(e: Envelope, r: Root) -> float:
 
 
 @routine
-def whiten(e: Envelope, r: Root, x: Floats, u: Floats) -> None:
+def whiten_by_envelope(e: EnvelopeRows, r: EnvelopeRoot, x: Floats, u: Floats) -> None:
     """u = Lᵀx − centre."""
     for i in range(e.n):
         start, u[i] = e.first[i], -r.centre[i]
@@ -57,7 +78,7 @@ def whiten(e: Envelope, r: Root, x: Floats, u: Floats) -> None:
 
 
 @routine
-def solve_upper(e: Envelope, r: Root, x: Floats) -> None:
+def solve_envelope_upper(e: EnvelopeRows, r: EnvelopeRoot, x: Floats) -> None:
     """x becomes L⁻ᵀx."""
     for i in range(e.n - 1, -1, -1):
         start = e.first[i]
@@ -66,7 +87,7 @@ def solve_upper(e: Envelope, r: Root, x: Floats) -> None:
 
 
 @routine
-def solve_lower(e: Envelope, r: Root, x: Floats) -> None:
+def solve_envelope_lower(e: EnvelopeRows, r: EnvelopeRoot, x: Floats) -> None:
     """x becomes L⁻¹x."""
     for i in range(e.n):
         start = e.first[i]
@@ -75,13 +96,13 @@ def solve_lower(e: Envelope, r: Root, x: Floats) -> None:
 
 
 @routine
-def invert(e: Envelope, r: Root, covariance: Floats, column: Floats, product: Floats) -> None:
-    """The entries of (LLᵀ)⁻¹ on the envelope (Takahashi et al. 1973). The last two are for work."""
-    base, first = e.base, e.first
+def invert_envelope(e: EnvelopeRows, r: EnvelopeRoot, covariance: Floats, work: Floats) -> None:
+    """The entries of (LLᵀ)⁻¹ on the envelope (Takahashi et al. 1973). `work` has room for 2n."""
+    base, first, column, product = e.base, e.first, work, at(work, e.n)
     for j in range(e.n - 1, -1, -1):
         head_end, tail = max(e.head_end[j], j + 1), max(e.n_head, j + 1)
         for low, high in ((j + 1, head_end), (tail, e.n)):
-            clear(at(product, low), high - low)
+            fill(at(product, low), 0.0, high - low)
             for i in range(low, high):
                 column[i] = r.lower[base[i] + j] if first[i] <= j else 0.0
                 if first[i] <= j:

@@ -1,0 +1,1 @@
+"""Compiled routines that the samplers are built from. They know nothing of any one sampler."""
