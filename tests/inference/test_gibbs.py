@@ -125,6 +125,8 @@ def check_pair(prior, draw, likelihood, log_density, starts=None, form=np.array,
     structure = replace(structure, data=replace(structure.data, weight=weight))
     log_likelihood = log_density(y, w @ X.T + offset) @ weight
     assert_matches(sampled(structure, 4000, "rows"), w, log_likelihood)
+    if not likelihood.smooth:  # It has no curvature to expand by, so no fit gives it sums.
+        return
     # The sums alone take every slab for a Normal, so they never find a narrow peak.
     assert_matches(
         sampled(structure, 4000, "sums" if prior.has_normal_slab else "some sums"),
