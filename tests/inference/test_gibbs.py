@@ -272,7 +272,7 @@ def test_the_stated_monte_carlo_error_is_the_spread_between_seeds():
     rng = np.random.default_rng(0)
     X = design(rng, 60, 20, 0.97)
     y = X[:, 5] + rng.normal(size=60)
-    fits = [bs.GAMPRegressor(random_state=seed).fit(X, y).summary() for seed in range(16)]
+    fits = [bs.GAMPRegressor(random_state=seed).fit(X, y).summary() for seed in range(48)]
     for value, error in [("inclusion_probability", "mcse_inclusion"), ("mean", "mcse_mean")]:
         spread = np.var([fit[value] for fit in fits], axis=0, ddof=1).sum()
         stated = np.mean([fit[error] ** 2 for fit in fits], axis=0).sum()
