@@ -18,7 +18,7 @@ from bayes_sparse.models import registry
 from bayes_sparse.structure.problem import Model, PriorBlock
 from bayes_sparse.structure.regression import Regression
 from tests.glm_problems import design, planted
-from tests.inference.sampling import MOVES, sampled
+from tests.inference.mcmc.sampling import MOVES, sampled
 
 PRIOR_DRAWS = 300_000
 GROUPED = {"starts": np.array([0, 1])}
@@ -281,7 +281,7 @@ def test_the_stated_monte_carlo_error_is_the_spread_between_seeds():
 
 def test_a_short_run_says_so():
     X = design(np.random.default_rng(0), 40, 300, 0.95)
-    with pytest.warns(bs.ApproximationWarning, match="R-hat .* sample size .* Monte Carlo"):
+    with pytest.warns(bs.ApproximationWarning, match="R-hat .* ESS .* Monte Carlo"):
         assert not bs.GAMPClassifier(engine="gibbs", max_iter=12).fit(X, X[:, 9] > 0).converged_
 
 
