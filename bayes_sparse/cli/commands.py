@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse.cli import summary
-from bayes_sparse.cli.advice import for_the_shell
 from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
 from bayes_sparse.cli.model import FileModel
+from bayes_sparse.cli.vocabulary import for_the_shell
 from bayes_sparse.io.atomic import check_writable
 from bayes_sparse.io.dataset import Dataset, Layout, Request, count_gaps, outer_groups, quoted, some
 from bayes_sparse.io.reading import naming, read, read_summary

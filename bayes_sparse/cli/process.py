@@ -13,7 +13,9 @@ import warnings
 from typing import NoReturn
 
 from bayes_sparse._runtime.settings import settings
+from bayes_sparse._runtime.wording import speaking
 from bayes_sparse.cli.console import Console
+from bayes_sparse.cli.vocabulary import SHELL
 
 _BROKEN_PIPE = 141
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -37,7 +39,7 @@ def take_over() -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     console = Console(quiet=arguments.quiet)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), speaking(SHELL):
         warnings.simplefilter("always", UserWarning)
         for for_developers in (DeprecationWarning, FutureWarning):
             warnings.simplefilter("ignore", for_developers)

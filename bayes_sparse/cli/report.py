@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator
 from bayes_sparse import __version__, plot
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli import methods, page, summary
-from bayes_sparse.cli.advice import for_the_shell
 from bayes_sparse.cli.evaluation import ScoredPredictions, risks_by_group
 from bayes_sparse.cli.figures import PLOTTED_FEATURES, features_png, png
 from bayes_sparse.cli.model import FileModel
@@ -25,6 +24,7 @@ from bayes_sparse.cli.selection import (
     ratios_as_table,
     weight_scale,
 )
+from bayes_sparse.cli.vocabulary import for_the_shell
 from bayes_sparse.diagnostics.plots.comparison import plain
 from bayes_sparse.estimators.glm.terms import Terms
 from bayes_sparse.io.atomic import atomic_write
