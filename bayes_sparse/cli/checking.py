@@ -3,7 +3,6 @@
 import warnings
 from copy import copy
 
-import numpy as np
 import pandas as pd
 
 from bayes_sparse.cli.model import FileModel, by_row
@@ -18,11 +17,12 @@ def class_to_check(model: FileModel, name: str | None) -> object:
         raise ValueError(
             "validate does not check survival models. Fit with --engine gibbs, which is exact."
         )
-    classes = getattr(model.gamp("Checking against MCMC"), "classes_", ())
+    fitted = model.gamp("Checking against MCMC")
+    classes = getattr(model.final, "classes_", ())
     names = list(map(label_text, classes))
     if name is not None and name not in names:
         raise ValueError(f"The model has no class {quoted(name)}; it has {some(names) or 'none'}.")
-    is_apart = len(model.final.posteriors_) > 1
+    is_apart = len(fitted.posteriors) > 1
     return classes[0 if name is None else names.index(name)] if is_apart else None
 
 
@@ -37,7 +37,8 @@ def against_mcmc(model: FileModel, data: Dataset, seed: int, **options: object) 
     options |= by_row(estimator, data)
     given = {name: value for name, value in options.items() if value is not None}
     # So that the report names features as `select` does, even where X cannot carry names.
-    estimator.feature_names_in_ = np.array(model.feature_names(), dtype=object)
+    estimator.fitted_ = model.gamp()
+    estimator.feature_names_in_ = estimator.fitted_.schema.names
     if isinstance(X := model.features(data), pd.DataFrame):
         X = X.set_axis(model.feature_names(), axis=1)
     with warnings.catch_warnings():

@@ -51,7 +51,7 @@ def fit(arguments: Namespace, console: Console) -> None:
     write_model(model.estimator, arguments.output, model.layout)  # Safe, whatever follows.
     console.note(f"Saved {arguments.output}.")
     facts = {"model": arguments.output, **summary.of_model(model, data)}
-    parts = _selection(arguments, model) if arguments.report and _is_glm(model) else {}
+    parts = _selection(arguments, model) if arguments.report and model.fitted else {}
     _report(arguments, console, model, facts, **parts)
     if result := _held_out(arguments, console, model, data):
         model = _with_scores(model, result)
@@ -71,7 +71,7 @@ def predict(arguments: Namespace, console: Console) -> None:
     data = _read(arguments, console, arguments.data, model, labelled=False)
     with console.working("Predicting"), naming(arguments.data):
         columns = model.predict(data, arguments.interval, arguments.times or ()).columns()
-    if getattr(model.final, "factors_", None) and data.groups is None:
+    if model.fitted and model.fitted.schema.factors and data.groups is None:
         console.note("No column names the groups, so each sample is taken to be of a new one.")
     ids = {} if data.ids is None else {"id": data.ids.tolist()}
     print_table(ids | columns, as_json=arguments.json, path=arguments.output)
@@ -152,10 +152,6 @@ def summaries(arguments: Namespace, console: Console) -> None:
     _report(arguments, console, model, source | summary.of_model(model) | selected, **parts)
 
 
-def _is_glm(model: FileModel) -> bool:
-    return hasattr(model.final, "doubts_")
-
-
 def _wants_ratios(arguments: Namespace) -> bool:
     return any(vars(arguments).get(name) for name in ("ratios", "reference", "positive"))
 
@@ -165,7 +161,7 @@ def _selection(arguments: Namespace, model: FileModel) -> dict[str, Any]:
     from bayes_sparse.cli.selection import Rule, as_table, ranked_rows, ratio_rows
 
     rule = Rule(*(getattr(arguments, name, None) for name in Rule._fields))
-    rows = ranked_rows(model, *rule)
+    rows = ranked_rows(model, rule)
     parts = {"table": as_table(model, rows), "rule": rule}
     if _wants_ratios(arguments) or model.is_survival:
         ratios = ratio_rows(model, rows, arguments.reference, arguments.positive)
@@ -177,8 +173,7 @@ def _print_selection(
     arguments: Namespace, console: Console, model: FileModel
 ) -> tuple[dict[str, object], dict[str, Any]]:
     """Returns the facts and the keywords that a report adds."""
-    from bayes_sparse.cli.methods import left_out
-    from bayes_sparse.cli.selection import credible_sets, ratios_as_table
+    from bayes_sparse.cli.selection import credible_sets, left_out, ratios_as_table
 
     parts = _selection(arguments, model)
     table = ratios_as_table(parts["ratios"]) if _wants_ratios(arguments) else parts["table"]
@@ -189,7 +184,7 @@ def _print_selection(
     )
     if reason := left_out(model.final, parts["rule"]):
         console.note(reason)
-    sets = credible_sets(model.final, model.feature_names(), most=10)
+    sets = credible_sets(model, most=10)
     for number, size, members in zip(*sets.values(), strict=True):
         if size > 1:
             console.note(f"Credible set {number}, of which at least one matters: {members}.")
@@ -327,8 +322,8 @@ def _fit(arguments: Namespace, console: Console, data: Dataset) -> FileModel:
     plan = _plan(arguments, data)
     plan.configure(verbose=not arguments.quiet)
     with console.working(f"Fitting {plan.description}"), naming(_source(arguments)):
-        model = plan.fitted(data)
-    if _is_glm(model) and (groups := outer_groups(data)) is not None and len(set(groups)) == 1:
+        model = plan.fitted_to(data)
+    if model.fitted and (groups := outer_groups(data)) is not None and len(set(groups)) == 1:
         console.warning(f"{quoted(data._layout.groups)} has one value, so it gets no intercepts.")
     # How this process ran is no part of the model.
     model.configure(n_jobs=None, verbose=False)
@@ -341,7 +336,7 @@ def _held_out(
     """A list of features means little unless the model predicts, so a report says how well."""
     from bayes_sparse.cli.evaluation import DEFAULT_FOLDS, cross_validate
 
-    is_implied = arguments.cv is None and arguments.report and _is_glm(model)
+    is_implied = arguments.cv is None and arguments.report and model.fitted
     if not (arguments.cv or is_implied):
         return None
     folds = arguments.cv or DEFAULT_FOLDS

@@ -85,6 +85,7 @@ def _breast_cancer(seed: int, n_jobs: int) -> Part:
     X, y = datasets.load_breast_cancer(return_X_y=True, as_frame=True)
     X_train, X_test, y_train, y_test = _split(X, np.where(y, "benign", "malignant"), seed)
     model = bs.GAMPClassifier(n_jobs=n_jobs, random_state=seed).fit(X_train, y_train)
+    named = FileModel(model, Layout(X.shape[1], tuple(X.columns)))
     probability = np.ravel(model.inclusion_probability_)
     likeliest = np.argsort(-probability, kind="stable")[:3]
     return Part(
@@ -96,11 +97,9 @@ def _breast_cancer(seed: int, n_jobs: int) -> Part:
         },
         {
             "cancer-inclusion.png": png(bs.plot.inclusion, model, size=(6, 5)),
-            "cancer-weights.png": features_png(
-                FileModel(model, Layout(X.shape[1], tuple(X.columns)))
-            ),
+            "cancer-weights.png": features_png(named),
         },
-        {"credible_sets": credible_sets(model, list(X.columns), most=3)},
+        {"credible_sets": credible_sets(named, most=3)},
     )
 
 

@@ -119,7 +119,7 @@ def cross_validate(
             warnings.filterwarnings(
                 "ignore", "Filled gaps|Levels unseen|No training row", DataWarning
             )
-            part = model.fitted(subset(data, train)).predict(subset(data, test), times=times)
+            part = model.fitted_to(subset(data, train)).predict(subset(data, test), times=times)
         if part.survival is not None:
             survival[test], fold[test] = part.survival, number
         for each in caught:  # Doubts that differ only in their figures are one doubt.

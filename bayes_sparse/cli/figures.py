@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayes_sparse.cli.model import FileModel
-from bayes_sparse.cli.selection import common_scale, ranked_rows
+from bayes_sparse.cli.selection import Rule, common_scale, ranked_rows
 from bayes_sparse.diagnostics.plots.comparison import plain
 from bayes_sparse.features.encoding import MISSING_LEVEL
 from bayes_sparse.io.labels import label_text
@@ -35,8 +35,8 @@ def png(
 
 def features_png(model: FileModel) -> bytes:
     """The leading rows of `select`: each one's probability, credible set and interval."""
-    rows = ranked_rows(model, top=PLOTTED_FEATURES).head(_MOST_ROWS)
-    scale = common_scale(model.final)[rows["feature"]]
+    rows = ranked_rows(model, Rule(top=PLOTTED_FEATURES)).head(_MOST_ROWS)
+    scale = common_scale(model.gamp())[rows["feature"]]
     if "level" in rows:
         scale[rows["level"] == MISSING_LEVEL] = 1  # A gap does not share its feature's unit.
     weights = rows[["mean", "lower", "upper"]].mul(scale, 0)

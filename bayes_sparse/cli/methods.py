@@ -1,7 +1,6 @@
 """A paragraph of methods for a paper: the model, the priors and the checks of one fit."""
 
 from collections.abc import Iterator, Mapping
-from copy import copy
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -9,10 +8,10 @@ from sklearn.base import BaseEstimator
 from bayes_sparse import __version__
 from bayes_sparse.cli import summary
 from bayes_sparse.cli.model import FileModel, steps_of
-from bayes_sparse.cli.selection import Rule
-from bayes_sparse.estimators.glm.terms import Terms
+from bayes_sparse.cli.selection import Rule, left_out
 from bayes_sparse.io.dataset import some
 from bayes_sparse.posterior.convergence import STRICT, USUAL
+from bayes_sparse.results.fitted import Fitted
 
 _MODELS = {
     "Probit": "probit regression",
@@ -34,8 +33,9 @@ _MOST_NAMES = 20
 
 
 def paragraph(model: FileModel, facts: Mapping[str, object], rule: Rule, n_warnings: int) -> str:
-    final = model.final
-    parts = [*_model(model, facts), *_priors(model), *_engine(final), _selection(final, rule)]
+    fitted = model.gamp()
+    parts = [*_model(model, fitted, facts), *_priors(model.final, fitted), *_engine(fitted)]
+    parts.append(_selection(model.final, rule))
     scores = summary.readable(model.layout.held_out or {})
     if folds := scores.pop("folds", None):
         listed = ", ".join(f"{name} {score}" for name, score in scores.items())
@@ -45,27 +45,27 @@ def paragraph(model: FileModel, facts: Mapping[str, object], rule: Rule, n_warni
     return " ".join([*parts, f"The program gave {told or 'no warning'}."])
 
 
-def convergence(estimator: BaseEstimator) -> str:
+def convergence(fitted: Fitted) -> str:
     """The verdict of the fit's own stopping rule, which is what its warning follows."""
-    samples = summary.samples(estimator)
-    if not samples:
-        verb = "converged in" if estimator.converged_ else "did not converge in"
-        return f"It {verb} {estimator.n_iter_:,} iterations."
+    runs = summary.sampler_runs(fitted)
+    if not runs:
+        verb = "converged in" if fitted.converged else "did not converge in"
+        return f"It {verb} {_iterations(fitted):,} iterations."
     return (
-        f"The chains {'met' if estimator.converged_ else 'did not meet'} the stopping rule, which "
+        f"The chains {'met' if fitted.converged else 'did not meet'} the stopping rule, which "
         f"asks for a split R-hat of at most {USUAL.r_hat}, an effective sample size of at least "
         f"{USUAL.ess}, and a Monte Carlo error within the tolerance. Over the leading and the most "
         f"uncertain features and the hyperparameters, R-hat was at most "
-        f"{max(each.r_hat for each in samples):.3f}, the effective sample size at least "
-        f"{min(each.ess for each in samples):.0f}, and the Monte Carlo error of an inclusion "
-        f"probability at most {max(each.inclusion_error for each in samples):.3f}."
+        f"{max(each.r_hat for each in runs):.3f}, the effective sample size at least "
+        f"{min(each.ess for each in runs):.0f}, and the Monte Carlo error of an inclusion "
+        f"probability at most {max(each.inclusion_error for each in runs):.3f}."
     )
 
 
-def stricter_standard(estimator: BaseEstimator) -> str | None:
-    samples = summary.samples(estimator)
-    is_short = any(each.r_hat > STRICT.r_hat or each.ess < STRICT.ess for each in samples)
-    if not (is_short and estimator.converged_):
+def stricter_standard(fitted: Fitted) -> str | None:
+    runs = summary.sampler_runs(fitted)
+    is_short = any(each.r_hat > STRICT.r_hat or each.ess < STRICT.ess for each in runs)
+    if not (is_short and fitted.converged):
         return None
     return (
         f"Some journals ask for more: an R-hat of {STRICT.r_hat} and an effective sample size "
@@ -73,9 +73,9 @@ def stricter_standard(estimator: BaseEstimator) -> str | None:
     )
 
 
-def source_of_predictions(estimator: BaseEstimator) -> str | None:
+def source_of_predictions(fitted: Fitted) -> str | None:
     """What stands between the printed weights and the predicted probabilities, if anything."""
-    calibrations = list(filter(None, getattr(estimator, "calibrations_", ())))
+    calibrations = [each.calibration for each in fitted.posteriors if each.calibration]
     if not calibrations:
         return None
     is_blend = any(each.others for each in calibrations)
@@ -87,10 +87,14 @@ def source_of_predictions(estimator: BaseEstimator) -> str | None:
     )
 
 
-def _model(model: FileModel, facts: Mapping[str, object]) -> Iterator[str]:
-    final, layout, names = model.final, model.layout, model.feature_names()
-    kind = _MODELS[type(np.ravel(final.likelihood_)[0]).__name__]
-    kind += ", for each class against the rest" * (len(final.posteriors_) > 1)
+def _iterations(fitted: Fitted) -> int:
+    return max(each.convergence.iterations for each in fitted.posteriors)
+
+
+def _model(model: FileModel, fitted: Fitted, facts: Mapping[str, object]) -> Iterator[str]:
+    final, layout, schema = model.final, model.layout, fitted.schema
+    kind = _MODELS[type(fitted.models[0].likelihood).__name__]
+    kind += ", for each class against the rest" * (len(fitted.posteriors) > 1)
     facts = facts if "estimator" in facts else {}  # Scores alone count the samples of a test.
     size = f" in {facts['n_samples']:,} samples" if "n_samples" in facts else ""
     size += f" with {facts['n_events']:,} events" if "n_events" in facts else ""
@@ -114,33 +118,31 @@ def _model(model: FileModel, facts: Mapping[str, object]) -> Iterator[str]:
         yield f"The features first went through these steps: {', '.join(steps)}."
     if final.encoding_ and len(final.encoding_.filled):
         yield "Missing numbers were replaced by the training median."
-    if final.curves_:
-        curved = Terms.of(final).feature[[curve.column for curve in final.curves_]]
+    if schema.curves:
         yield (
             "These features also had a penalised spline, which was in or out of the model as a "
-            f"whole: {some((names[j] for j in curved), _MOST_NAMES)}."
+            f"whole: {some(schema.labels[schema.curved_features], _MOST_NAMES)}."
         )
 
 
-def _priors(model: FileModel) -> Iterator[str]:
-    final, names = model.final, model.feature_names()
-    prior = np.ravel(final.prior_)[0]
-    scaled = " of the standardised features" * bool(np.any(final.layout_.scale != 1))
+def _priors(final: BaseEstimator, fitted: Fitted) -> Iterator[str]:
+    prior = fitted.priors[0]
+    scaled = " of the standardised features" * bool(np.any(fitted.layout.scale != 1))
     kind = "a spike-and-slab prior" if prior.has_spike else "a shrinkage prior"
     yield f"The weights{scaled} had {kind}, {summary.of_component(prior)}."
     is_named = isinstance(final.prior, str)
     if not (is_named or final.prior.free or final.prior.stated):
         yield "These values were fixed in advance."
-    elif final.tuning != "auto" or final.mode == "max-sum":
+    elif final.tuning != "auto" or fitted.is_point:
         yield f"Its free values were chosen by {_TUNINGS.get(final.tuning, _TUNINGS['loo'])}."
     else:
         of_sparsity = " and on the logit of the sparsity" * prior.has_spike
         default = f"Normal hyperpriors on the log of the predictor's variance{of_sparsity}"
         stated = default if is_named or not final.prior.stated else "the stated hyperpriors"
-        how = "posterior centres" if summary.samples(final) else "estimates"
+        how = "posterior centres" if summary.sampler_runs(fitted) else "estimates"
         yield f"Its free values are {how}, under {stated}."
-    if len(forced := final._forced()):
-        listed = some((names[j] for j in forced), _MOST_NAMES)
+    if len(forced := fitted.schema.forced):
+        listed = some(fitted.schema.labels[forced], _MOST_NAMES)
         yield f"These were always in the model, with wide Normal priors: {listed}."
     for name, row in final.group_summary().iterrows():
         limits = f" (95% interval {row['lower']:.3g} to {row['upper']:.3g})"
@@ -151,20 +153,18 @@ def _priors(model: FileModel) -> Iterator[str]:
         )
 
 
-def _engine(final: BaseEstimator) -> Iterator[str]:
-    if samples := [each.sample for each in final.posteriors_ if each.engine == "gibbs"]:
+def _engine(fitted: Fitted) -> Iterator[str]:
+    if samples := [
+        each.sample for each in fitted.posteriors if each.engine == "gibbs" and each.sample
+    ]:
         yield (
             f"The posterior was sampled by {samples[0].n_chains} Markov chains, of up to "
-            f"{final.n_iter_:,} iterations each after a warm-up."
+            f"{_iterations(fitted):,} iterations each after a warm-up."
         )
-    for engine in sorted({each.engine for each in final.posteriors_} - {"gibbs"}):
-        how = (
-            "posterior's mode was found"
-            if final.mode == "max-sum"
-            else "posterior was approximated"
-        )
+    for engine in sorted({each.engine for each in fitted.posteriors} - {"gibbs"}):
+        how = "posterior's mode was found" if fitted.is_point else "posterior was approximated"
         yield f"The {how} by {_APPROXIMATIONS[engine]}, and not checked by sampling."
-    yield convergence(final)
+    yield convergence(fitted)
 
 
 def _selection(final: BaseEstimator, rule: Rule) -> str:
@@ -177,17 +177,3 @@ def _selection(final: BaseEstimator, rule: Rule) -> str:
         f"We selected the features with a posterior probability above {threshold:g}, and the "
         f"leading members of each 95% credible set. {left_out(final, rule)}"
     ).strip()
-
-
-def left_out(final: BaseEstimator, rule: Rule) -> str:
-    """Why features above the threshold are not selected, if there are any such."""
-    ruled = copy(final)
-    ruled.threshold, ruled.top_k, ruled.fdr = threshold, top, fdr = rule.of(final)
-    is_above = np.atleast_2d(final.inclusion_probability_).max(axis=0) > threshold
-    if top or fdr or not (count := np.sum(is_above & ~ruled.get_support())):
-        return ""
-    return (
-        f"Of the features with an inclusion probability above {threshold:g}, {count:,} did not "
-        "count as found. That happens when the direction of an effect is in doubt, when a feature "
-        "only copies another, or when the model does not clearly predict better than a constant."
-    )

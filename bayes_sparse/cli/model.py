@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,11 +13,11 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
-from bayes_sparse.estimators.glm import prediction
-from bayes_sparse.estimators.survival import curves
 from bayes_sparse.features.encoding import WRITTEN_AS
 from bayes_sparse.io.dataset import Dataset, Layout, outer_groups
 from bayes_sparse.io.labels import label_text
+from bayes_sparse.results import prediction, survival
+from bayes_sparse.results.fitted import Fitted
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -72,24 +72,32 @@ class FileModel:
         return steps_of(self.estimator)[-1]
 
     @property
+    def fitted(self) -> Fitted | None:
+        """What the final estimator learned, if it is one of GAMP's and has been fitted."""
+        return getattr(self.final, "fitted_", None)
+
+    @property
     def description(self) -> str:
         return " > ".join(type(step).__name__ for step in steps_of(self.estimator))
 
     @property
     def is_survival(self) -> bool:
-        return hasattr(self.final, "baseline_") or hasattr(self.final, "predict_survival")
+        return bool(self.fitted and self.fitted.baseline) or hasattr(self.final, "predict_survival")
 
     @property
     def takes_gaps(self) -> bool:
         steps = steps_of(self.estimator)
-        encodes = getattr(steps[0], "encoding_", None) or self.layout.text_features is None
-        return bool(encodes) or any(type(step).__name__.endswith("Imputer") for step in steps)
+        encodes = len(steps) == 1 and self.fitted and self.fitted.schema.encoding
+        imputes = any(type(step).__name__.endswith("Imputer") for step in steps)
+        return bool(encodes) or imputes or self.layout.text_features is None
 
-    def gamp(self, purpose: str) -> BaseEstimator:
-        """The final estimator, if it is one of GAMP's."""
-        if not (name := type(self.final).__name__).startswith("GAMP"):
+    def gamp(self, purpose: str = "This") -> Fitted:
+        """The fit of a GAMP estimator, with its features under the names that the shell prints."""
+        name = type(self.final).__name__
+        if not (fitted := self.fitted):
             raise ValueError(f"{purpose} needs a GAMP model, not {name}. Fit with --method gamp.")
-        return self.final
+        names = np.array(self.feature_names(), object)
+        return replace(fitted, schema=replace(fitted.schema, names=names))
 
     def configure(self, **settings: object) -> None:
         """Set options such as n_jobs on every step that has them."""
@@ -100,7 +108,7 @@ class FileModel:
             if type(step).__module__.startswith("bayes_sparse"):
                 step.set_params(**{name: settings[name] for name in known})
 
-    def fitted(self, data: Dataset) -> FileModel:
+    def fitted_to(self, data: Dataset) -> FileModel:
         """A fitted copy."""
         from sklearn.base import clone, is_classifier
 
@@ -139,32 +147,24 @@ class FileModel:
     def predict(
         self, data: Dataset, interval: float | None = None, times: Sequence[float] = ()
     ) -> Predictions:
-        final = self.final
-        is_glm = hasattr(final, "posteriors_")
-        if not (is_glm or hasattr(final, "predict")):
+        final, fitted = self.final, self.fitted
+        if not (fitted or hasattr(final, "predict")):
             raise ValueError(f"The model ends in {type(final).__name__}, which does not predict.")
-        if interval is not None and (hasattr(final, "classes_") or not is_glm):
+        if interval is not None and not (fitted and fitted.response.classes is None):
             raise ValueError("--interval is for a GAMP regression.")
         if times and not self.is_survival:
             raise ValueError("--times is for a survival model, which is fitted with --time.")
         X, groups = self.features(data), _named_groups(data, self.layout)
-        if is_glm:
-            X = _as_matrix(final, X)
-        if self.is_survival:
-            return _survival(final, X, times, interval, data.strata, groups)
-        if not hasattr(final, "classes_"):
-            return (
-                _outcomes(final, X, data.offset, interval, groups)
-                if is_glm
-                else Predictions(final.predict(X))
-            )
-        if not (is_glm or hasattr(final, "predict_proba")):
-            return Predictions(final.predict(X), final.classes_)
-        probabilities = (
-            prediction.probabilities(final, X, groups) if is_glm else final.predict_proba(X)
-        )
-        winners = final.classes_[probabilities.argmax(axis=1)]
-        return Predictions(winners, final.classes_, probabilities)
+        if not fitted:
+            if hasattr(final, "classes_") and hasattr(final, "predict_proba"):
+                return _classified(final.classes_, final.predict_proba(X))
+            return Predictions(final.predict(X), getattr(final, "classes_", None))
+        X = _encoded(fitted, X)
+        if fitted.baseline:
+            return _survival(fitted, X, times, interval, data.strata, groups)
+        if fitted.response.classes is None:
+            return _outcomes(fitted, X, data.offset, interval, groups)
+        return _classified(fitted.response.classes, prediction.probabilities(fitted, X, groups))
 
 
 def input_names(layout: Layout) -> list[str]:
@@ -176,40 +176,45 @@ def input_names(layout: Layout) -> list[str]:
     return list(names or map(str, range(first, first + (layout.n_features or 0))))
 
 
-def _as_matrix(fitted: BaseEstimator, X: Matrix) -> Matrix:
+def _encoded(fitted: Fitted, X: Matrix) -> Matrix:
     """What the estimator's own checks would give. The reader has made the rest of them."""
-    if X.shape[1] != fitted.n_features_in_:
-        raise ValueError(
-            f"it has {X.shape[1]:,} features, not the model's {fitted.n_features_in_:,}."
-        )
-    X = fitted.encoding_.encode(X) if fitted.encoding_ else X
+    if X.shape[1] != (expected := fitted.schema.n_features):
+        raise ValueError(f"it has {X.shape[1]:,} features, not the model's {expected:,}.")
+    X = fitted.schema.encode(X)
     return sparse.csr_matrix(X, dtype=float) if sparse.issparse(X) else np.asarray(X, float)
 
 
+def _classified(classes: Array, probabilities: Array) -> Predictions:
+    return Predictions(classes[probabilities.argmax(axis=1)], classes, probabilities)
+
+
 def _outcomes(
-    fitted: BaseEstimator, X: Matrix, offset: Array | None, level: float | None, groups: Matrix
+    fitted: Fitted, X: Matrix, offset: Array | None, level: float | None, groups: Matrix
 ) -> Predictions:
-    if fitted.has_offset_ and offset is None:
+    if fitted.response.has_offset and offset is None:
         raise ValueError("the model was fitted with an offset. Name its column with --offset.")
     scores = prediction.scores(fitted, X, groups)
     mean, spread = prediction.outcome_moments(fitted, scores, offset)
     limits = None if level is None else prediction.interval(fitted, scores, offset, level)
-    return Predictions(
-        mean, spread=spread, limits=limits, are_counts=fitted.likelihood_.is_discrete
-    )
+    are_counts = fitted.models[0].likelihood.is_discrete
+    return Predictions(mean, spread=spread, limits=limits, are_counts=are_counts)
 
 
 def _survival(
-    fitted: BaseEstimator, X: Matrix, times: Sequence[float], level: float | None, *given: Matrix
+    fitted: Fitted,
+    X: Matrix,
+    times: Sequence[float],
+    level: float | None,
+    strata: Array | None,
+    groups: Matrix,
 ) -> Predictions:
-    """`given` are the strata and the groups."""
     if level is not None and not times:
         raise ValueError("--interval bounds the probability of survival. Add --times.")
-    mean, spread = curves.log_relative_hazard(fitted, X, given[1]).T
-    survival = curves.survival(fitted, X, times, *given)[..., None] if times else None
-    if survival is not None and level is not None:
-        survival = np.dstack([survival, curves.band(fitted, X, times, level, *given)])
-    return Predictions(mean, spread=spread, times=times, survival=survival)
+    mean, spread = survival.log_relative_hazard(fitted, X, groups).T
+    curves = survival.survival(fitted, X, times, strata, groups)[..., None] if times else None
+    if curves is not None and level is not None:
+        curves = np.dstack([curves, survival.band(fitted, X, times, level, strata, groups)])
+    return Predictions(mean, spread=spread, times=times, survival=curves)
 
 
 def by_row(final: BaseEstimator, data: Dataset) -> dict[str, Matrix]:

@@ -26,9 +26,9 @@ from bayes_sparse.cli.selection import (
 )
 from bayes_sparse.cli.vocabulary import for_the_shell
 from bayes_sparse.diagnostics.plots.comparison import plain
-from bayes_sparse.estimators.glm.terms import Terms
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.labels import label_text
+from bayes_sparse.results.fitted import Fitted
 
 if TYPE_CHECKING:
     from bayes_sparse.diagnostics.report import Report
@@ -60,13 +60,13 @@ def write_report(
         body += _predictions(evaluation)
     if check is not None:
         body += _check(check)
-    if hasattr(model.final, "inclusion_probability_"):
+    if fitted := model.fitted:
         body += _features(model, table)
         if ratios is not None and len(ratios):
             body += _ratios(model, ratios, positive)
-        if note := methods.source_of_predictions(model.final):
+        if note := methods.source_of_predictions(fitted):
             body.append(page.paragraph(note))
-        body += [*_curves(model), *_groups(model), *_diagnostics(model.final)]
+        body += [*_curves(model, fitted), *_groups(model), *_diagnostics(model.final, fitted)]
         text = methods.paragraph(model, facts, rule or Rule(), len(warnings))
         body += [page.heading("Methods"), page.paragraph(text)]
     elif hasattr(model.final, "dictionaries_"):
@@ -84,7 +84,7 @@ def _earlier_doubts(model: FileModel, warnings: Sequence[str]) -> list[str]:
 
 def _features(model: FileModel, table: Table | None) -> Iterator[str]:
     yield page.heading("Credible sets")
-    sets = credible_sets(model.final, model.feature_names(), most=30)
+    sets = credible_sets(model, most=30)
     if sets["size"]:
         yield page.paragraph(
             "Each set holds at least one feature that matters, with probability 0.95. The data "
@@ -94,13 +94,13 @@ def _features(model: FileModel, table: Table | None) -> Iterator[str]:
     else:
         yield page.paragraph("No feature, and no set of correlated ones, is 95% sure to matter.")
     yield page.heading("Selected features")
-    table = as_table(model, ranked_rows(model)) if table is None else table
+    table = as_table(model, ranked_rows(model, Rule())) if table is None else table
     if count := len(set(table["feature"])):
         cut = f", and {_MOST_ROWS} rows are listed" * (len(table["feature"]) > _MOST_ROWS)
         yield page.paragraph(f"{count:,} of {model.final.n_features_in_:,} are selected{cut}.")
     else:
         yield page.paragraph("None is selected. These are the most probable.")
-        table = as_table(model, ranked_rows(model, top=PLOTTED_FEATURES))
+        table = as_table(model, ranked_rows(model, Rule(top=PLOTTED_FEATURES)))
     classes = getattr(model.final, "classes_", [])
     yield page.paragraph(
         "The inclusion probability is the model's probability that a weight is not 0. Lower and "
@@ -127,7 +127,7 @@ def _ratios(model: FileModel, rows: pd.DataFrame, positive: str | None) -> Itera
         "ratio is 1. The first ratio and its 95% interval allow for the chance that the feature "
         "has no effect, and the second suppose that it has one."
         + " Where there is a curve, they describe only its straight part."
-        * bool(model.final.curves_)
+        * ("curve_probability" in rows)
     )
     table = ratios_as_table(rows[:_MOST_ROWS])
     yield page.table({k: v for k, v in table.items() if any(x is not None for x in v)})
@@ -136,13 +136,13 @@ def _ratios(model: FileModel, rows: pd.DataFrame, positive: str | None) -> Itera
         yield page.side_by_side([page.figure(picture, "Ratios with 95% intervals.", wide=True)])
 
 
-def _curves(model: FileModel) -> Iterator[str]:
+def _curves(model: FileModel, fitted: Fitted) -> Iterator[str]:
     """With three or more classes, each would need a curve of its own."""
     final, names = model.final, model.feature_names()
-    if not final.curves_ or len(getattr(final, "classes_", ())) > 2:
+    if not fitted.schema.curves or fitted.response.n_scores > 1:
         return
     yield page.heading("Curves")
-    features = Terms.of(final).feature[[curve.column for curve in final.curves_]].tolist()
+    features = fitted.schema.curved_features.tolist()
     bent, figures = np.ravel(final.curve_probability_), []
     for j in sorted(features, key=lambda j: -bent[j])[:_MOST_PLOTTED_CURVES]:
         if bent[j] > 0.5:
@@ -170,11 +170,11 @@ def _groups(model: FileModel) -> Iterator[str]:
         yield page.table(table.reset_index().to_dict("list"))
 
 
-def _diagnostics(estimator: BaseEstimator) -> Iterator[str]:
+def _diagnostics(estimator: BaseEstimator, fitted: Fitted) -> Iterator[str]:
     yield page.heading("Diagnostics")
-    yield page.facts(summary.readable(facts := summary.of_fit(estimator)))
-    if summary.samples(estimator):
-        told = (methods.convergence(estimator), methods.stricter_standard(estimator))
+    yield page.facts(summary.readable(facts := summary.of_fit(fitted)))
+    if summary.sampler_runs(fitted):
+        told = (methods.convergence(fitted), methods.stricter_standard(fitted))
         yield page.paragraph(" ".join(filter(None, told)))
     if facts["engine"] != ["gibbs"]:  # Chains wander, and do not settle.
         picture = png(plot.convergence, estimator, size=(5, 3))

@@ -1,6 +1,7 @@
 """The features that a fitted GAMP estimator selects, and its credible sets, as tables."""
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,15 +10,19 @@ from sklearn.base import BaseEstimator
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli.model import FileModel, steps_of
-from bayes_sparse.estimators.glm.terms import NUMBER, Terms
 from bayes_sparse.features.encoding import MISSING_LEVEL
 from bayes_sparse.features.kinds import DATE
+from bayes_sparse.features.schema import NUMBER
 from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.labels import label_text
 from bayes_sparse.io.readers.names import NameIndex
+from bayes_sparse.results import tables
+from bayes_sparse.results.fitted import Fitted
+from bayes_sparse.results.ratios import ratio_table
 
 Table: TypeAlias = dict[str, list[Any]]
 STANDARDISED = "standard deviations"  # The unit of an outcome that is known by its z-scores.
+_LEVEL = 0.95  # Of the intervals.
 
 # What a weight adds to. Any other likelihood of a regression describes the label itself.
 _SCALES = {
@@ -40,23 +45,32 @@ class Rule(NamedTuple):
             return estimator.threshold, estimator.top_k, estimator.fdr
         return 0.5 if self.threshold is None else self.threshold, self.top, self.fdr
 
+    def support(self, estimator: BaseEstimator) -> Array:
+        threshold, top, fdr = self.of(estimator)
+        return copy(estimator).set_params(threshold=threshold, top_k=top, fdr=fdr).get_support()
 
-def ranked_rows(
-    model: FileModel,
-    threshold: float | None = None,
-    top: int | None = None,
-    fdr: float | None = None,
-) -> pd.DataFrame:
-    """The rows of `summary()`, most probable first, by the given rule or else the estimator's own.
+
+def left_out(estimator: BaseEstimator, rule: Rule) -> str:
+    """Why features above the threshold are not selected, if there are any such."""
+    threshold, top, fdr = rule.of(estimator)
+    is_above = estimator.fitted_.inclusion > threshold
+    if top or fdr or not (count := np.sum(is_above & ~rule.support(estimator))):
+        return ""
+    return (
+        f"Of the features with an inclusion probability above {threshold:g}, {count:,} did not "
+        "count as found. That happens when the direction of an effect is in doubt, when a feature "
+        "only copies another, or when the model does not clearly predict better than a constant."
+    )
+
+
+def ranked_rows(model: FileModel, rule: Rule) -> pd.DataFrame:
+    """The rows of `summary()` that the rule keeps, most probable first, named by position.
 
     With more than two classes, a row describes the class that most surely uses the feature.
     """
-    estimator = copy(model.gamp("Selection"))
-    estimator.threshold, estimator.top_k, estimator.fdr = Rule(threshold, top, fdr).of(estimator)
-    vars(estimator).pop("feature_names_in_", None)  # So that its rows are named by position.
-    estimator.always_include = model.final._forced()
-    rows = estimator.summary().reset_index()
-    rows = rows[estimator.get_support()[rows["feature"]]]
+    fitted = model.gamp("Selection")
+    rows = tables.summary(replace(fitted, schema=replace(fitted.schema, names=None)), _LEVEL)
+    rows = rows[rule.support(model.final)[rows.index]].reset_index()
     rows = rows.assign(strength=(rows["mean"].abs() / rows["sd"]).replace([np.inf, np.nan], 0))
     sureness = ["inclusion_probability", "strength"]
     if "class" in rows:
@@ -82,21 +96,19 @@ def as_table(model: FileModel, rows: pd.DataFrame) -> Table:
     }
     table |= {name: _plain(rows[name]) for name in ("level", "curve_probability") if name in rows}
     pairs = zip(features, table.get("level", [None] * len(features)), strict=True)
-    return table | {"scale": [f"{weight_scale(model)} {_per(model, *pair)}" for pair in pairs]}
+    scale = weight_scale(model)
+    return table | {"scale": [f"{scale} {_per(model, *pair)}" for pair in pairs]}
 
 
 def ratio_rows(
     model: FileModel, ranked: pd.DataFrame, reference: list[tuple[str, str]], positive: str | None
 ) -> pd.DataFrame:
     """The rows of `summary(ratios=True)` for the features of `ranked`, in that order."""
-    estimator, names = copy(model.gamp("A table of ratios")), model.feature_names()
-    estimator.feature_names_in_ = np.array(names, object)
-    estimator.always_include, index = model.final._forced(), NameIndex(names)
+    fitted, names = model.gamp("A table of ratios"), model.feature_names()
+    index = NameIndex(names)
     levels = {names[index.require(name, "--reference", "feature")]: x for name, x in reference}
-    classes = {label_text(label): label for label in getattr(estimator, "classes_", ())}
-    table = estimator.summary(
-        ratios=True, reference=levels, positive=classes.get(positive or "", positive)
-    )
+    classes = {label_text(label): label for label in getattr(model.final, "classes_", ())}
+    table = ratio_table(fitted, _LEVEL, levels, classes.get(positive or "", positive))
     features = ranked.drop_duplicates("feature")
     sets = pd.Series(features["credible_set"].array, [names[j] for j in features["feature"]])
     table = table.loc[sets.index.intersection(table.index, sort=False)].rename_axis("feature")
@@ -135,10 +147,10 @@ def _plain(column: pd.Series) -> list[object]:
     return column.astype(object).where(column.notna(), None).tolist()
 
 
-def credible_sets(estimator: BaseEstimator, names: list[str], most: int) -> Table:
+def credible_sets(model: FileModel, most: int) -> Table:
     """A row for each set, with up to `most` of its members and their inclusion probabilities."""
-    inclusion = np.atleast_2d(estimator.inclusion_probability_).max(axis=0)
-    sets = [sorted(members, key=lambda j: -inclusion[j]) for members in estimator.credible_sets_]
+    names, inclusion = model.feature_names(), model.final.fitted_.inclusion
+    sets = [sorted(members, key=lambda j: -inclusion[j]) for members in model.final.credible_sets_]
     return {
         "credible_set": list(range(len(sets))),
         "size": list(map(len, sets)),
@@ -148,10 +160,9 @@ def credible_sets(estimator: BaseEstimator, names: list[str], most: int) -> Tabl
     }
 
 
-def common_scale(estimator: BaseEstimator) -> Array:
+def common_scale(fitted: Fitted) -> Array:
     """What each feature's weight is multiplied by, so that weights can be compared."""
-    scale, layout = np.ones(estimator.n_features_in_), estimator.layout_
-    terms = Terms.of(estimator).at(layout.columns)
-    is_amount = terms.kind == NUMBER  # A level or a gap is present or it is not.
-    scale[terms.feature[is_amount]] = layout.scale[is_amount]
+    scale = np.ones(fitted.schema.n_features)
+    is_amount = fitted.columns.kind == NUMBER  # A level or a gap is present or it is not.
+    scale[fitted.columns.feature[is_amount]] = fitted.layout.scale[is_amount]
     return scale

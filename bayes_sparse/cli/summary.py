@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import date
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,11 +16,9 @@ from bayes_sparse.io.labels import label_text
 from bayes_sparse.posterior.convergence import Convergence
 
 if TYPE_CHECKING:
-    from sklearn.base import BaseEstimator
-
     from bayes_sparse.models.component import Component
+    from bayes_sparse.results.fitted import Fitted
 
-T = TypeVar("T")
 _TITLES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R squared"}
 
 
@@ -40,7 +38,7 @@ def of_model(model: FileModel, data: Dataset | None = None) -> dict[str, object]
         "n_features": model.layout.n_features,
         "classes": final.classes_.tolist() if hasattr(final, "classes_") else None,
     }
-    if hasattr(final, "inclusion_probability_"):
+    if model.fitted:
         facts["n_selected"] = int(np.sum(final.get_support()))
         facts["n_credible_sets"] = len(final.credible_sets_)
         facts["engine"] = ", ".join(np.unique(final.engine_))
@@ -53,29 +51,26 @@ def of_model(model: FileModel, data: Dataset | None = None) -> dict[str, object]
     return {name: value for name, value in facts.items() if value is not None}
 
 
-def of_fit(estimator: BaseEstimator) -> dict[str, object]:
-    """What a GAMP estimator learned, and how. Classes fitted apart have a fit each."""
-
-    def each(value: T | list[T]) -> list[T]:
-        return value if isinstance(value, list) else [value]
-
-    facts = {
-        "engine": sorted(set(each(estimator.engine_))),
-        "converged": bool(estimator.converged_),
-        "iterations": estimator.n_iter_,
-        "prior": list(dict.fromkeys(map(of_component, each(estimator.prior_)))),
-        "likelihood": list(dict.fromkeys(map(of_component, each(estimator.likelihood_)))),
+def of_fit(fitted: Fitted) -> dict[str, object]:
+    """What a GAMP estimator learned, and how. Classes fitted apart have a posterior each."""
+    likelihoods = [model.likelihood for model in fitted.models]
+    facts: dict[str, object] = {
+        "engine": sorted({each.engine for each in fitted.posteriors}),
+        "converged": bool(fitted.converged),
+        "iterations": max(each.convergence.iterations for each in fitted.posteriors),
+        "prior": list(dict.fromkeys(map(of_component, fitted.priors))),
+        "likelihood": list(dict.fromkeys(map(of_component, likelihoods))),
     }
-    if drawn := samples(estimator):
-        facts["largest R-hat"] = max(sample.r_hat for sample in drawn)
-        facts["least effective sample size"] = min(sample.ess for sample in drawn)
-        facts["Monte Carlo error of inclusion"] = max(sample.inclusion_error for sample in drawn)
+    if runs := sampler_runs(fitted):
+        facts["largest R-hat"] = max(run.r_hat for run in runs)
+        facts["least effective sample size"] = min(run.ess for run in runs)
+        facts["Monte Carlo error of inclusion"] = max(run.inclusion_error for run in runs)
     return facts
 
 
-def samples(estimator: BaseEstimator) -> list[Convergence]:
+def sampler_runs(fitted: Fitted) -> list[Convergence]:
     """How each run of Markov chains ended."""
-    return [each.convergence for each in estimator.posteriors_ if each.engine == "gibbs"]
+    return [each.convergence for each in fitted.posteriors if each.engine == "gibbs"]
 
 
 def of_columns(data: Dataset) -> dict[str, list[str]]:

@@ -186,7 +186,7 @@ def test_the_report_says_when_a_stricter_standard_is_not_met(r_hat, ess):
     from types import SimpleNamespace as Record
 
     posterior = Record(engine="gibbs", convergence=Record(r_hat=r_hat, ess=ess))
-    fitted = Record(converged_=True, posteriors_=[posterior])
+    fitted = Record(converged=True, posteriors=[posterior])
     assert (methods.stricter_standard(fitted) is None) == (r_hat == 1.005)
 
 

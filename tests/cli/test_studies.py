@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayes_sparse as bs
-from bayes_sparse.cli import evaluation, methods
-from bayes_sparse.cli.selection import Rule
+from bayes_sparse.cli import evaluation
+from bayes_sparse.cli.selection import Rule, left_out
 
 FOLLOW_UP = "--time days --event status=dead"
 
@@ -140,9 +140,9 @@ def test_the_methods_do_not_take_a_test_file_for_the_study(run, samples):
 def test_a_probable_feature_that_is_left_out_is_explained():
     X = np.random.default_rng(0).normal(size=(50, 2))
     fitted = bs.GAMPRegressor(engine="gamp").fit(X, X[:, 0] + np.cos(np.arange(50)) / 3)
-    assert methods.left_out(fitted, Rule()) == ""
+    assert left_out(fitted, Rule()) == ""
     fitted.discovery_probability_[0] = 0.4
-    assert "above 0.5, 1 did not" in methods.left_out(fitted, Rule())
+    assert "above 0.5, 1 did not" in left_out(fitted, Rule())
 
 
 def test_a_flipped_variant_is_numbered_as_in_the_table(run):
