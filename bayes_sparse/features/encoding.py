@@ -6,7 +6,7 @@ It takes pandas alone, so that a saved model predicts without waiting for scikit
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from pandas.api.types import infer_dtype
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
+from bayes_sparse._runtime.shapes import Length, floats, integers
 from bayes_sparse.features import dates, numbers
 from bayes_sparse.features.kinds import (
     CATEGORY,
@@ -56,13 +57,13 @@ class TableEncoding:
     A number or a date with several gaps also has a gap indicator, a column that marks them.
     """
 
-    names: list[str]
-    kinds: list[str]
-    levels: list[list[str]]  # Empty unless the feature is a category.
-    gaps: Array  # (features,) empty cells in training.
-    fill: Array  # (columns,) the training median, or the level's share of the training rows.
+    names: Annotated[list[str], Length("features")]
+    kinds: Annotated[list[str], Length("features")]
+    levels: Annotated[list[list[str]], Length("features")]  # Empty unless it is a category.
+    gaps: Annotated[Array, integers("features")]  # Empty cells in training.
+    fill: Annotated[Array, floats("columns")]  # The training median, or the level's share.
     is_sparse: bool
-    forms: list[str]  # The format of a date, or the unit of a number, that is written as text.
+    forms: Annotated[list[str], Length("features")]  # The date format or unit of text.
     decimal_commas: list[int]  # The features whose text had them.
     with_indicator: list[int]  # The features that have a gap indicator.
 
@@ -218,6 +219,13 @@ class TableEncoding:
         for rows, columns, values in entries:
             matrix[rows, columns] = values
         return matrix
+
+    def is_consistent(self) -> bool:
+        return (
+            len(self.feature) == len(self.fill)
+            and all(j >= 0 and self.kinds[j] in (NUMBER, DATE) for j in self.with_indicator)
+            and all(len(set(levels)) == len(levels) for levels in self.levels)
+        )
 
     def _indicators(
         self, j: int, column: pd.Series, first: int, unseen: list[str]

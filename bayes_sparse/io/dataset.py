@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
+from bayes_sparse._runtime.shapes import Length
 
 if TYPE_CHECKING:
     from bayes_sparse.io.readers.grid import Grid
@@ -17,10 +18,10 @@ if TYPE_CHECKING:
 class Layout:
     """How a training file was arranged. It is saved with the model, to read later files alike."""
 
-    n_features: int | None = None
-    feature_names: tuple[str, ...] | None = None
+    n_features: Annotated[int, Length("features")] | None = None
+    feature_names: Annotated[tuple[str, ...], Length("features")] | None = None
     columns: tuple[str, ...] | None = None  # Every column of a table; "1", "2", ... if unnamed.
-    feature_columns: tuple[int, ...] | None = None  # Positions in `columns`.
+    feature_columns: Annotated[tuple[int, ...], Length("features")] | None = None  # In `columns`.
     label: str | None = None
     id: str | None = None
     groups: str | None = None
@@ -29,7 +30,7 @@ class Layout:
     offset: str | None = None
     text_features: tuple[int, ...] | None = ()  # Positions among the features; None if unknown.
     held_out: dict[str, float | None] | None = None  # The model's scores in folds of this file.
-    forms: tuple[str, ...] | None = None  # Each feature's date format or unit, or else "".
+    forms: Annotated[tuple[str, ...], Length("features")] | None = None  # Date formats and units.
     label_form: str | None = None  # The labels' unit.
     roles: dict[str, str] | None = None  # The column of each role in study.py.
     event_value: str | None = None  # What marks an event, if not 1 or yes.

@@ -7,12 +7,14 @@ class. As in a support vector machine, a prediction beyond its target costs noth
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
+from typing import Annotated
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import Rows
+from bayes_sparse._runtime.shapes import floats
 from bayes_sparse._runtime.threads import stop_if_cancelled, thread_map
 from bayes_sparse.estimators.sbsc.embedding import Embedding
 from bayes_sparse.inference.coding.dictionary_learning import Codebook
@@ -34,9 +36,9 @@ class Contrast:
     """It takes embedded rows, and undoes their whitening: it then errs less like the coders."""
 
     unwhiten: Embedding
-    centres: Array  # (n_centres, n_features), already unwhitened
-    weights: Array  # (n_centres, n_classes)
-    intercepts: Array  # (n_classes,)
+    centres: Annotated[Array, floats("centres", "features")]  # Already unwhitened.
+    weights: Annotated[Array, floats("centres", "classes")]
+    intercepts: Annotated[Array, floats("classes")]
 
     def __call__(self, X: Matrix) -> Array:
         """(n_samples, n_classes): 1 or more for a row's class, and 0 or less for the others."""

@@ -1,12 +1,14 @@
 """From how well each class codes a sample to a decision between the classes."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 from scipy.special import log_softmax
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.shapes import floats
 from bayes_sparse.inference.coding.dictionary_learning import (
     Codebook,
     Coder,
@@ -105,12 +107,16 @@ class DecisionRule:
     The classes share the coefficients, so the rule extends to a class that it has not seen.
     """
 
-    coefficients: Array  # (n_scores,)
-    bias: Array  # (n_classes,)
+    coefficients: Annotated[Array, floats("scores")]
+    bias: Annotated[Array, floats("classes")]
 
     def logits(self, scores: Array) -> Array:
         """(n_samples, n_classes) from (n_samples, n_classes, n_scores)."""
         return scores @ self.coefficients + self.bias
+
+    def is_consistent(self) -> bool:
+        """A fixed rule takes two scores, and a calibrated one may lack the contrast or evidence."""
+        return len(self.coefficients) in (2, _EVIDENCE, OWN_SCORES, len(_SCORES))
 
 
 def default_rule(decision: str, n_classes: int, n_scores: int = OWN_SCORES) -> DecisionRule:

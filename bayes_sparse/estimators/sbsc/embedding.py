@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import Rows, stack_rows
+from bayes_sparse._runtime.shapes import floats
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
 from bayes_sparse.inference.coding.lasso import dense, row_blocks, row_lengths, typical_length
 
@@ -25,9 +27,9 @@ class Embedding:
     A code sees only a row's direction. The constant feature turns length into direction too.
     """
 
-    mean: Array  # (n_features,)
-    directions: Array  # (n_directions, n_features), orthonormal
-    gains: Array  # (n_directions,)
+    mean: Annotated[Array, floats("features")]
+    directions: Annotated[Array, floats("directions", "features")]  # Orthonormal.
+    gains: Annotated[Array, floats("directions")]
     offset: float
 
     def __call__(self, X: Matrix) -> Matrix:

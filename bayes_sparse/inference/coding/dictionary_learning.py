@@ -6,13 +6,14 @@ classification". Signals should have a length near 1, which the paper's constant
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
+from bayes_sparse._runtime.shapes import booleans, floats
 from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled, thread_map
 from bayes_sparse.inference.coding.lasso import (
     Lasso,
@@ -70,16 +71,19 @@ class Coder:
         total_size = np.array(_USUAL_CODE_SIZE * n_signals / min(n_signals, n_atoms))
         return float(np.divide(*self.rate_posterior(total_size, n_signals)))
 
+    def is_consistent(self) -> bool:
+        return 0 < self.noise < 1e300 and 0 < self.beta_0 < 1e300
+
 
 @dataclass(frozen=True)
 class Codebook:
     """Unit atoms, and the Gamma posterior of their rates given the last codes."""
 
-    atoms: Array  # (n_atoms, n_features)
-    gamma_shape: Array  # (n_atoms,)
-    gamma_rate: Array  # (n_atoms,)
-    usable: Array  # (n_atoms,); the other atoms always get a code of zero.
-    objective: Array  # Mean squared residual plus penalty, in each round.
+    atoms: Annotated[Array, floats("atoms", "features")]
+    gamma_shape: Annotated[Array, floats("atoms")]
+    gamma_rate: Annotated[Array, floats("atoms")]
+    usable: Annotated[Array, booleans("atoms")]  # The other atoms always get a code of zero.
+    objective: Annotated[Array, floats("rounds", finite=False)]  # Squared residual plus penalty.
     converged: bool
     residual: float = 0.0  # The variance of an entry around its reconstruction, in training.
 
@@ -96,6 +100,9 @@ class Codebook:
         from scipy.stats import gamma
 
         return gamma(self.gamma_shape, scale=1 / self.gamma_rate)
+
+    def is_consistent(self) -> bool:
+        return self.atoms.size > 0 and bool(np.all((self.gamma_shape > 0) & (self.gamma_rate > 0)))
 
 
 @dataclass(frozen=True)
