@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse.diagnostics.plots.axes import axes_or_new, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,11 +61,11 @@ def atoms(
         for j, tile in enumerate(row):
             scaled = tile / max(np.abs(tile).max(), 1e-300)
             sheet[i * height : (i + 1) * height - 1, j * width : (j + 1) * width - 1] = scaled
-    ax = _axes(ax, (7, float(np.clip(7 * sheet.shape[0] / sheet.shape[1], 2, 16))))
+    ax = axes_or_new(ax, (7, float(np.clip(7 * sheet.shape[0] / sheet.shape[1], 2, 16))))
     ax.imshow(sheet, cmap="RdBu_r", vmin=-1, vmax=1)
     ax.set(xticks=[], yticks=[], facecolor="0.6", title="Atoms")
     if names:
-        ax.set_yticks((np.arange(len(rows)) + 0.5) * height - 1, _plain(names))
+        ax.set_yticks((np.arange(len(rows)) + 0.5) * height - 1, list(map(plain, names)))
         ax.set(ylabel="class", xlabel="most used first")
     return ax
 
@@ -75,7 +76,7 @@ def class_rates(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     table = np.full((len(rates), max(map(len, rates))), np.nan)
     for row, rate in zip(table, rates, strict=True):
         row[: len(rate)] = rate
-    ax = _axes(ax, (8, 4))
+    ax = axes_or_new(ax, (8, 4))
     image = ax.imshow(table, aspect="auto", interpolation="nearest", cmap="viridis_r")
     ax.figure.colorbar(image, ax=ax, label="E[λ]; lower is used more")
     ax.set(xlabel="atom", ylabel="class" if names else "", title="Rates", yticks=[])
@@ -94,10 +95,10 @@ def rate_intervals(
     if not 0 < probability < 1:
         raise ValueError(f"probability must be between 0 and 1, not {probability!r}.")
     levels = np.array([1 - probability, 1, 1 + probability]) / 2
-    ax = _axes(ax, (8, 4))
+    ax = axes_or_new(ax, (8, 4))
     for name, quantiles in _rate_quantiles(model, levels).items():
         low, middle, high = quantiles[:, quantiles[1].argsort()]
-        (line,) = ax.plot(middle, label=f"class {_plain([name])[0]}")
+        (line,) = ax.plot(middle, label=f"class {plain(name)}")
         ax.fill_between(range(len(low)), low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.set(yscale="log", xlabel="atom, most used first", ylabel="λ")
     ax.set_title(f"Rates: medians and {probability:.0%} intervals")
@@ -121,12 +122,12 @@ def class_mean_codes(
     """
     y = np.asarray(y)
     estimator, X = _last_step(model), _features(model, X)
-    ax = _axes(ax, (8, 3))
+    ax = axes_or_new(ax, (8, 3))
     for number, label in enumerate(np.unique(y)[:2].tolist() if classes is None else classes):
         if not np.any(y == label):
             raise ValueError(f"y has no sample of class {label!r}.")
         mean = _codes(estimator, X[y == label], label).mean(axis=0)
-        _stems(ax, mean, number, f"class {_plain([label])[0]}")
+        _stems(ax, mean, number, f"class {plain(label)}")
     ax.set(ylabel="mean code", title="Mean code of each class")
     return ax
 
@@ -152,7 +153,7 @@ def similar_codes(
     both = _safe_indexing(X, list(pair))
     label = estimator.predict(both).tolist()[0] if hasattr(estimator, "predict") else None
     codes = _codes(estimator, both, label)
-    ax = _axes(ax, (8, 3))
+    ax = axes_or_new(ax, (8, 3))
     for number, (row, code) in enumerate(zip(pair, codes, strict=True)):
         _stems(ax, code, number, f"sample {row}")
     cosine = cosine_similarity(codes)[0, 1]
@@ -168,7 +169,7 @@ def confusion(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | None = None) -
 
     names = unique_labels(y_true, y_pred).tolist()
     counts = confusion_matrix(y_true, y_pred, labels=names)
-    ax = _axes(ax, (5.5, 5.5) if len(names) <= 12 else (9, 9))
+    ax = axes_or_new(ax, (5.5, 5.5) if len(names) <= 12 else (9, 9))
     most = max(counts.max(), 2)
     ax.imshow(np.ma.masked_equal(counts, 0), cmap="Blues", norm=LogNorm(0.4, most))
     if len(names) <= _MOST_TICKS:
@@ -183,12 +184,6 @@ def confusion(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | None = None) -
     accuracy = counts.trace() / counts.sum()
     ax.set(xlabel="predicted", ylabel="true", title=f"Accuracy {accuracy:.1%}")
     return ax
-
-
-def _axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
-    import matplotlib.pyplot as plt
-
-    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
 
 
 def _last_step(model: BaseEstimator) -> BaseEstimator:
@@ -246,14 +241,9 @@ def _stems(ax: Axes, values: Array, number: int, name: str) -> None:
     ax.legend(fontsize="small")
 
 
-def _plain(names: Sequence[Hashable]) -> list[str]:
-    """Labels as text that matplotlib will not read as mathematics."""
-    return [str(name).replace("$", r"\$") for name in names]
-
-
 def _name_ticks(axis: Axis, names: list[Hashable]) -> None:
     step = -(-len(names) // _MOST_TICKS)
-    axis.set_ticks(range(0, len(names), step), _plain(names[::step]))
+    axis.set_ticks(range(0, len(names), step), list(map(plain, names[::step])))
 
 
 def _tile(atom: Array, image_shape: Sequence[int] | None) -> Array:

@@ -6,18 +6,17 @@ import matplotlib.pyplot as plt
 import numpy as np
 from scipy import stats
 
-from bayes_sparse.diagnostics.ranks import Calibration
-from bayes_sparse.diagnostics.report import Report
+from bayes_sparse.diagnostics.plots.axes import axes_or_new, plain
 
 _PANELS = {"mean": "Mean", "sd": "Standard deviation", "inclusion": "Inclusion probability"}
 _MOST_CURVES = 8
 
 
-def fast_vs_mcmc(report: Report, ax: Any = None) -> Any:
+def fast_vs_mcmc(report: Any, ax: Any = None) -> Any:
     """Each parameter's mean, standard deviation and inclusion probability under both methods.
 
-    Returns an array of axes, one for each panel. `ax` may be such an array, or a single axes,
-    which gets the means.
+    `report` is what `validate` returns. The result is an array of axes, one for each panel. `ax`
+    may be such an array, or a single axes, which gets the means.
     """
     if report.table.empty:
         raise ValueError("The report has no fast answer to plot: only MCMC solves this model.")
@@ -45,8 +44,8 @@ def calibration(result: Any, probabilities: Any = None, *, bins: int = 10, ax: A
     Given the result of `simulation_based_calibration`, it plots how far each site's ranks are from
     uniform. Given outcomes of 0 or 1 and their predicted `probabilities`, a reliability diagram.
     """
-    if isinstance(result, Calibration):
-        return _rank_curves(result, ax or plt.subplots(figsize=(6, 3.6), layout="constrained")[1])
+    if hasattr(result, "ranks"):
+        return _rank_curves(result, axes_or_new(ax, (6, 3.6)))
     if probabilities is None:
         raise ValueError(
             "calibration takes the result of simulation_based_calibration, or outcomes and their "
@@ -57,11 +56,11 @@ def calibration(result: Any, probabilities: Any = None, *, bins: int = 10, ax: A
         probabilities = probabilities[..., 1]
     if probabilities.shape != outcomes.shape or not np.isin(outcomes, (0, 1)).all():
         raise ValueError("Give one outcome of 0 or 1 for each probability, such as y == 'tumour'.")
-    ax = ax or plt.subplots(figsize=(4, 4), layout="constrained")[1]
+    ax = axes_or_new(ax, (4, 4))
     return _reliability(outcomes.ravel().astype(float), probabilities.ravel(), bins, ax)
 
 
-def _rank_curves(result: Calibration, ax: Any) -> Any:
+def _rank_curves(result: Any, ax: Any) -> Any:
     levels = np.arange(result.draws + 2) / (result.draws + 1)
     simulations = len(next(iter(result.ranks.values())))
     band = 1.96 * np.sqrt(levels * (1 - levels) / simulations)
@@ -90,8 +89,3 @@ def _reliability(outcomes: Any, probabilities: Any, bins: int, ax: Any) -> Any:
     ax.plot(stated / counts, hits / counts, "o")
     ax.set(xlabel="Predicted probability", ylabel="Observed share, with 90% interval")
     return ax
-
-
-def plain(text: object) -> str:
-    """A user's name as it was typed, not as mathematics."""
-    return str(text).replace("$", r"\$")

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -11,7 +10,7 @@ from scipy.special import ndtri
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.diagnostics import credible
 from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, entry_labels, posterior_of
-from bayes_sparse.diagnostics.plots.comparison import plain
+from bayes_sparse.diagnostics.plots.axes import axes_or_new, plain
 
 Fit: TypeAlias = ArviZData  # Or a fitted estimator, which is in a layer above this one.
 _MOST_NAMED = 20  # More names would overlap along an axis.
@@ -72,7 +71,7 @@ def credible_sets(
         site = credible.indicator_site(fit, site)
         sets = credible.credible_sets(fit, X, site=site)
         names, probability = np.array(entry_labels(fit, site)), (_flat(fit, site) != 0).mean(axis=0)
-    ax = ax or plt.subplots(figsize=(7, 3.2), layout="constrained")[1]
+    ax = axes_or_new(ax, (7, 3.2))
     is_few = len(names) <= _MOST_NAMED
     ax.plot(probability, ".", color="0.7", markersize=10 if is_few else 4)
     for k, members in enumerate(sets[:top]):
@@ -131,7 +130,7 @@ def curve(
     """
     _attribute(fit, "fitted_")
     table = fit.curve(feature, interval, label=label)
-    ax = ax or plt.subplots(figsize=(5, 3.2), layout="constrained")[1]
+    ax = axes_or_new(ax, (5, 3.2))
     ax.axhline(0, color="0.6", linewidth=1)
     ax.fill_between(table.index, table["lower"], table["upper"], alpha=0.25, linewidth=0)
     ax.plot(table.index, table["mean"])
@@ -152,7 +151,7 @@ def convergence(fit: Fit, *, ax: Axes | None = None) -> Axes:
         converged = np.all(getattr(fit, "converged_", True))
     if not curves and not hasattr(fit, "sample_stats"):
         raise ValueError("This result has no history of its iterations to plot.")
-    ax = ax or plt.subplots(figsize=(5, 3.2), layout="constrained")[1]
+    ax = axes_or_new(ax, (5, 3.2))
     ax.set_title("Converged" if converged else "Not converged")
     if not curves:
         ax.plot(fit.sample_stats["energy"].to_numpy().T, linewidth=0.4, alpha=0.7)
@@ -217,7 +216,7 @@ def _feature_names(estimator: Fit, count: int) -> Array:
 
 
 def _ranked_axes(ax: Axes | None, names: Array, shown: Array) -> Axes:
-    ax = ax or plt.subplots(figsize=(5.5, 1 + 0.2 * len(shown)), layout="constrained")[1]
+    ax = axes_or_new(ax, (5.5, 1 + 0.2 * len(shown)))
     ax.set_yticks(range(len(shown)), [plain(name) for name in names[shown]], fontsize="small")
     ax.set_ylim(len(shown) - 0.4, -0.6)
     if len(shown) < len(names):

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from bayes_sparse.diagnostics.plots.comparison import plain
+from bayes_sparse.diagnostics.plots.axes import axes_or_new, plain
 
 _TIMES = 300
 _MOST_CURVES = 10  # As many as there are colours.
@@ -29,7 +28,7 @@ def ratios(table: pd.DataFrame, *, top: int = 20, ax: Axes | None = None) -> Axe
     labels = [plain(": ".join(str(x) for x in each if pd.notna(x))) for each in parts]
     probability, places = rows["inclusion_probability"].to_numpy(), range(len(rows))
     colours = [to_rgba("C0", 0.25 + 0.75 * min(p, 1)) for p in probability]
-    ax = ax or plt.subplots(figsize=(6, 1 + 0.25 * len(rows)), layout="constrained")[1]
+    ax = axes_or_new(ax, (6, 1 + 0.25 * len(rows)))
     ax.axvline(1, color="0.6", linewidth=1)
     ax.hlines(places, rows["lower_if_included"], rows["upper_if_included"], colours, linewidth=2)
     ax.scatter(rows[f"{name}_if_included"], places, s=20, color=colours, marker="s", linewidths=0)
@@ -68,7 +67,7 @@ def survival(
     means = fit.predict_survival(X, times, **given)
     bands = fit.predict_survival_interval(X, times, interval, **given)
     names = X.index if isinstance(X, pd.DataFrame) else [f"row {k}" for k in range(count)]
-    ax = ax or plt.subplots(figsize=(5.5, 3.6), layout="constrained")[1]
+    ax = axes_or_new(ax, (5.5, 3.6))
     for name, mean, band in zip(names, means, bands, strict=True):
         (line,) = ax.step(times, mean, where="post", label=plain(name))
         (low, high), colour = band.T, line.get_color()
