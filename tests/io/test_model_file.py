@@ -262,6 +262,33 @@ def test_no_array_of_the_wrong_shape_reaches_a_prediction(current, is_old, name,
     assert refused >= 8
 
 
+def _records(node, name):
+    nodes = (parent[key] for parent, key in _leaves(node))
+    return [
+        each["fields"] for each in nodes if isinstance(each, dict) and each.get("class") == name
+    ]
+
+
+@pytest.mark.parametrize(
+    ("record", "change"),
+    [
+        ("PriorBlock", {"n_columns": 10**9}),
+        ("PriorBlock", {"starts": {"type": "array", "name": "outside"}}),
+        ("Posterior", {"model": None}),
+        ("Posterior", {"shared_sets": [{"type": "array", "name": "outside"}]}),
+        ("Schema", {"forced": {"type": "array", "name": "outside"}}),
+        ("Schema", {"n_features": 4}),
+        ("Response", {"classes": None}),
+        ("Doubt", {"finding": "{cause:>9999999999}"}),
+    ],
+)
+def test_a_fit_whose_parts_contradict_each_other_is_refused(current, record, change, tmp_path):
+    manifest, arrays = unpacked(current / "table.npz")
+    _records(manifest, record)[0].update(change)
+    with pytest.raises(ValueError, match="contradict each other"):
+        bs.load(repack(tmp_path / "model", manifest, arrays | {"outside": np.array([0, 10**6])}))
+
+
 def _leaves(node):
     for key in node if isinstance(node, dict) else range(len(node)):
         yield node, key

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bayes_sparse as bs
-from bayes_sparse.io.store import schema as model_schema
+from bayes_sparse.io.store import classes
 from bayes_sparse.io.store.migrations import MIGRATIONS, adding, migrate
 from bayes_sparse.io.store.model_file import FORMAT_VERSION
 from bayes_sparse.models import registry
@@ -15,9 +15,9 @@ from tests.io.make_fixtures import FIXTURES
 
 CURRENT = FIXTURES / f"v{FORMAT_VERSION}"
 OUR_CLASSES = {
-    *model_schema.ESTIMATORS,
-    *model_schema.RECORDS,
-    *(name for names in model_schema.DECLARED.values() for name in names),
+    *classes.ESTIMATORS,
+    *classes.RECORDS,
+    *(name for names in classes.DECLARED.values() for name in names),
 }
 
 
@@ -49,13 +49,35 @@ def test_a_stored_file_gives_the_outputs_it_gave_when_written(path):
     np.testing.assert_allclose(actual, expected, rtol=relative, atol=tolerance)
 
 
+@pytest.mark.parametrize(
+    "path",
+    sorted(
+        path
+        for kind in ("gamp", "gibbs", "grouped", "table")
+        for path in FIXTURES.glob(f"v[123]/{kind}*.npz")
+        if path.stem != "table_encoded"
+    ),
+    ids=lambda p: f"{p.parent.name}-{p.stem}",
+)
+def test_an_older_file_opens_with_the_attributes_that_it_stored(path):
+    model = bs.load(path)
+    with np.load(path) as archive:
+        stored = json.loads(archive["manifest"].tobytes())["model"]["fitted"]
+        for name in ("coef_", "coef_std_", "inclusion_probability_", "intercept_"):
+            value = stored[name]
+            expected = archive[value["name"]] if isinstance(value, dict) else value
+            np.testing.assert_allclose(getattr(model, name), expected, atol=1e-12, strict=True)
+    for name in ("converged_", "n_iter_", "engine_", "doubts_"):
+        assert getattr(model, name) == stored[name]
+
+
 def test_what_is_saved_cannot_change_without_a_new_format_version(current):
     for path in current.glob("*.npz"):
         now, stored = stored_fields(path), stored_fields(CURRENT / path.name)
         # A new option needs no migration: an older file gets its default.
         changed = {field for field in now ^ stored if field[1] != "params" or field in stored}
         assert not changed, (
-            "Raise FORMAT_VERSION, add a migration, update schema.py and run make_fixtures."
+            "Raise FORMAT_VERSION, add a migration, update classes.py and run make_fixtures."
         )
 
 
@@ -71,7 +93,7 @@ def test_the_fixtures_hold_every_class(current):
 
 def test_every_public_estimator_can_be_stored():
     public = {name for name in bs.__all__ if hasattr(getattr(bs, name), "get_params")}
-    assert public <= set(model_schema.ESTIMATORS)
+    assert public <= set(classes.ESTIMATORS)
 
 
 @pytest.mark.parametrize(

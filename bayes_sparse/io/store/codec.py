@@ -1,4 +1,4 @@
-"""Estimators to JSON and arrays, and back. Only classes named in the schema are ever built."""
+"""Estimators to JSON and arrays, and back. Only classes named in classes.py are ever built."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from bayes_sparse.estimators.glm.terms import ShellAttributes
 from bayes_sparse.io.dataset import quoted
 from bayes_sparse.io.npz import checked_sparse
 from bayes_sparse.io.store import classes, distributions, sklearn_steps
-from bayes_sparse.io.store.schema import ESTIMATORS
+from bayes_sparse.io.store.classes import ESTIMATORS
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
