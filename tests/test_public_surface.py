@@ -23,9 +23,11 @@ RELEASES = {
 }
 ESTIMATOR_METHODS = """fit predict predict_proba decision_function score get_support transform
     get_feature_names_out inverse_transform to_arviz validate novelty_score encode add_class
-    summary predict_interval predict_log_proba partial_fit reconstruct"""
+    summary predict_interval predict_log_proba partial_fit reconstruct curve group_summary
+    fit_statistics fit_z_scores predict_survival predict_survival_interval"""
 GAMP = """coef_ coef_std_ inclusion_probability_ intercept_ prior_ likelihood_ engine_ history_
-    feature_groups_ converged_ n_iter_ doubts_ n_features_in_"""
+    feature_groups_ converged_ n_iter_ doubts_ n_features_in_ credible_sets_ encoding_
+    discovery_probability_ curve_probability_ group_scale_ group_intercepts_"""
 ATTRIBUTES = {
     "GAMPClassifier": f"{GAMP} classes_",
     "GAMPRegressor": GAMP,
@@ -74,7 +76,7 @@ def surface():
         for method in ESTIMATOR_METHODS.split()
         if hasattr(named(path), "fit") and hasattr(named(path), method)
     ]
-    commands = ("demo", "fit", "predict", "evaluate", "select", "validate")
+    commands = ("demo", "fit", "predict", "evaluate", "select", "validate", "summaries")
     return {
         "signatures": {path: parameters(named(path)) for path in paths},
         "flags": {command: flags(command) for command in commands},

@@ -108,7 +108,9 @@ def validate(
     Up to `limits` rows and features, the reference is NumPyro's.
     """
     if fitted.schema.factors and not plan.schema.factors:
-        raise ValueError("The model was fitted with groups. Pass the same groups= to validate.")
+        raise ValueError(
+            f"The model was fitted with groups. Pass the same {option('groups')} to validate."
+        )
     posterior, structure, notes = fitted.posteriors[k], plan.structures[k], []
     old, new = fitted.layout, structure.data.layout
     naming = Naming(fitted.schema, old, fitted.response)

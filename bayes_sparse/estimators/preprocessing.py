@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.wording import option
 
 
 def _not_numbers(X: Matrix) -> list[int]:
@@ -162,8 +163,9 @@ class WithinGroupScaler(_Step):
         given, X = X, self._copy_of(X)
         if groups is None or np.shape(groups) != X.shape[:1]:
             raise ValueError(
-                "Standardising within groups needs the group of each sample. Pass --groups; or in "
-                "Python, call sklearn.set_config(enable_metadata_routing=True) and pass groups=."
+                "Standardising within groups needs the group of each sample. Pass "
+                f"{option('groups')}. In Python, first call "
+                "sklearn.set_config(enable_metadata_routing=True)."
             )
         if sparse.issparse(X):
             size = 8.0 * X.shape[0] * X.shape[1]

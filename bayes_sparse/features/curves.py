@@ -33,7 +33,7 @@ class Curve:
             return None
         share = np.bincount(position, weight[weight > 0]) / weight.sum()
         knots = np.quantile(distinct, np.linspace(0, 1, min(MOST_KNOTS, len(distinct))))
-        values = np.linalg.pinv(_bends(knots))
+        values = np.linalg.pinv(_slope_changes(knots))
         basis = cls(column, knots, values).basis(distinct)
         centre, means = share @ distinct, share @ basis
         slopes = (share * (distinct - centre)) @ basis / (share @ (distinct - centre) ** 2)
@@ -58,11 +58,11 @@ class Curve:
         return is_rising and len(self.knots) == self.values.shape[1] + 2 > 2
 
 
-def _bends(knots: Array) -> Array:
+def _slope_changes(knots: Array) -> Array:
     """From a curve's values at the knots, its change of slope at each inner one.
 
     A change counts in proportion to the spacing there, so a curve may bend most where rows are
-    densest. Only a line has no bend.
+    densest. Only a line has none.
     """
     spacing = np.diff(knots) / np.ptp(knots)
     slopes = np.diff(np.eye(len(knots)), axis=0) / spacing[:, None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.shapes import Arrays, Length, floats
-from bayes_sparse._runtime.wording import Doubt, option
+from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.features.schema import CURVE, GROUP, DesignColumns, Schema
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.prediction import PREDICTING_DRAWS
@@ -41,9 +41,7 @@ class Response:
         if self.classes is None or self.n_scores == 1:
             return 0
         if label not in (classes := self.classes.tolist()):
-            raise ValueError(
-                f"Each class has its own weights. Pass {option('label')}=, one of {classes}."
-            )
+            raise ValueError(f"Each class has its own weights. Pass label=, one of {classes}.")
         return classes.index(label)
 
     def is_consistent(self) -> bool:

@@ -232,6 +232,7 @@ def _finite(result: Array) -> Array:
     if not np.isfinite(result).all():
         row = row_of(np.argwhere(~np.isfinite(result))[0, 0], "X")
         raise ValueError(
-            f"The score of {row} overflows, so far is it from the training data. Check its units."
+            f"The score of {row} overflows, since the row is so far from the training data. "
+            "Check its units."
         )
     return result

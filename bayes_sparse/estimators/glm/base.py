@@ -1,7 +1,7 @@
 """How the GAMP estimators check their input, and fit it."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -21,7 +21,7 @@ from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
-from bayes_sparse._runtime.wording import Doubt, announce, option
+from bayes_sparse._runtime.wording import Doubt, announce, option, phrase
 from bayes_sparse.estimators.censoring import check_not_follow_up
 from bayes_sparse.estimators.glm import scales
 from bayes_sparse.estimators.glm.attributes import FittedAttributes
@@ -49,8 +49,22 @@ if TYPE_CHECKING:
 MOST_DENSE_ENTRIES = 10_000_000  # EP and JAX store the groups' indicators whole: 1 GB in EP.
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GAMPEstimator(FittedAttributes):
-    """Subclasses turn X and y into a `FitPlan`, and choose what to predict."""
+    """Subclasses turn X and y into a `FitPlan`, and choose what to predict.
+
+    The fields are the options that they all take by keyword. `GAMPClassifier` describes them.
+    """
+
+    always_include: Any = None
+    threshold: float = 0.5
+    top_k: int | None = None
+    fdr: float | None = None
+    tol: float | None = None
+    max_iter: int | None = None
+    verbose: bool = False
+    smooth: Any = None
+    weighting: str = "auto"
 
     # Under metadata routing, `groups` that are meant for another step must not be an error here.
     __metadata_request__predict: ClassVar = {"groups": True}
@@ -132,7 +146,7 @@ class GAMPEstimator(FittedAttributes):
         if self.smooth is not None:
             if is_dask_array(X):
                 raise UnsupportedModel(
-                    "smooth needs X in memory, not a Dask array. Pass X.compute()."
+                    f"{option('smooth')} needs X in memory, not a Dask array. Pass X.compute()."
                 )
             schema = schema.with_curves(X, self.smooth, weight)
             X = with_curves(X, schema.curves)
@@ -184,7 +198,7 @@ class GAMPEstimator(FittedAttributes):
         if np.shape(prior.inclusion) not in ((), (schema.n_features,)) and not prior.stated:
             raise ValueError(
                 "The prior's sparsity must be one number, or one for each of the "
-                f"{schema.n_features} features of X."
+                f"{schema.n_features} features {phrase('of X')}."
             )
         count = len(targets) * likelihood.n_scores
         size = 100.0 * count * len(data.layout.columns)

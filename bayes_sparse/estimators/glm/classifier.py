@@ -1,6 +1,6 @@
 """Sparse Bayesian classification and feature selection."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from bayes_sparse.diagnostics.report import Report
 
 
+@dataclass(eq=False, repr=False)
 class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     """A linear classifier with a sparse prior, which tunes itself and selects features.
 
@@ -107,59 +108,25 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
         `doubts_` repeats the fit's warnings.
     """
 
+    prior: str | Prior = "bernoulli-gaussian"
+    likelihood: str | Likelihood = "probit"
+    mode: str = "sum-product"
+    tuning: str = "auto"
+    engine: str = "auto"
+    fit_intercept: bool = True
+    standardize: bool | str = "auto"
+    n_jobs: int | None = None
+    random_state: Any = 0
+    _: KW_ONLY
+    class_weight: dict[Any, float] | str | None = None
+    calibrate: bool | str = "auto"
+    backend: str = "numba"
+    multiclass: str = "auto"
+
     __metadata_request__predict_proba: ClassVar = {"groups": True}
     __metadata_request__decision_function: ClassVar = {"groups": True}
 
     classes_ = attribute(lambda fitted: fitted.response.classes)
-
-    def __init__(
-        self,
-        prior: str | Prior = "bernoulli-gaussian",
-        likelihood: str | Likelihood = "probit",
-        mode: str = "sum-product",
-        tuning: str = "auto",
-        engine: str = "auto",
-        fit_intercept: bool = True,
-        standardize: bool | str = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        *,
-        class_weight: dict[Any, float] | str | None = None,
-        calibrate: bool | str = "auto",
-        always_include: Any = None,
-        threshold: float = 0.5,
-        top_k: int | None = None,
-        fdr: float | None = None,
-        backend: str = "numba",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        multiclass: str = "auto",
-        verbose: bool = False,
-        smooth: Any = None,
-        weighting: str = "auto",
-    ) -> None:
-        self.prior = prior
-        self.likelihood = likelihood
-        self.mode = mode
-        self.tuning = tuning
-        self.engine = engine
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.class_weight = class_weight
-        self.calibrate = calibrate
-        self.always_include = always_include
-        self.threshold = threshold
-        self.top_k = top_k
-        self.fdr = fdr
-        self.backend = backend
-        self.tol = tol
-        self.max_iter = max_iter
-        self.multiclass = multiclass
-        self.verbose = verbose
-        self.smooth = smooth
-        self.weighting = weighting
 
     def fit(
         self,

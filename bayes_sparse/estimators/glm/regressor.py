@@ -1,7 +1,7 @@
 """Sparse Bayesian linear regression and feature selection."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from bayes_sparse.diagnostics.report import Report
 
 
+@dataclass(eq=False, repr=False)
 class GAMPRegressor(RegressorMixin, GAMPEstimator):
     """Linear regression with a sparse prior, which tunes itself and selects features.
 
@@ -38,48 +39,17 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
     counts "poisson" or "negative-binomial". The score of a count is the log of its mean.
     """
 
-    def __init__(
-        self,
-        prior: str | Prior = "bernoulli-gaussian",
-        likelihood: str | Likelihood = "gaussian",
-        mode: str = "sum-product",
-        tuning: str = "auto",
-        engine: str = "auto",
-        fit_intercept: bool = True,
-        standardize: bool | str = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        *,
-        always_include: Any = None,
-        threshold: float = 0.5,
-        top_k: int | None = None,
-        fdr: float | None = None,
-        backend: str = "numba",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        verbose: bool = False,
-        smooth: Any = None,
-        weighting: str = "auto",
-    ) -> None:
-        self.prior = prior
-        self.likelihood = likelihood
-        self.mode = mode
-        self.tuning = tuning
-        self.engine = engine
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.always_include = always_include
-        self.threshold = threshold
-        self.top_k = top_k
-        self.fdr = fdr
-        self.backend = backend
-        self.tol = tol
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.smooth = smooth
-        self.weighting = weighting
+    prior: str | Prior = "bernoulli-gaussian"
+    likelihood: str | Likelihood = "gaussian"
+    mode: str = "sum-product"
+    tuning: str = "auto"
+    engine: str = "auto"
+    fit_intercept: bool = True
+    standardize: bool | str = "auto"
+    n_jobs: int | None = None
+    random_state: Any = 0
+    _: KW_ONLY
+    backend: str = "numba"
 
     def fit(
         self,
@@ -229,7 +199,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         if offset is None and self._fitted().response.has_offset:
             warn(
                 "The model was fitted with an offset and none was given, so 0 is used: for counts, "
-                "an exposure of 1. Pass offset=.",
+                f"an exposure of 1. Pass {option('offset')}.",
                 UserWarning,
             )
 

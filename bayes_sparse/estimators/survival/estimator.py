@@ -1,6 +1,6 @@
 """Sparse Bayesian survival regression and feature selection."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -40,6 +40,7 @@ class SurvivalPlan(FitPlan):
     follow_up: FollowUp
 
 
+@dataclass(eq=False, repr=False)
 class GAMPSurvival(GAMPEstimator):
     """Cox's proportional hazards with a sparse prior, which tunes itself and selects features.
 
@@ -47,41 +48,15 @@ class GAMPSurvival(GAMPEstimator):
     `engine` is "auto", "gamp" or "gibbs". Ties are treated by Breslow's method.
     """
 
+    prior: str | Prior = "bernoulli-gaussian"
+    _: KW_ONLY
+    engine: str = "auto"
+    standardize: bool | str = "auto"
+    n_jobs: int | None = None
+    random_state: Any = 0
+
     # The other estimators' options, of which this one has only these values.
     likelihood, mode, tuning, backend, fit_intercept = "cox", "sum-product", "auto", "numba", True
-
-    def __init__(
-        self,
-        prior: str | Prior = "bernoulli-gaussian",
-        *,
-        engine: str = "auto",
-        standardize: bool | str = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        always_include: Any = None,
-        threshold: float = 0.5,
-        top_k: int | None = None,
-        fdr: float | None = None,
-        tol: float | None = None,
-        max_iter: int | None = None,
-        verbose: bool = False,
-        smooth: Any = None,
-        weighting: str = "auto",
-    ) -> None:
-        self.prior = prior
-        self.engine = engine
-        self.standardize = standardize
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.always_include = always_include
-        self.threshold = threshold
-        self.top_k = top_k
-        self.fdr = fdr
-        self.tol = tol
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.smooth = smooth
-        self.weighting = weighting
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

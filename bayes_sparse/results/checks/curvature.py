@@ -15,7 +15,7 @@ LEAST_SHARE = 0.005  # Of the residuals' variance. With many rows, any trifle is
 # These keep the test far cheaper than the fit. So many rows can show that least share.
 MOST_ROWS, MOST_FEATURES, MOST_ENTRIES = 10_000, 50, 4_000_000
 ENTRIES_AT_ONCE = 2 * MOST_ROWS  # The test makes some twenty copies of them, which fit in a cache.
-KNOTS = np.array([0.1, 0.35, 0.65, 0.9])  # The quantiles at which the tested line may bend.
+KNOTS = np.array([0.1, 0.35, 0.65, 0.9])  # The quantiles at which the tested line may change slope.
 
 
 def curvature_doubts(
@@ -57,7 +57,7 @@ def _curved_features(schema: Schema, structure: Regression, posterior: Posterior
     x = dense_columns(X, columns).T
     tests = [
         [_score_test(basis, *each, weight) for each in zip(slopes, information, strict=True)]
-        for basis in map(_broken_lines, np.array_split(x, -(-x.size // ENTRIES_AT_ONCE)))
+        for basis in map(_linear_splines, np.array_split(x, -(-x.size // ENTRIES_AT_ONCE)))
     ]
     statistic, freedom = np.concatenate(tests, axis=2).transpose(1, 0, 2)
     is_curved = chdtrc(np.maximum(freedom, 1), statistic) < FALSE_ALARMS / statistic.size
@@ -66,8 +66,8 @@ def _curved_features(schema: Schema, structure: Regression, posterior: Posterior
     return schema.columns.feature[columns[order][is_curved[order]]]
 
 
-def _broken_lines(x: Array) -> Array:
-    """(features, 2 + bends, rows): a constant, the line, and a hinge at each of KNOTS."""
+def _linear_splines(x: Array) -> Array:
+    """(features, 2 + knots, rows): a constant, the line, and a hinge at each of KNOTS."""
     x = x - x.mean(axis=1, keepdims=True)
     x /= np.maximum(x.std(axis=1, keepdims=True), 1e-300)
     knots = np.sort(x, axis=1)[:, (KNOTS * x.shape[1]).astype(int)]
