@@ -277,9 +277,10 @@ def _records(node, name):
         ("Posterior", {"model": None}),
         ("Posterior", {"shared_sets": [{"type": "array", "name": "outside"}]}),
         ("Schema", {"forced": {"type": "array", "name": "outside"}}),
-        ("Schema", {"n_features": 4}),
+        ("Schema", {"n_features": 4, "names": None}),
         ("Response", {"classes": None}),
         ("Doubt", {"finding": "{cause:>9999999999}"}),
+        ("Doubt", {"finding": "{cause}" * 1000}),
     ],
 )
 def test_a_fit_whose_parts_contradict_each_other_is_refused(current, record, change, tmp_path):

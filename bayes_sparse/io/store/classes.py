@@ -135,8 +135,10 @@ def _block_is_sound(block: Any) -> bool:
 
 
 def _doubt_is_sound(doubt: Any) -> bool:
-    """A width of three digits or more in a template would only serve to fill the memory."""
-    return not re.search(r"\{[^}]*\d{3}", f"{doubt.finding} {doubt.remedy}") and bool(str(doubt))
+    """It can be worded, and neither wide fields nor many of them would fill the memory."""
+    template = f"{doubt.finding} {doubt.remedy}"
+    is_modest = template.count("{") < 100 and not re.search(r"\{[^}]*\d{3}", template)
+    return is_modest and bool(str(doubt))
 
 
 # The records that declare their own fields, by module.
