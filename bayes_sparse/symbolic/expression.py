@@ -191,6 +191,21 @@ def variables(outputs: Iterable[Scalar]) -> list[Expression]:
     return [node for node in in_order(outputs) if not node.operands]
 
 
+def depends(outputs: Iterable[Scalar], on: Iterable[Expression]) -> bool:
+    return not set(on).isdisjoint(variables(outputs))
+
+
+def made_of(outputs: Sequence[Scalar], inputs: Iterable[Expression]) -> list[Expression]:
+    """The largest parts of the outputs that depend on these inputs alone."""
+    inside, nodes = set(inputs), list(in_order(outputs))
+    for node in nodes:
+        symbols = [x for x in node.operands if isinstance(x, Expression)]
+        if symbols and inside.issuperset(symbols):
+            inside.add(node)
+    used = [*outputs, *(x for node in nodes if node not in inside for x in node.operands)]
+    return list(dict.fromkeys(x for x in used if isinstance(x, Expression) and x in inside))
+
+
 def substitute(
     outputs: Sequence[Scalar],
     values: Mapping[Expression, Scalar],

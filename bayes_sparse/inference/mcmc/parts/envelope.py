@@ -30,29 +30,30 @@ class EnvelopeRoot(Struct):
 
 
 @routine
-def factorise_envelope(e: EnvelopeRows, r: EnvelopeRoot) -> float:
+def factorise_envelope(envelope: EnvelopeRows, root: EnvelopeRoot) -> float:
     """Turn a precision and the gradient at 0 into L and the centre, in place.
 
     Returns log det L. A pivot that is not positive is replaced, since any L keeps the moves exact.
     """
-    n, base, first, lower, centre = e.n, e.base, e.first, r.lower, r.centre
+    n, base = envelope.n, envelope.base
+    first, lower, centre = envelope.first, root.lower, root.centre
     log_determinant, product = 0.0, 1.0
     for j in range(n):
         start, length = first[j], j - first[j]
         row = at(lower, base[j] + start)
         pivot = row[length]
         row[length] = math.sqrt(max(abs(pivot - dot(row, row, length)), 1e-14 * abs(pivot), 1e-100))
-        r.inverse_diagonal[j] = shrink = 1 / row[length]
+        root.inverse_diagonal[j] = shrink = 1 / row[length]
         centre[j] = (centre[j] - dot(row, at(centre, start), length)) * shrink
         product *= row[length]
         if product < 1e-100 or product > 1e100:
             log_determinant, product = log_determinant + math.log(product), 1.0
-        for i in range(j + 1, e.head_end[j]):
+        for i in range(j + 1, envelope.head_end[j]):
             if first[i] <= j:
                 shared = max(start, first[i])
                 known = dot(at(lower, base[i] + shared), at(lower, base[j] + shared), j - shared)
                 lower[base[i] + j] = (lower[base[i] + j] - known) * shrink
-        i = max(j + 1, e.n_head)
+        i = max(j + 1, envelope.n_head)
         while i + 4 <= n:  # Four rows at a time share each load of the pivot's row.
             a, b = at(lower, base[i] + start), at(lower, base[i + 1] + start)
             c, d = at(lower, base[i + 2] + start), at(lower, base[i + 3] + start)
@@ -70,49 +71,51 @@ def factorise_envelope(e: EnvelopeRows, r: EnvelopeRoot) -> float:
 
 
 @routine
-def whiten_by_envelope(e: EnvelopeRows, r: EnvelopeRoot, x: Floats, u: Floats) -> None:
+def whiten_by_envelope(envelope: EnvelopeRows, root: EnvelopeRoot, x: Floats, u: Floats) -> None:
     """u = Lᵀx − centre."""
-    for i in range(e.n):
-        start, u[i] = e.first[i], -r.centre[i]
-        add_multiple(at(r.lower, e.base[i] + start), x[i], at(u, start), i + 1 - start)
+    for i in range(envelope.n):
+        start, u[i] = envelope.first[i], -root.centre[i]
+        add_multiple(at(root.lower, envelope.base[i] + start), x[i], at(u, start), i + 1 - start)
 
 
 @routine
-def solve_envelope_upper(e: EnvelopeRows, r: EnvelopeRoot, x: Floats) -> None:
+def solve_envelope_upper(envelope: EnvelopeRows, root: EnvelopeRoot, x: Floats) -> None:
     """x becomes L⁻ᵀx."""
-    for i in range(e.n - 1, -1, -1):
-        start = e.first[i]
-        x[i] *= r.inverse_diagonal[i]
-        add_multiple(at(r.lower, e.base[i] + start), -x[i], at(x, start), i - start)
+    for i in range(envelope.n - 1, -1, -1):
+        start = envelope.first[i]
+        x[i] *= root.inverse_diagonal[i]
+        add_multiple(at(root.lower, envelope.base[i] + start), -x[i], at(x, start), i - start)
 
 
 @routine
-def solve_envelope_lower(e: EnvelopeRows, r: EnvelopeRoot, x: Floats) -> None:
+def solve_envelope_lower(envelope: EnvelopeRows, root: EnvelopeRoot, x: Floats) -> None:
     """x becomes L⁻¹x."""
-    for i in range(e.n):
-        start = e.first[i]
-        known = dot(at(r.lower, e.base[i] + start), at(x, start), i - start)
-        x[i] = (x[i] - known) * r.inverse_diagonal[i]
+    for i in range(envelope.n):
+        start = envelope.first[i]
+        known = dot(at(root.lower, envelope.base[i] + start), at(x, start), i - start)
+        x[i] = (x[i] - known) * root.inverse_diagonal[i]
 
 
 @routine
-def invert_envelope(e: EnvelopeRows, r: EnvelopeRoot, covariance: Floats, work: Floats) -> None:
+def invert_envelope(
+    envelope: EnvelopeRows, root: EnvelopeRoot, covariance: Floats, work: Floats
+) -> None:
     """The entries of (LLᵀ)⁻¹ on the envelope (Takahashi et al. 1973). `work` has room for 2n."""
-    base, first, column, product = e.base, e.first, work, at(work, e.n)
-    for j in range(e.n - 1, -1, -1):
-        head_end, tail = max(e.head_end[j], j + 1), max(e.n_head, j + 1)
-        for low, high in ((j + 1, head_end), (tail, e.n)):
+    base, first, column, product = envelope.base, envelope.first, work, at(work, envelope.n)
+    for j in range(envelope.n - 1, -1, -1):
+        head_end, tail = max(envelope.head_end[j], j + 1), max(envelope.n_head, j + 1)
+        for low, high in ((j + 1, head_end), (tail, envelope.n)):
             fill(at(product, low), 0.0, high - low)
             for i in range(low, high):
-                column[i] = r.lower[base[i] + j] if first[i] <= j else 0.0
+                column[i] = root.lower[base[i] + j] if first[i] <= j else 0.0
                 if first[i] <= j:
                     row = at(covariance, base[i])
                     product[i] += row[i] * column[i]
                     for start, end in ((j + 1, min(i, head_end)), (tail, i)):
                         product[i] += dot(at(row, start), at(column, start), end - start)
                         add_multiple(at(row, start), column[i], at(product, start), end - start)
-        shrink, explained = r.inverse_diagonal[j], 0.0
-        for low, high in ((j + 1, head_end), (tail, e.n)):
+        shrink, explained = root.inverse_diagonal[j], 0.0
+        for low, high in ((j + 1, head_end), (tail, envelope.n)):
             for i in range(low, high):
                 if first[i] <= j:
                     covariance[base[i] + j] = -shrink * product[i]

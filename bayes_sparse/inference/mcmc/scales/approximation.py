@@ -8,11 +8,11 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.inference.mcmc.scales.envelope import Envelope
-from bayes_sparse.inference.mcmc.scales.formulas import depends
 from bayes_sparse.inference.mcmc.scales.kernel.records import EVALUATE, EVALUATE_ROWS, Curvature
 from bayes_sparse.inference.mcmc.scales.layout import StateLayout
 from bayes_sparse.inference.mcmc.scales.rows import Quadratic, compressed, entries
 from bayes_sparse.structure.hierarchy import Hierarchy, Rows
+from bayes_sparse.symbolic.expression import depends
 
 Task = Callable[[Any, int], None]  # Runs a kernel on a chain.
 _AVERAGED = 4  # Draws, where each takes several gradients.
@@ -48,7 +48,7 @@ class RowCurvature:
         else:  # Secants would blur a direction in which the likelihood is flat, as softmax has.
             some = scores[:: -(-len(scores) // _AVERAGED)]
             blocks = np.mean([self._secant(chain, run, z, 0 * z) for z in some], axis=0)
-        if self.pooled:  # A member's curvature alone is minus its gradient, as an exponential's is.
+        if self.pooled:  # Alone, a pooled row's curvature is minus its gradient, as for −eᶻ.
             chain.state.design.z[:] = scores.mean(axis=0)
             run(chain, EVALUATE_ROWS)
         for span in self.pooled:
@@ -116,10 +116,8 @@ class Approximation:
         is_moved = np.array([bool(direct) and depends([x], direct) for x in hierarchy.factors])
         is_moved = np.append(is_moved[hierarchy.factor_of], np.zeros(n_direct, dtype=bool))
         full = np.divmod(np.arange(n_direct * size), size)
-        one, other = (
-            np.append(meeting[0], size - n_direct + full[0]),
-            np.append(meeting[1], full[1]),
-        )
+        one = np.append(meeting[0], size - n_direct + full[0])
+        other = np.append(meeting[1], full[1])
         kept = (one >= other) & ~is_moved[one] & ~is_moved[other]
         self.one, self.other = one[kept], other[kept]
         known = sparse.csr_array((exact.value, (exact.row, exact.column)), (size, size))
@@ -173,11 +171,8 @@ class Approximation:
             self.rows.fit(chain, run, np.array(scores))
             gram = _gram(hierarchy.design, self.rows.matrix)
             for rows in hierarchy.rows:
-                gram = (
-                    gram - _pooled_means(hierarchy, rows, np.mean(scores, axis=0))
-                    if rows.pools
-                    else gram
-                )
+                if rows.pools:
+                    gram = gram - _pooled_means(hierarchy, rows, np.mean(scores, axis=0))
             values[~is_direct] += entries(gram, self.one[~is_direct], self.other[~is_direct])
         if self.layout.n_direct:
             some = draws[:: -(-len(draws) // _AVERAGED)]

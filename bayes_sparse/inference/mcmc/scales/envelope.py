@@ -86,7 +86,8 @@ def crossed_blocks(meets: Matrix) -> list[Array]:
     np.maximum.at(latest, entries.row[is_far], entries.col[is_far])
     starts = [0]
     for j, met in enumerate(latest.tolist()):
-        starts += [j] * (met >= starts[-1])
+        if met >= starts[-1]:
+            starts.append(j)
     runs = np.split(np.arange(n), starts[1:])
     small = [run for run in runs if len(run) < _LARGE]
     return [np.sort(np.concatenate([run, *small])) for run in runs if len(run) >= _LARGE]

@@ -1,19 +1,19 @@
 """A hierarchy's formulas as programs that read and write one block of memory."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.lanes import aligned_zeros
+from bayes_sparse.inference.mcmc.scales.kernel.records import FormulaRecord
 from bayes_sparse.structure.hierarchy import Data
 from bayes_sparse.symbolic.expression import (
     Expression,
     Scalar,
     evaluate,
-    in_order,
+    made_of,
     substitute,
-    variables,
 )
 from bayes_sparse.symbolic.program import Program
 
@@ -46,23 +46,8 @@ class Memory:
         return memory
 
 
-def depends(outputs: Iterable[Scalar], on: Iterable[Expression]) -> bool:
-    return not set(on).isdisjoint(variables(outputs))
-
-
-def made_of(outputs: Sequence[Scalar], inputs: Iterable[Expression]) -> list[Expression]:
-    """The largest parts of the outputs that depend on these inputs alone."""
-    inside, nodes = set(inputs), list(in_order(outputs))
-    for node in nodes:
-        symbols = [x for x in node.operands if isinstance(x, Expression)]
-        if symbols and inside.issuperset(symbols):
-            inside.add(node)
-    used = [*outputs, *(x for node in nodes if node not in inside for x in node.operands)]
-    return list(dict.fromkeys(x for x in used if isinstance(x, Expression) and x in inside))
-
-
 class Formulas:
-    """The tables that `density.run_formulas` reads.
+    """The records that `density.run_formulas` reads.
 
     What depends on the position alone is left to one scalar formula, which must store `shared`.
     What depends on the data alone is worked out here.
@@ -71,9 +56,7 @@ class Formulas:
     def __init__(self, memory: Memory, position: Sequence[Expression]) -> None:
         self.memory, self.position = memory, position
         self.shared: dict[Expression, int] = {}
-        self.table: list[list[int]] = []
-        self.code: list[Array] = []
-        self.links: list[tuple[int, int]] = []
+        self.records: list[FormulaRecord] = []
         self.instructions: list[int] = []  # Of each formula, times its lanes.
 
     def add(
@@ -99,11 +82,19 @@ class Formulas:
         width = 1 if lanes == 1 else min(lanes + -lanes % _LINE, _MOST_LANES)
         registers = self.memory.add(program.registers(width))
         sources = [*(self.shared[part] for part in shared), *places.values()]
-        counts = np.cumsum([len(self.links), len(shared), len(places), len(outputs), len(sums)])
-        self.links += [(k * width, place) for k, place in enumerate(sources)]
         targets = [place for _, place in (*outputs, *sums)]
-        self.links += zip((program.outputs * width).tolist(), targets, strict=True)
-        start = sum(code.size for code in self.code)
-        self.table.append([start, len(program.code), lanes, width, registers, *counts])
-        self.code.append(program.code)
+        linked = np.append(np.arange(len(sources)), program.outputs) * width
+        record = FormulaRecord(
+            code=program.code,
+            length=len(program.code),
+            n_lanes=lanes,
+            width=width,
+            registers=registers,
+            links=np.column_stack([linked, sources + targets]),
+            shared_end=len(shared),
+            inputs_end=len(sources),
+            outputs_end=len(sources) + len(outputs),
+            sums_end=len(linked),
+        )
+        self.records.append(record)
         self.instructions.append((len(program.code) + len(sources)) * (lanes + 4 * _LINE))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.inference.mcmc.scales.formulas import Formulas, Memory, depends, made_of
+from bayes_sparse.inference.mcmc.scales.formulas import Formulas, Memory
 from bayes_sparse.inference.mcmc.scales.kernel import records
 from bayes_sparse.inference.mcmc.scales.kernel.records import (
     BOTH,
@@ -25,8 +25,10 @@ from bayes_sparse.symbolic import interpreter
 from bayes_sparse.symbolic.expression import (
     Expression,
     Scalar,
+    depends,
     evaluate,
     gradient,
+    made_of,
     substitute,
     variables,
 )
@@ -222,11 +224,10 @@ class StateLayout:
         costs = np.roll(formulas.instructions, FIRST_LOCAL)
         self.prior_instructions = costs[0] + costs[FIRST_LOCAL:first_rows].sum() + costs[2] / 3
         self.row_instructions = costs[first_rows:].sum() / 3 + 40 * len(self.pooled)
+        self._held = formulas.records  # The chains have only their addresses.
         self.formulas = {
             "interpreter": interpreter.address(),
-            "table": np.roll(formulas.table, FIRST_LOCAL, axis=0),
-            "code": np.concatenate(formulas.code),
-            "links": np.array(formulas.links),
+            "addresses": np.roll([x.address for x in formulas.records], FIRST_LOCAL),
             "first_scale": FIRST_LOCAL + len(hierarchy.locals),
             "first_rows": first_rows,
             "n_parts": len(hierarchy.rows),

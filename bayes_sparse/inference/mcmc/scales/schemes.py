@@ -36,9 +36,9 @@ _FITTED_DRAWS = 24  # Averages over so many guide the moves as well as those ove
 _STAGE = 40  # Iterations of the pilot chain, between two fits of the approximation.
 _MOST_ROUNDS = 50  # Of Newton's method, which needs about five, and of those stages.
 _FEW = 8  # A proposal that ignores the gradient is seldom accepted in more dimensions.
-# After whole paths draws are nearly independent. The slowest of many seems this slow by chance.
+# The autocorrelation time that the slowest of many entries shows by chance, when all mix well.
 _USUAL_TIME = 2.0
-_MOST_STRETCH = 2.0  # Longer paths take the other directions round and round, to no gain.
+_MOST_STRETCH = 2.0  # Of a path. In longer ones, the directions that mix well only circle.
 _NO_DRAWS = np.zeros((0, 0))
 
 Chain = Any  # The record that a scheme's kernel takes, with its `ScalesState` as `state`.

@@ -101,13 +101,8 @@ class Target:
         value, slopes, curvatures = likelihood.derivatives(row, z, symbolic.gradient)
         pairs = zip(slopes, curvatures, strict=True)
         outputs = [*slopes, *(likelihood.proposal_curvature(value, *two) for two in pairs), value]
-        by_row: set[Scalar] = {*row, *z}
-        used = list(outputs)
-        for node in symbolic.in_order(outputs):
-            if any(x in by_row for x in node.operands):
-                by_row.add(node)
-                used += node.operands
-        constants = {x: Expression() for x in used if is_symbolic(x) and x not in by_row}
+        position = set(symbolic.variables(outputs)) - {*row, *z}
+        constants = {x: Expression() for x in symbolic.made_of(outputs, position)}
         outputs = symbolic.substitute(outputs, constants)
         return Program.of([*row, *z, *constants.values()], outputs), list(constants)
 

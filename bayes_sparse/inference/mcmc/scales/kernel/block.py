@@ -35,14 +35,14 @@ MOST_STEPS = 64  # Beyond this the approximation is so poor that a longer path w
 
 
 @routine
-def factorise(chain: JointChain, b: WeightBlock) -> float:
+def factorise(chain: JointChain, block: WeightBlock) -> float:
     """Fill the block's root for the present coefficients, and return log det L."""
-    columns, point, e, g = chain.state.columns, chain.state.point, b.envelope, b.curvature
-    lower, centre, c = b.root.lower, b.root.centre, columns.coefficient
+    columns, point, e, g = chain.state.columns, chain.state.point, block.envelope, block.curvature
+    lower, centre, c = block.root.lower, block.root.centre, columns.coefficient
     pairs, values = g.pairs, g.values
     fill(lower, 0.0, e.n_stored)
     for i in range(e.n):
-        lower[e.base[i] + i], centre[i] = point.precision[b.places[i]], 0.0
+        lower[e.base[i] + i], centre[i] = point.precision[block.places[i]], 0.0
     for k in range(g.n_pairs):
         lower[pairs[3 * k + 2]] += c[pairs[3 * k]] * c[pairs[3 * k + 1]] * values[k]
     set_beta(columns, point)
@@ -50,7 +50,7 @@ def factorise(chain: JointChain, b: WeightBlock) -> float:
         own = g.columns[k]
         centre[g.row_of[k]] += c[own] * (g.gradient[own] - row_dot(g.outside, k, columns.beta))
     chain.factorings += 1
-    return factorise_envelope(e, b.root)
+    return factorise_envelope(e, block.root)
 
 
 @routine
@@ -61,20 +61,21 @@ def exchange(one: EnvelopeRoot, other: EnvelopeRoot) -> None:
 
 
 @routine
-def whiten(p: Point, b: WeightBlock) -> None:
+def whiten(point: Point, block: WeightBlock) -> None:
     """u from v."""
-    for i in range(b.envelope.n):
-        b.weights[i] = p.v[b.places[i]]
-    whiten_by_envelope(b.envelope, b.root, b.weights, b.u)
+    for i in range(block.envelope.n):
+        block.weights[i] = point.v[block.places[i]]
+    whiten_by_envelope(block.envelope, block.root, block.weights, block.u)
 
 
 @routine
-def unwhiten(p: Point, b: WeightBlock, u: Floats, share: float) -> None:
+def unwhiten(point: Point, block: WeightBlock, u: Floats, share: float) -> None:
     """v from this share of u."""
-    n, weights, centre, v, places = b.envelope.n, b.weights, b.root.centre, p.v, b.places
+    n, weights = block.envelope.n, block.weights
+    centre, v, places = block.root.centre, point.v, block.places
     for i in range(n):
         weights[i] = share * u[i] + centre[i]
-    solve_envelope_upper(b.envelope, b.root, weights)
+    solve_envelope_upper(block.envelope, block.root, weights)
     for i in range(n):
         v[places[i]] = weights[i]
 
@@ -87,54 +88,54 @@ def keep_gradient(chain: JointChain, is_known: int) -> None:
 
 
 @routine
-def _set_path_gradient(s: ScalesState, b: WeightBlock, in_beta: Floats) -> None:
+def _set_path_gradient(state: ScalesState, block: WeightBlock, in_beta: Floats) -> None:
     """The log density's gradient in u, from that in β."""
-    in_u, g, c = b.path.gradient, b.curvature, s.columns.coefficient
-    for i in range(b.envelope.n):
-        in_u[i] = -s.point.precision[b.places[i]] * s.point.v[b.places[i]]
+    in_u, g, c = block.path.gradient, block.curvature, state.columns.coefficient
+    for i in range(block.envelope.n):
+        in_u[i] = -state.point.precision[block.places[i]] * state.point.v[block.places[i]]
     for k in range(g.outside.n_rows):
         in_u[g.row_of[k]] += c[g.columns[k]] * in_beta[g.columns[k]]
-    solve_envelope_lower(b.envelope, b.root, in_u)
+    solve_envelope_lower(block.envelope, block.root, in_u)
 
 
 @routine
-def _move_along_path(chain: JointChain, b: WeightBlock, is_last: bool) -> None:
-    unwhiten(chain.state.point, b, b.path.position, 1.0)
-    b.proposed = log_target(chain.state, BOTH if is_last else GRADIENT)
-    _set_path_gradient(chain.state, b, chain.state.columns.gradient)
+def _move_along_path(chain: JointChain, block: WeightBlock, is_last: bool) -> None:
+    unwhiten(chain.state.point, block, block.path.position, 1.0)
+    block.proposed = log_target(chain.state, BOTH if is_last else GRADIENT)
+    _set_path_gradient(chain.state, block, chain.state.columns.gradient)
 
 
 _follow_path = integrator(_move_along_path, is_split=True)
 
 
 @routine
-def move_weights(chain: JointChain, b: WeightBlock, target: float) -> float:
+def move_weights(chain: JointChain, block: WeightBlock, target: float) -> float:
     """Returns the log target after the move."""
-    s, n, u, path = chain.state, b.envelope.n, b.u, b.path
-    copy(s.point.v, s.point.saved, s.point.n_weights + s.point.n_direct)
+    state, n, u, path = chain.state, block.envelope.n, block.u, block.path
+    copy(state.point.v, state.point.saved, state.point.n_weights + state.point.n_direct)
     if (
-        b.step_size == 0
+        block.step_size == 0
     ):  # The approximation is exact, so the path is one rotation with no gradient.
-        fill_normal(s.rng, path.momentum, n)
+        fill_normal(state.rng, path.momentum, n)
         for i in range(n):
             path.position[i] = RECOIL * u[i] + math.sin(PATH_LENGTH) * path.momentum[i]
-        unwhiten(s.point, b, path.position, 1.0)
-        b.proposed = log_target(s, DENSITY)
+        unwhiten(state.point, block, path.position, 1.0)
+        block.proposed = log_target(state, DENSITY)
         kinetic_loss = 0.5 * (dot(path.position, path.position, n) - dot(u, u, n))
     else:
         if not chain.has_gradient:
-            log_target(s, GRADIENT)
+            log_target(state, GRADIENT)
             keep_gradient(chain, 1)
         copy(u, path.position, n)
-        _set_path_gradient(s, b, chain.kept_gradient)
-        length = PATH_LENGTH * (1 + (b.longest - 1) * uniform(s.rng))
-        count, step = plan_path(s.rng, b.step_size, length, MOST_STEPS)
-        kinetic_loss = _follow_path(s.rng, path, count, step, chain, b)
-    accepted = acceptance(b.proposed - target + kinetic_loss)
-    b.step_size = tuned_leapfrog(b.step_size, s.adapting, accepted)
-    if uniform(s.rng) < accepted:
-        keep_gradient(chain, int(b.step_size > 0))
+        _set_path_gradient(state, block, chain.kept_gradient)
+        length = PATH_LENGTH * (1 + (block.longest - 1) * uniform(state.rng))
+        count, step = plan_path(state.rng, block.step_size, length, MOST_STEPS)
+        kinetic_loss = _follow_path(state.rng, path, count, step, chain, block)
+    accepted = acceptance(block.proposed - target + kinetic_loss)
+    block.step_size = tuned_leapfrog(block.step_size, state.adapting, accepted)
+    if uniform(state.rng) < accepted:
+        keep_gradient(chain, int(block.step_size > 0))
         copy(path.position, u, n)
-        return b.proposed
-    copy(s.point.saved, s.point.v, s.point.n_weights + s.point.n_direct)
+        return block.proposed
+    copy(state.point.saved, state.point.v, state.point.n_weights + state.point.n_direct)
     return target

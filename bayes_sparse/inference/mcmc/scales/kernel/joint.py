@@ -41,53 +41,53 @@ LOCAL_PASSES = 3  # So many Metropolis steps are nearly a draw, and cost less th
 
 
 @routine
-def _move_given_weights(s: ScalesState) -> float:
+def _move_given_weights(state: ScalesState) -> float:
     """Move the locals and hyperparameters with β held. Returns the log prior's gain."""
-    p, shifts = s.point, s.shifts
-    run_formulas(s.formulas, FORWARD, FORWARD + 1)  # Undo what a refused move wrote.
-    start = log_prior(s)
-    for e in range(p.n_locals + p.n_weights):
+    point, shifts = state.point, state.shifts
+    run_formulas(state.formulas, FORWARD, FORWARD + 1)  # Undo what a refused move wrote.
+    start = log_prior(state)
+    for e in range(point.n_locals + point.n_weights):
         shifts.is_held[e] = 1.0
     for _ in range(LOCAL_PASSES):
-        for block in range(s.formulas.first_scale - FIRST_LOCAL):
-            move_locals(s, block)
-    for k in range(p.n_direct, p.n_hyper):
+        for block in range(state.formulas.first_scale - FIRST_LOCAL):
+            move_locals(state, block)
+    for k in range(point.n_direct, point.n_hyper):
         if shifts.is_free[k]:
-            set_coefficients(s.columns, s.scales)
-            before = total(s.locals.density, p.n_locals) + log_prior(s)
-            step = shifts.step[p.n_hyper + k]
-            of_locals, log_jacobian = shift_hyperparameter(s, k, step)
-            accepted = acceptance(of_locals + log_prior(s) + log_jacobian - before)
-            shifts.step[p.n_hyper + k] = tuned_walk(step, s.adapting, accepted)
-            if uniform(s.rng) >= accepted:
-                copy(p.saved, p.v, p.size)
-                prepare(s)
-    set_coefficients(s.columns, s.scales)
-    return log_prior(s) - start
+            set_coefficients(state.columns, state.scales)
+            before = total(state.locals.density, point.n_locals) + log_prior(state)
+            step = shifts.step[point.n_hyper + k]
+            of_locals, log_jacobian = shift_hyperparameter(state, k, step)
+            accepted = acceptance(of_locals + log_prior(state) + log_jacobian - before)
+            shifts.step[point.n_hyper + k] = tuned_walk(step, state.adapting, accepted)
+            if uniform(state.rng) >= accepted:
+                copy(point.saved, point.v, point.size)
+                prepare(state)
+    set_coefficients(state.columns, state.scales)
+    return log_prior(state) - start
 
 
 @routine
-def _enter(chain: JointChain, b: WeightBlock) -> float:
+def _enter(chain: JointChain, block: WeightBlock) -> float:
     """Whiten the block for the rest as it now is. Returns the locals' log prior less log det L."""
-    s = chain.state
-    rest = total(s.locals.density, s.point.n_locals) - factorise(chain, b)
-    whiten(s.point, b)
+    state = chain.state
+    rest = total(state.locals.density, state.point.n_locals) - factorise(chain, block)
+    whiten(state.point, block)
     return rest
 
 
 @routine
-def _climb(s: ScalesState, b: WeightBlock, target: float) -> float:
+def _climb(state: ScalesState, block: WeightBlock, target: float) -> float:
     """Newton's step to the approximation's mean, shortened until it is uphill."""
-    p, share = s.point, 1.0
-    copy(p.v, p.saved, p.size)
+    point, share = state.point, 1.0
+    copy(point.v, point.saved, point.size)
     while share > 1e-12:
-        unwhiten(p, b, b.u, 1 - share)
-        proposed = log_target(s, DENSITY)
+        unwhiten(point, block, block.u, 1 - share)
+        proposed = log_target(state, DENSITY)
         if target <= proposed and proposed < math.inf:
-            whiten(p, b)
+            whiten(point, block)
             return proposed
         share /= 3
-    copy(p.saved, p.v, p.size)
+    copy(point.saved, point.v, point.size)
     return target
 
 
@@ -95,30 +95,31 @@ def _climb(s: ScalesState, b: WeightBlock, target: float) -> float:
 def advance(address: int, task: int, draws: Array, thin: int) -> None:
     """SAMPLE fills `draws`. CLIMB takes a Newton step, then `thin` moves of the scales."""
     chain = read_joint(address)
-    s = chain.state
+    state = chain.state
     if task != SAMPLE and task != CLIMB:
-        evaluate(s, task)
+        evaluate(state, task)
         return
-    prepare(s)
-    target, rest, chain.has_gradient, s.result = log_target(s, DENSITY), 0.0, 0, 0.0
+    prepare(state)
+    target, rest, chain.has_gradient, state.result = log_target(state, DENSITY), 0.0, 0, 0.0
     for k in range(chain.n_blocks if task == CLIMB else 0):
-        b = read_block(chain.blocks[k])
-        rest = _enter(chain, b)
-        climbed = _climb(s, b, target)
-        target, s.result = climbed, s.result + climbed - target
+        block = read_block(chain.blocks[k])
+        rest = _enter(chain, block)
+        climbed = _climb(state, block, target)
+        target, state.result = climbed, state.result + climbed - target
         for _ in range(thin):
-            s.adapting += 1
-            target, rest = move_scales(chain, b, target, rest)
+            state.adapting += 1
+            target, rest = move_scales(chain, block, target, rest)
     for iteration in range(len(draws) * thin):
-        s.adapting += s.adapting > 0
-        if s.point.n_locals:
-            target += _move_given_weights(s)
-            chain.has_gradient *= s.point.n_direct == 0  # Their prior may hold what has just moved.
+        state.adapting += state.adapting > 0
+        if state.point.n_locals:
+            target += _move_given_weights(state)
+            if state.point.n_direct:  # Their prior may depend on what has just moved.
+                chain.has_gradient = 0
         for k in range(chain.n_blocks):
-            b = read_block(chain.blocks[k])
-            if iteration == 0 or s.point.n_locals or chain.n_blocks > 1:
-                rest = _enter(chain, b)
-            target, rest = move_scales(chain, b, target, rest)
-            target = move_weights(chain, b, target)
+            block = read_block(chain.blocks[k])
+            if iteration == 0 or state.point.n_locals or chain.n_blocks > 1:
+                rest = _enter(chain, block)
+            target, rest = move_scales(chain, block, target, rest)
+            target = move_weights(chain, block, target)
         if (iteration + 1) % thin == 0:
-            record(s.point, target, draws, iteration // thin)
+            record(state.point, target, draws, iteration // thin)

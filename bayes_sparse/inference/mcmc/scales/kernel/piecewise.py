@@ -4,7 +4,8 @@ Under a shrinkage prior the data say almost nothing about almost every weight. T
 afresh from the prior, hundreds to one evaluation of the likelihood. The few that matter take small
 steps, and change places with others, which is how the chain passes between explanations.
 
-A change's load is its size squared times the likelihood's curvature.
+A change's load is its size squared times the likelihood's curvature, which is about twice the log
+likelihood that it would lose. A heavy change has a large load.
 """
 
 import math
@@ -58,47 +59,46 @@ def _information(chain: PiecewiseChain, j: int) -> float:
 
 @routine
 def _add_weight(chain: PiecewiseChain, j: int, change: float, z: Floats) -> None:
-    s, first, end = chain.state, chain.column_ends[j], chain.column_ends[j + 1]
+    state, first, end = chain.state, chain.column_ends[j], chain.column_ends[j + 1]
     for k in range(first, end):
-        chain.beta_change[k] = change * s.scales.factors[s.columns.factor_of[k]]
-    add_columns(s.design, first, end, at(chain.beta_change, first), z)
+        chain.beta_change[k] = change * state.scales.factors[state.columns.factor_of[k]]
+    add_columns(state.design, first, end, at(chain.beta_change, first), z)
 
 
 @routine
 def _judge(chain: PiecewiseChain, current: float, log_ratio: float) -> tuple[bool, float]:
     """Keep the changed z or put the old one back. Returns which, and the log likelihood."""
-    s, d = chain.state, chain.state.design
-    proposed = log_likelihood(s, DENSITY)
-    if uniform(s.rng) < acceptance(proposed - current + log_ratio):
-        copy(d.z, chain.z_saved, d.n_scores)
+    state, design = chain.state, chain.state.design
+    proposed = log_likelihood(state, DENSITY)
+    if uniform(state.rng) < acceptance(proposed - current + log_ratio):
+        copy(design.z, chain.z_saved, design.n_scores)
         return True, proposed
-    copy(chain.z_saved, d.z, d.n_scores)
+    copy(chain.z_saved, design.z, design.n_scores)
     return False, current
 
 
 @routine
 def _propose_from_prior(chain: PiecewiseChain, block: int, has_locals: bool) -> None:
     """New locals and ε by moves that keep their prior, and each cell's load."""
-    s, fresh = chain.state, chain.fresh
-    own, local, v, scales = s.locals, locals_of(s.point), s.point.v, s.scales
+    state, fresh = chain.state, chain.fresh
+    own, local, v, scales = state.locals, locals_of(state.point), state.point.v, state.scales
     first, end = own.ends[block], own.ends[block + 1]
     if has_locals:
-        propose_locals(s, block, own.step[2 * block + 1], 0)
+        propose_locals(state, block, own.step[2 * block + 1], 0)
         kept = 0
         for e in range(first, end):
-            if uniform(s.rng) < acceptance(own.density[e] - own.old_density[e]):
+            if uniform(state.rng) < acceptance(own.density[e] - own.old_density[e]):
                 kept += 1
             else:
                 local[e], own.density[e] = own.old[e], own.old_density[e]
-        own.step[2 * block + 1] = tuned_walk(
-            own.step[2 * block + 1], s.adapting, kept / (end - first)
-        )
-        run_scales(s)
+        rate = kept / (end - first)
+        own.step[2 * block + 1] = tuned_walk(own.step[2 * block + 1], state.adapting, rate)
+        run_scales(state)
     for e in range(first, end):
         chain.loads[e] = 0.0
         for k in range(own.cell_ends[e], own.cell_ends[e + 1]):
             j = own.cell_weights[k]
-            fresh[j] = normal(s.rng) if s.point.precision[j] else v[j]
+            fresh[j] = normal(state.rng) if state.point.precision[j] else v[j]
             change = scales.of_lane[scales.lane_of[j]] * fresh[j] - scales.of_weight[j] * v[j]
             chain.loads[e] += _information(chain, j) * change**2
 
@@ -109,12 +109,12 @@ def _refresh(chain: PiecewiseChain, block: int, current: float) -> float:
 
     A batch depends only on the sizes of the changes, which are the same in the reverse move.
     """
-    s, fresh, loads = chain.state, chain.fresh, chain.loads
-    own, local, v = s.locals, locals_of(s.point), s.point.v
-    scale, of_lane, lane_of = s.scales.of_weight, s.scales.of_lane, s.scales.lane_of
+    state, fresh, loads = chain.state, chain.fresh, chain.loads
+    own, local, v = state.locals, locals_of(state.point), state.point.v
+    scale, of_lane, lane_of = state.scales.of_weight, state.scales.of_lane, state.scales.lane_of
     first, end = own.ends[block], own.ends[block + 1]
     cell_weights, ends = own.cell_weights, own.cell_ends
-    has_locals = block < s.formulas.first_scale - FIRST_LOCAL
+    has_locals = block < state.formulas.first_scale - FIRST_LOCAL
     _propose_from_prior(chain, block, has_locals)
     for is_heavy in range(2):  # The light ones in batches, then the others one by one.
         start, load = first, 0.0
@@ -124,7 +124,8 @@ def _refresh(chain: PiecewiseChain, block: int, current: float) -> float:
                 load += loads[e]
             for k in range(ends[e], ends[e + 1] if is_mine and load < HOPELESS_LOAD else 0):
                 j = cell_weights[k]
-                _add_weight(chain, j, of_lane[lane_of[j]] * fresh[j] - scale[j] * v[j], s.design.z)
+                change = of_lane[lane_of[j]] * fresh[j] - scale[j] * v[j]
+                _add_weight(chain, j, change, state.design.z)
             if load < BATCH_LOAD and e < end - 1:
                 continue
             is_kept = False
@@ -145,31 +146,32 @@ def _refresh(chain: PiecewiseChain, block: int, current: float) -> float:
 @routine
 def _walk(chain: PiecewiseChain, current: float) -> float:
     """Small steps for each weight that is too heavy to be drawn from its prior."""
-    s, count, steps, accepted = chain.state, 0, chain.active_steps, 0
-    v, scale, precision = s.point.v, s.scales.of_weight, s.point.precision
-    for j in range(s.point.n_weights):
+    state, count, steps, accepted = chain.state, 0, chain.active_steps, 0
+    v, scale, precision = state.point.v, state.scales.of_weight, state.point.precision
+    for j in range(state.point.n_weights):
         load = _information(chain, j) * scale[j] ** 2
         if 2 * load > BATCH_LOAD * precision[j]:  # Two draws of ε differ by a variance of 2.
             chain.active[count] = j
             steps[count] = chain.weight_step / math.sqrt(precision[j] + load)
             count += 1
     for turn in range(WALKS * count):
-        j, change = chain.active[turn % count], steps[turn % count] * (2 * uniform(s.rng) - 1)
-        _add_weight(chain, j, scale[j] * change, s.design.z)
+        j, change = chain.active[turn % count], steps[turn % count] * (2 * uniform(state.rng) - 1)
+        _add_weight(chain, j, scale[j] * change, state.design.z)
         is_kept, current = _judge(chain, current, -precision[j] * change * (v[j] + 0.5 * change))
         v[j] += change * is_kept
         accepted += is_kept
     if count:
-        chain.weight_step = tuned_walk(chain.weight_step, s.adapting, accepted / (WALKS * count))
+        rate = accepted / (WALKS * count)
+        chain.weight_step = tuned_walk(chain.weight_step, state.adapting, rate)
     return current
 
 
 @routine
 def _swap(chain: PiecewiseChain, current: float) -> float:
     """An active weight and another exchange their values and locals, which the prior allows."""
-    s, swaps, information, count = chain.state, chain.swaps, 0.0, 0
-    v, scale, local = s.point.v, s.scales.of_weight, locals_of(s.point)
-    d, lead = s.design, s.columns.lead
+    state, swaps, information, count = chain.state, chain.swaps, 0.0, 0
+    v, scale, local = state.point.v, state.scales.of_weight, locals_of(state.point)
+    design, lead = state.design, state.columns.lead
     for k in range(swaps.count):
         information += _information(chain, swaps.weights[k]) / swaps.count
     for k in range(swaps.count):
@@ -178,24 +180,26 @@ def _swap(chain: PiecewiseChain, current: float) -> float:
             chain.active[count] = j
             count += 1
     for _ in range(SWAPS * count):
-        place, share, low, high = int(count * uniform(s.rng)), uniform(s.rng), 0, swaps.count - 1
+        place, share = int(count * uniform(state.rng)), uniform(state.rng)
+        low, high = 0, swaps.count - 1
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if swaps.cumulative[middle] < share else (low, middle)
         a, b = chain.active[place], swaps.weights[low]
         if information * (scale[b] * v[b]) ** 2 > 1:
             continue
-        fill(swaps.column, 0.0, d.n_scores)
+        fill(swaps.column, 0.0, design.n_scores)
         _add_weight(chain, a, 1.0, swaps.column)
-        column_dots(d, lead[b], lead[b] + 1, swaps.column, swaps.overlap)
-        overlap = swaps.overlap[0] * s.scales.factors[s.columns.factor_of[lead[b]]]
+        column_dots(design, lead[b], lead[b] + 1, swaps.column, swaps.overlap)
+        overlap = swaps.overlap[0] * state.scales.factors[state.columns.factor_of[lead[b]]]
         sign = -1.0 if overlap < 0 else 1.0
-        _add_weight(chain, a, sign * scale[b] * v[b] - scale[a] * v[a], d.z)
-        _add_weight(chain, b, sign * scale[a] * v[a] - scale[b] * v[b], d.z)
+        _add_weight(chain, a, sign * scale[b] * v[b] - scale[a] * v[a], design.z)
+        _add_weight(chain, b, sign * scale[a] * v[a] - scale[b] * v[b], design.z)
         is_kept, current = _judge(chain, current, math.log(swaps.share_of[a] / swaps.share_of[b]))
         if is_kept:
             v[a], v[b], scale[a], scale[b] = sign * v[b], sign * v[a], scale[b], scale[a]
-            one, other, density = s.locals.cell_of[a], s.locals.cell_of[b], s.locals.density
+            one = state.locals.cell_of[a]
+            other, density = state.locals.cell_of[b], state.locals.density
             local[one], local[other] = local[other], local[one]
             density[one], density[other] = density[other], density[one]
             chain.active[place] = b
@@ -204,66 +208,69 @@ def _swap(chain: PiecewiseChain, current: float) -> float:
 
 @routine
 def _cell_loads(chain: PiecewiseChain, loads: Floats) -> None:
-    p, c, cell_of = chain.state.point, chain.state.columns, chain.state.locals.cell_of
-    fill(loads, 0.0, p.n_locals + p.n_weights)
-    for j in range(p.n_weights):
-        loads[cell_of[j]] += chain.information[c.lead[j]] * (c.coefficient[c.lead[j]] * p.v[j]) ** 2
+    point, columns, cell_of = chain.state.point, chain.state.columns, chain.state.locals.cell_of
+    fill(loads, 0.0, point.n_locals + point.n_weights)
+    for j in range(point.n_weights):
+        k = columns.lead[j]
+        loads[cell_of[j]] += chain.information[k] * (columns.coefficient[k] * point.v[j]) ** 2
 
 
 @routine
 def _move_hyperparameter(chain: PiecewiseChain, k: int, holds: int, target: float) -> float:
     """With `holds`, a cell keeps its weights with probability load / (1 + load). Others scale."""
-    s, before, after = chain.state, chain.loads, chain.new_loads
-    p, is_held, cells = s.point, s.shifts.is_held, s.point.n_locals + s.point.n_weights
+    state, before, after = chain.state, chain.loads, chain.new_loads
+    point = state.point
+    is_held, cells = state.shifts.is_held, state.point.n_locals + state.point.n_weights
     fill(is_held, 0.0, cells)
     if holds:
         _cell_loads(chain, before)
         for e in range(cells):
-            is_held[e] = before[e] > 0 and uniform(s.rng) * (1 + before[e]) > 1
-    step = at(s.shifts.step, holds * p.n_hyper + k)
-    of_locals, log_ratio = shift_hyperparameter(s, k, step[0])
+            is_held[e] = before[e] > 0 and uniform(state.rng) * (1 + before[e]) > 1
+    step = at(state.shifts.step, holds * point.n_hyper + k)
+    of_locals, log_ratio = shift_hyperparameter(state, k, step[0])
     if holds:
         _cell_loads(chain, after)
         product = 1.0
         for e in range(cells):
             product *= 1.0 if is_held[e] else (1 + before[e]) / (1 + after[e])
         log_ratio += math.log(product)
-    proposed = log_target(s, DENSITY) + of_locals
+    proposed = log_target(state, DENSITY) + of_locals
     accepted = acceptance(proposed - target + log_ratio)
-    step[0] = tuned_walk(step[0], s.adapting, accepted)
-    if uniform(s.rng) < accepted:
-        copy(s.design.z, chain.z_saved, s.design.n_scores)
+    step[0] = tuned_walk(step[0], state.adapting, accepted)
+    if uniform(state.rng) < accepted:
+        copy(state.design.z, chain.z_saved, state.design.n_scores)
         return proposed
-    copy(p.saved, p.v, p.size)
-    prepare(s)
+    copy(point.saved, point.v, point.size)
+    prepare(state)
     return target
 
 
 @entry_point
 def advance(address: int, task: int, draws: Array, thin: int) -> None:
     chain = read_piecewise(address)
-    s = chain.state
+    state = chain.state
     if task != SAMPLE:
-        evaluate(s, task)
+        evaluate(state, task)
         return
-    p, d, blocks = s.point, s.design, s.formulas.first_scale - FIRST_LOCAL
-    prepare(s)
-    log_target(s, DENSITY)
-    copy(d.z, chain.z_saved, d.n_scores)
+    point, design, blocks = state.point, state.design, state.formulas.first_scale - FIRST_LOCAL
+    prepare(state)
+    log_target(state, DENSITY)
+    copy(design.z, chain.z_saved, design.n_scores)
     for iteration in range(len(draws) * thin):
-        s.adapting += s.adapting > 0
-        set_coefficients(s.columns, s.scales)
-        target = log_likelihood(s, DENSITY) + log_prior(s) + total(s.locals.density, p.n_locals)
-        for k in range(p.n_hyper):
-            for holds in range(1 + (k >= p.n_direct)):
-                if uniform(s.rng) < chain.hyper_share[holds * p.n_hyper + k]:
+        state.adapting += state.adapting > 0
+        set_coefficients(state.columns, state.scales)
+        target = log_likelihood(state, DENSITY) + log_prior(state)
+        target += total(state.locals.density, point.n_locals)
+        for k in range(point.n_hyper):
+            for holds in range(1 + (k >= point.n_direct)):
+                if uniform(state.rng) < chain.hyper_share[holds * point.n_hyper + k]:
                     target = _move_hyperparameter(chain, k, holds, target)
-        copy(chain.z_saved, d.z, d.n_scores)
-        current = log_likelihood(s, DENSITY)
+        copy(chain.z_saved, design.z, design.n_scores)
+        current = log_likelihood(state, DENSITY)
         for block in range(blocks + 1):
             current = _refresh(chain, block, current)
         current = _walk(chain, _swap(chain, current))
         for block in range(blocks):
-            move_locals(s, block)
+            move_locals(state, block)
         if (iteration + 1) % thin == 0:
-            record(p, current + log_prior(s), draws, iteration // thin)
+            record(point, current + log_prior(state), draws, iteration // thin)

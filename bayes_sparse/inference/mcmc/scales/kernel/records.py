@@ -1,8 +1,10 @@
 """What the kernels work on.
 
-In the kernels' comments β is the columns' coefficients and z the predictors. A hyperparameter is
-direct if no weight's coefficient or local's prior holds it. A cell is a local with its weights, or
-a weight that has no local.
+Legend: a weight is its scale times a standard Normal ε. β is the columns' coefficients, each a
+factor times a weight, and z the predictors. The position is the hyperparameters, on the real line.
+A local is a parameter of one weight's or one group's scale, as in the horseshoe. A hyperparameter
+is direct if it enters the rows alone, and no scale. A cell is a local with its weights, or a weight
+that has no local.
 """
 
 from bayes_sparse._runtime.structs import Floats, Indices, Ints, Struct
@@ -11,10 +13,6 @@ from bayes_sparse.inference.mcmc.parts.leapfrog import Trajectory
 from bayes_sparse.inference.mcmc.parts.vectors import SparseMatrix
 from bayes_sparse.models.likelihoods.risk_sets import RiskSums
 
-# The columns of `FormulaTable.table`. Links pair a register with a place in `memory`, and come in
-# four runs: numbers that all lanes share, inputs, outputs, and outputs to be added up.
-CODE, LENGTH, LANES, WIDTH, REGISTERS, SHARED, INPUTS, OUTPUTS, SUMS, END = range(10)
-FORMULA_FIELDS = 10
 # The first formulas are scalar: all that follows from the position, and the derivatives in the
 # direct hyperparameters and in the others. Then come the priors of the locals, the scales, the
 # rows. These come three times: their density, that with its derivatives, and the derivatives alone.
@@ -26,14 +24,27 @@ LOG_PRIOR, LOG_LIKELIHOOD, FIRST_DERIVATIVE = range(3)
 SAMPLE, EVALUATE, EVALUATE_ROWS, CLIMB = range(4)
 
 
+class FormulaRecord(Struct):
+    """A `Program` over some lanes. A link pairs a register's start with a place in `memory`."""
+
+    code: Ints
+    length: int
+    n_lanes: int
+    width: int  # Of a register: the lanes that run at once.
+    registers: int  # Where in `memory` they lie.
+    links: Ints  # In four runs, which end at the next four fields.
+    shared_end: int  # Inputs that are the same in every lane.
+    inputs_end: int
+    outputs_end: int
+    sums_end: int  # Outputs that are added up over the lanes.
+
+
 class FormulaTable(Struct):
     """Programs that read and write `memory`, in which most of a chain's other arrays lie."""
 
     interpreter: int
     memory: Floats
-    table: Ints
-    code: Ints
-    links: Ints
+    addresses: Ints  # Of each `FormulaRecord`.
     first_scale: int
     first_rows: int
     n_parts: int
@@ -77,7 +88,7 @@ class LocalScales(Struct):
 
 
 class Shifts(Struct):
-    """Steps of one hyperparameter, for which the locals and ε make up."""
+    """Steps of one hyperparameter, in which the locals and ε change so as to keep β."""
 
     of_local: Floats  # (hyperparameters, locals): the change that undoes a unit step.
     is_free: Ints  # Whether a hyperparameter can so move with β and the likelihood unchanged.
@@ -218,5 +229,5 @@ class PiecewiseChain(Struct):
     new_loads: Floats
 
 
-read_block = WeightBlock.reader()
+read_formula, read_block = FormulaRecord.reader(), WeightBlock.reader()
 read_joint, read_piecewise = JointChain.reader(), PiecewiseChain.reader()

@@ -32,7 +32,7 @@ class Routine(Struct):
 
 
 class RowFrame(Struct):
-    """Each row's scores, and its log likelihood there with two derivatives."""
+    """A frame: each row's scores, and its log likelihood there with two derivatives."""
 
     z: Floats  # (K, M), as are the next two.
     gradient: Floats

@@ -171,7 +171,7 @@ def _toggle(chain: ChainRecord, state: Replica, f: int, other: int, u: float) ->
 
 @routine
 def _visit(chain: ChainRecord, state: Replica, start: int, count: int, turn: int) -> None:
-    """Toggle a run of the order. Most features are out, and a tile's odds show that they stay."""
+    """Toggle a run of the order. A tile's odds settle most visits, in which a feature stays out."""
     schedule, screening, tally, is_stale = chain.schedule, chain.screening, chain.tally, True
     exponents, factors, chances = screening.exponents, screening.factors, screening.chances
     for c in range(count):
