@@ -38,10 +38,6 @@ class DesignColumns:
     term: Array  # It never decreases.
     kind: Array
 
-    @staticmethod
-    def of(model: Any) -> "DesignColumns":
-        return model.fitted_.schema.columns
-
     def __len__(self) -> int:
         return len(self.kind)
 

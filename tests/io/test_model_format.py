@@ -16,8 +16,7 @@ from tests.io.make_fixtures import FIXTURES
 CURRENT = FIXTURES / f"v{FORMAT_VERSION}"
 OUR_CLASSES = {
     *classes.ESTIMATORS,
-    *classes.RECORDS,
-    *(name for names in classes.DECLARED.values() for name in names),
+    *(name for names in classes.RECORDS.values() for name in names),
 }
 
 

@@ -1,7 +1,6 @@
 """The attributes, tables and selection of a GAMP estimator, which are all read from `fitted_`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -11,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.estimators.glm.settings import check_level, check_selection
-from bayes_sparse.estimators.glm.terms import ShellAttributes
 from bayes_sparse.features.encoding import is_table
 from bayes_sparse.results import selection, tables
 from bayes_sparse.results.fitted import Fitted
@@ -43,7 +41,7 @@ def _by_class(read: Callable[[Fitted], Any]) -> Any:
     return attribute(shaped)
 
 
-class FittedAttributes(ShellAttributes, SelectorMixin, BaseEstimator):
+class FittedAttributes(SelectorMixin, BaseEstimator):
     fitted_: Fitted
 
     coef_ = _by_score(lambda fitted: fitted.weights.mean)
@@ -137,7 +135,4 @@ class FittedAttributes(ShellAttributes, SelectorMixin, BaseEstimator):
 
     def _fitted(self) -> Fitted:
         check_is_fitted(self)
-        names, fitted = getattr(self, "feature_names_in_", None), self.fitted_
-        if names is not fitted.schema.names:  # The command line renames the features of a copy.
-            return replace(fitted, schema=replace(fitted.schema, names=names))
-        return fitted
+        return self.fitted_

@@ -9,32 +9,24 @@ from __future__ import annotations
 import re
 from dataclasses import fields as fields_of
 from importlib import import_module
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from bayes_sparse._runtime.shapes import Arrays, Length, floats
 from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Layout, quoted
 from bayes_sparse.io.store import sklearn_steps
 from bayes_sparse.io.store.field_types import (
     ABSENT,
     NONE,
-    Arrays,
-    Length,
-    ListOf,
     Stored,
     check_fields,
-    floats,
 )
-from bayes_sparse.io.store.table_schema import FILE_LAYOUT, TABLE_RECORDS
 
 if TYPE_CHECKING:
     from bayes_sparse.models.component import Component
-
-
-def _codebook_is_sound(book: Any) -> bool:
-    positive = (book.gamma_shape > 0) & (book.gamma_rate > 0)
-    return book.atoms.size > 0 and bool(positive.all())
 
 
 def _classes_fit_codebooks(model: Any) -> bool:
@@ -46,7 +38,7 @@ def _classes_fit_codebooks(model: Any) -> bool:
         widths |= {len(contrast.unwhiten.mean), contrast.centres.shape[1] - 1}
     return (
         widths == {model.n_features_in_ + 1}
-        and len(model.rule_.bias) == len(model.classes_)
+        and len(model.rule_.bias) == len(model.codebooks_) == len(model.classes_)
         and (len(contrast.intercepts) if contrast else 0)
         == (len(model.classes_) if len(model.rule_.coefficients) == 11 else 0)
     )
@@ -84,7 +76,7 @@ ESTIMATORS = {
         {
             **_INPUT,
             "classes_": _CLASSES,
-            "codebooks_": ListOf("Codebook", "classes"),
+            "codebooks_": GenericAlias(list, "Codebook"),
             "coder_": "Coder",
             "rule_": "DecisionRule",
             "embedding_": "Embedding",
@@ -141,12 +133,17 @@ def _doubt_is_sound(doubt: Any) -> bool:
     return is_modest and bool(str(doubt))
 
 
-# The records that declare their own fields, by module.
-DECLARED = {
+# By module.
+RECORDS = {
     "_runtime.wording": ("Doubt",),
+    "estimators.sbsc.contrast": ("Contrast",),
+    "estimators.sbsc.decision": ("DecisionRule",),
+    "estimators.sbsc.embedding": ("Embedding",),
     "features.curves": ("Curve",),
+    "features.encoding": ("TableEncoding",),
     "features.factors": ("GroupingFactor",),
     "features.schema": ("Schema",),
+    "inference.coding.dictionary_learning": ("Coder", "Codebook"),
     "posterior.convergence": ("Convergence",),
     "posterior.posterior": ("Posterior", "Covariance"),
     "posterior.prediction": ("Calibration", "Member"),
@@ -160,58 +157,11 @@ DECLARED = {
 # What stands in for the method `is_consistent` of a record that has none.
 CHECKS = {"PriorBlock": _block_is_sound, "Doubt": _doubt_is_sound}
 
-RECORDS = {
-    **TABLE_RECORDS,
-    "Coder": Stored(
-        "inference.coding.dictionary_learning",
-        dict.fromkeys(("kind", "e_step", "backend"), str)
-        | dict.fromkeys(("noise", "alpha", "beta", "beta_0"), float),
-        lambda coder: 0 < coder.noise < 1e300 and 0 < coder.beta_0 < 1e300,
-    ),
-    "Codebook": Stored(
-        "inference.coding.dictionary_learning",
-        {
-            "atoms": floats("atoms", "features"),
-            "gamma_shape": floats("atoms"),
-            "gamma_rate": floats("atoms"),
-            "usable": Arrays("b", ("atoms",)),
-            "objective": floats("rounds", finite=False),
-            "converged": bool,
-            "residual": float,
-        },
-        _codebook_is_sound,
-    ),
-    "Embedding": Stored(
-        "estimators.sbsc.embedding",
-        {
-            "mean": floats("features"),
-            "directions": floats("directions", "features"),
-            "gains": floats("directions"),
-            "offset": float,
-        },
-    ),
-    "Contrast": Stored(
-        "estimators.sbsc.contrast",
-        {
-            "unwhiten": "Embedding",
-            "centres": floats("centres", "features"),
-            "weights": floats("centres", "classes"),
-            "intercepts": floats("classes"),
-        },
-    ),
-    "DecisionRule": Stored(
-        "estimators.sbsc.decision",
-        {"coefficients": (floats(11), floats(9), floats(8), floats(2)), "bias": floats("classes")},
-    ),
-}
-
 Record = TypeVar("Record")
-_MODULES = {name: module for module, names in DECLARED.items() for name in names}
+_MODULES = {name: module for module, names in RECORDS.items() for name in names}
 
 
 def record_entry(name: str) -> Stored | None:
-    if name in RECORDS:
-        return RECORDS[name]
     if name in _MODULES:
         record = getattr(import_module(f"bayes_sparse.{_MODULES[name]}"), name)
         hints = {field.name: field.type for field in fields_of(record)}
@@ -264,7 +214,7 @@ def checked(record: Record) -> Record:
 
 
 def check_layout(layout: Layout) -> None:
-    check_fields("layout", vars(layout), FILE_LAYOUT)
+    check_fields("layout", vars(layout), Layout.__annotations__)
     limits.check_features(layout.n_features or 0)
     in_range = all(0 <= j < len(layout.columns or ()) for j in layout.feature_columns or ())
     in_range &= all(0 <= k < (layout.n_features or 0) for k in layout.text_features or ())

@@ -13,7 +13,6 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.terms import ShellAttributes
 from bayes_sparse.io.dataset import quoted
 from bayes_sparse.io.npz import checked_sparse
 from bayes_sparse.io.store import classes, distributions, sklearn_steps
@@ -35,11 +34,8 @@ _ROUTED_METHODS = (
 )
 
 
-class BareModel(ShellAttributes, SimpleNamespace):
+class BareModel(SimpleNamespace):
     """What a GAMP estimator holds once it is fitted, without its options or scikit-learn."""
-
-    encoding_ = property(lambda self: self.fitted_.schema.encoding)
-    likelihood_ = property(lambda self: self.fitted_.models[0].likelihood)
 
 
 class Encoder:
@@ -188,8 +184,6 @@ class Decoder:
         fitted.pop(_OUTPUT_SETTING, None)
         model = BareModel(**fitted)
         classes.check_estimator(node["class"], model, fitted)
-        if (labels := model.fitted_.response.classes) is not None:
-            model.classes_ = labels
         return model
 
     def _named(self, nodes: dict[str, Any]) -> dict[str, Any]:

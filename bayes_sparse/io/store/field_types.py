@@ -1,7 +1,7 @@
 """Checking stored fields against their types and shapes.
 
 A field is described by a type hint, which may carry one of the shapes in `_runtime/shapes.py`.
-The tables of classes without such hints also use `ListOf`, and tuples of alternatives.
+A tuple holds alternatives, and a string names a class.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,19 +11,11 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 import numpy as np
 
-from bayes_sparse._runtime.shapes import Arrays, Length, floats
+from bayes_sparse._runtime.shapes import Arrays, Length
 from bayes_sparse.io.dataset import quoted
-
-__all__ = ["ABSENT", "NONE", "Arrays", "Length", "ListOf", "Stored", "check_fields", "floats"]
 
 ABSENT = object()  # As an alternative: the field may be left out.
 NONE = type(None)
-
-
-@dataclass(frozen=True)
-class ListOf:
-    item: object
-    axis: str | None
 
 
 def check_fields(owner: str, values: Mapping[str, object], fields: Mapping[str, object]) -> None:
@@ -55,8 +47,6 @@ def _matches(value: Any, expected: object, lengths: dict[str | int, int]) -> boo
                 and all(map(has_length, axes, value.shape))
                 and not (finite and value.dtype.kind == "f" and not np.isfinite(value).all())
             )
-        case ListOf(item, axis):
-            return _matches(value, list[item], lengths) and has_length(axis, len(value))  # type: ignore[valid-type]
         case Length(axis) if isinstance(value, list | tuple):
             return has_length(axis, len(value))
         case Length(axis):
