@@ -4,7 +4,7 @@ import numpy as np
 
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.model import Model
 from bayes_sparse.structure.regression import Regression
 
 

@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import count
+from operator import add
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +16,7 @@ from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
 # A function, and the sorted row numbers of each matrix to call it with.
 Task: TypeAlias = tuple[Callable[..., Any], Sequence[Array]]
 Progress: TypeAlias = Callable[[int, int], None] | None  # Tasks done, and tasks in all.
+FAN_IN = 16  # Results that one task adds up, so that no process holds those of every block.
 
 
 def is_dask_array(X: Any) -> bool:
@@ -39,6 +42,16 @@ def persisted(values: list[Any]) -> list[Any]:
 
     has_cluster = dask.config.get("scheduler", None) == "dask.distributed"
     return list(dask.persist(*values)) if has_cluster else values
+
+
+def summed(parts: list[Any]) -> Any:
+    """The total of delayed values, added in a fixed tree so that timing never changes it."""
+    import dask
+
+    while len(parts) > 1:
+        runs = (parts[start : start + FAN_IN] for start in range(0, len(parts), FAN_IN))
+        parts = [dask.delayed(reduce)(add, run) for run in runs]
+    return parts[0].compute()
 
 
 def stack_rows(blocks: Sequence[Matrix]) -> Matrix:

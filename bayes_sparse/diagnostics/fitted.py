@@ -22,7 +22,6 @@ from bayes_sparse.features.schema import CURVE, GROUP, Schema
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.policy.regression import BUDGET
 from bayes_sparse.fitting.solve import solve
-from bayes_sparse.fitting.symbols import in_symbols
 from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.posterior.draws import as_sample
@@ -125,11 +124,11 @@ def validate(
         )
         posterior, naming = solve(structure, options), Naming(plan.schema, new, plan.response)
     assert posterior.model
-    if (posterior.engine != "gibbs" and not structure.hyperparameters) or options.tuning != "auto":
-        model = structure.model.using(posterior.model.prior, posterior.model.likelihood)
-        if model != structure.model:
+    if (posterior.engine != "gibbs" and not structure.n_stated) or options.tuning != "auto":
+        tuned = structure.as_tuned(posterior.model)
+        if tuned.hyperparameters.size < structure.hyperparameters.size:
             notes.append("Both are at the tuned prior_ and likelihood_.")
-        structure = replace(structure, model=model)
+        structure = tuned
     options = replace(options, engine="gibbs", backend="numba", tuning="auto", tol=None)
     options = replace(options, max_iter=None, seed=seed, draws=draws)
     is_small = structure.data.shape[0] <= limits[0] and len(new.columns) <= limits[1]
@@ -185,7 +184,7 @@ def _against_mcmc(
     if by_numpyro:
         from bayes_sparse.ppl.reference import sample_by_numpyro
 
-        reference, chains = sample_by_numpyro(*in_symbols(structure), options.draws, options.seed)
+        reference, chains = sample_by_numpyro(structure, options.draws, options.seed)
         exact = replace(posterior, convergence=chains.convergence)
         description = chains.summary
     else:

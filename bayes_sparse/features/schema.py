@@ -35,7 +35,7 @@ class DesignColumns:
     """Each array has an entry for each column."""
 
     feature: Array
-    term: Array  # It never decreases.
+    term: Array  # A term's columns are side by side.
     kind: Array
 
     def __len__(self) -> int:
@@ -48,6 +48,11 @@ class DesignColumns:
     def starts(self) -> Array:
         """The first column of each term."""
         return np.flatnonzero(np.diff(self.term, prepend=-1))
+
+    @property
+    def wholes(self) -> list[Array]:
+        """The columns of each category and of each curve."""
+        return self.of_kinds(LEVEL, CURVE)
 
     def of_kinds(self, *kinds: int) -> list[Array]:
         """The columns of each term of these kinds."""

@@ -8,6 +8,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.fitting.doubts import of_run
 from bayes_sparse.fitting.integration import integrate
 from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.penalised import PenaltyTuner
 from bayes_sparse.fitting.tuning import Tuner
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
@@ -15,21 +16,23 @@ from bayes_sparse.structure.regression import Regression
 UNCONVERGED_MASS = 0.05  # Of the hyperparameters' posterior, that may lie in cells that failed.
 
 
-def approximate(structure: Regression, options: Options) -> Posterior:
-    if (stated := structure.hyperparameters) is None:
-        return _at_fixed(structure, options)
+def approximate(regression: Regression, options: Options) -> Posterior:
+    if not regression.n_stated:
+        return _at_fixed(regression, options)
 
     def at(position: Array) -> tuple[float, Posterior]:
-        fixed, log_prior = stated.fix(structure, position)
-        cell = _at_fixed(fixed, replace(options, calibrate=False))
+        cell = _at_fixed(regression.at_stated(position), replace(options, calibrate=False))
+        # The free coordinates stay at their start, so their density is one constant.
+        whole = np.append(position, regression.start[len(position) :])
+        log_prior = float(regression.hyperparameters.log_density(whole))
         cell = replace(cell, log_evidence=cell.log_evidence + log_prior)
         return cell.log_evidence, cell
 
-    lattice = integrate(at, stated.size)
+    lattice = integrate(at, regression.n_stated)
     share, cells = lattice.probabilities, lattice.solutions
     best = cells[share.argmax()]
     if options.calibrate:
-        best = _at_fixed(stated.fix(structure, lattice.positions[share.argmax()])[0], options)
+        best = _at_fixed(regression.at_stated(lattice.positions[share.argmax()]), options)
     mean = share @ [cell.mean for cell in cells]
     converged = bool(share @ [not cell.converged for cell in cells] < UNCONVERGED_MASS)
     failures = next((cell.doubts for cell in cells if not cell.converged), ())
@@ -46,13 +49,12 @@ def approximate(structure: Regression, options: Options) -> Posterior:
     )
 
 
-def _at_fixed(structure: Regression, options: Options) -> Posterior:
-    tuner = Tuner(structure, options)
-    fit = tuner.fit()
-    learns_scale = structure.hyperprior and structure.model.prior.slab.free
-    spread = tuner.hyperprior.variance_spread / 2 if learns_scale else 0.0
+def _at_fixed(regression: Regression, options: Options) -> Posterior:
+    tuner = (PenaltyTuner if regression.model.max_sum else Tuner)(regression, options)
+    fit, free = tuner.fit(), regression.free
+    spread = free.variance_spread / 2 if free and free.prior.slab.free else 0.0
     # Without calibration they only check the noise, which is not worth a fit for each fold.
     held_out = (
         tuner.held_out(fit) if options.calibrate else fit.engine.held_out(fit.state, fit.model)
     )
-    return replace(fit.posterior(of_run(fit), spread), held_out=held_out)
+    return replace(fit.posterior(of_run(fit), spread), held_out=tuner.as_predictions(held_out))

@@ -12,9 +12,12 @@ from scipy.special import expit, log_softmax
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.tuning import Tuner, with_scales_of
+from bayes_sparse.fitting.penalised import ridge
+from bayes_sparse.fitting.tuning import Tuner
+from bayes_sparse.inference.engine import Fit
 from bayes_sparse.posterior.posterior import Posterior, Rows
 from bayes_sparse.posterior.prediction import Calibration, Member, standard_score
+from bayes_sparse.structure.model import Model, Role
 from bayes_sparse.structure.regression import Regression
 
 BIAS_SPREAD = 0.5
@@ -29,12 +32,8 @@ def calibrated(structure: Regression, options: Options | None, posterior: Poster
     """`options` name the engine for the companion, if there is to be one."""
     assert posterior.held_out and posterior.model
     held_out, slope = posterior.held_out, posterior.model.likelihood.logit_slope
-    if posterior.model.max_sum:
-        held_out = held_out._replace(tau_p=0 * held_out.tau_p)
-    structure = replace(structure, model=with_scales_of(structure.model, posterior.model))
-    tuner = Tuner(structure, options) if options else None
-    dense = tuner.companion() if tuner and tuner.tuning == "auto" else None
-    if dense is None:
+    dense = _companion(structure, posterior.model, options) if options else None
+    if dense is None or not dense[0].converged:
         return replace(posterior, calibration=calibrate([held_out], (), (1.0, 0.0), slope))
     fit, its_held_out = dense
     share = SHARES.get(posterior.engine, SHARES["gamp"])
@@ -47,6 +46,33 @@ def calibrated(structure: Regression, options: Options | None, posterior: Poster
     return replace(
         posterior, calibration=calibrate([held_out, its_held_out], (member,), share, slope)
     )
+
+
+def _companion(structure: Regression, tuned: Model, options: Options) -> tuple[Fit, Rows] | None:
+    """The same prior with no spike, if the sparsity was learned. It often predicts better."""
+    free = structure.free
+    if (
+        not free
+        or free.prior.inclusion is not None
+        or structure.n_stated
+        or options.tuning != "auto"
+    ):
+        return None
+    if tuned.likelihood.n_scores > 1:
+        # With several scores on correlated columns, GAMP's variances are far too wide, which
+        # blunts both its mean and its own held-out scores.
+        return ridge(structure, tuned, options)
+    dense, likelihood = free.matched(1.0, 2 * free.score_variance)
+    terms = [
+        replace(term, prior=dense.stretched(np.exp(term.log_scale - tuned.terms[0].log_scale)))
+        if term.role == Role.OWN_SCALE
+        else term
+        for term in tuned.terms
+    ]
+    model = Model(tuple(terms), likelihood).using(dense)
+    tuner = Tuner(Regression(structure.data, structure.y, structure.offset, model), options)
+    fit = tuner.rough_fit(tuner.engine, model)
+    return fit, tuner.held_out(fit)
 
 
 def calibrate(

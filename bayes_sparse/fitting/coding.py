@@ -1,7 +1,8 @@
-"""The part of `solve` that chooses between the engines for sparse coding."""
+"""Solving a dictionary with sparse codes, which is no Regression."""
 
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.policy.regression import budget_for
 from bayes_sparse.inference.coding import gibbs
 from bayes_sparse.inference.coding.gibbs import SampledCoding
 from bayes_sparse.inference.coding.vem import TOLERANCE, VariationalCoding, fit_vem
@@ -24,5 +25,11 @@ def solve_coding(structure: CodingStructure, options: Options) -> CodingPosterio
     elif refusal:
         raise UnsupportedModel(refusal)
     return gibbs.sample_gibbs(
-        structure, options.chains, options.draws, options.seed, options.n_jobs, options.progress
+        structure,
+        budget_for("gibbs", None),
+        options.chains,
+        options.draws,
+        options.seed,
+        options.n_jobs,
+        options.progress,
     )

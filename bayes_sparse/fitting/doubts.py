@@ -54,12 +54,10 @@ def of_run(fit: Fit) -> tuple[Doubt, ...]:
 
 def examined(structure: Regression, posterior: Posterior) -> Posterior:
     """With its credible sets, its interchangeable features and the doubts that the data raise."""
-    features, model = _Features(structure, posterior), posterior.model
-    assert model
+    features = _Features(structure, posterior)
     doubts = features.doubts()
     doubts += misfit_doubts(structure, posterior)
-    uncertain = features.uncertain * (not model.max_sum)
-    sets = shared_sets(uncertain, features.correlations, features.draws)
+    sets = shared_sets(features.uncertain, features.correlations, features.draws)
     sets = [members for members in sets if features.has_gained(members)]
     groups = [
         g for g in features.groups(INTERCHANGEABLE) if features.draws(g).any(axis=1).mean() >= 0.5
@@ -130,8 +128,8 @@ class _Features:
         return inclusion
 
     def _is_one_prior(self, weights: Array) -> bool:
-        block = self.structure.model.blocks[0]
-        return weights.max() < block.n_columns and not (block.is_grouped or block.prior.by_column())
+        block = self.structure.model.terms[0]
+        return weights.max() < block.size and not (block.is_grouped or block.prior.by_column())
 
     def has_gained(self, columns: Array) -> bool:
         """Whether the data make it more probable that one of these features is included."""
@@ -145,11 +143,7 @@ class _Features:
         return posterior.sample
 
     def doubts(self) -> list[Doubt]:
-        if (
-            self.posterior.engine == "gibbs"
-            or self.structure.model.max_sum
-            or not len(self.leading)
-        ):
+        if self.posterior.engine == "gibbs" or not len(self.leading):
             return []
         own = self._of_correlation() if self.posterior.engine == "gamp" else self._of_groups()
         return self._of_duplicates() + own + self._of_factors()
@@ -178,7 +172,7 @@ class _Features:
         return [Doubt("group-level-feature", finding, USE_THE_SAMPLER)]
 
     def _of_groups(self) -> list[Doubt]:
-        if not any(b.is_grouped and b.prior.has_spike for b in self.structure.model.blocks):
+        if not any(b.is_grouped and b.prior.has_spike for b in self.structure.model.terms):
             return []
         finding = (
             "EP weighs the columns of a category or group one at a time, so it may understate "

@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.posterior.posterior import Lattice, Solution
+from bayes_sparse.structure.hyperparameters import Hyperparameters
 
 _LIMIT = 30.0  # Positions are logs or logits, so nothing of interest lies beyond this.
 _DROP = 6.0  # In nats below the mode.
@@ -31,6 +32,13 @@ def find_mode(log_density: Callable[[Array], float], start: Array, axes: Array) 
     simplex = np.vstack([start, start - axes])
     options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.05, "maxfev": 60 * len(start)}
     return minimize(loss, start, method="Nelder-Mead", options=options).x
+
+
+def prior_mode(stated: Hyperparameters) -> Array:
+    origin = np.zeros(stated.size)
+    if not stated.size:
+        return origin
+    return find_mode(lambda at: float(stated.log_density(at)), origin, np.eye(stated.size))
 
 
 def integrate(

@@ -18,7 +18,7 @@ LOG_RATIO_ERROR = 1.65  # Over √n, for the log of the ratio of two medians of 
 
 def misfit_doubts(structure: Regression, posterior: Posterior) -> list[Doubt]:
     model, rows = posterior.model, posterior.held_out
-    if not (model and rows and posterior.converged) or model.max_sum:
+    if not (model and rows and posterior.converged):
         return []
     with np.errstate(all="ignore"):
         found = [

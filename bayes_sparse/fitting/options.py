@@ -1,5 +1,6 @@
 """How a structure is to be solved."""
 
+import math
 from dataclasses import dataclass, field
 
 from bayes_sparse._runtime.progress import Progress
@@ -19,4 +20,5 @@ class Options:
     n_jobs: int | None = None
     chains: int = 4
     draws: int | None = None  # The least that each chain must keep.
+    rival_cost: float = math.inf  # Of NumPyro's MCMC, if the caller would rather run that.
     progress: Progress = field(default_factory=Progress)

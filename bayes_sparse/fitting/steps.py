@@ -1,7 +1,7 @@
 """Carrying out the policy's steps on one Regression, and noting what each shows."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,17 +9,21 @@ from bayes_sparse._runtime.clock import seconds_left
 from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.held_out import left_out
 from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.policy.models import hands_over
 from bayes_sparse.fitting.policy.regression import (
     AUTO_TOLERANCE,
+    TEMPERATURES,
     Approximate,
     Continue,
     Expand,
     Findings,
     Sample,
+    SampleScales,
     Situation,
+    budget_for,
 )
-from bayes_sparse.fitting.symbols import at_prior_mode, in_symbols, typical_position
 from bayes_sparse.inference.mcmc.chains import Plan, Sampled
+from bayes_sparse.inference.mcmc.scales import engine as scales
 from bayes_sparse.inference.mcmc.selection.engine import Sampler, iteration_cost, pass_cost
 from bayes_sparse.inference.mcmc.selection.target import Target
 from bayes_sparse.posterior.posterior import Posterior
@@ -36,16 +40,19 @@ class Work:
         self.regression, self.options, self.situation = regression, options, situation
         self.approximation: Posterior | None = None
         self.sampled: Sampled | None = None
+        self.of_scales: Posterior | None = None
         self._findings, self._spent_before = Findings(), 0.0
 
     @property
     def findings(self) -> Findings:
         return replace(self._findings, is_late=seconds_left() <= 0)
 
-    def take(self, step: Approximate | Expand | Sample | Continue) -> None:
+    def take(self, step: Approximate | SampleScales | Expand | Sample | Continue) -> None:
         match step:
             case Approximate():
                 self._approximate(step)
+            case SampleScales():
+                self._sample_scales()
             case Expand():
                 self._expand(step)
             case Sample():
@@ -72,10 +79,9 @@ class Work:
         if self.options.engine == "gibbs":  # Its limits are the sampler's.
             options = replace(options, tol=None, max_iter=None)
         # Stated hyperpriors need a lattice of fits, which a start can do without.
-        found = approximate(at_prior_mode(regression) if self._is_pilot else regression, options)
-        if self.situation.is_tuned_by_gamp and found.model and not regression.hyperparameters:
-            tuned = regression.model.using(found.model.prior, found.model.likelihood)
-            self.regression = replace(regression, model=tuned)
+        found = approximate(regression.at_stated() if self._is_pilot else regression, options)
+        if self.situation.is_tuned_by_gamp and found.model and not regression.n_stated:
+            self.regression = regression.as_tuned(found.model)
         self.approximation = found
         cost = found.convergence.iterations * 3 * pass_cost(regression, len(found.mean))
         # Rows can pin down no more weights than half their number, whatever a failed run says.
@@ -90,14 +96,29 @@ class Work:
 
     def approximated(self) -> Posterior:
         assert self.approximation
-        if self._is_pilot and self.regression.hyperparameters:
+        if self._is_pilot and self.regression.n_stated:
             return approximate(self.regression, replace(self.options, engine="gamp"))
         return self.approximation
+
+    def _sample_scales(self) -> None:
+        options = self.options
+        self.of_scales = scales.sample(
+            self.regression,
+            budget_for("gibbs", self.situation.max_time),  # Once begun, it has no fallback.
+            chains=options.chains,
+            draws=options.draws,
+            seed=options.seed,
+            n_jobs=options.n_jobs,
+            progress=options.progress,
+            gives_up=partial(hands_over, by_nuts=options.rival_cost),
+        )
+        converged = self.of_scales.converged
+        self._findings = replace(self._findings, has_sampled_scales=True, converged=converged)
 
     @cached_property
     def sampler(self) -> Sampler:
         options = self.options
-        target = Target(*in_symbols(self.regression), typical_position(self.regression))
+        target = Target(self.regression)
         tol = options.tol if options.engine == "gibbs" else AUTO_TOLERANCE
         return Sampler(target, options.chains, options.seed, tol)
 
@@ -114,16 +135,18 @@ class Work:
     @property
     def _kept(self) -> int:
         model = self.regression.model
-        n_stored = self._findings.n_active + sum(model.blocks[b].n_columns for b in model.factors)
+        n_stored = self._findings.n_active + sum(model.terms[b].size for b in model.factors)
         fitting = KEPT_WEIGHTS / (self.options.chains * (n_stored + 1))
         return max(self.options.draws or 0, int(np.clip(fitting, KEPT_DRAWS / 4, KEPT_DRAWS)))
 
     def _start(self, step: Sample) -> None:
         pilot, findings = self.approximation, self._findings
         if pilot and not (findings.sampled or step.by_sums):
-            tuned = pilot.model if pilot.converged else None  # A failure may have ended anywhere.
-            self.sampler.start_from(pilot, typical_position(self.regression, tuned))
-        self.sampler.use(step.by_sums, step.by_rows, step.is_tempered)
+            position = self.regression.start
+            if pilot.model and pilot.converged:  # A failure may have ended anywhere.
+                position = self.regression.position_of(pilot.model)
+            self.sampler.start_from(pilot, position)
+        self.sampler.use(step.by_sums, step.by_rows, TEMPERATURES if step.is_tempered else 1)
         self._findings, self._spent_before = replace(findings, sampled=step), findings.spent
         plan = Plan(step.draws // 3, step.draws, self._kept, step.until - findings.spent)
         if self.options.engine == "gibbs" and (length := self.options.max_iter):
@@ -145,15 +168,10 @@ class Work:
         )
 
     def drawn(self) -> Posterior:
-        """With as many draws as were asked for, and with held-out scores."""
-        options, regression, sampled = self.options, self.regression, self.sampled
-        assert sampled
-        if options.draws and sampled.draws[0].shape[0] < options.draws and seconds_left() > 0:
-            thin = -(-sampled.iterations // options.draws)
-            plan = Plan(0, thin * options.draws, options.draws, 0.0)
-            sampled = self.sampler.run(plan, options.n_jobs, options.progress)
-        posterior = self.sampler.posterior(sampled)
-        if not self.situation.has_rows:
+        """With held-out scores."""
+        options, regression = self.options, self.regression
+        posterior = self.of_scales or self._of_selection()
+        if regression.ties or not self.situation.has_rows:
             return posterior
         if options.calibrate and (regression.data.needs_folds or self.situation.is_tuned_by_gamp):
             if not self.approximation:
@@ -161,3 +179,13 @@ class Work:
             assert self.approximation
             return replace(posterior, held_out=self.approximation.held_out)
         return replace(posterior, held_out=left_out(regression, posterior))
+
+    def _of_selection(self) -> Posterior:
+        """With as many draws as were asked for."""
+        options, sampled = self.options, self.sampled
+        assert sampled
+        if options.draws and sampled.draws[0].shape[0] < options.draws and seconds_left() > 0:
+            thin = -(-sampled.iterations // options.draws)
+            plan = Plan(0, thin * options.draws, options.draws, 0.0)
+            sampled = self.sampler.run(plan, options.n_jobs, options.progress)
+        return self.sampler.posterior(sampled)

@@ -1,6 +1,6 @@
-"""Choosing hyperparameters, and the settings that join the posterior in predicting."""
+"""Running GAMP or EP, and choosing the hyperparameters that are free."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -10,17 +10,16 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import thread_map
-from bayes_sparse.fitting.learning import EMLearner, EvidenceLearner, FactorLearner
+from bayes_sparse.fitting.learning import Coordinates, EMLearner, EvidenceLearner, ScaleLearner
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.inference.engine import Engine, Fit, Learner, State, run
 from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.inference.gamp.forms import gamp_forms
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood
-from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.posterior.posterior import Rows
-from bayes_sparse.structure.hyperprior import Hyperprior, Unknowns
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.hyperparameters import FreeParameters
+from bayes_sparse.structure.model import Model
 from bayes_sparse.structure.regression import Regression
 
 # Fits that only rank settings or feed the calibration need less precision than the posterior.
@@ -31,12 +30,10 @@ MANY_ROWS = 200_000  # From here on two folds rank the settings, and a rise in l
 # Learning by each method stops at this change. 0.02 is a step of 5% in a hyperparameter.
 LEARNING_TOLERANCE = {"auto": 0.02, "em": 4e-3}
 EM_CEILING = 25.0  # Times the hyperprior's central variance.
-CLEAR_RISE = 1.2  # A convex path does not come back from this, and its widest fits cost most.
-PILOT_WIDTH = 5.0  # Of the unpenalised weights' prior, in typical scores.
-RIDGE_WIDTHS = np.array([2.0, 16, 128])  # Few will do, since calibration mends the scale.
+DENSE_START = 0.4  # The power of the typical sparsity at which learning starts.
 
 
-class Trial(NamedTuple):
+class Setting(NamedTuple):
     loss: float
     model: Model
     state: State | None  # A start for the fit to all the rows.
@@ -45,18 +42,18 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Tuner:
-    """Runs GAMP or EP on a structure, and chooses the parameters that it leaves free."""
+    """Runs GAMP or EP on a regression, and chooses the parameters that it leaves free."""
 
-    structure: Regression
+    regression: Regression  # It has no stated hyperparameters.
     options: Options
 
     def engines(self, weight: Array | None = None) -> Iterator[Engine]:
         """The engine's forms, best first. A row of weight 0 is still predicted."""
-        structure, options = self.structure, self.options
+        regression, options = self.regression, self.options
         if options.engine == "ep":
-            problem = structure.problem
-            return iter([EP(problem if weight is None else replace(problem, weight=weight))])
-        return gamp_forms(structure, weight, options.backend, options.seed, options.n_jobs)
+            block = regression.block
+            return iter([EP(block if weight is None else replace(block, weight=weight))])
+        return gamp_forms(regression, weight, options.backend, options.seed, options.n_jobs)
 
     @cached_property
     def engine(self) -> Engine:
@@ -66,51 +63,54 @@ class Tuner:
     def n_jobs(self) -> int | None:
         return None if isinstance(self.engine, ParallelGAMP) else self.options.n_jobs
 
-    @cached_property
-    def template(self) -> Model:
-        """With a scale for each factor: a start, or its final value if tuning is by loss."""
-        model = self.structure.model
-        if not model.learned_factors:
-            return model
-        if model.max_sum or self.tuning in ("loo", "cv"):
-            return with_scales_of(model, self._pilot())
-        start = self.hyperprior.factor_scale / 2
-        return model.with_factor_scales(dict.fromkeys(model.learned_factors, start))
-
-    def _pilot(self) -> Model:
-        """Held-out groups say nothing of their own intercepts, so the evidence sets the scales."""
-        model = self.structure.model
-        first, *rest = model.blocks
-        if model.max_sum:  # Sum-product could not start from its flat priors.
-            wide = Gaussian(PILOT_WIDTH * self.hyperprior.factor_scale)
-            rest = [block if block.is_factor else replace(block, prior=wide) for block in rest]
-        options = replace(self.options, tuning="auto", tol=ROUGH_TOLERANCE, max_iter=None)
-        pilot = replace(self.structure, model=Model((first, *rest), model.likelihood))
-        return Tuner(pilot, options).fit().model
+    @property
+    def free(self) -> FreeParameters:
+        assert self.regression.free
+        return self.regression.free
 
     @property
-    def hyperprior(self) -> Hyperprior:
-        assert self.structure.hyperprior
-        return self.structure.hyperprior
+    def has_shared_unknowns(self) -> bool:
+        """Whether the prior or the likelihood has a free parameter."""
+        return bool(self.regression.free and (self.free.prior.free or self.free.likelihood.free))
 
     @property
     def tuning(self) -> str:
-        model = self.structure.model
-        if not model.blocks[0].n_columns:
-            return "auto"
-        by_loss = model.max_sum and self.options.tuning == "auto"
-        return "loo" if by_loss else self.options.tuning
+        return self.options.tuning if self.regression.model.terms[0].size else "auto"
+
+    @property
+    def is_by_loss(self) -> bool:
+        return self.tuning in ("loo", "cv")
 
     @property
     def limits(self) -> tuple[float, int]:
-        tol, max_iter = 5e-3, 500
-        if self.template.max_sum:  # At a corner of the loss, each extra digit costs far more.
-            tol, max_iter = 1e-6 if self.template.likelihood.smooth else 1e-4, 20_000
-        return self.options.tol or tol, self.options.max_iter or max_iter
+        """The tolerance and the most iterations of the final fit."""
+        return self.options.tol or 5e-3, self.options.max_iter or 500
 
     @property
-    def unknowns(self) -> Unknowns:
-        return Unknowns.of(self.template)
+    def rough_limits(self) -> tuple[float, int]:
+        return ROUGH_TOLERANCE, ROUGH_ITERATIONS
+
+    @cached_property
+    def base(self) -> Model:
+        """With the terms' own scales at their start, or at their end if they are not learned."""
+        regression = self.regression
+        if self.learns_scales or not regression.model.scaled_terms:
+            return regression.typical_model
+        # Held-out groups say nothing of their own intercepts, so the evidence sets the scales.
+        options = replace(self.options, tuning="auto", tol=ROUGH_TOLERANCE, max_iter=None)
+        return regression.model_at(self.free.position_of(Tuner(self._pilot(), options).fit().model))
+
+    @property
+    def learns_scales(self) -> bool:
+        return not self.is_by_loss
+
+    def _pilot(self) -> Regression:
+        return self.regression
+
+    def matched(self, sparsity: float, width: float) -> Model:
+        """With about this sparsity, and `width` times the scores' typical variance."""
+        position = self.free.moved_to(self.base, sparsity, width * self.free.score_variance)
+        return self.regression.model_at(position)
 
     def fit(self) -> Fit:
         """The fit of the first form that converges, or else of the last."""
@@ -119,53 +119,29 @@ class Tuner:
             fit = self._tuned(engine)
         return fit
 
-    def companion(self) -> tuple[Fit, Rows] | None:
-        """The same prior with no spike. It often predicts better than the sparse posterior."""
-        if self.template.prior.inclusion is not None:
-            return None
-        if self.template.likelihood.n_scores > 1:
-            return self._ridge()
-        fit = self._rough(
-            self.engine,
-            self.hyperprior.matched(self.template, 1.0, 2 * self.hyperprior.score_variance),
-        )
-        return (fit, self.held_out(fit)) if fit.converged else None
-
-    def _ridge(self) -> tuple[Fit, Rows] | None:
-        """The companion of a joint model: a point estimate, tuned and judged by real folds.
-
-        With several scores on correlated columns, GAMP's variances are far too wide, which blunts
-        both its mean and its own held-out scores.
-        """
-        template = replace(self.template.using(Gaussian()), max_sum=True)
-        options = replace(self.options, tuning="cv", tol=ROUGH_TOLERANCE)
-        tuner = Tuner(replace(self.structure, model=template), options)
-        best = tuner._path(tuner.engine, RIDGE_WIDTHS, 1.0)
-        fit = tuner._rough(tuner.engine, best.model, best.state)
-        fit = replace(fit, state=replace(fit.state, variance=0 * fit.state.variance))
-        held_out = best.held_out._replace(tau_p=0 * best.held_out.tau_p)
-        return (fit, held_out) if fit.converged else None
-
     def held_out(self, fit: Fit) -> Rows:
         """Each row's score from a model that has not seen it, nor its group."""
         if self._folds is None:
             return fit.engine.held_out(fit.state, fit.model)
         return self._by_folds(fit.model, {})
 
+    @property
+    def needs_folds(self) -> bool:
+        """Whether the engine's own leave-one-out scores will not do."""
+        return self.regression.data.needs_folds or self.tuning == "cv"
+
     @cached_property
     def _folds(self) -> Array | None:
-        """Each row's fold, unless the engine's own leave-one-out scores will do."""
-        data, model = self.structure.data, self.template
-        at_corner = model.max_sum and not model.likelihood.smooth
-        if not (data.needs_folds or at_corner or self.tuning == "cv") or not np.ptp(data.units):
+        data = self.regression.data
+        if not (self.needs_folds and np.ptp(data.units)):
             return None
         count = CV_FOLDS if self.tuning == "cv" else GROUP_FOLDS
         count = 2 if len(data.rows) >= MANY_ROWS else count
-        return data.folds(count, self.structure.y, self.options.seed)
+        return data.folds(count, self.regression.y, self.options.seed)
 
     @cached_property
     def _fold_engines(self) -> list[Engine]:
-        folds, weight = self._folds, self.structure.data.weight
+        folds, weight = self._folds, self.regression.data.weight
         assert folds is not None
         return [next(self.engines(weight * (folds != k))) for k in range(folds.max() + 1)]
 
@@ -175,7 +151,7 @@ class Tuner:
 
         def predict(fold: int) -> Rows:
             engine = engines[fold]
-            starts[fold] = self._rough(engine, model, starts.get(fold)).state
+            starts[fold] = self.rough_fit(engine, model, starts.get(fold)).state
             return engine.held_out(starts[fold], model)
 
         each = thread_map(predict, range(len(engines)), self.n_jobs)
@@ -184,83 +160,71 @@ class Tuner:
         held = ..., weight.argmin(axis=0), np.arange(y.shape[1])
         return Rows(y[0], weight.max(axis=0), p[held], tau_p[held])
 
-    def _rough(
+    def rough_fit(
         self, engine: Engine, model: Model, start: State | None = None, learn: Learner | None = None
     ) -> Fit:
-        # Max-sum's held-out scores are wrong until its support has settled.
-        tol, limit = (
-            (max(1e-3, self.limits[0]), 300)
-            if model.max_sum
-            else (ROUGH_TOLERANCE, ROUGH_ITERATIONS)
-        )
+        tol, limit = self.rough_limits
         return run(engine, model, tol=tol, max_iter=limit, start=start, learn=learn)
 
     def _tuned(self, engine: Engine) -> Fit:
-        finish = partial(
-            run, engine, progress=self.options.progress, tol=self.limits[0], max_iter=self.limits[1]
-        )
-        is_by_loss = self.tuning in ("loo", "cv")
-        if self.unknowns and is_by_loss:
+        (tol, max_iter), progress = self.limits, self.options.progress
+        finish = partial(run, engine, progress=progress, tol=tol, max_iter=max_iter)
+        model, learn = self.base, None
+        if self.has_shared_unknowns and self.is_by_loss:
             best = self._search(engine)
             return finish(best.model, start=best.state)
-        model = self.hyperprior.start(self.template) if self.unknowns else self.template
-        learn = self._learner(model)
-        if (factors := self.structure.model.learned_factors) and not (is_by_loss or model.max_sum):
-            learn = FactorLearner(factors, self.hyperprior, learn)
+        if self.has_shared_unknowns:
+            # On the sparse side the evidence has poor local peaks.
+            model = self.matched(self.free.sparsity**DENSE_START, 1.0)
+            learn = self._learner(model)
+        if self.learns_scales and self.regression.free and model.scaled_terms:
+            learn = ScaleLearner(self.regression, learn)
         if not learn:
             return finish(model)
         # GAMP's evidence peaks near EP's, and its steps are cheaper and far steadier.
         pilot = engine
         if isinstance(engine, EP):
-            pilot = Tuner(self.structure, replace(self.options, engine="gamp")).engine
-        learned = run(
-            pilot,
-            model,
-            tol=LEARNING_TOLERANCE[self.tuning],
-            max_iter=self.limits[1],
-            learn=learn,
-            progress=self.options.progress,
-        )
-        return _joined(
-            learned, finish(learned.model, start=learned.state if pilot is engine else None)
-        )
+            pilot = Tuner(self.regression, replace(self.options, engine="gamp")).engine
+        tol = LEARNING_TOLERANCE[self.tuning]
+        learned = run(pilot, model, tol=tol, max_iter=max_iter, learn=learn, progress=progress)
+        start = learned.state if pilot is engine else None
+        return _joined(learned, finish(learned.model, start=start))
 
-    def _learner(self, start: Model) -> Learner | None:
-        if not self.unknowns:
-            return None
+    def _learner(self, start: Model) -> Learner:
         if self.tuning == "em":
-            ceiling = EM_CEILING * self.hyperprior.score_variance
-            return EMLearner(self.unknowns, self.hyperprior, self.unknowns.read(start), ceiling)
-        return EvidenceLearner(self.unknowns, self.hyperprior, start, self.structure.offset)
+            ceiling = EM_CEILING * self.free.score_variance
+            return EMLearner(Coordinates.of(self.regression, start), ceiling)
+        return EvidenceLearner(self.regression, start)
 
-    def _search(self, engine: Engine) -> Trial:
+    @property
+    def widths(self) -> Array:
+        """Of the priors that a search tries, as multiples of the scores' typical variance."""
+        return 4.0 ** np.arange(-3, 4)
+
+    def _search(self, engine: Engine) -> Setting:
         """The setting whose held-out loss is least."""
         sparsities = [1.0]
-        if self.template.prior.inclusion is None:
-            sparsities = list(np.geomspace(self.hyperprior.sparsity / 2, 1, 4))
-        widths = 4.0 ** (np.arange(-4, 14) if self.template.max_sum else np.arange(-3, 4))
-        if not self.template.prior.slab.free:
-            widths = np.ones(1)
-        paths = thread_map(partial(self._path, engine, widths), sparsities, self.n_jobs)
-        return min(paths, key=lambda found: found.loss)
+        if self.free.prior.inclusion is None:
+            sparsities = list(np.geomspace(self.free.sparsity / 2, 1, 4))
+        widths = self.widths if self.free.prior.slab.free else np.ones(1)
 
-    def _path(self, engine: Engine, widths: Array, sparsity: float) -> Trial:
-        """Widen the prior, each fit starting from the last, until the loss turns up."""
-        patience = 1 if len(self.structure.y) >= MANY_ROWS else 2
+        def along_widths(sparsity: float) -> Setting:
+            return self.best_on_path(engine, (self.matched(sparsity, width) for width in widths))
+
+        return min(thread_map(along_widths, sparsities, self.n_jobs), key=lambda best: best.loss)
+
+    def best_on_path(self, engine: Engine, models: Iterable[Model]) -> Setting:
+        """Try wider and wider priors, each fit starting from the last, until the loss turns up."""
         losses: list[float] = []
         state: State | None = None
-        best: Trial | None = None
+        best: Setting | None = None
         starts: dict[int, State] = {}
-        for width in widths:
-            model = self.hyperprior.matched(
-                self.template, sparsity, width * self.hyperprior.score_variance
-            )
+        for model in models:
             learn = None
-            if names := self.template.likelihood.free:
-                unknowns = Unknowns((), names)
-                learn = EvidenceLearner(unknowns, self.hyperprior, model, self.structure.offset)
+            if self.regression.free and self.free.likelihood.free:
+                learn = EvidenceLearner(self.regression, model, holds_prior=True)
             if learn or self._folds is None:
-                fit = self._rough(engine, model, state, learn)
+                fit = self.rough_fit(engine, model, state, learn)
                 model, state = fit.model, fit.state
             if self._folds is None:
                 held_out = engine.held_out(state, model)
@@ -268,21 +232,20 @@ class Tuner:
                 held_out = self._by_folds(model, starts)
                 if not learn and engine is self.engine:  # A fold's state suits only its own form.
                     state = starts[0]
-            losses.append(_loss(model, held_out))
+            losses.append(_loss(model, self.as_predictions(held_out)))
             if best is None or losses[-1] < best.loss:
-                best = Trial(losses[-1], model, state, held_out)
-            if len(losses) > 2 and min(losses[-patience:]) > 1.01 * best.loss:
-                break
-            if model.max_sum and losses[-1] > CLEAR_RISE * best.loss:
+                best = Setting(losses[-1], model, state, held_out)
+            if self.has_turned_up(losses):
                 break
         assert best
         return best
 
+    def has_turned_up(self, losses: list[float]) -> bool:
+        patience = 1 if len(self.regression.y) >= MANY_ROWS else 2
+        return len(losses) > 2 and min(losses[-patience:]) > 1.01 * min(losses)
 
-def with_scales_of(template: Model, tuned: Model) -> Model:
-    """The template, with the scales that its factors have in a tuned model."""
-    scales = {b: tuned.blocks[b].prior.second_moment() ** 0.5 for b in template.learned_factors}
-    return template.with_factor_scales(scales)
+    def as_predictions(self, held_out: Rows) -> Rows:
+        return held_out
 
 
 def _loss(model: Model, held_out: Rows) -> float:
@@ -290,10 +253,9 @@ def _loss(model: Model, held_out: Rows) -> float:
     likelihood = model.likelihood
     with np.errstate(all="ignore"):
         if isinstance(likelihood, BinaryLikelihood):
-            spread = 0 * tau_p if model.max_sum else tau_p
-            losses = np.logaddexp(0, -y * likelihood.log_odds(p, spread))
+            losses = np.logaddexp(0, -y * likelihood.log_odds(p, tau_p))
         elif likelihood.is_discrete or likelihood.n_scores > 1:
-            losses = -model.observe(y, p, 0 * tau_p if model.max_sum else tau_p)[0]
+            losses = -model.observe(y, p, tau_p)[0]
         else:
             losses = (y - p) ** 2
     return float(np.nan_to_num(np.average(losses, weights=weight), nan=np.inf))

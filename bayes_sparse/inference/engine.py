@@ -13,7 +13,7 @@ from bayes_sparse.inference.driver import History, Info, iterate
 from bayes_sparse.models.special import softened
 from bayes_sparse.posterior.convergence import Convergence
 from bayes_sparse.posterior.posterior import Covariance, Posterior, Rows
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.model import Model
 
 # Hyperparameters that chase an unsettled state overshoot, and then cycle.
 SETTLED_ENOUGH_TO_LEARN = 0.3
@@ -75,13 +75,15 @@ class Engine(Protocol):
     def log_evidence(self, state: Any, model: Model) -> float: ...
 
 
-class Lesson(NamedTuple):
+class Update(NamedTuple):
+    """What a learner makes of the hyperparameters."""
+
     model: Model
     moved: float  # How far the hyperparameters moved, on the scale of a step's change.
     stretch: float = 1.0  # What the weights are to be multiplied by, along with their prior.
 
 
-Learner = Callable[[State, Model], Lesson]
+Learner = Callable[[State, Model], Update]
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class Fit:
         if scale_spread:
             # Linear response: dt / d log scale, squared, over the evidence's curvature there.
             slab = np.mean(prior.second_moment() / prior.inclusion)
-            of_prior = np.sum(state.mean[self.model.tuned] ** 2) / slab
+            of_prior = np.sum(state.mean[self.model.selected] ** 2) / slab
             share = of_prior / (of_prior + of_rows + 1e-300)
             extra += 4 * share**2 / (of_prior * max(2 - 4 * share, 0.5) + scale_spread**-2)
         return float(extra) if np.isfinite(extra) else 0.0

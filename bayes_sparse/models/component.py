@@ -46,7 +46,7 @@ class Component:
     """A prior or a likelihood. Subclasses name their formulas and their parameters' domains."""
 
     domains: ClassVar[dict[str, Domain]] = {}
-    # For the sampler: the deviation of a free parameter's log about its start, if it is not loose.
+    # The prior deviation of a free parameter's log about its typical value, if it is not loose.
     spreads: ClassVar[dict[str, float]] = {}
     site_names: ClassVar[dict[str, str]] = {}  # For a parameter whose own name would be ambiguous.
 
@@ -87,6 +87,12 @@ class Component:
     def stated(self) -> tuple[str, ...]:
         """The names of the parameters that have a NumPyro distribution as their hyperprior."""
         return tuple(name for name in self.domains if hasattr(getattr(self, name), "log_prob"))
+
+    @property
+    def symbolic(self) -> tuple[str, ...]:
+        """The names of the parameters that are formulas in a Regression's hyperparameters."""
+        values = {name: getattr(self, name) for name in self.domains}
+        return tuple(name for name, x in values.items() if isinstance(x, tuple) or is_symbolic(x))
 
     def learned(self, fitted: Self) -> Self:
         """A copy whose free and stated parameters have the values of `fitted`."""

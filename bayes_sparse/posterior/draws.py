@@ -26,7 +26,7 @@ from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.models.priors.tabulated import TabulatedPrior
 from bayes_sparse.posterior.posterior import Lattice, Posterior
 from bayes_sparse.posterior.sample import Sample
-from bayes_sparse.structure.problem import PriorBlock
+from bayes_sparse.structure.model import Term
 from bayes_sparse.structure.stated import StatedPrior
 
 MAX_SEQUENTIAL = 1000
@@ -74,9 +74,9 @@ def as_sample(posterior: Posterior, n: int, rng: np.random.Generator) -> Sample:
 def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> WeightDraws:
     assert posterior.model
     model = posterior.model
-    if any(block.is_grouped for block in model.blocks):  # A feature's weights share one indicator.
-        blocks = tuple(PriorBlock(block.prior.slab, block.n_columns) for block in model.blocks)
-        slabs = replace(posterior, model=replace(model, blocks=blocks), covariance=None)
+    if any(block.is_grouped for block in model.terms):  # A feature's weights share one indicator.
+        blocks = tuple(Term(block.prior.slab, block.size) for block in model.terms)
+        slabs = replace(posterior, model=replace(model, terms=blocks), covariance=None)
         starts = model.feature_starts()
         is_in = rng.random((n, len(starts) - 1)) < posterior.inclusion[starts[:-1]]
         return WeightDraws(
@@ -92,7 +92,7 @@ def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> Weig
     slab, included = np.empty((size, n)), np.empty((size, n), dtype=bool)
     surprises = np.empty((0 if root is None else size, n))
     with single_threaded_blas():
-        for j, marginal in enumerate(_marginals(posterior.model.blocks)):
+        for j, marginal in enumerate(_marginals(posterior.model.terms)):
             stop_if_cancelled()
             h, A = np.full(n, posterior.h[j]), posterior.A[j]
             if root is not None:
@@ -205,13 +205,13 @@ def _quantiles(grids: Array, log_densities: Array, rows: Array, levels: Array) -
     return np.interp(levels + 2 * rows, stacked.ravel(), grids.ravel())
 
 
-def _marginals(blocks: Sequence[PriorBlock]) -> Iterator[_Marginal]:
+def _marginals(blocks: Sequence[Term]) -> Iterator[_Marginal]:
     for block in blocks:
         theta = block.prior.theta()
         if theta.ndim == 1:
-            yield from [_marginal(block.prior, theta, 0)] * block.n_columns
+            yield from [_marginal(block.prior, theta, 0)] * block.size
         else:
-            yield from (_marginal(block.prior, theta[:, j], j) for j in range(block.n_columns))
+            yield from (_marginal(block.prior, theta[:, j], j) for j in range(block.size))
 
 
 def _marginal(prior: Prior, theta: Array, j: int) -> _Marginal:

@@ -15,7 +15,7 @@ from bayes_sparse.posterior.sample import Sample
 
 if TYPE_CHECKING:
     from bayes_sparse.posterior.prediction import Calibration
-    from bayes_sparse.structure.problem import Model
+    from bayes_sparse.structure.model import Model
 
 Solution = TypeVar("Solution")
 _DENSE_AT_ONCE = 500  # Weights whose draws are made dense together.
@@ -152,5 +152,5 @@ class Posterior:
         if self.sample:
             sizes.add(self.sample.weights.shape[1])
         if self.model:
-            sizes.add(sum(block.n_columns for block in self.model.blocks))
+            sizes.add(sum(block.size for block in self.model.terms))
         return len(sizes) == 1

@@ -19,6 +19,9 @@ class Sample:
     positions: Annotated[Array, floats("draws", "hyperparameters")]  # On the real line.
     hyperparameters: dict[str, Array]
     n_chains: Annotated[int, Length("chains")] = 1
+    # With ties: the local scales' positions, and the log likelihood up to a constant.
+    locals: Array | None = None
+    log_likelihood: Array | None = None
 
     @property
     def size(self) -> int:

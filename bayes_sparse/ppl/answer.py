@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.clock import seconds_left
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse._runtime.wording import Doubt
-from bayes_sparse.fitting.hierarchy import nuts_could_do_better, solve_hierarchy
 from bayes_sparse.fitting.options import ENGINES, Options
-from bayes_sparse.fitting.policy.models import Size, engine_for
+from bayes_sparse.fitting.policy.models import Size, nuts_seconds, spare_draws
 from bayes_sparse.fitting.solve import solve
-from bayes_sparse.fitting.spare_draws import cheap_draws
+from bayes_sparse.inference.mcmc.selection.engine import iteration_cost
 from bayes_sparse.posterior.convergence import Convergence, Mixing, check_mixing, unconverged
 from bayes_sparse.posterior.draws import draw_weights
 from bayes_sparse.posterior.posterior import Posterior
-from bayes_sparse.ppl.coding_answer import solve_coding
+from bayes_sparse.ppl.coding_answer import coding_answer
 from bayes_sparse.ppl.mcmc import Chains
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.independent import Independent
@@ -29,6 +29,7 @@ from bayes_sparse.ppl.recognition.rules.mixtures import Mixture
 from bayes_sparse.ppl.recognition.verification import POSTERIOR_CHECKS, verify
 from bayes_sparse.ppl.simulation import log_joint, simulate
 from bayes_sparse.ppl.tracing import Point, TracedModel, agree
+from bayes_sparse.structure.regression import Regression
 
 METHODS = (*ENGINES, "vem", "mcmc")
 TOLERANCE = 3e-3  # Tighter than an estimator's, whose tuning is the larger error.
@@ -116,7 +117,7 @@ def approximate(
         recognition = recognise(model, method)
         if isinstance(recognition, RecognisedCoding):
             return Answer(
-                **solve_coding(recognition, options, n)._asdict(), recognition=recognition
+                **coding_answer(recognition, options, n)._asdict(), recognition=recognition
             )
         if isinstance(recognition, Mixture):
             return _of_mixture(recognition, options)
@@ -130,25 +131,28 @@ def _sampled(reading: Reading) -> str:
 def _of_mixture(mixture: Mixture, options: Options) -> Answer:
     reading, model = mixture.reading, mixture.reading.sites.model
     size = Size(model.size, model.indicators, sum(step.size for step in model.tape.steps))
-    run = solve_hierarchy(mixture.structure, options, size)
-    chains, n = run.log_likelihood.shape
-    unit, position, local = (x.reshape(chains * n, x.shape[2]) for x in run.draws)
-    coordinates = mixture.coordinates(position, local, unit)
+    by_nuts = nuts_seconds(options.engine, size, seconds_left())
+    run = solve(mixture.structure, replace(options, rival_cost=by_nuts))
+    sample = run.sample
+    assert sample and sample.locals is not None and sample.log_likelihood is not None
+    chains, unit = sample.n_chains, sample.weights.data.reshape(sample.weights.shape)
+    coordinates = mixture.coordinates(sample.positions, sample.locals, unit)
+    of_rows = sample.log_likelihood.reshape(chains, -1)
     draws = _named(reading, coordinates, chains, "gibbs")
     mixing, doubts = check_mixing(draws), mixture.doubts
     if not run.convergence.converged:
         cause = f"the chains have not mixed at {listed(mixing.unmixed or [mixing.ess_site])}"
-        if nuts_could_do_better(options, size):
+        if nuts_seconds(options.engine, size, seconds_left()) < np.inf:
             raise UnsupportedModel(f"In our sampler {cause}: {mixing}.")
         doubts = (unconverged("gibbs", f"{cause} ({mixing})", run.doubts[0].remedy), *doubts)
     return Answer(
         draws,
         _at_sites(run.convergence, mixing),
-        _exact_draws(chains * n, mixing),
+        _exact_draws(sample.size, mixing),
         mixture,
         _sampled(reading),
         doubts,
-        {"lp": _log_density(reading, coordinates, draws, run.log_likelihood)},
+        {"lp": _log_density(reading, coordinates, draws, of_rows)},
     )
 
 
@@ -170,10 +174,9 @@ def _log_density(
 
 def _of_independent(found: Independent, options: Options, n: int) -> Answer:
     reading, rng = found.reading, np.random.default_rng(options.seed)
-    options = replace(options, engine=engine_for(options.engine, len(reading.hierarchy.position)))
     if options.engine in ("ep", "gamp"):
         options = replace(options, tol=TOLERANCE)
-    least = options.draws or cheap_draws(found.structure, options.chains)
+    least = options.draws or _spare_draws(found.structure, options.chains)
     posterior = solve(found.structure, replace(options, draws=least))
     if sample := posterior.sample:
         chains = sample.n_chains
@@ -194,7 +197,7 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         return Answer(draws, convergence, description, found, _sampled(reading), doubts)
     _require_room(reading, n)
     position, slab, included = _independent_draws(posterior, n, rng)
-    if any(block.is_grouped for block in found.structure.model.blocks):
+    if any(block.is_grouped for block in found.structure.model.terms):
         slab[~included] = np.nan  # A group's slabs were drawn as if it were in.
     coordinates = found.coordinates(position, slab, included, rng)
     _fill_from_the_prior(reading, *coordinates, rng)
@@ -210,6 +213,11 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
         doubts=(*posterior.doubts, *found.doubts),
         log_evidence=posterior.log_evidence + found.log_constant,
     )
+
+
+def _spare_draws(regression: Regression, chains: int) -> int:
+    n_active = regression.model_at(0 * regression.start).prior_inclusion().sum()
+    return spare_draws(chains * iteration_cost(regression, n_active))
 
 
 def _require_room(reading: Reading, n: int) -> None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse.fitting.coding import solve_coding
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.coding.gibbs import SampledCoding
 from bayes_sparse.posterior.convergence import Convergence
 from bayes_sparse.ppl.mcmc import Chains
@@ -26,11 +26,11 @@ class CodingAnswer(NamedTuple):
     hyperparameters: str
 
 
-def solve_coding(coding: RecognisedCoding, options: Options, n: int) -> CodingAnswer:
+def coding_answer(coding: RecognisedCoding, options: Options, n: int) -> CodingAnswer:
     """`n` is the number of independent draws to take, if the engine is variational EM."""
     size = sum(site.value.size for site in coding.model.latent.values())
     require_memory(24.0 * n * size, f"Drawing {size} numbers {n} times", "Ask for fewer draws.")
-    posterior = solve(coding.structure, options)
+    posterior = solve_coding(coding.structure, options)
     if isinstance(posterior, SampledCoding):
         chains = _as_chains(coding, posterior)
         convergence = replace(chains.convergence, method="gibbs")

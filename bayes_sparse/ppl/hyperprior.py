@@ -1,5 +1,7 @@
 """A NumPyro distribution as a program, so that an engine can use it without JAX."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpyro.distributions import Distribution, biject_to
 
@@ -9,6 +11,7 @@ from bayes_sparse.ppl.graph.formulas import scalar_formula
 from bayes_sparse.ppl.graph.nodes import Graph
 from bayes_sparse.ppl.graph.tape import Tape
 from bayes_sparse.ppl.graph.translation import Translation, Untranslatable
+from bayes_sparse.structure.hyperparameters import Hyperparameters, Part
 from bayes_sparse.symbolic.expression import Expression, Scalar
 from bayes_sparse.symbolic.program import Program
 
@@ -38,3 +41,20 @@ def hyperprior(distribution: Distribution) -> Program:
         )
     except Untranslatable as error:
         raise ValueError(f"{name} cannot be a hyperprior, since its density {error}.") from None
+
+
+def with_stated_symbols(part: Part) -> tuple[Part, Hyperparameters]:
+    """A prior or a likelihood, with a symbol in place of each NumPyro distribution."""
+    stated = Hyperparameters()
+    for name in part.stated:
+        position, program = Expression(), hyperprior(getattr(part, name))
+        if not part.domains[name].holds(program([np.array([-5.0, 0.0, 5.0])])[0]):
+            raise ValueError(
+                f"{type(part).__name__}: {name} must be {part.domains[name].value}, and its "
+                f"hyperprior, {type(getattr(part, name)).__name__}, also gives other values."
+            )
+        value, log_density = program.inline([position])
+        site = part.site_names.get(name, name)
+        stated += Hyperparameters((site,), (position,), log_density, (value,))
+        part = replace(part, **{name: value})
+    return part, stated

@@ -16,10 +16,9 @@ from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.binding import bind
 from bayes_sparse.ppl.tracing import Traced
-from bayes_sparse.structure.hyperparameters import Hyperparameters, with_parameters
+from bayes_sparse.structure.hyperparameters import with_parameters
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.symbolic.expression import Expression, substitute
-from bayes_sparse.symbolic.program import Program
 
 _JAX_NAMES = {
     **{"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"},
@@ -29,23 +28,24 @@ _JAX_NAMES = {
 
 
 def sample_by_numpyro(
-    structure: Regression, hyperparameters: Hyperparameters, draws: int | None, seed: int
+    structure: Regression, draws: int | None, seed: int
 ) -> tuple[Sample, mcmc.Chains]:
+    hyperparameters = structure.hyperparameters
     with double_precision():
-        model = bind(_model, (structure, hyperparameters), {})
+        model = bind(_model, (structure,), {})
         chains = mcmc.sample(model, draws=draws, seed=seed)
     w = chains.draws["w"]
     n_chains, K = len(w), structure.model.likelihood.n_scores
     w = w.reshape(n_chains * w.shape[1], -1, K)
     w = (w - w.mean(axis=2, keepdims=True) * (K > 1)).reshape(len(w), -1)
     positions = chains.draws["position"].reshape(len(w), -1) if hyperparameters.size else w[:, :0]
-    values = Program.of(hyperparameters.position, hyperparameters.values)(positions.T)
-    named = dict(zip(hyperparameters.names, values, strict=True))
+    named = hyperparameters.named(positions)
     return Sample(sparse.csr_array(w), positions, named, n_chains), chains
 
 
-def _model(structure: Regression, hyperparameters: Hyperparameters) -> None:
+def _model(structure: Regression) -> None:
     """Sites are standard Normals, and a factor turns each into what the structure says."""
+    hyperparameters = structure.hyperparameters
     known: dict[Expression, Traced] = {}
     if hyperparameters.size:
         base = dist.Normal().expand([hyperparameters.size])
@@ -53,10 +53,10 @@ def _model(structure: Regression, hyperparameters: Hyperparameters) -> None:
         known = dict(zip(hyperparameters.position, position, strict=True))
         log_prior = _in_jax(hyperparameters.log_prior, known)
         numpyro.factor("hyperprior", log_prior - base.log_prob(position).sum())
-    model = with_parameters(structure.model, lambda part, name: _in_jax(getattr(part, name), known))
+    model = with_parameters(structure.model, lambda parameter: _in_jax(parameter, known))
     K, parts = model.likelihood.n_scores, []
-    for b, block in enumerate(model.blocks):
-        if not (size := block.n_columns):
+    for b, block in enumerate(model.terms):
+        if not (size := block.size):
             continue
         w = _slabs(block.prior, size, b)
         if block.prior.has_spike:
@@ -66,7 +66,7 @@ def _model(structure: Regression, hyperparameters: Hyperparameters) -> None:
             w = w * included[np.repeat(np.arange(len(starts)), np.diff(starts, append=size))]
         parts.append(w)
     w = numpyro.deterministic("w", jnp.concatenate(parts))
-    z = w.reshape(-1, K).T @ structure.data.design.dense().T + structure.offset
+    z = w.reshape(-1, K).T @ structure.data.design.filled() + structure.offset
     rows = model.likelihood.log_density(list(model.likelihood.row_data(structure.y)), list(z))
     numpyro.factor("y", structure.data.weight * rows)
 

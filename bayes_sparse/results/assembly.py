@@ -85,7 +85,7 @@ def _group_scales(schema: Schema, solved: list[Posterior]) -> dict[str, float]:
         if sample and sample.factor_scales:
             scales.append(np.mean(sample.factor_scales, axis=1))
         else:
-            scales.append(np.sqrt([model.blocks[b].prior.second_moment() for b in model.factors]))
+            scales.append(np.sqrt([model.terms[b].prior.second_moment() for b in model.factors]))
     names = [factor.name for factor in schema.factors]
     return dict(zip(names, np.mean(scales, axis=0).tolist(), strict=True))
 

@@ -41,16 +41,16 @@ def discovery_probabilities(
 def _by_column(
     structure: Regression, posterior: Posterior, columns: DesignColumns, inclusion: Array
 ) -> Array:
-    assert posterior.model and structure.hyperprior
+    assert posterior.model and structure.free
     template, layout = structure.model, structure.data.layout
-    tuned = np.arange(len(inclusion)) < template.tuned.stop // template.likelihood.n_scores
-    if template.prior.inclusion is not None or not tuned.any():
+    tuned = np.arange(len(inclusion)) < template.selected.stop // template.likelihood.n_scores
+    if structure.free.prior.inclusion is not None or not tuned.any():
         return inclusion
     sureness = layout.by_column(_sign_sureness(posterior)).max(axis=1)
     sureness[np.isin(columns.kind, (LEVEL, CURVE))] = 1  # These have no one sign.
     before = layout.by_column(posterior.model.prior_inclusion())[:, 0]
     believed = inclusion
-    sceptical = min(structure.hyperprior.sparsity, 1 / (len(columns.starts) + 1))
+    sceptical = min(structure.free.sparsity, 1 / (len(columns.starts) + 1))
     if before[0] > sceptical and fails_to_predict(structure, posterior):
         odds, prior_odds = (logit(np.minimum(p, _CERTAIN)) for p in (inclusion, before))
         believed = expit(odds - prior_odds + logit(sceptical))

@@ -18,7 +18,7 @@ from bayes_sparse.structure.layout import Layout
 
 if TYPE_CHECKING:  # These import numba.
     from bayes_sparse.models.priors.base import Prior
-    from bayes_sparse.structure.problem import Model
+    from bayes_sparse.structure.model import Model
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,8 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
 from bayes_sparse._runtime.threads import thread_map
-from bayes_sparse.structure.design import Layout, read_only
+from bayes_sparse.structure.design import read_only
+from bayes_sparse.structure.layout import Layout
 
 # Unscaled columns must have a size between this and its inverse: engines take its fourth power.
 LARGEST_UNSCALED = 1e30

@@ -1,8 +1,7 @@
-"""The design matrix, stored by columns for the sweeps."""
+"""The design matrix, stored by columns: a dense part and a sparse part."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -11,77 +10,163 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
 from bayes_sparse.structure.layout import Layout
 
+SPARSE_SHARE = 0.25  # A column with more of its rows filled is quicker without its indices.
+STRIP_ENTRIES = 500_000  # Rows are weighted in strips that stay in the cache, and cost no memory.
+
 
 @dataclass(frozen=True)
-class DenseDesign:
-    columns: Array  # (N, M), C order
+class Design:
+    """M rows and N columns. It is built all dense or all sparse, as GAMP's sweeps read it."""
+
+    dense: Array  # (dense columns, M), centred.
+    dense_at: Array  # Each column's place in `dense`, or −1.
+    stored: Matrix  # CSC (M, N), empty at the dense columns.
+    centre: Array  # Still to be subtracted from `stored`.
+
+    @classmethod
+    def of(cls, X: Matrix, layout: Layout, rows: Array | None = None) -> "Design":
+        """Copy the given rows of X. Sparse input stays sparse."""
+        rows = np.arange(X.shape[0]) if rows is None else rows
+        M, N = len(rows), len(layout.columns) + layout.intercept
+        if not sparse.issparse(X):
+            dense = np.ones((N, M))
+            _copy_dense(read_only(X), rows, layout.columns, layout.centre, layout.scale, dense)
+            return cls(dense, np.arange(N), sparse.csc_array((M, N)), np.zeros(N))
+        stored = sparse.csc_array(X.tocsr()[rows], dtype=np.float64)[:, layout.columns]
+        stored.data /= np.repeat(layout.scale, np.diff(stored.indptr))
+        ones = sparse.csc_array(np.ones((M, int(layout.intercept))))
+        centre = np.append(layout.centre / layout.scale, [0.0] * layout.intercept)
+        return cls(np.zeros((0, M)), np.full(N, -1), sparse.hstack([stored, ones], "csc"), centre)
+
+    @cached_property
+    def mixed(self) -> "Design":
+        """With each column dense or sparse, whichever is quicker to read."""
+        if len(self.dense):
+            return self
+        stored, counts = self.stored, np.diff(self.stored.indptr)
+        is_dense = counts >= SPARSE_SHARE * self.shape[0]
+        dense = stored[:, is_dense].T.toarray("C")
+        dense -= self.centre[is_dense, None]
+        is_kept = np.repeat(~is_dense, counts)
+        starts = np.append(0, np.cumsum(counts * ~is_dense))
+        rest = sparse.csc_array((stored.data[is_kept], stored.indices[is_kept], starts), self.shape)
+        dense_at = np.where(is_dense, np.cumsum(is_dense) - 1, -1)
+        return Design(dense, dense_at, rest, self.centre * ~is_dense)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.columns.shape[1], self.columns.shape[0]
+        return self.stored.shape
 
-    def dense(self) -> Array:
-        return self.columns.T
+    @cached_property
+    def compressed(self) -> tuple[Array, Array, Array, Array]:
+        """The sparse part for a kernel. Unsigned indices spare numba's check for negative ones."""
+        indices = self.stored.indices.astype(np.int32, copy=False).view(np.uint32)
+        return self.stored.indptr.astype(np.uint64), indices, self.stored.data, self.centre
 
     @cached_property
     def squared(self) -> Array:
-        return self.columns**2
+        """Of the dense part."""
+        return self.dense**2
+
+    @cached_property
+    def is_dense(self) -> Array:
+        return self.dense_at >= 0
+
+    def columns(self, chosen: Array) -> "Design":
+        """`chosen` rise."""
+        if len(chosen) == self.shape[1]:
+            return self
+        is_dense = self.is_dense[chosen]
+        dense_at = np.where(is_dense, np.cumsum(is_dense) - 1, -1)
+        dense = self.dense[self.dense_at[chosen[is_dense]]]
+        return Design(dense, dense_at, self.stored[:, chosen], self.centre[chosen])
+
+    def strips(self, width: int) -> list[slice]:
+        """Runs of rows, for work that takes `width` numbers a row."""
+        size = max(STRIP_ENTRIES // max(width, 1), width, 1)
+        return [slice(start, start + size) for start in range(0, self.shape[0], size)]
+
+    def filled(self, rows: slice = slice(None)) -> Array:
+        """Every column at these rows: (N, rows)."""
+        if self.is_dense.all():
+            return self.dense[:, rows]
+        found = self.stored[rows].T.toarray() - self.centre[:, None]
+        found[self.is_dense] = self.dense[:, rows]
+        return found
+
+    def as_sparse(self) -> Matrix:
+        """Without the centres."""
+        if not len(self.dense):
+            return self.stored
+        places = sparse.eye_array(self.shape[1], format="csr")[self.is_dense]
+        return self.stored + sparse.csc_array(self.dense.T) @ places
+
+    def times(self, weights: Array) -> Array:
+        """The scores (draws, M) of some weights (draws, N)."""
+        used = np.flatnonzero(weights.any(axis=0))
+        if 2 * len(used) < self.shape[1]:  # Copying the few columns costs less than reading all.
+            return self.columns(used).times(weights[:, used])
+        z = weights[:, self.is_dense] @ self.dense
+        if self.stored.nnz:
+            z += (self.stored @ weights.T).T - (weights @ self.centre)[:, None]
+        return z
+
+    def pulls(self, values: Array) -> Array:
+        """Xᵀ values."""
+        found = self.stored.T @ values - self.centre * values.sum()
+        found[self.is_dense] = self.dense @ values
+        return found
+
+    def bends(self, curvature: Array) -> Array:
+        """The diagonal of Xᵀ diag(curvature) X."""
+        diagonal = self.centre**2 * curvature.sum()
+        if self.stored.nnz:
+            diagonal += _sparse_squares(*self.compressed, curvature)
+        diagonal[self.is_dense] = _dense_squares(self.dense, curvature)
+        return diagonal
+
+    def gram(self, curvature: Array) -> Array:
+        """Xᵀ diag(curvature) X."""
+        if np.all(curvature == 1):
+            among_dense = self.dense @ self.dense.T
+        else:
+            root, strips = np.sqrt(curvature), self.strips(len(self.dense))
+            parts = (self.dense[:, rows] * root[rows] for rows in strips)
+            among_dense = np.asarray(sum(part @ part.T for part in parts))
+        if self.is_dense.all():
+            return among_dense
+        dense, rest = np.flatnonzero(self.is_dense), np.flatnonzero(~self.is_dense)
+        found, others = np.empty((self.shape[1],) * 2), self.columns(rest)
+        found[:, rest] = self.cross(others.stored, curvature)
+        found[:, rest] -= np.outer(self.pulls(curvature), others.centre)
+        found[np.ix_(rest, dense)] = found[np.ix_(dense, rest)].T
+        found[np.ix_(dense, dense)] = among_dense
+        return found
+
+    def cross(self, other: Matrix, curvature: Array) -> Array:
+        """Xᵀ diag(curvature) other, for a sparse matrix with the same rows."""
+        weighted = sparse.csr_array(other.T.multiply(curvature))
+        found = (weighted @ self.stored).T.toarray("C") - np.outer(
+            self.centre, weighted.sum(axis=1)
+        )
+        for j in np.flatnonzero(self.is_dense):
+            found[j] = weighted @ self.dense[self.dense_at[j]]
+        return found
 
     def project(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """X mean and X² variance."""
-        return mean @ self.columns, _dense_spread(self.columns, variance)
-
-    def times(self, directions: Array) -> Array:
-        return directions @ self.columns
+        at = self.is_dense
+        z, spread = mean[at] @ self.dense, _dense_spread(self.dense, variance[at])
+        if at.all():
+            return z, spread
+        sums = np.empty((self.shape[0], 2))
+        sums[:] = -self.centre @ mean, self.centre**2 @ variance
+        _sparse_project(*self.compressed, mean, variance, sums)
+        return z + sums[:, 0], spread + np.maximum(sums[:, 1], 0)
 
     def gather(self, vectors: Array) -> Array:
-        """Xᵀ times the first of three vectors (3, M), and X²ᵀ times the other two."""
-        return _dense_gather(self.columns, vectors)
-
-    def squares(self, weight: Array) -> Array:
-        return self.gather(np.stack([weight] * 3))[1]
-
-
-@dataclass(frozen=True)
-class SparseDesign:
-    """Compressed columns, each with `centre` subtracted implicitly."""
-
-    starts: Array
-    rows: Array
-    values: Array
-    centre: Array
-    n_rows: int
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.n_rows, len(self.centre)
-
-    def dense(self) -> Array:
-        stored = sparse.csc_matrix((self.values, self.rows, self.starts), self.shape)
-        return stored.toarray(order="F") - self.centre
-
-    def project(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        sums = np.empty((self.n_rows, 2))
-        sums[:] = -self.centre @ mean, self.centre**2 @ variance
-        _sparse_project(self.starts, self.rows, self.values, self.centre, mean, variance, sums)
-        return sums[:, 0].copy(), np.maximum(sums[:, 1], 0)
-
-    def squares(self, weight: Array) -> Array:
-        stored = (self.starts, self.rows, self.values, self.centre)
-        return _sparse_squares(*stored, weight) + self.centre**2 * weight.sum()
-
-
-Design: TypeAlias = DenseDesign | SparseDesign
-
-
-def build_design(X: Matrix, layout: Layout, rows: Array | None = None) -> Design:
-    """Copy the given rows of X into a design. Sparse input stays sparse."""
-    rows = np.arange(X.shape[0]) if rows is None else rows
-    if sparse.issparse(X):
-        return _build_sparse(X.tocsr(), layout, rows)
-    columns = np.ones((len(layout.columns) + layout.intercept, len(rows)))
-    _copy_dense(read_only(X), rows, layout.columns, layout.centre, layout.scale, columns)
-    return DenseDesign(columns)
+        """For a dense design: Xᵀ times the first of three vectors, and X²ᵀ times the other two."""
+        return _dense_gather(self.dense, vectors)
 
 
 def read_only(X: Array) -> Array:
@@ -89,17 +174,6 @@ def read_only(X: Array) -> Array:
     view = np.asarray(X, dtype=np.float64).view()
     view.flags.writeable = False
     return view
-
-
-def _build_sparse(X: Matrix, layout: Layout, rows: Array) -> SparseDesign:
-    chosen = sparse.csc_array(X[rows], dtype=np.float64)[:, layout.columns]
-    chosen.data /= np.repeat(layout.scale, np.diff(chosen.indptr))
-    ones = sparse.csc_array(np.ones((len(rows), int(layout.intercept))))
-    chosen = sparse.hstack([chosen, ones], format="csc")
-    centre = np.append(layout.centre / layout.scale, [0.0] * layout.intercept)
-    # Unsigned indices spare each access numba's check for a negative index.
-    starts, indices = chosen.indptr.astype(np.uint64), chosen.indices.astype(np.uint32)
-    return SparseDesign(starts, indices, chosen.data, centre, len(rows))
 
 
 @kernel
@@ -160,4 +234,15 @@ def _sparse_squares(
     for j in range(len(centre)):
         for k in range(starts[j], starts[j + 1]):
             sums[j] += values[k] * (values[k] - 2 * centre[j]) * weight[rows[k]]
+    return sums
+
+
+@kernel
+def _dense_squares(columns: Array, weight: Array) -> Array:
+    sums = np.zeros(len(columns))
+    for j in range(len(columns)):
+        total = 0.0
+        for i in range(len(weight)):
+            total += columns[j, i] ** 2 * weight[i]
+        sums[j] = total
     return sums

@@ -1,150 +1,53 @@
-"""A model whose weights are Gaussian given their scales, with any likelihood by rows.
+"""Any Regression whose weights are Gaussian given their scales, written out in formulas.
 
-    position ~ exp(log_prior)             a few hyperparameters, on the real line
-    local_l  ~ exp(its log density)       one for each weight or group, on the real line
-    ε_j      ~ Normal(0, 1)               or flat, if its prior is among the rows
-    β_k      = factor_k × scale_j × ε_j   for a column k of weight j, or factor_k alone
-    z        = design @ β                 each row's predictors
-
-A factor is a formula in the position, and a scale in the position and some locals. Means, nesting
-and correlations between weights are all in the columns, so no spelling of them is special. A
-prior that ties weights together, as a random walk's does, is stated as rows of their own.
+This is what the sampler of scales compiles, and what verification evaluates. The symbols are those
+of formulas.py.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse.symbolic.expression import Expression, Scalar, evaluate
-
-Data: TypeAlias = Mapping[Expression, Array]  # What a variable is in each lane of a formula.
-NO_WEIGHT = -1
-
-
-@dataclass(frozen=True)
-class Locals:
-    """The prior of the locals numbered `entries`."""
-
-    entries: Array
-    local: Expression
-    log_density: Scalar
-    data: Data = field(default_factory=dict)
+from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse.models.priors.gaussian import Gaussian
+from bayes_sparse.structure.formulas import Locals, Noise, Outcomes, Rows, Scales, Ties
+from bayes_sparse.structure.hyperparameters import model_given
+from bayes_sparse.structure.model import Model
+from bayes_sparse.structure.regression import Regression
+from bayes_sparse.symbolic.expression import Expression, Scalar, evaluate, substitute
 
 
-@dataclass(frozen=True)
-class Scales:
-    """The scale of the weights numbered `weights`. `locals` gives the number of each local."""
-
-    weights: Array
-    scale: Scalar
-    locals: Data = field(default_factory=dict)
-    data: Data = field(default_factory=dict)
-
-    def some(self, lanes: Array) -> "Scales":
-        locals, data = ({x: v[lanes] for x, v in each.items()} for each in (self.locals, self.data))
-        return Scales(self.weights[lanes], self.scale, locals, data)
-
-
-@dataclass(frozen=True)
-class Noise:
-    """Says that rows are Normal(z; centre, scale × unit), times exp(`log_constant`) in all.
-
-    If they are not normalised, `log_height` is what each has in place of −log(scale).
-    """
-
-    centre: Array
-    unit: Array
-    scale: Scalar
-    log_constant: float
-    log_height: "Scalar | None" = None
-
-
-@dataclass(frozen=True)
-class Product:
-    """Says that a row's log density is its `multiple` × `factor` × both of its predictors."""
-
-    multiple: Array
-    factor: Scalar
-
-
-@dataclass(frozen=True)
-class Pools:
-    """The log density −Σ count × log(total), where each total is a weighted sum of the rows' eᶻ.
-
-    The risk sets of Cox's partial likelihood are such pools. Each is stored as what it adds to the
-    one before, which it `continues`, so that nested pools cost no more than their largest.
-    """
-
-    increments: Matrix  # CSR, (pools, rows).
-    continues: Array
-    counts: Array
-
-    @classmethod
-    def of(cls, shares: Matrix, counts: Array) -> "Pools":
-        """From each pool's weights, as a CSR matrix."""
-        linked = sparse.block_array([[None, shares], [shares.T, None]])
-        stratum = connected_components(linked, directed=False)[1][: len(counts)]
-        order = np.lexsort((shares.sum(axis=1), stratum))
-        shares = shares[order]
-        before = sparse.eye_array(len(counts), k=-1, format="csr") @ shares
-        continues = ((shares - before) < 0).sum(axis=1) == 0
-        increments = sparse.csr_array(shares - before * continues[:, None])
-        increments.eliminate_zeros()
-        return cls(increments, continues, counts[order])
-
-    def totals(self, values: Array) -> Array:
-        """Each pool's weighted sum of the rows' values, which lie along a first axis."""
-        parts = np.split(self.increments @ values, np.flatnonzero(~self.continues))
-        return np.concatenate([np.cumsum(part, axis=0) for part in parts])
-
-    def log_density(self, z: Array) -> float:
-        return float(-self.counts @ (np.log(self.totals(np.exp(z - z.max()))) + z.max()))
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Rows with one formula. Predictor k of row i is row `first + k × size + i` of the design."""
-
-    first: int
-    size: int
-    log_density: Scalar
-    predictors: tuple[Expression, ...]
-    data: Data
-    noise: Noise | None = None
-    product: Product | None = None
-    pools: Pools | None = None  # Of the one predictor. Their density is added to the rows' own.
-
-    @property
-    def span(self) -> slice:
-        return slice(self.first, self.first + len(self.predictors) * self.size)
-
-    def scores(self, z: Array) -> Data:
-        return dict(zip(self.predictors, z[self.span].reshape(-1, self.size), strict=True))
-
-
-@dataclass(frozen=True)
-class Hierarchy:
-    position: tuple[Expression, ...]
+@dataclass(frozen=True, kw_only=True)
+class Hierarchy(Ties):
+    position: tuple[Expression, ...]  # Measured from the regression's start.
     log_prior: Scalar
-    locals: tuple[Locals, ...]
-    scales: tuple[Scales, ...]  # Any other weight has a scale of 1.
-    factors: tuple[Scalar, ...]
     n_weights: int
-    weight_of: Array  # For each column, in rising order but for those of `NO_WEIGHT`, at the end.
-    factor_of: Array  # For each column.
     design: Matrix
     rows: tuple[Rows, ...]
-    has_switches: bool = False  # Whether some scales jump, as those with an indicator do.
-    flat: Array = field(default_factory=lambda: np.zeros(0, dtype=int))  # These weights' ε are.
 
-    @property
-    def n_locals(self) -> int:
-        return sum(len(block.entries) for block in self.locals)
+    @classmethod
+    def of(cls, regression: Regression) -> "Hierarchy":
+        named, model = regression.hyperparameters, regression.model
+        # The sampler starts at 0, which must be near the posterior in any units of y.
+        shifted = {
+            x: x + at for x, at in zip(named.position, regression.start.tolist(), strict=True) if at
+        }
+        if regression.ties and isinstance(model.likelihood, Outcomes):
+            assert not shifted
+            ties, design, rows = regression.ties, regression.data.X, model.likelihood.parts
+        else:
+            model = model_given(model, shifted)
+            ties, design, rows = _ties(model), _design(regression), (_outcome(regression, model),)
+        return cls(
+            **vars(ties),
+            position=named.position,
+            log_prior=substitute([named.log_prior], shifted)[0],
+            n_weights=model.size,
+            design=design,
+            rows=rows,
+        )
 
     def at(self, position: Array) -> dict[Expression, Array]:
         """The hyperparameters' variables, from positions along a last axis."""
@@ -198,3 +101,59 @@ class Hierarchy:
             (density,) = evaluate([block.log_density], values)
             total = total + np.broadcast_to(density, (*leading, len(block.entries))).sum(axis=-1)
         return total
+
+
+def _ties(model: Model) -> Ties:
+    """Each prior as a standard Normal times its scale."""
+    priors, scales = list[Locals](), []
+    for prior, span in model.spans():
+        weights, local, own = np.arange(span.start, span.stop), Expression(), prior.by_column()
+        if not len(weights):
+            continue
+        data = {Expression(): values for values in own.values()}
+        prior = replace(prior, **dict(zip(own, data, strict=True)))
+        if isinstance(prior, Gaussian):
+            scales.append(Scales(weights, prior.scale, {}, data))
+            continue
+        given_local = prior.given_local(local)
+        assert given_local
+        density, scale = given_local
+        entries = sum(len(each.entries) for each in priors) + np.arange(len(weights))
+        priors.append(Locals(entries, local, density))
+        scales.append(Scales(weights, scale, {local: entries}, data))
+    return Ties(
+        tuple(priors), tuple(scales), (1.0,), np.arange(model.size), np.zeros(model.size, int)
+    )
+
+
+def _design(regression: Regression) -> Matrix:
+    """With a run of rows for each score. Grouping factors stay sparse."""
+    model, (M, N), design = regression.model, regression.data.shape, regression.data.design
+    K = model.likelihood.n_scores
+    filled = N * K - sum(model.terms[k].size for k in model.factors)
+    require_memory(40.0 * M * filled, f"Sampling local scales on {M} × {N}", "Use engine='gamp'.")
+    if model.factors:
+        parts = []
+        for term, (_, span) in zip(model.terms, model.spans(), strict=True):
+            part = design.mixed.columns(np.arange(span.start, span.stop, K) // K)
+            parts.append(part.as_sparse() if term.is_factor else sparse.csc_array(part.filled().T))
+        matrix = sparse.csr_array(sparse.hstack(parts))
+    else:
+        matrix = design.filled().T
+    if K == 1:
+        return matrix
+    by_score = [sparse.kron(matrix, np.eye(K)[[k]], "csr") for k in range(K)]
+    return sparse.csr_array(sparse.vstack(by_score))
+
+
+def _outcome(regression: Regression, model: Model) -> Rows:
+    likelihood, y, row_weight = model.likelihood, regression.y, regression.data.weight
+    offset, weight = Expression(), Expression()
+    data = {Expression(): values for values in likelihood.row_data(y)}
+    scores = tuple(Expression() for _ in range(likelihood.n_scores))
+    density = weight * likelihood.log_density(list(data), [z + offset for z in scores])
+    data |= {offset: regression.offset, weight: row_weight}
+    noise = None
+    if (precision := likelihood.noise_precision) is not None and np.all(row_weight == 1):
+        noise = Noise(y - regression.offset, np.ones(len(y)), precision**-0.5, 0.0)
+    return Rows(0, len(y), density, scores, data, noise)

@@ -1,8 +1,9 @@
-"""Parameters that have hyperpriors, as formulas in one position on the real line."""
+"""A model's unknown parameters, as formulas in one position on the real line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy.special import logit
@@ -10,24 +11,20 @@ from scipy.special import logit
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.component import Component, Domain, Parameter
 from bayes_sparse.models.formula import is_symbolic
-from bayes_sparse.structure.hyperprior import (
-    LOOSE_SPREAD,
-    SPARSITY_SPREAD,
-    Hyperprior,
-    Part,
-    Unknowns,
-)
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.models.likelihoods.base import Likelihood
+from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.structure.model import Model
 from bayes_sparse.symbolic import expression
 from bayes_sparse.symbolic.expression import Expression, Scalar, substitute
+from bayes_sparse.symbolic.program import Program
 
-if TYPE_CHECKING:
-    from bayes_sparse.structure.regression import Regression
+Part = TypeVar("Part", bound=Component)
+_UPPER_BOUNDS = {Domain.PROBABILITY: 1.0, Domain.BELOW_HALF: 0.5}
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """A model's parameters may be expressions in `position`. `values` are those with `names`."""
+    """The hyperprior that every engine uses. `values` are the parameters that have `names`."""
 
     names: tuple[str, ...] = ()
     position: tuple[Expression, ...] = ()
@@ -40,88 +37,120 @@ class Hyperparameters:
 
     def __add__(self, other: "Hyperparameters") -> "Hyperparameters":
         return Hyperparameters(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+            self.names + other.names,
+            self.position + other.position,
+            self.log_prior + other.log_prior,
+            self.values + other.values,
+        )
+
+    @cached_property
+    def _density(self) -> Program:
+        return Program.of(self.position, [self.log_prior])
+
+    def log_density(self, positions: Array) -> Array:
+        """At positions whose coordinates lie along a first axis."""
+        return self._density(positions)[0]
+
+    def named(self, positions: Array) -> dict[str, Array]:
+        """Each parameter's values, from positions of shape (draws, size)."""
+        values = Program.of(self.position, self.values)(positions.T)
+        return dict(zip(self.names, values, strict=True))
+
+    def given(self, known: Mapping[Expression, Scalar]) -> "Hyperparameters":
+        """Those that remain once some coordinates are known."""
+        log_prior, *values = substitute([self.log_prior, *self.values], known)
+        unknown = [k for k, value in enumerate(values) if is_symbolic(value)]
+        return Hyperparameters(
+            tuple(self.names[k] for k in unknown),
+            tuple(x for x in self.position if x not in known),
+            log_prior,
+            tuple(values[k] for k in unknown),
         )
 
     def model_at(self, model: Model, position: Array) -> Model:
-        known = dict(zip(self.position, position.tolist(), strict=True))
-
-        def number(value: Parameter) -> Parameter:
-            if isinstance(value, tuple):
-                return substitute(value, known)
-            return substitute([value], known)[0] if is_symbolic(value) else value
-
-        return with_parameters(model, lambda part, name: number(getattr(part, name)))
-
-    def fix(self, structure: "Regression", position: Array) -> tuple["Regression", float]:
-        """The structure at this position, and the position's log prior density."""
-        known = dict(zip(self.position, position.tolist(), strict=True))
-        (log_prior,) = substitute([self.log_prior], known)
-        assert isinstance(log_prior, float)
-        model = self.model_at(structure.model, position)
-        return replace(structure, model=model, hyperparameters=None), log_prior
+        return model_given(model, dict(zip(self.position, position.tolist(), strict=True)))
 
 
-def with_parameters(model: Model, value_of: Callable[[Component, str], Parameter]) -> Model:
-    """The model with `value_of(part, name)` for each parameter of its priors and likelihood."""
+def model_given(model: Model, known: Mapping[Expression, Scalar]) -> Model:
+    def value_of(parameter: Parameter) -> Parameter:
+        if isinstance(parameter, tuple):
+            values = substitute(parameter, known)
+            return tuple(values) if any(map(is_symbolic, values)) else values
+        return substitute([parameter], known)[0]
+
+    return with_parameters(model, value_of)
+
+
+def with_parameters(model: Model, value_of: Callable[[Parameter], Parameter]) -> Model:
+    """The model with `value_of` each parameter that is a symbol, or a tuple of symbols."""
 
     def changed(part: Part) -> Part:
-        return replace(part, **{name: value_of(part, name) for name in part.domains})
+        values = {name: value_of(getattr(part, name)) for name in part.symbolic}
+        return replace(part, **values) if values else part
 
-    blocks = tuple(replace(block, prior=changed(block.prior)) for block in model.blocks)
-    return replace(model, blocks=blocks, likelihood=changed(model.likelihood))
-
-
-def of_free_parameters(
-    template: Model, start: Model, hyperprior: Hyperprior
-) -> tuple[Hyperparameters, Model]:
-    """The default hyperprior as symbols, whose position is that of `Unknowns.read`."""
-    centre = Unknowns.of(template).read(start)
-    position = tuple(Expression() for _ in centre)
-    unused, names, values, parts, spreads = list(position), [], [], [], []
-    for part, started in (template.prior, start.prior), (template.likelihood, start.likelihood):
-        filled = {}
-        for name in part.free:
-            shape, domain = np.shape(getattr(started, name)), part.domains[name]
-            raw = [unused.pop(0) for _ in range(shape[0] if shape else 1)]
-            if domain in (Domain.POSITIVE, Domain.SIMPLEX):
-                found = [expression.exp(x) for x in raw]
-                found = [x / sum(found) for x in found] if domain is Domain.SIMPLEX else found
-            else:
-                found = [expression.sigmoid(x) / (1 + (domain is Domain.BELOW_HALF)) for x in raw]
-            filled[name] = tuple(found) if shape else found[0]
-            site = part.site_names.get(name, name)
-            names += [f"{site}_{k}" for k in range(len(found))] if shape else [site]
-            values += found
-            spreads += [part.spreads.get(name, LOOSE_SPREAD)] * len(found)
-        parts.append(part.fill(**filled))
-    model = template.using(*parts)  # type: ignore[arg-type]
-    terms = zip(position, centre.tolist(), spreads, strict=True)
-    deviations = [(x - at) / spread for x, at, spread in terms]
-    prior, free = model.prior, template.prior.free
-    inclusion = prior.inclusion if is_symbolic(prior.inclusion) else float(np.mean(prior.inclusion))
-    if template.prior.inclusion is None:
-        deviations.append((position[0] - logit(hyperprior.sparsity)) / SPARSITY_SPREAD)
-    elif is_symbolic(inclusion):  # A stated hyperprior must stay as it was stated.
-        inclusion = float(start.prior.inclusion)
-    if free and is_symbolic(variance := inclusion * prior.slab_variance()):
-        ratio = variance * hyperprior.energy / hyperprior.score_variance
-        deviations.append(expression.log(ratio) / hyperprior.variance_spread)
-    log_prior = -0.5 * sum(x * x for x in deviations)
-    return Hyperparameters(tuple(names), position, log_prior, tuple(values)), model
+    terms = tuple(replace(term, prior=changed(term.prior)) for term in model.terms)
+    return replace(model, terms=terms, likelihood=changed(model.likelihood))
 
 
-def of_factors(template: Model, hyperprior: Hyperprior) -> tuple[Hyperparameters, Model]:
-    """The learned factors' scales as symbols, whose position is their logarithm."""
-    blocks = template.learned_factors
-    position = tuple(Expression() for _ in blocks)
-    scales = tuple(map(expression.exp, position))
-    log_prior = sum(
-        x - 0.5 * (scale / hyperprior.factor_scale) ** 2
-        for x, scale in zip(position, scales, strict=True)
-    )
-    names = tuple(f"group_scale_{k}" for k in range(len(blocks)))
-    named = Hyperparameters(
-        ("group_scale",) if len(names) == 1 else names, position, log_prior, scales
-    )
-    return named, template.with_factor_scales(dict(zip(blocks, scales, strict=True)))
+def with_symbols(template: Part, typical: Part) -> tuple[Part, Hyperparameters]:
+    """A symbol for each free parameter, in the coordinates that `coordinates` reads.
+
+    `typical` has a value for each, which gives the length of a list.
+    """
+    symbols, free = {}, Hyperparameters()
+    for name in template.free:
+        shape, domain = np.shape(getattr(typical, name)), template.domains[name]
+        position = tuple(Expression() for _ in range(shape[0] if shape else 1))
+        if bound := _UPPER_BOUNDS.get(domain):
+            values = tuple(bound * expression.sigmoid(x) for x in position)
+        else:
+            values = tuple(map(expression.exp, position))
+        if domain is Domain.SIMPLEX:
+            values = tuple(x / sum(values) for x in values)
+        site = template.site_names.get(name, name)
+        names = tuple(f"{site}_{k}" for k in range(len(values))) if shape else (site,)
+        symbols[name] = values if shape else values[0]
+        free += Hyperparameters(names, position, 0.0, values)
+    return template.fill(**symbols), free
+
+
+def coordinates(part: Component, names: tuple[str, ...]) -> list[float]:
+    """The logits or logarithms of these parameters."""
+    position: list[float] = []
+    for name in names:
+        value, bound = getattr(part, name), _UPPER_BOUNDS.get(part.domains[name])
+        free = logit(np.minimum(value / bound, 1 - 1e-12)) if bound else np.log(value)
+        position.extend(np.ravel(free).tolist())
+    return position
+
+
+@dataclass(frozen=True)
+class FreeParameters:
+    """The last coordinates of a position: those that the user left to be learned.
+
+    They are the prior's free parameters, the likelihood's, and the log scale of each term that has
+    one of its own. An approximation optimises them, and this record says where it can start.
+    """
+
+    prior: Prior  # With None for a free parameter, and the likelihood likewise.
+    likelihood: Likelihood
+    energy: float  # Σ_j mean x_j², so that the scores' variance is energy × E w².
+    sparsity: float  # The typical one, and the typical variance of the scores.
+    score_variance: float
+    variance_spread: float  # The prior deviation of that variance's logarithm.
+
+    def position_of(self, model: Model) -> Array:
+        scales = [model.terms[k].log_scale for k in model.scaled_terms]
+        return np.array([*self.shared_position(model.prior, model.likelihood), *scales])
+
+    def matched(self, sparsity: float, score_variance: float) -> tuple[Prior, Likelihood]:
+        prior = self.prior.matching(sparsity, score_variance / self.energy)
+        return prior, self.likelihood.starting(self.score_variance)
+
+    def moved_to(self, model: Model, sparsity: float, score_variance: float) -> Array:
+        """The position of `model`, with its prior and likelihood as `matched` gives them."""
+        prior, likelihood = self.matched(sparsity, score_variance)
+        return self.position_of(model.using(prior, likelihood))
+
+    def shared_position(self, prior: Prior, likelihood: Likelihood) -> list[float]:
+        return coordinates(prior, self.prior.free) + coordinates(likelihood, self.likelihood.free)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.structure.mixed_design import MixedDesign
+from bayes_sparse.structure.design import Design
 
 
 class Coverage(NamedTuple):
@@ -52,7 +52,7 @@ class Sums:
     @classmethod
     def of(
         cls,
-        design: MixedDesign,
+        design: Design,
         coverage: Coverage,
         rows: Quadratics,
         squares: float,

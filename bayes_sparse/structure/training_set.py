@@ -11,10 +11,10 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, persisted, stack_rows
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse.structure.block import Block
 from bayes_sparse.structure.data import ColumnMoments, Columns, canonical, distinct_rows
-from bayes_sparse.structure.design import Design, Layout, build_design
-from bayes_sparse.structure.layout import beside
-from bayes_sparse.structure.problem import Problem
+from bayes_sparse.structure.design import Design
+from bayes_sparse.structure.layout import Layout, beside
 from bayes_sparse.structure.sparse_rows import SparseRows
 
 SAMPLED_ENTRIES = 2_000_000  # Enough rows to tell which columns are correlated.
@@ -94,6 +94,15 @@ class TrainingSet:
             energy=np.insert(self.energy, len(old.columns), shares),
         )
 
+    def reordered(self, order: Array) -> "TrainingSet":
+        """With the design's first columns in this order."""
+        old = self.layout
+        order = np.append(order, np.arange(len(order), len(old.columns)))
+        layout = Layout(old.columns[order], old.centre[order], old.scale[order], old.intercept)
+        return replace(
+            self, layout=layout, energy=np.append(self.energy[order], self.energy[len(order) :])
+        )
+
     def _beside(self, indicators: Matrix, stays_dense: bool) -> Matrix:
         return beside(self.X, indicators, stays_dense)
 
@@ -103,7 +112,7 @@ class TrainingSet:
 
     @cached_property
     def design(self) -> Design:
-        return build_design(self.X, self.layout, self.rows)
+        return Design.of(self.X, self.layout, self.rows)
 
     @cached_property
     def copies(self) -> dict[str, Any]:
@@ -124,12 +133,12 @@ class TrainingSet:
         return [_block_design(self.X, self.layout, rows) for rows in parts]
 
     def blocks(self, *vectors: Array) -> list[Any]:
-        """A `Problem` for each block, from y, the weights and the offsets of all the rows."""
+        """A `Block` for each block, from y, the weights and the offsets of all the rows."""
         parts = (np.split(vector, self.bounds[1:-1]) for vector in vectors)
         return [self._problem(*each) for each in zip(self.block_designs, *parts, strict=True)]
 
     def _problem(self, *parts: Any) -> Any:
-        return Problem(*parts)
+        return Block(*parts)
 
     def folds(self, count: int, y: Array, seed: int) -> Array:
         """Each row's fold. Whole units stay together, and are dealt out by their mean outcome."""
@@ -199,7 +208,7 @@ class ClusterTrainingSet(TrainingSet):
     def _problem(self, *parts: Any) -> Any:
         import dask
 
-        return dask.delayed(Problem)(*parts)
+        return dask.delayed(Block)(*parts)
 
 
 def gathered(X: Any) -> Matrix:
@@ -224,7 +233,7 @@ def _block_count(X: Matrix, n_rows: int) -> int:
 
 def _block_design(X: Matrix, layout: Layout, rows: Array | None = None) -> Design | SparseRows:
     rows = np.arange(X.shape[0]) if rows is None else rows
-    return SparseRows(X, rows, layout) if sparse.issparse(X) else build_design(X, layout, rows)
+    return SparseRows(X, rows, layout) if sparse.issparse(X) else Design.of(X, layout, rows)
 
 
 def _sample_size(X: Matrix, share: float = 1.0) -> int:

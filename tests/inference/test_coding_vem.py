@@ -8,8 +8,8 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 from scipy.special import gammaln, logsumexp
 
+from bayes_sparse.fitting.coding import solve_coding
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.coding.vem import fit_vem
 from bayes_sparse.structure.coding import POSITIONS, CodingStructure
 
@@ -100,7 +100,7 @@ def test_both_engines_against_quadrature():
     joint = first + second[:, None] + prior - (ALPHA + 2) * np.log(size)
     evidence, weights = logsumexp(joint) + 2 * np.log(spacing), np.exp(joint - logsumexp(joint))
     assert evidence - 0.2 < fit_vem(coding(X, D, noise)).history["bound"][-1] < evidence
-    draws = solve(coding(X, D, noise), Options("gibbs", draws=10_000)).draws
+    draws = solve_coding(coding(X, D, noise), Options("gibbs", draws=10_000)).draws
     assert draws["codes"][:, :, 0].mean() == pytest.approx(np.sum(weights * grid), rel=0.01)
     assert np.mean(draws["codes"][:, :, 1] ** 2) == pytest.approx(
         np.sum(weights.T * grid**2), rel=0.03
@@ -110,7 +110,7 @@ def test_both_engines_against_quadrature():
 
 def test_the_samplers_draws_do_not_depend_on_the_threads():
     structure = coding(*signals(n=4, n_atoms=3), 0.3)
-    one, two = (solve(structure, Options("gibbs", draws=20, n_jobs=n)).draws for n in (1, 2))
+    one, two = (solve_coding(structure, Options("gibbs", draws=20, n_jobs=n)).draws for n in (1, 2))
     np.testing.assert_array_equal(one["codes"], two["codes"])
 
 
@@ -140,7 +140,7 @@ def test_finite_input_gives_a_finite_posterior_or_says_why(data, size, noise):
     X, D = (data.draw(arrays(float, (n, 2), elements=st.floats(-size, size))) for n in (2, 3))
     for engine in (
         lambda structure: fit_vem(structure, max_iter=20).sample(np.random.default_rng(0), 2),
-        lambda structure: solve(structure, Options("gibbs", chains=1, draws=8)).draws,
+        lambda structure: solve_coding(structure, Options("gibbs", chains=1, draws=8)).draws,
     ):
         try:
             draws = engine(coding(X, D, noise))

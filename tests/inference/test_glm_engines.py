@@ -10,18 +10,20 @@ from bayes_sparse import models as m
 from bayes_sparse.inference.engine import run
 from bayes_sparse.inference.ep.engine import EP
 from bayes_sparse.inference.ep.gaussian import multiply_sites
-from bayes_sparse.inference.gamp.blocks import BlockedProblem
-from bayes_sparse.inference.gamp.on_jax import JaxProblem, device_design
+from bayes_sparse.inference.gamp.blocks import LocalBlocks
+from bayes_sparse.inference.gamp.on_jax import DeviceBlock, device_design
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
 from bayes_sparse.inference.gamp.swept import SweptGAMP
-from bayes_sparse.structure.design import Layout, build_design
-from bayes_sparse.structure.problem import Model, PriorBlock, Problem
+from bayes_sparse.structure.block import Block
+from bayes_sparse.structure.design import Design
+from bayes_sparse.structure.layout import Layout
+from bayes_sparse.structure.model import Model, Term
 from bayes_sparse.structure.sparse_rows import SparseRows
 from tests.glm_problems import design, probit_problem, solve_glm
 
 
 def solve(X, y, prior, likelihood, engine, **options):
-    return solve_glm(X, y, [PriorBlock(prior, X.shape[1])], likelihood, engine=engine, **options)
+    return solve_glm(X, y, [Term(prior, X.shape[1])], likelihood, engine=engine, **options)
 
 
 def ridge(X, y, scale, noise):
@@ -124,17 +126,17 @@ def counts():
 )
 def test_every_form_of_gamp_has_the_same_fixed_point(counts, prior, likelihood, max_sum):
     X, layout, rows = counts
-    model = Model((PriorBlock(prior, 59), PriorBlock(m.Gaussian(3.0), 1)), likelihood, max_sum)
-    dense, compressed = build_design(X, layout), sparse.csr_array(X)
+    model = Model((Term(prior, 59), Term(m.Gaussian(3.0), 1)), likelihood, max_sum)
+    dense, compressed = Design.of(X, layout), sparse.csr_array(X)
     blocks = [
-        Problem(SparseRows(compressed, part, layout), *(values[part] for values in rows))
+        Block(SparseRows(compressed, part, layout), *(values[part] for values in rows))
         for part in np.split(np.arange(240), [70])
     ]
     engines = [
-        SweptGAMP(Problem(dense, *rows)),
-        SweptGAMP(Problem(build_design(compressed, layout), *rows), seed=1),
-        ParallelGAMP(BlockedProblem(blocks, n_jobs=2)),
-        ParallelGAMP(JaxProblem(device_design(X, layout, np.arange(240)), *rows)),
+        SweptGAMP(Block(dense, *rows)),
+        SweptGAMP(Block(Design.of(compressed, layout), *rows), seed=1),
+        ParallelGAMP(LocalBlocks(blocks, n_jobs=2)),
+        ParallelGAMP(DeviceBlock(device_design(X, layout, np.arange(240)), *rows)),
     ]
     first, *others = (run(engine, model, tol=1e-6, max_iter=1000) for engine in engines)
     assert np.abs(first.state.mean).max() > 0.3
@@ -153,8 +155,8 @@ def test_every_form_of_gamp_has_the_same_fixed_point(counts, prior, likelihood, 
 def test_neighbours_that_move_together_do_not_overshoot_when_they_are_copies(form):
     rng = np.random.default_rng(0)
     X, y = np.repeat(rng.normal(size=(45, 40)), 50, axis=1), rng.normal(size=45)
-    model = Model((PriorBlock(m.Gaussian(0.02), 2000),), m.GaussianNoise(1.0))
-    problem = Problem(build_design(form(X), Layout.unchanged(2000)), y, 1 + 0 * y, 0 * y)
+    model = Model((Term(m.Gaussian(0.02), 2000),), m.GaussianNoise(1.0))
+    problem = Block(Design.of(form(X), Layout.unchanged(2000)), y, 1 + 0 * y, 0 * y)
     fit = run(SweptGAMP(problem), model, tol=1e-6, max_iter=500)
     exact = X.T @ np.linalg.solve(X @ X.T + np.eye(45) / 0.02**2, y)
     np.testing.assert_allclose(fit.state.mean, exact, atol=1e-3 * np.abs(exact).max())
@@ -163,11 +165,11 @@ def test_neighbours_that_move_together_do_not_overshoot_when_they_are_copies(for
 def test_blocks_skip_a_folds_rows_and_measure_the_scale_as_the_sweep_does(counts):
     X, layout, (y, weight, offset) = counts
     rows = (y, weight * (np.arange(240) % 3 > 0), offset)
-    model = Model((PriorBlock(m.BernoulliGaussian(0.1, 0.3), 60),), m.Probit())
-    block = Problem(SparseRows(sparse.csr_array(X), np.arange(240), layout), *rows)
+    model = Model((Term(m.BernoulliGaussian(0.1, 0.3), 60),), m.Probit())
+    block = Block(SparseRows(sparse.csr_array(X), np.arange(240), layout), *rows)
     engines = (
-        SweptGAMP(Problem(build_design(X, layout), *rows)),
-        ParallelGAMP(BlockedProblem([block])),
+        SweptGAMP(Block(Design.of(X, layout), *rows)),
+        ParallelGAMP(LocalBlocks([block])),
     )
     swept, parallel = (run(engine, model, tol=1e-7, max_iter=1000).state for engine in engines)
     np.testing.assert_allclose(parallel.mean, swept.mean, atol=1e-4)
@@ -185,12 +187,12 @@ def test_a_weight_counts_as_copies_of_its_row(kind):
     X, y, _ = probit_problem(60, 12, sparsity=0.4)
     copies, layout = np.random.default_rng(0).integers(0, 4, 60), Layout.unchanged(12)
     model, repeated = (
-        Model((PriorBlock(m.BernoulliGaussian(0.4, 1.0), 12),), m.Probit()),
+        Model((Term(m.BernoulliGaussian(0.4, 1.0), 12),), m.Probit()),
         np.repeat(np.arange(60), copies),
     )
     problems = [
-        Problem(build_design(X, layout), y, copies * 1.0, 0 * y),
-        Problem(build_design(X, layout, repeated), y[repeated], 1.0 + 0 * repeated, 0.0 * repeated),
+        Block(Design.of(X, layout), y, copies * 1.0, 0 * y),
+        Block(Design.of(X, layout, repeated), y[repeated], 1.0 + 0 * repeated, 0.0 * repeated),
     ]
     first, second = (run(kind(p), model, tol=1e-7, max_iter=500).posterior() for p in problems)
     np.testing.assert_allclose(first.mean, second.mean, atol=1e-5)
@@ -200,10 +202,8 @@ def test_a_weight_counts_as_copies_of_its_row(kind):
 @pytest.mark.parametrize("kind", [SweptGAMP, EP])
 def test_held_out_scores_match_refitting_without_the_row(kind):
     X, y, _ = probit_problem(120, 80, sparsity=1, scale=0.2)
-    model, layout = Model((PriorBlock(m.Gaussian(0.2), 80),), m.Probit()), Layout.unchanged(80)
-    fit = run(
-        kind(Problem(build_design(X, layout), y, y * y, 0 * y)), model, tol=1e-6, max_iter=500
-    )
+    model, layout = Model((Term(m.Gaussian(0.2), 80),), m.Probit()), Layout.unchanged(80)
+    fit = run(kind(Block(Design.of(X, layout), y, y * y, 0 * y)), model, tol=1e-6, max_iter=500)
     refits = [
         solve(np.delete(X, i, 0), np.delete(y, i), model.prior, m.Probit(), "ep") for i in range(15)
     ]

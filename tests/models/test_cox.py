@@ -11,7 +11,7 @@ import bayes_sparse as bs
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse.estimators.survival.follow_up import FollowUp
 from bayes_sparse.models.likelihoods.risk_sets import RiskSets
-from bayes_sparse.structure.observations import Block
+from bayes_sparse.structure.block import Block
 from tests.survival_problems import cohort, log_partial_likelihood
 
 

@@ -214,7 +214,7 @@ def test_a_sampler_that_stalls_gives_way_to_nuts_in_its_warm_up(monkeypatch):
 
 def test_a_warning_names_the_sites_that_did_not_mix(monkeypatch):
     stall(monkeypatch)
-    monkeypatch.setattr("bayes_sparse.inference.mcmc.scales.engine.BUDGET", 0.1)
+    monkeypatch.setattr("bayes_sparse.fitting.policy.regression.NAMED_BUDGET", 0.1)
     monkeypatch.setattr("bayes_sparse.inference.mcmc.scales.engine._AMPLE", 0.01)
     with pytest.warns(bs.ApproximationWarning, match="not mixed at 'sigma' "):
         assert not bs.infer(linear, X, REALS, method="gibbs").posterior.attrs["converged"]

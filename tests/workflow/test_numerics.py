@@ -13,7 +13,7 @@ from bayes_sparse.models.priors.table import tabulate
 from bayes_sparse.models.priors.tabulated import TabulatedPrior
 from bayes_sparse.posterior import draws
 from bayes_sparse.posterior.convergence import check_mixing
-from bayes_sparse.structure.problem import PriorBlock
+from bayes_sparse.structure.model import Term
 from tests.glm_problems import solve_glm
 from tests.workflow.problems import probit_problem
 
@@ -86,7 +86,7 @@ def test_a_density_too_rough_for_a_table_is_refused():
 )
 def test_draws_have_the_engines_marginals(prior):
     X, y = probit_problem(40, 8, sparsity=0.3)
-    blocks = [PriorBlock(prior, 8)]
+    blocks = [Term(prior, 8)]
     posterior = solve_glm(X, 2 * y - 1, blocks, models.Probit(), engine="gamp")
     drawn = draws.draw_weights(posterior, 100_000, np.random.default_rng(0))
     deviation = np.sqrt(posterior.variance)
@@ -98,7 +98,7 @@ def test_draws_have_the_engines_marginals(prior):
 def test_the_copula_for_many_weights_keeps_correlations(monkeypatch):
     monkeypatch.setattr(draws, "MAX_SEQUENTIAL", 0)
     X, y = probit_problem(8, 12, correlation=0.9)
-    blocks = [PriorBlock(models.Gaussian(1.0), 12)]
+    blocks = [Term(models.Gaussian(1.0), 12)]
     posterior = solve_glm(X, y, blocks, models.GaussianNoise(0.3), engine="ep")
     drawn = draws.draw_weights(posterior, 50_000, np.random.default_rng(0))
     exact = np.linalg.inv(X.T @ X / 0.09 + np.eye(12))

@@ -93,10 +93,6 @@ def test_the_reference_and_the_spare_draws():
     assert [policy.spare_draws(seconds) for seconds in (1e-6, 1e-3, 10)] == [1000, 400, 0]
 
 
-def test_more_hyperparameters_than_a_lattice_holds_are_always_sampled():
-    assert [policy.engine_for("auto", count) for count in (3, 4)] == ["auto", "gibbs"]
-
-
 @pytest.mark.parametrize(
     ("chains", "observations", "draws"),
     [(4, 10, 1000), (4, 1250, 500), (4, 10**6, 250), (1, 10**6, 1000)],

@@ -135,6 +135,6 @@ def test_rewritings_give_the_same_independent_priors():
     for seed in range(12):
         found = structure_of(spike_and_slab, seed)
         np.testing.assert_allclose(found.data.X, 1.5 * X)
-        assert [repr(block.prior) for block in found.model.blocks] == [
+        assert [repr(block.prior) for block in found.model.terms] == [
             "BernoulliGaussian(sparsity=0.2, slab_scale=1.0)"
         ]

@@ -55,8 +55,11 @@ def test_an_engine_given_the_wrong_model_fails(chains, model, wrong):
 
 
 def test_an_engine_that_did_not_converge_fails_and_warns(chains, monkeypatch):
-    solve = answer.solve
-    monkeypatch.setattr(answer, "solve", lambda *a, **k: replace(solve(*a, **k), converged=False))
+    def unconverged(*arguments, solve=answer.solve):
+        posterior = solve(*arguments)
+        return replace(posterior, convergence=replace(posterior.convergence, converged=False))
+
+    monkeypatch.setattr(answer, "solve", unconverged)
     assert bs.validate(PROBIT, *IID, reference=chains).verdict == "fail"
     with pytest.warns(bs.ApproximationWarning, match="did not converge"):
         assert bs.infer(PROBIT, *IID).posterior.attrs["converged"] == 0

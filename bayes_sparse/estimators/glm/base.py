@@ -23,14 +23,13 @@ from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
 from bayes_sparse._runtime.wording import Doubt, announce, option, phrase
 from bayes_sparse.estimators.censoring import check_not_follow_up
-from bayes_sparse.estimators.glm import scales
 from bayes_sparse.estimators.glm.attributes import FittedAttributes
-from bayes_sparse.estimators.glm.building import build_model, with_symbols
 from bayes_sparse.estimators.glm.observations import warn_of_copies, weight_doubts
 from bayes_sparse.features.curves import with_curves
 from bayes_sparse.features.encoding import is_table
 from bayes_sparse.features.factors import Grouping, group_table, indicators, learn_grouping
-from bayes_sparse.features.schema import CURVE, LEVEL, Schema
+from bayes_sparse.features.schema import Schema
+from bayes_sparse.fitting.default_model import Assumptions, default_regression, scaled_as_wholes
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.models.likelihoods.base import Likelihood
@@ -39,6 +38,7 @@ from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.results.assembly import FitPlan, assemble, data_doubts
 from bayes_sparse.results.fitted import Fitted
 from bayes_sparse.structure.data import Columns
+from bayes_sparse.structure.hyperparameters import Hyperparameters, Part
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet, gathered
 
@@ -161,8 +161,8 @@ class GAMPEstimator(FittedAttributes):
         if factors:
             schema = replace(schema, factors=tuple(factors))
             data = data.with_indicators(indicators(factors, codes), self.backend == "jax")
-        wholes = schema.selectable(data.layout.columns).of_kinds(LEVEL, CURVE)
-        return schema, scales.scaled_as_wholes(data, wholes) if wholes and standardize else data
+        candidates = schema.selectable(data.layout.columns)
+        return schema, scaled_as_wholes(data, candidates) if standardize else data
 
     def _grouping(
         self, groups: Any, n_columns: int, outcomes: list[Array], weight: Array
@@ -203,22 +203,12 @@ class GAMPEstimator(FittedAttributes):
         count = len(targets) * likelihood.n_scores
         size = 100.0 * count * len(data.layout.columns)
         require_memory(size, f"Keeping {count} sets of weights", "Use fewer classes.")
-        learns_scale = prior.slab.free and not (prior.stated or likelihood.stated)
-        prior, of_prior = with_symbols(prior)
-        likelihood, of_likelihood = with_symbols(likelihood)
-        stated, tuned = of_prior + of_likelihood, schema.selectable(data.layout.columns)
-        names, is_point = schema.labels[schema.columns.feature], self.mode == "max-sum"
-
-        def built(data: TrainingSet) -> list[Regression]:
-            n_levels = [len(factor.levels) for factor in schema.factors]
-            parts = (prior, likelihood, is_point, unit, n_levels)
-            model, hyperprior = build_model(data, tuned, *parts)
-            given = (model, hyperprior, stated if stated.size else None, names)
-            return [Regression(data, target, offset, *given) for target in targets]
-
-        if learns_scale and not is_point and (wholes := tuned.of_kinds(LEVEL, CURVE)):
-            data = scales.with_own_scales(built(data), wholes, self._threads())
-        return built(data)
+        prior, of_prior = _with_stated_symbols(prior)
+        likelihood, of_likelihood = _with_stated_symbols(likelihood)
+        stated, max_sum = of_prior + of_likelihood, self.mode == "max-sum"
+        assumptions = Assumptions(prior, likelihood, stated, unit, max_sum)
+        first = default_regression(schema, data, targets[0], offset, assumptions)
+        return [replace(first, y=target) for target in targets]
 
     def _encoded(self, X: Any) -> Matrix:
         """New rows, checked against those of the fit."""
@@ -274,6 +264,14 @@ class GAMPEstimator(FittedAttributes):
             raise ValueError("validate needs at least one row, and one feature that varies.")
         validate_data(self, data[0], skip_check_array=True, reset=False)
         return validate(fitted, k, twin._task(*data), twin._options(), limits, seed, draws)
+
+
+def _with_stated_symbols(part: Part) -> tuple[Part, Hyperparameters]:
+    if not part.stated:
+        return part, Hyperparameters()
+    from bayes_sparse.ppl.hyperprior import with_stated_symbols  # It loads JAX.
+
+    return with_stated_symbols(part)
 
 
 def _accepted(X: Any) -> dict[str, Any]:

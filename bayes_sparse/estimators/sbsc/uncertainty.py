@@ -12,8 +12,8 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import warn
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse.fitting.coding import solve_coding
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.coding.dictionary_learning import Codebook, Coder
 from bayes_sparse.inference.coding.lasso import dense
 from bayes_sparse.inference.coding.vem import VariationalCoding
@@ -59,7 +59,7 @@ class CodedRows:
             alpha / coder.rates(self.book),
             hyperparameters=tables,
         )
-        posterior = solve(structure, Options("vem", tol=_TOLERANCE, n_jobs=n_jobs))
+        posterior = solve_coding(structure, Options("vem", tol=_TOLERANCE, n_jobs=n_jobs))
         assert isinstance(posterior, VariationalCoding)
         if not posterior.converged:
             warn(

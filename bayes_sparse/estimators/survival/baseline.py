@@ -10,7 +10,8 @@ from bayes_sparse.models.likelihoods.risk_sets import RiskSets, relative_risk
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.prediction import PREDICTING_DRAWS
 from bayes_sparse.results.baseline import Baseline
-from bayes_sparse.structure.observations import FAN_IN, Observations
+from bayes_sparse.structure.block import DRAWS_AT_ONCE
+from bayes_sparse.structure.observations import Observations
 from bayes_sparse.structure.regression import Regression
 
 # Of one stratum. More steps are pooled, which delays a curve by at most 1 event in this many.
@@ -56,10 +57,10 @@ def _scores(
             Observations(structure).here,
             sample.rows(min(sample.size, PREDICTING_DRAWS)),
         )
-        for part in np.array_split(chosen, -(-len(chosen) // FAN_IN)):
+        for part in np.array_split(chosen, -(-len(chosen) // DRAWS_AT_ONCE)):
             yield from ((z, 1) for z in block.drawn_scores(sample.weights[part].toarray())[0])
         return
-    z, tau_p = structure.problem.design.project(posterior.mean, posterior.variance)
+    z, tau_p = structure.block.design.project(posterior.mean, posterior.variance)
     risk = relative_risk(z)
     expected = risk * sets.hazard(risk, structure.data.weight).exposure
     yield z + tau_p / (1 + tau_p * expected) / 2, PREDICTING_DRAWS  # The log of E exp(z).

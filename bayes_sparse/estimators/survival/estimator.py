@@ -171,7 +171,7 @@ class GAMPSurvival(GAMPEstimator):
         fitted = assemble(plan, solved, seed)
         (kept,), (model,) = fitted.posteriors, fitted.models
         # Residuals are taken under the baseline that suits the fit.
-        z = structure.problem.design.project(posterior.mean, posterior.variance)[0]
+        z = structure.block.design.project(posterior.mean, posterior.variance)[0]
         y = plan.likelihood.outcomes(relative_risk(z), structure.data.weight) * np.exp(-z.max())
         doubts = data_doubts(replace(plan, structures=[replace(structure, y=y)]), solved, X)
         if posterior.converged and not plan.input_doubts:

@@ -7,12 +7,10 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from bayes_sparse.fitting.integration import MOST_INTEGRATED
+from bayes_sparse.fitting.policy.regression import SCALES_PATIENCE
 
 HIERARCHY, INDEPENDENT = "hierarchy", "independent"
 
-# The hierarchy's sampler is exact, so it is preferred until its wait is one that a user would mind.
-# One who asked for a sampler by name expects to wait.
-_PATIENCE = {"auto": 3.0, "gibbs": 60.0}
 # An approximation is made at each point of a lattice, which grows so much with each hyperparameter.
 _LATTICE_GROWTH = 5.0
 # With more latent numbers NUTS needs many minutes, and will not do what our sampler could not.
@@ -56,7 +54,7 @@ class Step(NamedTuple):
 
 def next_step(method: str, has_indicators: bool, found: Mapping[str, Form]) -> Step:
     """From the forms that have been read so far."""
-    is_approximate = method not in _PATIENCE
+    is_approximate = method not in SCALES_PATIENCE
     # Only the sampler of independent priors integrates a weight out as it switches it.
     order = (INDEPENDENT, HIERARCHY) if has_indicators else (HIERARCHY, INDEPENDENT)
     first, second = (INDEPENDENT, None) if is_approximate else order
@@ -87,14 +85,9 @@ def _is_worth_leaving(hierarchy: Form, independent: Form, method: str) -> bool:
     return is_integrable and not suits_the_sampler(hierarchy.seconds / lattice, method)
 
 
-def engine_for(method: str, hyperparameters: int) -> str:
-    """For independent priors. "auto" may end in an approximation, which has room for few."""
-    return "gibbs" if method == "auto" and hyperparameters > MOST_INTEGRATED else method
-
-
 def suits_the_sampler(seconds: float, method: str) -> bool:
     """Whether to sample a hierarchy of this cost, even if its priors are independent."""
-    return seconds <= _PATIENCE[method]
+    return seconds <= SCALES_PATIENCE[method]
 
 
 def nuts_seconds(method: str, size: Size, seconds_left: float) -> float:

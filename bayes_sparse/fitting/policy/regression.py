@@ -8,8 +8,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-# About as long as people wait for a fit before they stop it. Those who name the sampler wait more.
+# About as long as people wait for a fit before they stop it. Those who name the sampler wait
+# more, as do those whose model nothing else solves.
 BUDGET, NAMED_BUDGET = 20.0, 120.0
+# The sampler of scales is exact, so it is preferred until its wait is one that a user would mind.
+SCALES_PATIENCE = {"auto": 3.0, "gibbs": 60.0}
 PREPARING_SHARE = 0.25  # Of the budget, that may go into the sums before any draw is kept.
 # The sums cover this many weights whole, in 32 MB. Beyond that they cover the most promising few,
 # since each of their moves reads every weight that they cover.
@@ -33,10 +36,20 @@ ITERATIONS_PER_UNCERTAIN = 200
 AUTO_TOLERANCE = 0.035  # An error of 0.1 in a probability is then about three standard errors.
 FEW_ACTIVE = 30  # With more than this, no single feature holds the rest in place.
 TRAPPED = 5000  # Iterations. Where fewer would do, tempering costs more than it gains.
-# Early estimates of the work that remains run high by up to this much. It is also how much a run
-# grows between two decisions.
-DOUBT = 4.0
+OVERESTIMATE = 4.0  # Early estimates of the work that remains run high by up to this much.
+GROWTH = 4.0  # How much a run grows between two decisions.
+TEMPERATURES = 4  # Three did not free the chains on microarrays, and five cost more.
+STUCK = 4.0  # Chains that need this many times their length are far from mixed.
 QUICK_COMPANION = 0.5  # Up to this cost EP is the companion, whose held-out scores beat GAMP's.
+
+
+def budget_for(engine: str, max_time: float | None) -> float:
+    """What any sampler may spend."""
+    return max_time or (NAMED_BUDGET if engine == "gibbs" else BUDGET)
+
+
+def engine_for(engine: str, can_approximate: bool) -> str:
+    return "gibbs" if engine == "auto" and not can_approximate else engine
 
 
 @dataclass(frozen=True)
@@ -47,14 +60,14 @@ class Situation:
     n_rows: int = 100
     n_weights: int = 10
     n_chains: int = 4
-    can_sample: bool = True
+    can_sample: bool = True  # By the sampler that selects features.
     has_rows: bool = True  # In this process.
     has_one_score: bool = True
     is_gaussian: bool = False
     is_smooth: bool = True  # Whether the likelihood has a curvature to expand by.
     has_normal_slabs: bool = True
     sums_suffice: bool = True  # Whether expansions can stand for the rows, if those are not here.
-    suits_local_scales: bool = False
+    scales_cost: float | None = None  # Of the sampler of scales, if it can solve this.
     is_tuned_by_gamp: bool = False
     max_iter: int | None = None
     summing_cost: float = 0.0  # Of one expansion of every column.
@@ -63,7 +76,7 @@ class Situation:
 
     @property
     def budget(self) -> float:
-        return self.max_time or (NAMED_BUDGET if self.engine == "gibbs" else BUDGET)
+        return budget_for(self.engine, self.max_time)
 
     @property
     def is_tall(self) -> bool:
@@ -76,7 +89,7 @@ class Approximate:
 
 
 @dataclass(frozen=True)
-class SampleLocalScales:
+class SampleScales:
     pass
 
 
@@ -107,7 +120,7 @@ class Finish:
     with_draws: bool  # Or else with the approximation.
 
 
-Step: TypeAlias = Approximate | SampleLocalScales | Expand | Sample | Continue | Finish
+Step: TypeAlias = Approximate | SampleScales | Expand | Sample | Continue | Finish
 
 
 @dataclass(frozen=True)
@@ -123,6 +136,7 @@ class Findings:
     expanded: Expand | None = None
     sums_iteration: float = 0.0
     roughness: float = 0.0
+    has_sampled_scales: bool = False
     sampled: Sample | None = None
     converged: bool = False
     iterations: int = 0  # Of each chain, so far.
@@ -138,8 +152,11 @@ def next_step(situation: Situation, findings: Findings) -> Step:
     approximation = Finish(False) if has_approximation else Approximate("gamp")
     if situation.engine in ("gamp", "ep"):
         return Finish(False) if has_approximation else Approximate(_named(situation))
-    if situation.suits_local_scales:
-        return SampleLocalScales()
+    if _suits_scales(situation):
+        if findings.has_sampled_scales:
+            return Finish(True)
+        is_tuned = has_approximation or not situation.is_tuned_by_gamp
+        return SampleScales() if is_tuned else approximation
     if not situation.can_sample or (findings.is_late and has_approximation and not is_named):
         return approximation
     if situation.is_tuned_by_gamp or (situation.max_iter and not is_named):
@@ -168,10 +185,18 @@ def next_step(situation: Situation, findings: Findings) -> Step:
     return _start(situation, findings, by_sums, by_rows, False, iteration)
 
 
+def _suits_scales(situation: Situation) -> bool:
+    if situation.scales_cost is None or situation.engine == "gibbs":
+        return situation.scales_cost is not None
+    return not situation.is_tuned_by_gamp and situation.scales_cost <= SCALES_PATIENCE["auto"]
+
+
 def _named(situation: Situation) -> str:
     """EP's steps cannot be interrupted, so it is not begun if it is far beyond the user's limit."""
     return (
-        "gamp" if situation.ep_cost > DOUBT * (situation.max_time or math.inf) else situation.engine
+        "gamp"
+        if situation.ep_cost > OVERESTIMATE * (situation.max_time or math.inf)
+        else situation.engine
     )
 
 
@@ -208,7 +233,7 @@ def _moves(situation: Situation, findings: Findings) -> tuple[bool, bool]:
     if findings.expanded.most:
         return findings.roughness < ROUGH, True
     # On tall data the rows' moves are the dear ones, and the sums' error is that of a few outliers.
-    if situation.is_tall and not _is_affordable(situation, findings, DOUBT * _rows_run(findings)):
+    if situation.is_tall and not _is_affordable(situation, findings, GROWTH * _rows_run(findings)):
         return True, False
     return findings.roughness < ROUGH, findings.roughness > SMOOTH or not situation.has_normal_slabs
 
@@ -225,7 +250,9 @@ def _start(
     round_cost = situation.n_chains * iteration
     affordable = PREPARING_SHARE * situation.budget / max(round_cost, 1e-12)
     draws = int(min(max(affordable, FEWEST_DRAWS), USUAL_DRAWS * (1 + by_rows + is_tempered)))
-    return Sample(by_sums, by_rows, is_tempered, draws, findings.spent + DOUBT * draws * round_cost)
+    return Sample(
+        by_sums, by_rows, is_tempered, draws, findings.spent + GROWTH * draws * round_cost
+    )
 
 
 def _while_sampling(situation: Situation, findings: Findings) -> Step:
@@ -241,26 +268,28 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
         return _give_up(situation, findings)
     # The sums' error was measured where they were made, and chains may stick where it is larger.
     can_add_rows = situation.has_rows and not (sampled.by_rows or situation.is_gaussian)
-    is_cheap = _is_affordable(situation, findings, DOUBT * _rows_run(findings))
-    if can_add_rows and is_cheap and findings.inclusion_shortfall > DOUBT:
+    is_cheap = _is_affordable(situation, findings, GROWTH * _rows_run(findings))
+    if can_add_rows and is_cheap and findings.inclusion_shortfall > STUCK:
         iteration = findings.sums_iteration + findings.rows_iteration
         return _start(situation, findings, True, True, False, iteration)
     is_trapped = findings.iterations * findings.inclusion_shortfall > TRAPPED
     if is_trapped and findings.n_active < FEW_ACTIVE and not sampled.is_tempered:
-        iteration = DOUBT * findings.drawing_cost / (situation.n_chains * findings.iterations)
+        iteration = (
+            TEMPERATURES * findings.drawing_cost / (situation.n_chains * findings.iterations)
+        )
         if situation.n_chains * iteration * USUAL_DRAWS < left:
             return _start(situation, findings, sampled.by_sums, sampled.by_rows, True, iteration)
     if (
-        not findings.drawing_cost / DOUBT < left
-        or findings.drawing_cost * (findings.shortfall - 1) > DOUBT * left
+        not findings.drawing_cost / GROWTH < left
+        or findings.drawing_cost * (findings.shortfall - 1) > OVERESTIMATE * left
     ):
         return _give_up(situation, findings)
-    return Continue(findings.spent + min(left, (DOUBT - 1) * findings.drawing_cost))
+    return Continue(findings.spent + min(left, (GROWTH - 1) * findings.drawing_cost))
 
 
 def _give_up(situation: Situation, findings: Findings) -> Finish:
     """Among many active features, chains that are far from mixed predict worse than GAMP does."""
-    is_lost = findings.shortfall > DOUBT and findings.n_active >= FEW_ACTIVE
+    is_lost = findings.shortfall > STUCK and findings.n_active >= FEW_ACTIVE
     return Finish(not (is_lost and findings.gamp_converged and situation.engine != "gibbs"))
 
 

@@ -20,7 +20,6 @@ from bayes_sparse.structure.coding import POSITIONS, CodingStructure
 _WARMUP = 500
 _LEAST_DRAWS = 1000
 _RANKED_CODES = 16
-_BUDGET = 120.0  # Predicted seconds of one core.
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ def refusal(structure: CodingStructure) -> str:
 
 def sample_gibbs(
     structure: CodingStructure,
+    budget: float,
     chains: int,
     draws: int | None,
     seed: int,
@@ -84,7 +84,7 @@ def sample_gibbs(
     started = [
         _CodingChain(structure, problem, rng) for rng in np.random.default_rng(seed).spawn(chains)
     ]
-    run_chains(started, Plan(_WARMUP, least, least, _BUDGET), shortfall, None, n_jobs, progress)
+    run_chains(started, Plan(_WARMUP, least, least, budget), shortfall, None, n_jobs, progress)
     return judged[0]
 
 

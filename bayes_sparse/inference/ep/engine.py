@@ -16,7 +16,8 @@ from bayes_sparse.inference.driver import Info
 from bayes_sparse.inference.engine import Rows, State, relative_change, turn
 from bayes_sparse.inference.ep.gaussian import Joint, multiply_sites
 from bayes_sparse.posterior.posterior import Covariance
-from bayes_sparse.structure.problem import Model, Problem
+from bayes_sparse.structure.block import Block
+from bayes_sparse.structure.model import Model
 from bayes_sparse.structure.regression import Regression
 
 
@@ -66,7 +67,7 @@ class EPState(State):
 
 @dataclass(frozen=True)
 class EP:
-    problem: Problem
+    block: Block
     name = "ep"
 
     @staticmethod
@@ -90,13 +91,13 @@ class EP:
 
     @cached_property
     def X(self) -> Array:
-        return self.problem.design.dense()
+        return self.block.design.filled().T
 
     def init(self, model: Model) -> EPState:
-        problem, variance = self.problem, model.starting_variance()
+        block, variance = self.block, model.starting_variance()
         zeros = np.zeros_like(variance)
-        tau_p = problem.design.project(zeros, variance)[1]
-        c, d = _row_sites(model, Rows(problem.y, problem.weight, problem.offset, tau_p), 0.0)
+        tau_p = block.design.project(zeros, variance)[1]
+        c, d = _row_sites(model, Rows(block.y, block.weight, block.offset, tau_p), 0.0)
         pace = Pace(0, STAGES[0].most_damping, zeros)
         for _ in range(20):
             with suppress(np.linalg.LinAlgError):
@@ -118,7 +119,7 @@ class EP:
 
     def _move(self, state: EPState, model: Model) -> tuple[EPState, float] | None:
         """Move the sites toward their targets, halving the step until everything is proper."""
-        joint, pace, energy = state.joint, state.pace, self.problem.column_energy
+        joint, pace, energy = state.joint, state.pace, self.block.column_energy
         stage = STAGES[pace.stage]
         mean, variance = state.mean, state.variance  # No learner moves a prior under EP.
         # A site far sharper than its cavity would leave the cavity to rounding error.
@@ -161,10 +162,10 @@ class EP:
         return replace(new, pace=Pace(pace.stage, damping, step, *progress)), change
 
     def _state(self, model: Model, sites: Sites, pace: Pace) -> EPState:
-        problem = self.problem
-        weight, offset = problem.weight, problem.offset
+        block = self.block
+        weight, offset = block.weight, block.offset
         a, b, c, d = sites
-        safe = 1e-6 * problem.column_energy * (weight @ np.abs(c)) + 1e-12 * np.abs(a) + 1e-300
+        safe = 1e-6 * block.column_energy * (weight @ np.abs(c)) + 1e-12 * np.abs(a) + 1e-300
         joint = multiply_sites(self.X, a, b, weight * c, weight * (d - c * offset), safe)
         A, h = 1 / joint.variance - a, joint.mean / joint.variance - b
         p, tau_p = _without(joint, sites, offset, np.minimum(weight, 1))
@@ -173,7 +174,7 @@ class EP:
             raise np.linalg.LinAlgError("a cavity is improper")
         h, A = h - np.minimum(A, 0) * joint.mean, np.maximum(A, 0)
         _, mean, variance, inclusion = model.denoise(h, A)
-        rows = Rows(problem.y, weight, p, tau_p)
+        rows = Rows(block.y, weight, p, tau_p)
         return EPState(mean, variance, inclusion, h, A, rows, sites, joint, pace)
 
     def resume(self, state: EPState, model: Model) -> EPState:
@@ -190,13 +191,13 @@ class EP:
         return state.rows
 
     def curvature_along_mean(self, state: EPState, model: Model) -> float:
-        return float((self.problem.weight * state.sites.c) @ state.joint.z_mean**2)
+        return float((self.block.weight * state.sites.c) @ state.joint.z_mean**2)
 
     def log_evidence(self, state: EPState, model: Model) -> float:
         """The sites' joint mass, with each site scaled to match its true factor on its cavity."""
         joint, (_, b, c, d) = state.joint, state.sites
         y, weight, p, tau_p = state.rows
-        offset = self.problem.offset
+        offset = self.block.offset
         total = b @ joint.mean + (weight * (d - c * offset)) @ joint.z_mean - joint.log_determinant
         total += weight @ (offset * (2 * d - c * offset))
         total -= np.sum(np.log(joint.variance) + joint.mean**2 / joint.variance)

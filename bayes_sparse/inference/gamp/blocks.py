@@ -13,14 +13,15 @@ from bayes_sparse.inference.engine import Rows, scale_sums
 from bayes_sparse.inference.gamp import scores
 from bayes_sparse.inference.gamp.parallel import RowSummary
 from bayes_sparse.inference.gamp.rows import along, bethe_row_term, held_out_score, solve_rows
-from bayes_sparse.structure.problem import Model, Problem
+from bayes_sparse.structure.block import Block
+from bayes_sparse.structure.model import Model
 from bayes_sparse.structure.sparse_rows import SparseRows
 
 FEWEST_CURVATURE_BLOCKS = 2
 
 
 @dataclass(frozen=True)
-class BlockedProblem:
+class LocalBlocks:
     """Blocks in this process. Their sizes do not depend on `n_jobs`, so neither does the answer."""
 
     blocks: list[Any]
@@ -57,27 +58,27 @@ class BlockedProblem:
         return np.sum(self._each(function, *arguments), axis=0)
 
 
-def _counted(block: Problem) -> Problem:
+def _counted(block: Block) -> Block:
     """Without the rows that a fold holds out, if that needs no copy of the matrix."""
     if not isinstance(block.design, SparseRows) or block.weight.all():
         return block
     kept = np.flatnonzero(block.weight)
     design = replace(block.design, rows=block.design.rows[kept])
-    return Problem(design, block.y[kept], block.weight[kept], block.offset[kept])
+    return Block(design, block.y[kept], block.weight[kept], block.offset[kept])
 
 
-def block_weights(block: Problem, model: Model, mean: Array, variance: Array) -> Array:
+def block_weights(block: Block, model: Model, mean: Array, variance: Array) -> Array:
     """The second result of `block_messages`, for a worker that has not kept it."""
     block = _counted(block)
     return block.weight * solve_block(block, model, mean, variance)[2][-1]
 
 
-def block_energy(block: Problem) -> Array:
-    return np.append(block.design.squares(block.weight), block.weight.sum())
+def block_energy(block: Block) -> Array:
+    return np.append(block.design.bends(block.weight), block.weight.sum())
 
 
 @np.errstate(all="ignore")
-def solve_block(block: Problem, model: Model, mean: Array, variance: Array) -> tuple[Array, ...]:
+def solve_block(block: Block, model: Model, mean: Array, variance: Array) -> tuple[Array, ...]:
     """Each row's z and τp; then its s, τs and c, as rows of one array."""
     if model.likelihood.n_scores > 1:
         return scores.solve(block, model, mean, variance)
@@ -89,9 +90,7 @@ def solve_block(block: Problem, model: Model, mean: Array, variance: Array) -> t
 
 
 @np.errstate(all="ignore")
-def block_messages(
-    block: Problem, model: Model, mean: Array, variance: Array
-) -> tuple[Array, Array]:
+def block_messages(block: Block, model: Model, mean: Array, variance: Array) -> tuple[Array, Array]:
     block = _counted(block)
     z, tau_p, solved = solve_block(block, model, mean, variance)
     of_scale = scale_sums(block.weight, z - tau_p * solved[0] - block.offset, tau_p, *solved[:2])
@@ -101,7 +100,7 @@ def block_messages(
 
 
 @np.errstate(all="ignore")
-def block_curvature(block: Problem, c: Array, directions: Array) -> Array:
+def block_curvature(block: Block, c: Array, directions: Array) -> Array:
     block = _counted(block)
     if c.ndim == 1:
         return along(block.design.times(directions), c)
@@ -110,7 +109,7 @@ def block_curvature(block: Problem, c: Array, directions: Array) -> Array:
 
 @np.errstate(all="ignore")
 def _block_summary(
-    block: Problem, model: Model, mean: Array, variance: Array, stride: int
+    block: Block, model: Model, mean: Array, variance: Array, stride: int
 ) -> tuple[list[Array], tuple[float, float]]:
     z, tau_p, (s, *_, c) = solve_block(block, model, mean, variance)
     rows = Rows(block.y, block.weight, z - tau_p * s, tau_p)

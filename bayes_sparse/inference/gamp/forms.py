@@ -7,7 +7,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.engine import Engine
-from bayes_sparse.inference.gamp.blocks import BlockedProblem
+from bayes_sparse.inference.gamp.blocks import LocalBlocks
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
 from bayes_sparse.inference.gamp.profiled import ProfiledGAMP
 from bayes_sparse.inference.gamp.swept import SweptGAMP
@@ -21,30 +21,30 @@ def gamp_forms(
     data, model = structure.data, structure.model
     vectors = (structure.y, data.weight if weight is None else weight, structure.offset)
     is_joint = model.likelihood.n_scores > 1
-    reports_rows = bool(model.likelihood.free)
+    reports_rows = bool(model.likelihood.symbolic)
     if model.likelihood.coupling:
-        yield ProfiledGAMP(replace(structure.problem, weight=vectors[1]), seed)
+        yield ProfiledGAMP(replace(structure.block, weight=vectors[1]), seed)
         return
     if data.on_cluster:
-        from bayes_sparse.inference.gamp.on_dask import DaskProblem
+        from bayes_sparse.inference.gamp.on_dask import DaskBlocks
 
-        yield ParallelGAMP(DaskProblem(data.blocks(*vectors), n_rows=len(data.rows)), reports_rows)
+        yield ParallelGAMP(DaskBlocks(data.blocks(*vectors), n_rows=len(data.rows)), reports_rows)
         return
     if backend == "jax":
-        from bayes_sparse.inference.gamp.on_jax import JaxProblem, device_design
+        from bayes_sparse.inference.gamp.on_jax import DeviceBlock, device_design
 
         if sparse.issparse(data.X):
             raise ValueError("backend='jax' takes dense X. Use backend='numba' for sparse X.")
         if backend not in data.copies:
             data.copies[backend] = device_design(data.X, data.layout, data.rows)
-        yield ParallelGAMP(JaxProblem(data.copies[backend], *vectors), reports_rows)
+        yield ParallelGAMP(DeviceBlock(data.copies[backend], *vectors), reports_rows)
         return
     if is_joint:
-        yield ParallelGAMP(BlockedProblem(data.blocks(*vectors), n_jobs), reports_rows)
+        yield ParallelGAMP(LocalBlocks(data.blocks(*vectors), n_jobs), reports_rows)
         return
     # Only sweeps can handle max-sum at a corner, and with few rows parallel steps seldom settle.
     is_tall = len(data.bounds) > 2 and data.shape[0] >= data.shape[1]
     if is_tall and (model.likelihood.smooth or not model.max_sum):
-        yield ParallelGAMP(BlockedProblem(data.blocks(*vectors), n_jobs), reports_rows)
-    problem = structure.problem
+        yield ParallelGAMP(LocalBlocks(data.blocks(*vectors), n_jobs), reports_rows)
+    problem = structure.block
     yield SweptGAMP(problem if weight is None else replace(problem, weight=weight), seed)

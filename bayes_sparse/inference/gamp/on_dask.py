@@ -11,22 +11,24 @@ from typing import Any
 import dask
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.cluster import summed
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse.inference.gamp.blocks import (
-    BlockedProblem,
+    LocalBlocks,
     block_curvature,
     block_messages,
     block_weights,
 )
 from bayes_sparse.inference.gamp.parallel import RowSummary
-from bayes_sparse.structure.problem import Model, Problem
+from bayes_sparse.structure.block import Block
+from bayes_sparse.structure.model import Model
 
 SAMPLED_ROWS = 20_000  # The most held-out scores that come to the client, for calibration.
 
 
 @dataclass(frozen=True)
-class DaskProblem(BlockedProblem):
-    """Each block is a delayed `Problem`."""
+class DaskBlocks(LocalBlocks):
+    """Each block is a delayed `Block`."""
 
     n_rows: int = 1
 
@@ -46,11 +48,7 @@ class DaskProblem(BlockedProblem):
         return list(dask.compute(*self._delayed(function, arguments)))
 
     def _sum(self, function: Callable[..., Array], *arguments: Any) -> Array:
-        """Added on the workers in a fixed tree, so the total never depends on their timing."""
-        parts = self._delayed(function, arguments)
-        while len(parts) > 1:
-            parts = [dask.delayed(sum)(parts[k : k + 8]) for k in range(0, len(parts), 8)]
-        return parts[0].compute()
+        return summed(self._delayed(function, arguments))
 
     def _delayed(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Any]:
         shared = dask.delayed(_Call(function, arguments), traverse=False)  # One node, sent once.
@@ -61,7 +59,7 @@ class _Call:
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.function, self.arguments = function, arguments
 
-    def on(self, block: Problem) -> Any:
+    def on(self, block: Block) -> Any:
         with single_threaded_blas():
             return self.function(block, *self.arguments)
 
@@ -70,11 +68,11 @@ def _without_priors(model: Model) -> Model:
     return Model((), model.likelihood, model.max_sum)
 
 
-def _messages(block: Problem, model: Model, mean: Array, variance: Array) -> Array:
+def _messages(block: Block, model: Model, mean: Array, variance: Array) -> Array:
     return block_messages(block, model, mean, variance)[0]
 
 
 def _curvature(
-    block: Problem, model: Model, mean: Array, variance: Array, directions: Array
+    block: Block, model: Model, mean: Array, variance: Array, directions: Array
 ) -> Array:
     return block_curvature(block, block_weights(block, model, mean, variance), directions)

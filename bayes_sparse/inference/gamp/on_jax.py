@@ -21,8 +21,9 @@ from bayes_sparse.inference.gamp.rows import (
     newton_step,
 )
 from bayes_sparse.models.formula import Formula
+from bayes_sparse.structure.block import Block
 from bayes_sparse.structure.layout import Layout
-from bayes_sparse.structure.problem import Model, Problem
+from bayes_sparse.structure.model import Model
 
 
 def device_design(X: Array, layout: Layout, rows: Array) -> Any:
@@ -39,7 +40,7 @@ def _design(X: Any, rows: Any, columns: Any, centre: Any, scale: Any, intercept:
 
 
 @dataclass(frozen=True)
-class JaxProblem(Problem):
+class DeviceBlock(Block):
     """Its design is a `device_design`."""
 
     @cached_property

@@ -17,7 +17,7 @@ from bayes_sparse.inference.engine import Rows, State, relative_change
 from bayes_sparse.inference.gamp.rows import bethe_weight_term
 from bayes_sparse.inference.gamp.sweep import next_damping, reachable_variance
 from bayes_sparse.inference.gamp.swept import fresh_pace, variance_pace
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.model import Model
 
 PATIENCE = 15
 NO_ROWS = Rows(*np.zeros((4, 0)))
@@ -59,7 +59,7 @@ class ParallelState(State):
 
 @dataclass(frozen=True)
 class ParallelGAMP:
-    problem: RowSource
+    source: RowSource
     reports_rows: bool = False  # Only learning a likelihood's parameters needs them every step.
     name = "gamp"
 
@@ -76,7 +76,7 @@ class ParallelGAMP:
         )
 
     def step(self, state: ParallelState, model: Model) -> tuple[ParallelState, Info]:
-        sums, handle = self.problem.messages(model, state.mean, state.variance)
+        sums, handle = self.source.messages(model, state.mean, state.variance)
         g, A, C = sums[:-2].reshape(3, -1)
         A = np.maximum(A, 0)
         h = A * state.mean + g
@@ -91,7 +91,7 @@ class ParallelGAMP:
         direction = (target - state.mean) / stiffness
         variance_step = variance - state.variance
         counted = 0 * variance_step if model.max_sum else variance_step
-        energy = np.repeat(self.problem.column_energy, model.likelihood.n_scores)
+        energy = np.repeat(self.source.column_energy, model.likelihood.n_scores)
         change = relative_change(energy, target, variance, direction, counted)
         if not np.isfinite(change):
             return state, {"change": np.nan}
@@ -102,14 +102,14 @@ class ParallelGAMP:
             reach = np.sqrt(state.variance) * max(0.1, (PATIENCE / state.iterations) ** 2 * 3)
             direction = np.clip(direction, -reach, reach)
         directions = damping * np.stack([direction, state.last_step])
-        curvature = self.problem.curvature(handle, directions)
+        curvature = self.source.curvature(handle, directions)
         curvature += (directions * np.maximum(1 / slope - felt, 0)) @ directions.T
         step = _best_mix(curvature, directions @ (direction * stiffness / slope)) @ directions
         mean = state.mean + step
         if model.max_sum:  # Momentum would carry a weight through 0 rather than leave it there.
             mean[(target == 0) & ((mean * state.mean <= 0) | (change < 1e-3))] = 0
         variance = state.variance + damping * variance_pace(state.iterations) * variance_step
-        rows = self.problem.summary(model, mean, variance).rows if self.reports_rows else NO_ROWS
+        rows = self.source.summary(model, mean, variance).rows if self.reports_rows else NO_ROWS
         moments = (mean, variance, inclusion, h, A)
         progress = (mean - state.mean, pace, state.iterations + 1, tuple(sums[-2:]))
         return ParallelState(*moments, rows, *progress), {"change": change}
@@ -135,7 +135,7 @@ class ParallelGAMP:
     def _summary(self, state: ParallelState, model: Model) -> RowSummary:
         """One pass over the rows answers every question about a finished run."""
         if not (state.summaries and state.summaries[0][0] is model):
-            state.summaries[:] = [(model, self.problem.summary(model, state.mean, state.variance))]
+            state.summaries[:] = [(model, self.source.summary(model, state.mean, state.variance))]
         return state.summaries[0][1]
 
 

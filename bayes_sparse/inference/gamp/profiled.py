@@ -10,13 +10,13 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.driver import Info
 from bayes_sparse.inference.gamp.swept import SweptGAMP, SweptState
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.model import Model
 
 
 @dataclass(frozen=True)
 class ProfiledGAMP(SweptGAMP):
     def step(self, state: SweptState, model: Model) -> tuple[SweptState, Info]:
-        before, weight = state.rows.y, self.problem.weight
+        before, weight = state.rows.y, self.block.weight
         y = _refitted(state, model)[0]
         state, info = super().step(replace(state, rows=state.rows._replace(y=y)), model)
         moved = np.average(abs(y - before) / (abs(y) + abs(before) + 1e-300), weights=weight)

@@ -11,7 +11,7 @@ from bayes_sparse._runtime.jit import kernel
 from bayes_sparse.inference.engine import Rows
 from bayes_sparse.models.compiled import BATCH, BENCH_ROWS, OUTPUT, address_of, apply
 from bayes_sparse.models.formula import Real, formula, maximum, where
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.model import Model
 
 NEWTON_STEPS = 40
 LEAST_SLOPE = 1e-9

@@ -8,21 +8,22 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.models.special import softened
-from bayes_sparse.structure.design import DenseDesign
-from bayes_sparse.structure.problem import Model, Problem
+from bayes_sparse.structure.block import Block
+from bayes_sparse.structure.design import Design
+from bayes_sparse.structure.model import Model
 
 NEWTON_STEPS = 3  # τp times the curvature is below 1, so the equation is nearly linear.
 
 
-def times(block: Problem, weights: Array) -> Array:
+def times(block: Block, weights: Array) -> Array:
     """X times each column of an (N, any) matrix, as rows."""
-    if isinstance(block.design, DenseDesign):
-        return weights.T @ block.design.columns
+    if isinstance(block.design, Design):
+        return weights.T @ block.design.dense
     pairs = np.pad(weights.T, ((0, weights.shape[1] % 2), (0, 0))).reshape(-1, 2, len(weights))
     return np.concatenate(list(map(block.design.times, pairs)))[: weights.shape[1]]
 
 
-def solve(block: Problem, model: Model, mean: Array, variance: Array) -> tuple[Array, ...]:
+def solve(block: Block, model: Model, mean: Array, variance: Array) -> tuple[Array, ...]:
     """z and τp; then s, τs and c, as one array."""
     K = model.likelihood.n_scores
     shared = variance.reshape(-1, K).mean(axis=1)
@@ -53,11 +54,11 @@ def solve(block: Problem, model: Model, mean: Array, variance: Array) -> tuple[A
     )
 
 
-def messages(block: Problem, weighted: Array) -> Array:
+def messages(block: Block, weighted: Array) -> Array:
     """Rows g, A and C, from the weighted s, τs and c."""
-    if not isinstance(block.design, DenseDesign):
+    if not isinstance(block.design, Design):
         each = [block.design.gather(np.ascontiguousarray(v)) for v in weighted[:3].swapaxes(0, 1)]
         return np.stack(each, axis=2).reshape(3, -1)
     A = block.design.squared @ weighted[1].T
     C = A * (weighted[2].sum(axis=1) / (weighted[1].sum(axis=1) + 1e-300))  # It only sets a step.
-    return np.array([block.design.columns @ weighted[0].T, A, C]).reshape(3, -1)
+    return np.array([block.design.dense @ weighted[0].T, A, C]).reshape(3, -1)

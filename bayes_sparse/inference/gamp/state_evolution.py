@@ -17,7 +17,7 @@ from bayes_sparse.models import GaussianNoise, Hinge
 from bayes_sparse.models.compiled import evaluate
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
 from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.structure.problem import Model, PriorBlock
+from bayes_sparse.structure.model import Model, Term
 
 POINTS = 4000  # Gauss–Hermite misses a spike-and-slab denoiser's sharp turn; a fine grid does not.
 
@@ -69,7 +69,7 @@ def state_evolution(
     truth = _Truth(true_prior or prior, true_likelihood or likelihood)
     if isinstance(likelihood, BinaryLikelihood) != isinstance(truth.likelihood, BinaryLikelihood):
         raise UnsupportedModel("likelihood and true_likelihood must both be binary, or neither.")
-    model = Model((PriorBlock(prior, 1),), likelihood, mode == "max-sum")
+    model = Model((Term(prior, 1),), likelihood, mode == "max-sum")
 
     def step(old: _Overlaps) -> tuple[_Overlaps, Info]:
         y, p, true_s, mass = truth.rows(old)

@@ -17,7 +17,7 @@ from bayes_sparse._runtime.jit import REORDER_SUMS, kernel
 from bayes_sparse._runtime.lanes import lane, load, load_first, store, store_first, total
 from bayes_sparse.models.compiled import BATCH, BENCH_ROWS, VECTOR, apply
 from bayes_sparse.models.formula import Real, formula, maximum, minimum, where
-from bayes_sparse.structure.problem import PackedPriors
+from bayes_sparse.structure.model import PackedPriors
 
 R, CURVATURE, TAU_S, TAU_P = range(4)
 # Where each row of a batch's flat bench starts: the prior's inputs and outputs, a copy of `weights`

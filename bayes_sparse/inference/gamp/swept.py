@@ -27,8 +27,8 @@ from bayes_sparse.inference.gamp.sweep import (
     sweep_sparse,
 )
 from bayes_sparse.models.compiled import VECTOR
-from bayes_sparse.structure.design import DenseDesign
-from bayes_sparse.structure.problem import Model, Problem
+from bayes_sparse.structure.block import Block
+from bayes_sparse.structure.model import Model
 
 RUNS = 64  # Neighbours are visited in runs, which spares the cache, and these in a random order.
 
@@ -43,45 +43,44 @@ class SweptState(State):
 
 @dataclass(frozen=True)
 class SweptGAMP:
-    problem: Problem
+    block: Block
     seed: int = 0
     name = "gamp"
 
     def init(self, model: Model) -> SweptState:
-        problem, variance = self.problem, model.starting_variance()
+        block, variance = self.block, model.starting_variance()
         zeros = np.zeros_like(variance)
-        z, tau_p = problem.offset, problem.design.project(zeros, variance)[1]
-        rows = Rows(problem.y, problem.weight, z, tau_p)
+        z, tau_p = block.offset, block.design.project(zeros, variance)[1]
+        rows = Rows(block.y, block.weight, z, tau_p)
         return SweptState(
             zeros, variance, zeros, zeros, zeros, rows, z, 0 * z, fresh_pace(len(zeros))
         )
 
     def step(self, state: SweptState, model: Model) -> tuple[SweptState, Info]:
-        problem, design = self.problem, self.problem.design
-        N, is_dense = design.shape[1], isinstance(design, DenseDesign)
+        block, design = self.block, self.block.design
+        N, is_dense = design.shape[1], bool(len(design.dense))
         solved = solve_rows(model, state.rows.y, state.z, state.rows.tau_p, state.s, 0.05)
-        M = len(problem.y)
+        M = len(block.y)
         table = aligned_zeros((4, M + -M % VECTOR) if is_dense else (M, 4))
         places = (table.ravel(), table.shape[1], 1) if is_dense else (table.ravel(), 1, 4)
-        _linearise(solved, state.rows.tau_p, problem.weight, *places)
+        _linearise(solved, state.rows.tau_p, block.weight, *places)
         weights = np.empty((8, N))
         weights[0], weights[1], weights[5:] = state.mean, state.variance, state.pace
         priors, length = model.ungrouped(state.h, state.A).packed, -(-N // RUNS)
         runs = _shuffled(-(-N // length), self.seed, state.sweeps)
         settings = (runs, length, priors, model.max_sum, variance_pace(state.sweeps))
         if is_dense:
-            sweep_dense(design.columns, *settings, table, weights)
+            sweep_dense(design.dense, *settings, table, weights)
         else:
-            stored = (design.starts, design.rows, design.values, design.centre)
-            sweep_sparse(*stored, *settings, table, weights)
+            sweep_sparse(*design.compressed, *settings, table, weights)
         mean, variance, inclusion, h, A, step, variance_step, _ = weights
-        energy = problem.column_energy
+        energy = block.column_energy
         counted = 0 * variance_step if model.max_sum else variance_step  # The optimum ignores τw.
         change = relative_change(energy, mean, variance, step, counted)
         z, tau_p, s, p = _moved(solved, state.z, *places)
         if not np.isfinite(change):
             return state, {"change": np.nan}
-        cavities = Rows(state.rows.y, problem.weight, p, tau_p)
+        cavities = Rows(state.rows.y, block.weight, p, tau_p)
         moments = (mean, variance, inclusion, h, A)
         return SweptState(*moments, cavities, z, s, weights[5:], state.sweeps + 1), {
             "change": change
@@ -91,7 +90,7 @@ class SweptGAMP:
         return replace(state, pace=fresh_pace(len(state.mean)), sweeps=0)
 
     def stretch(self, state: SweptState, factor: float) -> SweptState:
-        offset, (y, weight, _, tau_p) = self.problem.offset, state.rows
+        offset, (y, weight, _, tau_p) = self.block.offset, state.rows
         z, s, tau_p = offset + factor * (state.z - offset), state.s / factor, factor**2 * tau_p
         moments = (factor * state.mean, factor**2 * state.variance, state.inclusion)
         rows = Rows(y, weight, z - tau_p * s, tau_p)
@@ -101,9 +100,9 @@ class SweptGAMP:
         return state.rows._replace(p=held_out_score(state.rows, state.s))
 
     def curvature_along_mean(self, state: SweptState, model: Model) -> float:
-        problem = self.problem
+        block = self.block
         c = solve_rows(model, state.rows.y, state.z, state.rows.tau_p, state.s, 0.05)[2]
-        return float((problem.weight * np.maximum(c, 0)) @ (state.z - problem.offset) ** 2)
+        return float((block.weight * np.maximum(c, 0)) @ (state.z - block.offset) ** 2)
 
     def log_evidence(self, state: SweptState, model: Model) -> float:
         return bethe_weight_term(model, state.h, state.A) + bethe_row_term(model, *state.rows)

@@ -113,19 +113,6 @@ def component_entry(kind: type[Component]) -> Stored:
     )
 
 
-def _block_is_sound(block: Any) -> bool:
-    """Kernels index by these without checking."""
-    size, starts = block.n_columns, block.starts
-    if size < 0 or any(len(values) != size for values in block.prior.by_column().values()):
-        return False
-    return starts is None or (
-        starts.dtype.kind == "i"
-        and starts.ndim == 1
-        and starts[0] == 0
-        and bool(np.all(np.diff(starts, append=size) > 0))
-    )
-
-
 def _doubt_is_sound(doubt: Any) -> bool:
     """It can be worded, and neither wide fields nor many of them would fill the memory."""
     template = f"{doubt.finding} {doubt.remedy}"
@@ -152,10 +139,10 @@ RECORDS = {
     "results.fitted": ("Fitted", "Response"),
     "results.training_range": ("TrainingRange",),
     "structure.layout": ("Layout",),
-    "structure.problem": ("Model", "PriorBlock"),
+    "structure.model": ("Model", "Term"),
 }
 # What stands in for the method `is_consistent` of a record that has none.
-CHECKS = {"PriorBlock": _block_is_sound, "Doubt": _doubt_is_sound}
+CHECKS: dict[str, Callable[[Any], bool]] = {"Doubt": _doubt_is_sound}
 
 Record = TypeVar("Record")
 _MODULES = {name: module for module, names in RECORDS.items() for name in names}

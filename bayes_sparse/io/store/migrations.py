@@ -75,6 +75,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     },
     2: {"TableEncoding": [_with_plain_forms]},
     3: {
+        "Sample": [adding("fields", locals=None, log_likelihood=None)],
         "Posterior": [
             _with_convergence,
             adding("fields", model=None, held_out=None, calibration=None, lattice=None),

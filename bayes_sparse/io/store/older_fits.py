@@ -16,7 +16,7 @@ from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.results.fitted import Fitted, Response
-from bayes_sparse.structure.problem import Model, PriorBlock
+from bayes_sparse.structure.model import Model, Term
 
 
 def fitted_of(old: dict[str, Any]) -> Fitted:
@@ -82,15 +82,15 @@ def _each(value: Any) -> list[Any]:
 
 def _blocks(
     schema: Schema, layout: Any, posterior: Posterior, prior: Prior, likelihood: Likelihood
-) -> tuple[PriorBlock, ...]:
+) -> tuple[Term, ...]:
     """Only the sparse prior was stored. The other weights' priors follow from their posterior."""
     columns, n_scores = schema.selectable(layout.columns), likelihood.n_scores
     if (len(layout.columns) + layout.intercept) * n_scores != len(posterior.mean):
         raise ValueError("its posterior does not fit its columns.")
     starts, size = n_scores * columns.starts, n_scores * len(columns)
     own = prior.for_columns(np.repeat(columns.feature, n_scores))
-    sparse = PriorBlock(own, size, starts if len(starts) < size else None)
+    sparse = Term(own, size, starts if len(starts) < size else None)
     # They are Gaussian, with the precision that the data did not supply.
     variance, A = posterior.variance[size:], np.nan_to_num(posterior.A[size:])
     precision = np.maximum(1 / np.maximum(variance, 1e-300) - A, np.maximum(1e-12 * A, 1e-300))
-    return (sparse, PriorBlock(Gaussian(precision**-0.5), len(A))) if len(A) else (sparse,)
+    return (sparse, Term(Gaussian(precision**-0.5), len(A))) if len(A) else (sparse,)

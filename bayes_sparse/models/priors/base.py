@@ -46,10 +46,13 @@ class Prior(Component):
     def slab(self) -> Self:
         return self.including(1.0)
 
-    def stretched(self, factor: float) -> Self:
-        """The prior of factor × w."""
-        powers = self.scale_powers.items()
-        return replace(self, **{name: getattr(self, name) * factor**k for name, k in powers})
+    def stretched(self, factor: Real) -> Self:
+        """The prior of factor × w. The factor and the parameters may be symbols."""
+        changed = {}
+        for name, power in self.scale_powers.items():
+            value, by = getattr(self, name), factor**power
+            changed[name] = tuple(x * by for x in value) if isinstance(value, tuple) else value * by
+        return replace(self, **changed)
 
     def sample_weights(self, n: int) -> Any:
         """Declare the NumPyro sites of `n` weights, and return the weights."""

@@ -1,4 +1,4 @@
-"""A reading as a `Regression`: independent priors and one predictor, which every engine solves."""
+"""A reading in closed form: independent priors and one predictor, which every engine solves."""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +7,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.wording import Doubt
+from bayes_sparse.fitting.integration import prior_mode
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.likelihoods.gaussian_noise import GaussianNoise
 from bayes_sparse.ppl.recognition.dependencies import INDICATOR
@@ -15,9 +16,10 @@ from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
 from bayes_sparse.ppl.recognition.rules.likelihoods import ClosedForm, is_concave
 from bayes_sparse.ppl.recognition.rules.priors import Block, blocks
-from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Rows
+from bayes_sparse.structure.formulas import NO_WEIGHT, Rows
+from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.structure.hyperparameters import Hyperparameters
-from bayes_sparse.structure.problem import Model, PriorBlock
+from bayes_sparse.structure.model import Model, Term
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.stated import StatedLikelihood
 from bayes_sparse.symbolic.expression import (
@@ -66,9 +68,10 @@ class Independent:
 
 
 def as_independent(
-    reading: Reading, hierarchy: Hierarchy, forms: list[ClosedForm | None]
+    reading: Reading, outcomes: tuple[Rows, ...], forms: list[ClosedForm | None]
 ) -> Independent:
-    """`hierarchy` is the reading's, with what is known of its rows. `forms` has one for each."""
+    """`outcomes` are the reading's rows, with what is known of them. Each has one of `forms`."""
+    hierarchy = replace(reading.hierarchy, rows=outcomes)
     _check_columns(reading)
     found = tuple(map(_grouped, blocks(reading)))
     _check_locals(reading, found)
@@ -97,7 +100,7 @@ def as_independent(
     structure = Regression.of(design if is_whole else design[:, order], y, model, offset)
     if hierarchy.position:
         stated = Hyperparameters((), hierarchy.position, hierarchy.log_prior)
-        structure = replace(structure, hyperparameters=stated)
+        structure = replace(structure, hyperparameters=stated, start=prior_mode(stated))
     doubts = {
         source.site: Doubt(
             "not-concave",
@@ -145,13 +148,11 @@ def _grouped(block: Block) -> Block:
     return replace(block, alike=block.alike.some(order), prior=block.prior.for_columns(order))
 
 
-def _prior_block(block: Block) -> PriorBlock:
+def _prior_block(block: Block) -> Term:
     alike = block.alike
     if alike.has_own_locals:
-        return PriorBlock(block.prior, len(alike.weights))
-    return PriorBlock(
-        block.prior, len(alike.weights), np.unique(alike.entries, return_index=True)[1]
-    )
+        return Term(block.prior, len(alike.weights))
+    return Term(block.prior, len(alike.weights), np.unique(alike.entries, return_index=True)[1])
 
 
 def _rows_of(hierarchy: Hierarchy, parts: list[Rows]) -> Matrix:

@@ -14,7 +14,7 @@ from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.ppl.graph.nodes import Graph, Names, NodeBatch, batches_in, is_uniform, place_of
 from bayes_sparse.ppl.recognition.dependencies import batch
 from bayes_sparse.ppl.recognition.lifting import Lanes, Lifter
-from bayes_sparse.structure.hierarchy import NO_WEIGHT
+from bayes_sparse.structure.formulas import NO_WEIGHT
 from bayes_sparse.symbolic.expression import Scalar
 
 _ALWAYS_DENSE = 1_000_000  # Entries. Sparse storage only costs time below this.

@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.ppl.graph.nodes import Names, batch_of, place_of
 from bayes_sparse.ppl.graph.translation import LONGEST_CHAIN, SAMPLE_THE_STATES, Untranslatable
 from bayes_sparse.ppl.recognition.dependencies import Dependencies, batch
@@ -16,7 +18,11 @@ from bayes_sparse.ppl.recognition.refusal import refusal
 from bayes_sparse.ppl.recognition.roles import FEW, Roles, find_roles
 from bayes_sparse.ppl.recognition.summands import Summands
 from bayes_sparse.ppl.tracing import Point
-from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Locals, Rows, Scales
+from bayes_sparse.structure.formulas import NO_WEIGHT, Locals, Outcomes, Rows, Scales, Ties
+from bayes_sparse.structure.hierarchy import Hierarchy
+from bayes_sparse.structure.hyperparameters import Hyperparameters
+from bayes_sparse.structure.model import Model, Term
+from bayes_sparse.structure.regression import Regression
 from bayes_sparse.symbolic.expression import Expression, Scalar, in_order
 
 MOST_SHARED_BY_PRIORS = 64  # The samplers of independent priors move these one at a time.
@@ -37,17 +43,21 @@ class Source:
 
 @dataclass(frozen=True)
 class Reading:
-    """`hierarchy` is the model, except that its ε have the priors of the sites in `weights`, and
+    """`regression` is the model, except that its ε have the priors of the sites in `weights`, and
     that an indicator's local is 0 or 1. Each site has a span of the position, the locals or ε.
     """
 
     sites: Dependencies
     lifter: Lifter
-    hierarchy: Hierarchy
+    regression: Regression
     sources: tuple[Source, ...]
     hyperparameters: dict[str, slice]
     locals: dict[str, slice]
     weights: dict[str, slice]
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy.of(self.regression)
 
     def given(self, position: Array, local: Array, unit: Array) -> dict[int, Array]:
         """Draws of the graph's free numbers, by batch."""
@@ -171,21 +181,25 @@ def _read(sites: Dependencies, roles: Roles, shared: list[str]) -> Reading:
         raise refusal(name, str(error), error.advice or advice) from None
     weights = _spans({name: sizes[name] for name in roles.weights})
     columns = _Columns(lifter, local, weights, coefficients)
-    hierarchy = Hierarchy(
-        lifter.position,
-        log_prior,
+    flat = np.concatenate([np.zeros(0, dtype=int), *(np.r_[weights[x]] for x in roles.stated)])
+    ties = Ties(
         tuple(priors),
         tuple(columns.scales),
         tuple(columns.factors),
-        expansion.n_weights,
         columns.weight_of,
         columns.factor_of,
-        assemble(columns.pieces, (first, len(columns.weight_of))),
-        tuple(rows),
-        flat=np.concatenate([np.zeros(0, dtype=int), *(np.r_[weights[x]] for x in roles.stated)]),
+        flat=flat,
+    )
+    design = assemble(columns.pieces, (first, len(columns.weight_of)))
+    model = Model((Term(Gaussian(1.0), expansion.n_weights),), Outcomes(tuple(rows)))
+    regression = replace(
+        Regression.of(design, np.zeros(first), model),
+        hyperparameters=Hyperparameters((), lifter.position, log_prior),
+        start=np.zeros(len(lifter.position)),
+        ties=ties,
     )
     position = _spans({name: sizes[name] for name in shared})
-    return Reading(sites, lifter, hierarchy, tuple(sources), position, local, weights)
+    return Reading(sites, lifter, regression, tuple(sources), position, local, weights)
 
 
 def _local_priors(lifter: Lifter, densities: Names, name: str, span: slice) -> Iterator[Locals]:

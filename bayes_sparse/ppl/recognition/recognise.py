@@ -7,9 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse.fitting.hierarchy import as_form
 from bayes_sparse.fitting.integration import MOST_INTEGRATED
 from bayes_sparse.fitting.policy.models import HIERARCHY, Form, next_step
+from bayes_sparse.inference.mcmc.scales import engine as scales
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.dependencies import Dependencies
 from bayes_sparse.ppl.recognition.independent import Independent, as_independent
@@ -21,7 +21,7 @@ from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
 from bayes_sparse.ppl.recognition.rules.mixtures import Mixture, as_mixture
 from bayes_sparse.ppl.recognition.verification import verify_at_random
 from bayes_sparse.ppl.tracing import TracedModel
-from bayes_sparse.structure.hierarchy import Hierarchy
+from bayes_sparse.structure.formulas import Rows
 
 Recognition: TypeAlias = Independent | Mixture | RecognisedCoding
 
@@ -59,7 +59,7 @@ def _regression(sites: Dependencies, method: str) -> Independent | Mixture:
         try:
             if step.form == HIERARCHY:
                 solvable[step.form] = mixture = _mixture(sites)
-                forms[step.form] = as_form(mixture.structure)
+                forms[step.form] = Form(seconds=scales.cost(mixture.structure))
             else:
                 solvable[step.form] = found = _independent(sites)
                 forms[step.form] = Form(
@@ -107,8 +107,8 @@ def _independent(sites: Dependencies) -> Independent:
     return as_independent(reading, *_verified(reading))
 
 
-def _verified(reading: Reading) -> tuple[Hierarchy, list[likelihoods.ClosedForm | None]]:
-    """The reading's hierarchy, with its rows in closed form where they have one."""
+def _verified(reading: Reading) -> tuple[tuple[Rows, ...], list[likelihoods.ClosedForm | None]]:
+    """The reading's rows, in closed form where they have one."""
     verify_at_random(reading)
     parts, forms = [], []
     for rows, source in zip(reading.hierarchy.rows, reading.sources, strict=True):
@@ -119,4 +119,4 @@ def _verified(reading: Reading) -> tuple[Hierarchy, list[likelihoods.ClosedForm 
             likelihoods.require_one_peak(reading, rows, source)
         parts.append(form.rewritten(rows) if form else replace(rows, noise=noise, product=product))
         forms.append(form)
-    return replace(reading.hierarchy, rows=tuple(parts)), forms
+    return tuple(parts), forms

@@ -10,7 +10,7 @@ from bayes_sparse.ppl.graph.formulas import sum_width
 from bayes_sparse.ppl.graph.nodes import Names, batches_in, place_of
 from bayes_sparse.ppl.graph.translation import LONGEST_UNROLLED, Untranslatable
 from bayes_sparse.ppl.recognition.lifting import Lifter
-from bayes_sparse.structure.hierarchy import Pools
+from bayes_sparse.structure.formulas import Pools
 
 _SIGNS = {"add": (1.0, 1.0), "sub": (1.0, -1.0), "neg": (-1.0,), "copy": (1.0,)}
 

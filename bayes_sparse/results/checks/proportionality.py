@@ -26,7 +26,7 @@ def proportionality_doubts(
     changing, tested = [], tested[inclusion[tested] > 0.5]
     for j in tested:
         unit = 1.0 * (np.arange(len(posterior.mean)) == j)
-        x = structure.problem.design.project(unit, 0 * unit)[0]
+        x = structure.block.design.project(unit, 0 * unit)[0]
         statistic = drift_statistic(sets, weight, relative_risk(z), x)
         is_large = statistic > LEAST_SHARE * (weight @ sets.event)
         if is_large and chdtrc(1, statistic) < FALSE_ALARMS / len(tested):

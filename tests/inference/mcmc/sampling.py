@@ -10,11 +10,11 @@ MOVES = ("rows", "sums", "some sums")
 
 def sampled(regression, iterations, moves, tempered=False):
     options = Options("gibbs", max_iter=iterations, draws=2000)
-    if (situation := situation_of(regression, options)).suits_local_scales:
+    if (situation := situation_of(regression, options)).scales_cost is not None:
         return solve(regression, options)
     work = Work(regression, options, situation)
     if moves != "rows":
-        most = max(2, regression.model.blocks[0].n_columns // 2) if moves == "some sums" else None
+        most = max(2, regression.model.terms[0].size // 2) if moves == "some sums" else None
         work.take(Expand(most, 1.0))
     work.take(Sample(moves != "rows", moves != "sums", tempered, iterations, 0.0))
     return work.drawn()

@@ -15,7 +15,7 @@ from bayes_sparse._runtime import progress
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.models import registry
-from bayes_sparse.structure.problem import Model, PriorBlock
+from bayes_sparse.structure.model import Model, Term
 from bayes_sparse.structure.regression import Regression
 from tests.glm_problems import design, planted
 from tests.inference.mcmc.sampling import MOVES, sampled
@@ -55,7 +55,7 @@ def test_it_matches_enumeration(rows, columns, sparsity, most, form, moves, temp
     y = 1.5 * X[:, 4] + 0.6 * X[:, -2] + rng.normal(size=rows)
     inclusion, mean = enumerated(X, y, sparsity, 1.0, most)
     assert np.sum((inclusion > 0.05) & (inclusion < 0.95)) > 1
-    model = Model((PriorBlock(m.BernoulliGaussian(sparsity, 1.0), columns),), m.GaussianNoise(1.0))
+    model = Model((Term(m.BernoulliGaussian(sparsity, 1.0), columns),), m.GaussianNoise(1.0))
     found = sampled(Regression.of(form(X), y, model), 4000, moves, tempered)
     np.testing.assert_allclose(found.inclusion, inclusion, atol=0.025)
     np.testing.assert_allclose(found.mean, mean, atol=0.05)
@@ -119,9 +119,7 @@ def check_pair(prior, draw, likelihood, log_density, starts=None, form=np.array,
         y = np.sign(y)
     included = rng.random((PRIOR_DRAWS, 3)) < prior.inclusion
     w = draw(rng, (PRIOR_DRAWS, 3)) * (included if starts is None else included[:, [0, 1, 1]])
-    structure = Regression.of(
-        form(X), y, Model((PriorBlock(prior, 3, starts),), likelihood), offset
-    )
+    structure = Regression.of(form(X), y, Model((Term(prior, 3, starts),), likelihood), offset)
     structure = replace(structure, data=replace(structure.data, weight=weight))
     log_likelihood = log_density(y, w @ X.T + offset) @ weight
     assert_matches(sampled(structure, 4000, "rows"), w, log_likelihood)
@@ -176,7 +174,7 @@ def test_a_narrow_peak_holds_its_share_of_the_draws():
     scales, shares = np.array([0.03, 1.0]), np.array([0.5, 0.5])
     prior = m.BernoulliGaussianMixture(1.0, scales, shares)
     X = 1e-6 * np.random.default_rng(0).normal(size=(5, 2))
-    model = Model((PriorBlock(prior, 2),), m.GaussianNoise(1.0))
+    model = Model((Term(prior, 2),), m.GaussianNoise(1.0))
     found = solve(
         Regression.of(X, np.ones(5), model), Options("gibbs", max_iter=20_000, draws=20_000)
     )
@@ -203,7 +201,7 @@ def test_classes_that_share_their_features(moves):
     y = (np.outer(X[:, 0], [1, 0, -1]) + rng.gumbel(size=(14, 3))).argmax(axis=1)
     w = rng.normal(size=(PRIOR_DRAWS, 2, 3)) * (rng.random((PRIOR_DRAWS, 2, 1)) < 0.4)
     log_likelihood = special.log_softmax(X @ w, axis=2)[:, np.arange(14), y].sum(axis=1)
-    block = PriorBlock(m.BernoulliGaussian(0.4, 1.0), 6, np.array([0, 3]))
+    block = Term(m.BernoulliGaussian(0.4, 1.0), 6, np.array([0, 3]))
     found = sampled(Regression.of(X, y, Model((block,), m.Multinomial(3))), 4000, moves)
     assert_matches(found, (w - w.mean(axis=2, keepdims=True)).reshape(-1, 6), log_likelihood)
 

@@ -7,7 +7,7 @@ import numpy as np
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.lanes import aligned_zeros
 from bayes_sparse.inference.mcmc.scales.kernel.records import FormulaRecord
-from bayes_sparse.structure.hierarchy import Data
+from bayes_sparse.structure.formulas import Data
 from bayes_sparse.symbolic.expression import (
     Expression,
     Scalar,

@@ -20,7 +20,8 @@ from bayes_sparse.inference.mcmc.scales.kernel.records import (
 )
 from bayes_sparse.inference.mcmc.scales.rows import Quadratic, by_columns, compressed
 from bayes_sparse.models.likelihoods.risk_sets import RiskSums
-from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Rows
+from bayes_sparse.structure.formulas import NO_WEIGHT, Rows
+from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.symbolic import interpreter
 from bayes_sparse.symbolic.expression import (
     Expression,

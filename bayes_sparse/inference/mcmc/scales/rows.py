@@ -8,7 +8,8 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.inference.mcmc.parts.vectors import SparseMatrix
-from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy, Rows
+from bayes_sparse.structure.formulas import NO_WEIGHT, Rows
+from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.symbolic.expression import Expression, Scalar, log, substitute
 
 _RUN_SHARE = 0.2  # A stretch of a column that is fuller than this is quicker stored dense.

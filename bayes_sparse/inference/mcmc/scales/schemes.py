@@ -24,7 +24,8 @@ from bayes_sparse.inference.mcmc.scales.kernel import joint, piecewise, records
 from bayes_sparse.inference.mcmc.scales.kernel.records import CLIMB, EVALUATE, SAMPLE
 from bayes_sparse.inference.mcmc.scales.layout import FIRST_STEP, StateLayout, direct_first
 from bayes_sparse.inference.mcmc.scales.rows import Quadratic, absorb_squares, merge_equal_rows
-from bayes_sparse.structure.hierarchy import NO_WEIGHT, Hierarchy
+from bayes_sparse.structure.formulas import NO_WEIGHT
+from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.symbolic.expression import variables
 
 INSTRUCTION = 2 * DENSE_PRODUCT  # Of the interpreter, in one lane: it reads and writes a register.

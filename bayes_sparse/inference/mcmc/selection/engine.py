@@ -20,24 +20,20 @@ from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.sample import Sample
-from bayes_sparse.structure.hyperparameters import Hyperparameters
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import stored_entries
-from bayes_sparse.symbolic.program import Program
-
-LEVELS = 4  # Of tempering. Three did not free the chains on microarrays, and five cost more.
 
 
 def refusal(regression: Regression, backend: str) -> str | None:
     """Why the sampler cannot solve this, if it cannot."""
     model = regression.model
+    if regression.ties:
+        return "This sampler needs independent priors."
     if model.max_sum:
         return "The sampler draws from a posterior, and max-sum has none. Use mode='sum-product'."
     if backend == "jax":
         return "backend='jax' runs GAMP only. Use engine='gamp' with it."
-    if not isinstance(regression.hyperparameters, Hyperparameters | None):
-        return "The sampler needs the hyperpriors as a program."
-    lacking = [b.prior for b in model.blocks if type(b.prior).log_slab is Prior.log_slab]
+    lacking = [b.prior for b in model.terms if type(b.prior).log_slab is Prior.log_slab]
     if type(model.likelihood).log_density is Likelihood.log_density:
         lacking.append(model.likelihood)  # type: ignore[arg-type]
     if lacking:
@@ -110,7 +106,7 @@ class Sampler:
         sizes = np.diff(self.target.starts) * self.target.has_spike
         self.n_active = float(frequency @ sizes)  # Weights.
 
-    def use(self, by_sums: bool, by_rows: bool, is_tempered: bool) -> None:
+    def use(self, by_sums: bool, by_rows: bool, n_temperatures: int) -> None:
         target, sums = self.target, self.views.sums if by_sums else None
         data = target.regression.data
         is_enough = (
@@ -120,9 +116,9 @@ class Sampler:
         if not (is_enough or data.on_cluster):
             rows = self.expander.rows
         self.views, ladder = Views(target, sums, rows, by_rows), np.ones(1)
-        if is_tempered:
+        if n_temperatures > 1:
             # The log likelihood varies by √(weights / 2), and neighbours should swap most times.
-            ladder = np.exp(-0.65 * np.arange(LEVELS) / np.sqrt(self.n_active + 1))
+            ladder = np.exp(-0.65 * np.arange(n_temperatures) / np.sqrt(self.n_active + 1))
         for chain in self.chains:
             chain.prepare(self.views, ladder)
         self._schedule()
@@ -188,8 +184,7 @@ class Sampler:
         if target.K > 1:  # The data say nothing of the mean of a column's weights.
             by_column = sample.weights.data.reshape(-1, target.K)
             by_column -= by_column.mean(axis=1, keepdims=True)
-        values = Program.of(named.position, named.values)(sample.positions.T)
-        sample = replace(sample, hyperparameters=dict(zip(named.names, values, strict=True)))
+        sample = replace(sample, hyperparameters=named.named(sample.positions))
         chance = self._tally("chance") / np.maximum(self._tally("visits"), 1)
         convergence = precision.mixing.ended(
             "gibbs",

@@ -62,7 +62,7 @@ def summing_cost(regression: Regression, n_weights: int) -> float:
 def n_summed(regression: Regression) -> int:
     """How many weights the sums cover, if they cover all."""
     model = regression.model
-    return sum(b.n_columns for b in model.blocks) - sum(map(len, integrated_factors(model)))
+    return sum(b.size for b in model.terms) - sum(map(len, integrated_factors(model)))
 
 
 class Expander:

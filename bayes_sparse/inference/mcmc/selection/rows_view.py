@@ -18,7 +18,7 @@ from bayes_sparse.inference.mcmc.selection.kernel.prior import VARIANCE
 from bayes_sparse.inference.mcmc.selection.kernel.records import BAND, LANES, TILE
 from bayes_sparse.inference.mcmc.selection.partners import partners_in_columns
 from bayes_sparse.inference.mcmc.selection.target import Target, routine_of
-from bayes_sparse.structure.observations import Block
+from bayes_sparse.structure.block import Block
 from bayes_sparse.symbolic import interpreter
 
 FREQUENT = 0.004  # A feature that would enter this often is worth a visit at every iteration.
@@ -76,7 +76,7 @@ class RowsView:
             n_data=len(self._row_data),
             weight=block.weight,
             offset=block.offset,
-            first_constant=VARIANCE + 3 * len(target.model.blocks),
+            first_constant=VARIANCE + 3 * len(target.model.terms),
             row_cost=row_cost(target),
             is_gaussian=target.is_gaussian,
             viewed_weight=np.zeros(LANES),

@@ -11,7 +11,7 @@ from bayes_sparse.inference.mcmc.parts.cholesky import new_lapack
 from bayes_sparse.inference.mcmc.selection.kernel import records
 from bayes_sparse.inference.mcmc.selection.partners import partners_in_gram
 from bayes_sparse.inference.mcmc.selection.target import Target
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.model import Model
 from bayes_sparse.structure.sums import Coverage, Quadratics, Sums
 
 # Added to the diagonal as a share of itself. Copied columns and data with no noise would otherwise
@@ -25,7 +25,7 @@ def integrated_factors(model: Model) -> tuple[range, ...]:
     """The columns of the factors that are integrated out in turn: the largest, and any large."""
     spans = [
         range(span.start, span.stop)
-        for block, (_, span) in zip(model.blocks, model.spans(), strict=True)
+        for block, (_, span) in zip(model.terms, model.spans(), strict=True)
         if block.is_factor and model.likelihood.n_scores == 1
     ]
     return tuple(x for x in spans if len(x) > FEW_LEVELS or x is max(spans, key=len))

@@ -14,7 +14,7 @@ from bayes_sparse.models.formula import is_symbolic
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.special import log_normal
 from bayes_sparse.structure.hyperparameters import Hyperparameters
-from bayes_sparse.structure.problem import Model
+from bayes_sparse.structure.model import Model
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.symbolic import expression as symbolic
 from bayes_sparse.symbolic import interpreter
@@ -24,11 +24,16 @@ from bayes_sparse.symbolic.program import Program
 
 @dataclass(frozen=True)
 class Target:
-    """Every parameter of the regression's model is a number, or a symbol of `hyperparameters`."""
-
     regression: Regression
-    hyperparameters: Hyperparameters
-    position: Array  # A typical one.
+
+    @property
+    def hyperparameters(self) -> Hyperparameters:
+        return self.regression.hyperparameters
+
+    @property
+    def position(self) -> Array:
+        """A typical one."""
+        return self.regression.start
 
     @property
     def model(self) -> Model:
@@ -63,11 +68,11 @@ class Target:
 
     @cached_property
     def features(self) -> dict[str, Array]:
-        blocks = self.model.blocks
+        blocks = self.model.terms
 
         def each(values: list[Any], symbol: float) -> Array:
             numbers = [symbol if is_symbolic(value) else value for value in values]
-            sizes = [block.n_columns for block in blocks]
+            sizes = [block.size for block in blocks]
             return np.concatenate(list(map(np.broadcast_to, numbers, sizes)))[self.starts[:-1]]
 
         return {
@@ -111,7 +116,7 @@ class Target:
         """From the position to a state's `derived`."""
         precision = self.model.likelihood.noise_precision
         outputs = [self.hyperparameters.log_prior, 1.0 if precision is None else precision]
-        for block in self.model.blocks:
+        for block in self.model.terms:
             variance, inclusion = block.prior.slab_variance(), block.prior.inclusion
             outputs.append(variance if is_symbolic(variance) else 1.0)
             out = symbolic.log1p(-inclusion) if is_symbolic(inclusion) else 0.0
@@ -120,7 +125,7 @@ class Target:
 
     @cached_property
     def slabs(self) -> list[Program | None]:
-        return [self._slab(block.prior) for block in self.model.blocks]
+        return [self._slab(block.prior) for block in self.model.terms]
 
     def _slab(self, prior: Prior) -> Program | None:
         """From (w, position, the column's parameters) to the log density and its slope.
@@ -144,7 +149,7 @@ class Target:
 
     @cached_property
     def _slab_data(self) -> Array:
-        own = [list(block.prior.slab.by_column().values()) for block in self.model.blocks]
+        own = [list(block.prior.slab.by_column().values()) for block in self.model.terms]
         table = np.zeros((self.starts[-1], max(map(len, own))))
         for values, (_, span) in zip(own, self.model.spans(), strict=True):
             table[span, : len(values)] = np.transpose(values) if values else 0
@@ -183,7 +188,7 @@ class Target:
     @cached_property
     def _slopes(self) -> tuple[Array, Array]:
         """Of each block's log slab deviation and log odds in the position: (blocks, position)."""
-        nudge, n_blocks = 1e-4, len(self.model.blocks)
+        nudge, n_blocks = 1e-4, len(self.model.terms)
         here = self.derive(self.position)[:, None]
         moved = self.derive(self.position[:, None] + nudge * np.eye(len(self.position)))
         moved = moved.reshape(len(here), -1)[:, : len(self.position)]

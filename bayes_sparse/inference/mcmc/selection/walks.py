@@ -20,7 +20,7 @@ def walks_record(
 
     `covers_all` says whether the likelihood is known at every support.
     """
-    H, blocks = len(target.position), target.model.blocks
+    H, blocks = len(target.position), target.model.terms
     cheap = 1 if is_tempered else ROUNDS  # Tempering's swaps move the hyperparameters too.
     costly = cheap if not has_rows else -(-cheap // 2)
     none, every = np.zeros(len(blocks), int), np.ones(len(blocks), int)
@@ -33,10 +33,10 @@ def walks_record(
     widest = int(np.bincount(target.features["block_of"]).argmax())
     if by_rows:
         walks.append((1, np.zeros(H), every, True))
-    for b, block in enumerate(blocks):
-        is_loose = block.is_factor or (b == widest and (by_rows or not has_rows))
+    for b in range(len(blocks)):
+        is_loose = b in target.model.scaled_terms or (b == widest and (by_rows or not has_rows))
         if is_loose and (direction := target.stretch_direction(b)).any():
-            is_whole = by_rows and not (block.is_factor or target.is_gaussian)
+            is_whole = by_rows and not (b in target.model.scaled_terms or target.is_gaussian)
             stretches = every if is_whole else np.arange(len(blocks)) == b
             walks.append((costly, direction, stretches, True))
     in_order = [walk[1:] for round in range(ROUNDS) for walk in walks if round < walk[0]]

@@ -27,7 +27,7 @@ from bayes_sparse.ppl.recognition.refusal import refusal
 from bayes_sparse.ppl.recognition.rules.families import BY_BOUNDS
 from bayes_sparse.ppl.tracing import Point, TracedModel, unwrap
 from bayes_sparse.structure.coding import POSITIONS, CodingStructure
-from bayes_sparse.structure.hierarchy import NO_WEIGHT
+from bayes_sparse.structure.formulas import NO_WEIGHT
 
 # The power of each family's value that is a Gamma-distributed rate.
 _RATE_POWERS = {dist.Gamma: 1, dist.Exponential: 1, dist.InverseGamma: -1}

@@ -15,7 +15,7 @@ from bayes_sparse.models.likelihoods.poisson import Poisson
 from bayes_sparse.models.likelihoods.probit import Probit
 from bayes_sparse.ppl.recognition.reading import Reading, Source
 from bayes_sparse.ppl.recognition.refusal import refusal
-from bayes_sparse.structure.hierarchy import Data, Noise, Product, Rows
+from bayes_sparse.structure.formulas import Data, Noise, Product, Rows
 from bayes_sparse.symbolic.expression import (
     Expression,
     Scalar,

@@ -15,7 +15,8 @@ from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import refusal
 from bayes_sparse.ppl.recognition.rules.families import log_gamma, normal
 from bayes_sparse.ppl.recognition.rules.likelihoods import has_exchangeable_components
-from bayes_sparse.structure.hierarchy import Hierarchy, Locals, Scales
+from bayes_sparse.structure.formulas import Locals, Outcomes, Rows, Scales, Ties
+from bayes_sparse.structure.regression import Regression
 from bayes_sparse.symbolic.expression import Expression, evaluate, exp, substitute
 
 
@@ -24,7 +25,7 @@ class Mixture:
     """`structure` is the model. The locals that it adds to the reading's stretch some ε."""
 
     reading: Reading
-    structure: Hierarchy
+    structure: Regression
     stretches: tuple[Scales, ...]
     indicators: Array  # The numbers of those locals.
     doubts: tuple[Doubt, ...] = ()
@@ -38,23 +39,27 @@ class Mixture:
         return position, local[:, : self.reading.hierarchy.n_locals], unit
 
 
-def as_mixture(reading: Reading, hierarchy: Hierarchy) -> Mixture:
-    is_indicator = np.zeros(hierarchy.n_locals, dtype=bool)
+def as_mixture(reading: Reading, rows: tuple[Rows, ...]) -> Mixture:
+    """`rows` are the reading's, in closed form where they have one."""
+    regression = reading.regression
+    ties = regression.ties
+    assert ties
+    is_indicator = np.zeros(ties.n_locals, dtype=bool)
     for name, span in reading.locals.items():
         is_indicator[span] = reading.sites.latent[name].site.is_discrete
-    hierarchy, stretches = _with_signs(hierarchy, is_indicator), []
+    ties, stretches = _with_signs(ties, is_indicator), []
     for name, span in reading.weights.items():
         if reading.sites.latent[name].kind == "Normal" or name in reading.lifter.roles.stated:
             continue
-        first, local = hierarchy.n_locals, Expression()
+        first, local = ties.n_locals, Expression()
         is_laplace = reading.sites.latent[name].kind == "Laplace"
         stretch = math.sqrt(2) * exp(0.5 * local) if is_laplace else exp(-0.5 * local)
         weights = np.arange(span.start, span.stop)
         stretches.append(Scales(weights, stretch, {local: first + np.arange(len(weights))}))
-        hierarchy = replace(
-            hierarchy,
-            locals=(*hierarchy.locals, *_mixing_priors(reading, name, first)),
-            scales=tuple(_stretched(hierarchy.scales, stretches[-1])),
+        ties = replace(
+            ties,
+            locals=(*ties.locals, *_mixing_priors(reading, name, first)),
+            scales=tuple(_stretched(ties.scales, stretches[-1])),
         )
     doubts = {
         source.site: Doubt(
@@ -65,14 +70,16 @@ def as_mixture(reading: Reading, hierarchy: Hierarchy) -> Mixture:
             "different priors.",
             {"site": repr(source.site)},
         )
-        for rows, source in zip(reading.hierarchy.rows, reading.sources, strict=True)
-        if source.site in reading.sites.observed and has_exchangeable_components(reading, rows)
+        for part, source in zip(reading.hierarchy.rows, reading.sources, strict=True)
+        if source.site in reading.sites.observed and has_exchangeable_components(reading, part)
     }
     indicators = np.flatnonzero(is_indicator)
-    return Mixture(reading, hierarchy, tuple(stretches), indicators, tuple(doubts.values()))
+    model = replace(regression.model, likelihood=Outcomes(rows))
+    regression = replace(regression, model=model, ties=ties)
+    return Mixture(reading, regression, tuple(stretches), indicators, tuple(doubts.values()))
 
 
-def _with_signs(hierarchy: Hierarchy, is_indicator: Array) -> Hierarchy:
+def _with_signs(ties: Ties, is_indicator: Array) -> Ties:
     def prior(block: Locals) -> Locals:
         (chance,) = substitute([block.log_density], {block.local: block.local > 0})
         return replace(block, log_density=chance + normal(block.local) + math.log(2))
@@ -82,9 +89,9 @@ def _with_signs(hierarchy: Hierarchy, is_indicator: Array) -> Hierarchy:
         return replace(block, scale=substitute([block.scale], signs)[0])
 
     return replace(
-        hierarchy,
-        locals=tuple(prior(x) if is_indicator[x.entries[0]] else x for x in hierarchy.locals),
-        scales=tuple(map(scale, hierarchy.scales)),
+        ties,
+        locals=tuple(prior(x) if is_indicator[x.entries[0]] else x for x in ties.locals),
+        scales=tuple(map(scale, ties.scales)),
         has_switches=bool(is_indicator.any()),
     )
 

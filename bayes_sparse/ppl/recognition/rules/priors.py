@@ -25,7 +25,7 @@ from bayes_sparse.ppl.recognition.linear import distinct
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
 from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
-from bayes_sparse.structure.hierarchy import Data, Scales
+from bayes_sparse.structure.formulas import Data, Scales
 from bayes_sparse.structure.stated import StatedPrior
 from bayes_sparse.symbolic.expression import Expression, Scalar, evaluate, log, substitute
 from bayes_sparse.symbolic.program import Program

@@ -1,0 +1,210 @@
+"""The whole of the model that an estimator fits: its terms, and the hyperprior of what is free.
+
+The design's columns come in this order, and each run of them is a term:
+
+    sparse        numbers and pairs of levels, under the user's prior
+    own scale     each category or curve, under the same prior stretched by a scale of its own
+    forced        each always-included column, under a wide Normal prior
+    group         each grouping factor's intercepts, Normal with a scale of their own
+    intercept     under a wide Normal prior
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.special import logit
+
+from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.features.schema import DesignColumns, Schema
+from bayes_sparse.fitting.integration import prior_mode
+from bayes_sparse.models.formula import is_symbolic
+from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
+from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.models.priors.gaussian import Gaussian
+from bayes_sparse.structure.hyperparameters import (
+    FreeParameters,
+    Hyperparameters,
+    coordinates,
+    with_symbols,
+)
+from bayes_sparse.structure.model import Model, Role, Term
+from bayes_sparse.structure.regression import Regression
+from bayes_sparse.structure.training_set import TrainingSet
+from bayes_sparse.symbolic.expression import Expression, Scalar, exp, log, substitute
+
+# The prior deviation of the intercept, and of each always-included feature's part of the score, in
+# typical scores. Max-sum leaves them unpenalised, as other solvers do.
+WIDE_SCALE, FLAT_SCALE = 5.0, 1e5
+# Of the half-Normal prior on a factor's scale: a few groups may be more alike than their kind.
+GROUP_SCALE = 2.0
+CLASS_SCORE_VARIANCE = 8.0
+# Prior deviations: of the sparsity's logit, of the log ratio of a term's own scale to the slab's,
+# and of the logarithm or logit of a parameter that nothing else bounds.
+SPARSITY_SPREAD, RATIO_SPREAD, LOOSE_SPREAD = 1.5, 1.5, 4.0
+# The sampler's work on scales grows as the square of their number. Narrower terms share the slab.
+MOST_OWN_SCALES = 32
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """What the user chose. A parameter is a number, None if free, or a symbol of `stated`."""
+
+    prior: Prior
+    likelihood: Likelihood
+    stated: Hyperparameters = field(default_factory=Hyperparameters)
+    unit: float = 1.0  # The size of a typical score: 1 for classes, and for numbers y's spread.
+    max_sum: bool = False
+
+
+def default_regression(
+    schema: Schema, data: TrainingSet, y: Array, offset: Array, assumptions: Assumptions
+) -> Regression:
+    candidates = schema.selectable(data.layout.columns)
+    n_levels = [len(factor.levels) for factor in schema.factors]
+    prior, likelihood, stated = assumptions.prior, assumptions.likelihood, assumptions.stated
+    mode = prior_mode(stated)
+    at_mode = stated.model_at(Model((Term(prior, 0),), likelihood, False), mode)
+    free = _free_parameters(data, candidates, at_mode, assumptions.unit)
+    typical_prior, typical_likelihood = free.matched(free.sparsity, free.score_variance)
+    learns_slab = bool(prior.slab.free) and not (stated.size or assumptions.max_sum)
+    prior, of_prior = with_symbols(prior, typical_prior)
+    likelihood, of_likelihood = with_symbols(likelihood, typical_likelihood)
+    # A stated hyperprior must stay as it was stated, so the default one sees only its mode.
+    known = dict(zip(stated.position, mode.tolist(), strict=True))
+    density = _log_hyperprior(prior, of_prior.position, typical_prior, free)
+    density += _loosely(of_likelihood.position, typical_likelihood, free.likelihood.free)
+    shared = replace(of_prior + of_likelihood, log_prior=substitute([density], known)[0])
+
+    data, candidates, own = _with_own_scales_last(data, candidates, learns_slab)
+    K, n_shared = likelihood.n_scores, len(candidates) - sum(map(len, own))
+    terms = [_sparse_term(prior, candidates.at(np.arange(n_shared)), K)]
+    scales, start = Hyperparameters(), []
+    for columns in own:
+        name = str(schema.labels[candidates.feature[columns[0]]])
+        term, scale = _own_scale_term(prior, candidates.at(columns), K, name)
+        terms, scales = [*terms, term], scales + scale
+        start.append(Term(typical_prior, 0).log_scale)
+    wide = assumptions.unit * (FLAT_SCALE if assumptions.max_sum else WIDE_SCALE)
+    end = len(data.layout.columns)
+    terms += _wide_terms(data.energy[len(candidates) : end - sum(n_levels)], wide, K)
+    for k, count in enumerate(n_levels):
+        name = f"group_scale_{k}" if len(n_levels) > 1 else "group_scale"
+        term, scale = _group_term(count * K, GROUP_SCALE * assumptions.unit, name)
+        terms, scales = [*terms, term], scales + scale
+        start.append(np.log(assumptions.unit))
+    terms += _wide_terms(data.energy[end:], wide, K)
+    typical = free.shared_position(typical_prior, typical_likelihood)
+    model = Model(tuple(terms), likelihood, assumptions.max_sum)
+    position = np.concatenate([mode, typical, start])
+    names = schema.labels[schema.columns.feature]
+    return Regression(data, y, offset, model, stated + shared + scales, position, free, names)
+
+
+def _free_parameters(
+    data: TrainingSet, candidates: DesignColumns, template: Model, unit: float
+) -> FreeParameters:
+    likelihood, count = template.likelihood, len(candidates.starts) + 1
+    is_classes = isinstance(likelihood, BinaryLikelihood) or likelihood.n_scores > 1
+    return FreeParameters(
+        template.prior,
+        likelihood,
+        energy=float(data.energy[: len(candidates)].sum()) or 1.0,
+        sparsity=min(min(len(data.rows), count) ** 0.5 / count, 0.2),
+        score_variance=CLASS_SCORE_VARIANCE if is_classes else unit**2 / 2,
+        variance_spread=1.5 if is_classes else 1.0,  # The variance of y bounds that of the scores.
+    )
+
+
+def _log_hyperprior(
+    prior: Prior, position: tuple[Expression, ...], typical: Prior, free: FreeParameters
+) -> Scalar:
+    """Normal priors on the logit of the sparsity, and on the log of the scores' prior variance."""
+    deviations: list[Scalar] = []
+    if free.prior.inclusion is None:
+        deviations.append((position[0] - logit(free.sparsity)) / SPARSITY_SPREAD)
+    inclusion = prior.inclusion if is_symbolic(prior.inclusion) else float(np.mean(prior.inclusion))
+    if position and is_symbolic(variance := inclusion * prior.slab_variance()):
+        deviations.append(log(variance * free.energy / free.score_variance) / free.variance_spread)
+    density = -0.5 * sum(x * x for x in deviations)
+    if len(position) > len(deviations):  # The slab's shape is free too.
+        density += _loosely(position, typical, free.prior.free)
+    return density
+
+
+def _loosely(
+    position: tuple[Expression, ...], typical: Prior | Likelihood, names: tuple[str, ...]
+) -> Scalar:
+    """A Normal prior about each typical value."""
+    spreads = [
+        typical.spreads.get(name, LOOSE_SPREAD)
+        for name in names
+        for _ in range(np.size(getattr(typical, name)))
+    ]
+    normals = zip(position, coordinates(typical, names), spreads, strict=True)
+    return -0.5 * sum(((x - centre) / spread) ** 2 for x, centre, spread in normals)
+
+
+def _sparse_term(prior: Prior, candidates: DesignColumns, n_scores: int) -> Term:
+    """Each feature's columns have its sparsity."""
+    starts, size = n_scores * candidates.starts, n_scores * len(candidates)
+    prior = prior.for_columns(np.repeat(candidates.feature, n_scores))
+    return Term(prior, size, starts if len(starts) < size else None)
+
+
+def _own_scale_term(
+    prior: Prior, candidates: DesignColumns, n_scores: int, name: str
+) -> tuple[Term, Hyperparameters]:
+    """Many levels can tell their own spread, and a slab that is far from it would rule them out.
+
+    For a curve, the scale is its smoothing parameter.
+    """
+    log_scale = Expression()
+    log_ratio = log_scale - 0.5 * log(prior.slab_variance())
+    term = _sparse_term(prior.stretched(exp(log_ratio)), candidates, n_scores)
+    density = -0.5 * (log_ratio / RATIO_SPREAD) ** 2
+    scale = Hyperparameters((f"slab_scale_of_{name}",), (log_scale,), density, (exp(log_scale),))
+    return replace(term, role=Role.OWN_SCALE), scale
+
+
+def _group_term(size: int, width: float, name: str) -> tuple[Term, Hyperparameters]:
+    log_scale = Expression()
+    scale = exp(log_scale)
+    density = log_scale - 0.5 * (scale / width) ** 2
+    term = Term(Gaussian(scale), size, np.array([0]), Role.GROUP)
+    return term, Hyperparameters((name,), (log_scale,), density, (scale,))
+
+
+def _wide_terms(energies: Array, scale: float, n_scores: int) -> list[Term]:
+    return [Term(Gaussian(scale / np.sqrt(x)), n_scores, role=Role.FORCED) for x in energies]
+
+
+def _with_own_scales_last(
+    data: TrainingSet, candidates: DesignColumns, learns_slab: bool
+) -> tuple[TrainingSet, DesignColumns, list[Array]]:
+    """Also the new columns of each term that has a scale of its own."""
+    own = sorted(candidates.wholes, key=len, reverse=True)[: MOST_OWN_SCALES * learns_slab]
+    if not own:
+        return data, candidates, []
+    moved = np.concatenate(own)
+    order = np.append(np.setdiff1d(np.arange(len(candidates)), moved), moved)
+    places = np.arange(len(order) - len(moved), len(order))
+    return (
+        data.reordered(order),
+        candidates.at(order),
+        np.split(places, np.cumsum([*map(len, own)])[:-1]),
+    )
+
+
+def scaled_as_wholes(data: TrainingSet, candidates: DesignColumns) -> TrainingSet:
+    """With one scale for all the columns of a category or a curve, and a total mean square of 1.
+
+    Each is then expected to matter as much as one number.
+    """
+    if not candidates.wholes:
+        return data
+    scale = data.layout.scale.copy()
+    for columns in candidates.wholes:
+        scale[columns] = np.sqrt(data.energy[columns] @ scale[columns] ** 2)
+    energy = data.energy.copy()
+    energy[: len(scale)] *= (data.layout.scale / scale) ** 2
+    return replace(data, layout=replace(data.layout, scale=scale), energy=energy)

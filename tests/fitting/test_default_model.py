@@ -1,0 +1,66 @@
+"""The default model against enumeration and quadrature, with its density written out again here."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import bayes_sparse as bs
+
+
+def log_evidence(y, covariance, noise):
+    """Of y ~ Normal(0, covariance + noise² I), for each noise."""
+    values, vectors = np.linalg.eigh(covariance)
+    variances = values + noise[:, None] ** 2
+    return -0.5 * np.sum((vectors.T @ y) ** 2 / variances + np.log(variances), axis=1)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e4])
+def test_the_sampler_draws_the_default_posterior(unit):
+    """Two numbers share the slab, and a category has a scale of its own."""
+    rng, n = np.random.default_rng(3), 30
+    table = pd.DataFrame(rng.normal(size=(n, 2)), columns=["a", "b"])
+    table["kind"] = rng.permutation(np.repeat(["u", "v", "w"], n // 3))
+    y = unit * (0.5 * table.a + 0.9 * (table.kind == "u") + rng.normal(size=n)).to_numpy()
+    model = bs.GAMPRegressor(engine="gibbs", max_iter=20_000).fit(table, y)
+
+    y = (y - y.mean()) / y.std()
+    levels = pd.get_dummies(table.kind).to_numpy(float)
+    levels -= levels.mean(axis=0)
+    a, b = stats.zscore(table[["a", "b"]].to_numpy()).T
+    kernels = np.outer(a, a), np.outer(b, b), levels @ levels.T / levels.var(axis=0).sum()
+    sparsity = special.expit(np.linspace(-8, 5, 40))
+    slabs, owns, noises = np.exp(np.linspace([-5, -7, -1.2], [3, 4, 0.6], 25).T)
+    mass = np.zeros((2, 2, 2, len(slabs), len(owns), len(noises)))
+    for included, (i, slab), (j, own) in product(
+        product([0, 1], repeat=3), enumerate(slabs), enumerate(owns)
+    ):
+        scales = np.multiply(included, [slab, slab, own])
+        covariance = 5.0**2 + sum(s**2 * kernel for s, kernel in zip(scales, kernels, strict=True))
+        of_sparsity = (
+            stats.norm.pdf(special.logit(sparsity), special.logit(0.2), 1.5)
+            * stats.norm.pdf(np.log(3 * sparsity * slab**2), np.log(0.5), 1.0)
+            * sparsity ** sum(included)
+            * (1 - sparsity) ** (3 - sum(included))
+        ).sum()
+        prior = of_sparsity * np.exp(-0.5 * (np.log(own / slab) / 1.5) ** 2)
+        prior = prior * np.exp(-0.5 * (np.log(noises / 0.5**0.5) / 0.75) ** 2)
+        mass[(*included, i, j)] = prior * np.exp(log_evidence(y, covariance, noises))
+    mass /= mass.sum()
+
+    expected = [mass[1].sum(), mass[:, 1].sum(), mass[:, :, 1].sum()]
+    assert min(expected) > 0.05 and max(expected) < 0.98
+    np.testing.assert_allclose(model.inclusion_probability_, expected, atol=0.025)
+    drawn = model.to_arviz(draws=2000).posterior
+    spread = model.fitted_.response.unit
+    for axis, (name, grid) in enumerate(
+        [("slab_scale", slabs), ("slab_scale_of_kind", owns), ("noise_scale", noises)], 3
+    ):
+        share = mass.sum(axis=tuple(k for k in range(6) if k != axis))
+        mean = share @ np.log(grid)
+        deviation = np.sqrt(share @ (np.log(grid) - mean) ** 2)
+        logs = np.log(drawn[name].to_numpy() / spread)
+        assert logs.mean() == pytest.approx(mean, abs=0.1 * deviation)
+        assert logs.std() == pytest.approx(deviation, rel=0.1)
