@@ -28,7 +28,7 @@ def test_the_sampler_draws_the_default_posterior(unit):
 
     y = (y - y.mean()) / y.std()
     levels = pd.get_dummies(table.kind).to_numpy(float)
-    levels -= levels.mean(axis=0)
+    levels = levels - levels.mean(axis=0)
     a, b = stats.zscore(table[["a", "b"]].to_numpy()).T
     kernels = np.outer(a, a), np.outer(b, b), levels @ levels.T / levels.var(axis=0).sum()
     sparsity = special.expit(np.linspace(-8, 5, 40))
