@@ -7,6 +7,7 @@ To change one, raise FORMAT_VERSION in model_file.py and add a step to migration
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import fields as fields_of
 from importlib import import_module
 from types import GenericAlias

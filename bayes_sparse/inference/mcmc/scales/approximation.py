@@ -11,8 +11,8 @@ from bayes_sparse.inference.mcmc.scales.envelope import Envelope
 from bayes_sparse.inference.mcmc.scales.kernel.records import EVALUATE, EVALUATE_ROWS, Curvature
 from bayes_sparse.inference.mcmc.scales.layout import StateLayout
 from bayes_sparse.inference.mcmc.scales.rows import Quadratic, compressed, entries
-from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.structure.formulas import Rows
+from bayes_sparse.structure.hierarchy import Hierarchy
 from bayes_sparse.symbolic.expression import depends
 
 Task = Callable[[Any, int], None]  # Runs a kernel on a chain.
