@@ -152,8 +152,11 @@ def _folds(
     if not 2 <= n_folds <= available:
         raise ValueError(f"{n_folds} folds cannot be made from {available:,} {units}.")
     stratified = truth is not None and n_folds <= int(np.bincount(truth).max())
-    name = f"{'Stratified' * stratified}{'Group' * (groups is not None)}KFold"
-    splitter = getattr(model_selection, name)(n_folds, shuffle=True, random_state=seed)
+    if groups is None:
+        kind = model_selection.StratifiedKFold if stratified else model_selection.KFold
+    else:
+        kind = model_selection.StratifiedGroupKFold if stratified else model_selection.GroupKFold
+    splitter = kind(n_folds, shuffle=True, random_state=seed)
     splits = splitter.split(np.zeros(len(data)), truth, groups)
     folds = [(train, test) for train, test in splits if len(test)]
     are_classes = truth is not None and not np.asarray(data.y).dtype.names

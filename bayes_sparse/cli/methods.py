@@ -39,10 +39,14 @@ def paragraph(model: FileModel, facts: Mapping[str, object], rule: Rule, n_warni
     scores = summary.readable(model.layout.held_out or {})
     if folds := scores.pop("folds", None):
         listed = ", ".join(f"{name} {score}" for name, score in scores.items())
-        whole = f", which never split a {model.layout.groups!r}," * bool(model.layout.groups)
+        whole = f", which never split a {model.layout.groups!r}," if model.layout.groups else ""
         parts.append(f"Cross-validation in {folds} folds{whole} gave: {listed}.")
-    told = f"{n_warnings} warning{'s' * (n_warnings > 1)}, listed above" if n_warnings else None
-    return " ".join([*parts, f"The program gave {told or 'no warning'}."])
+    warned = f"{_counted(n_warnings, 'warning')}, listed above" if n_warnings else "no warning"
+    return " ".join([*parts, f"The program gave {warned}."])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def convergence(fitted: Fitted) -> str:
@@ -94,13 +98,14 @@ def _iterations(fitted: Fitted) -> int:
 def _model(model: FileModel, fitted: Fitted, facts: Mapping[str, object]) -> Iterator[str]:
     final, layout, schema = model.final, model.layout, fitted.schema
     kind = _MODELS[type(fitted.models[0].likelihood).__name__]
-    kind += ", for each class against the rest" * (len(fitted.posteriors) > 1)
+    if len(fitted.posteriors) > 1:
+        kind += ", for each class against the rest"
     facts = facts if "estimator" in facts else {}  # Scores alone count the samples of a test.
     size = f" in {facts['n_samples']:,} samples" if "n_samples" in facts else ""
     size += f" with {facts['n_events']:,} events" if "n_events" in facts else ""
     size += f", of which we had the {facts['fitted_to']}," if "fitted_to" in facts else ""
     outcome = repr(layout.label) if layout.label else "the outcome"
-    features = f"{final.n_features_in_:,} feature{'s' * (final.n_features_in_ > 1)}"
+    features = _counted(final.n_features_in_, "feature")
     yield (
         f"We related {outcome} to {features}{size} by a Bayesian {kind} "
         f"(bayes_sparse {__version__})."
@@ -127,7 +132,7 @@ def _model(model: FileModel, fitted: Fitted, facts: Mapping[str, object]) -> Ite
 
 def _priors(final: BaseEstimator, fitted: Fitted) -> Iterator[str]:
     prior = fitted.priors[0]
-    scaled = " of the standardised features" * bool(np.any(fitted.layout.scale != 1))
+    scaled = " of the standardised features" if np.any(fitted.layout.scale != 1) else ""
     kind = "a spike-and-slab prior" if prior.has_spike else "a shrinkage prior"
     yield f"The weights{scaled} had {kind}, {summary.of_component(prior)}."
     is_named = isinstance(final.prior, str)
@@ -136,7 +141,7 @@ def _priors(final: BaseEstimator, fitted: Fitted) -> Iterator[str]:
     elif final.tuning != "auto" or fitted.is_point:
         yield f"Its free values were chosen by {_TUNINGS.get(final.tuning, _TUNINGS['loo'])}."
     else:
-        of_sparsity = " and on the logit of the sparsity" * prior.has_spike
+        of_sparsity = " and on the logit of the sparsity" if prior.has_spike else ""
         default = f"Normal hyperpriors on the log of the predictor's variance{of_sparsity}"
         stated = default if is_named or not final.prior.stated else "the stated hyperpriors"
         how = "posterior centres" if summary.sampler_runs(fitted) else "estimates"
@@ -149,7 +154,7 @@ def _priors(final: BaseEstimator, fitted: Fitted) -> Iterator[str]:
         yield (
             f"Each of the {row['n_groups']:,.0f} values of {name!r} had a Normal intercept, whose "
             f"standard deviation had a half-Normal prior and was estimated as {row['mean']:.3g}"
-            f"{limits * bool(np.isfinite(row['lower']))}."
+            f"{limits if np.isfinite(row['lower']) else ''}."
         )
 
 

@@ -96,7 +96,7 @@ def _features(model: FileModel, table: Table | None) -> Iterator[str]:
     yield page.heading("Selected features")
     table = as_table(model, ranked_rows(model, Rule())) if table is None else table
     if count := len(set(table["feature"])):
-        cut = f", and {_MOST_ROWS} rows are listed" * (len(table["feature"]) > _MOST_ROWS)
+        cut = f", and {_MOST_ROWS} rows are listed" if len(table["feature"]) > _MOST_ROWS else ""
         yield page.paragraph(f"{count:,} of {model.final.n_features_in_:,} are selected{cut}.")
     else:
         yield page.paragraph("None is selected. These are the most probable.")
@@ -122,12 +122,12 @@ def _ratios(model: FileModel, rows: pd.DataFrame, positive: str | None) -> Itera
     yield page.heading(f"{name.replace('_', ' ').capitalize()}s")
     classes = getattr(model.final, "classes_", [])
     odds = f"The odds are of {positive or label_text(classes[1])}. " if len(classes) == 2 else ""
+    curves = " Where there is a curve, they describe only its straight part."
     yield page.paragraph(
         f"{odds}A number's ratio is for one more unit, and a level's is against the level whose "
         "ratio is 1. The first ratio and its 95% interval allow for the chance that the feature "
         "has no effect, and the second suppose that it has one."
-        + " Where there is a curve, they describe only its straight part."
-        * ("curve_probability" in rows)
+        + (curves if "curve_probability" in rows else "")
     )
     table = ratios_as_table(rows[:_MOST_ROWS])
     yield page.table({k: v for k, v in table.items() if any(x is not None for x in v)})
@@ -143,13 +143,13 @@ def _curves(model: FileModel, fitted: Fitted) -> Iterator[str]:
         return
     yield page.heading("Curves")
     features = fitted.schema.curved_features.tolist()
-    bent, figures = np.ravel(final.curve_probability_), []
-    for j in sorted(features, key=lambda j: -bent[j])[:_MOST_PLOTTED_CURVES]:
-        if bent[j] > 0.5:
+    probability, figures = np.ravel(final.curve_probability_), []
+    for j in sorted(features, key=lambda j: -probability[j])[:_MOST_PLOTTED_CURVES]:
+        if probability[j] > 0.5:
             picture = png(_curve, final, j, names[j], size=(4.8, 3.2))
             caption = (
                 f"What {names[j]} adds to the {weight_scale(model)}. The probability that it is "
-                f"not a line is {bent[j]:.2f}."
+                f"not a line is {probability[j]:.2f}."
             )
             figures.append(page.figure(picture, caption))
     yield page.side_by_side(figures) if figures else page.paragraph("No effect is probably curved.")
@@ -174,8 +174,8 @@ def _diagnostics(estimator: BaseEstimator, fitted: Fitted) -> Iterator[str]:
     yield page.heading("Diagnostics")
     yield page.facts(summary.readable(facts := summary.of_fit(fitted)))
     if summary.sampler_runs(fitted):
-        told = (methods.convergence(fitted), methods.stricter_standard(fitted))
-        yield page.paragraph(" ".join(filter(None, told)))
+        sentences = (methods.convergence(fitted), methods.stricter_standard(fitted))
+        yield page.paragraph(" ".join(filter(None, sentences)))
     if facts["engine"] != ["gibbs"]:  # Chains wander, and do not settle.
         picture = png(plot.convergence, estimator, size=(5, 3))
         yield page.side_by_side([page.figure(picture, "How far each iteration moved the answer.")])

@@ -140,7 +140,7 @@ def _per(model: FileModel, j: int, level: str | None) -> str:
         return "per day"
     if encoding is None and model.layout.label_form == STANDARDISED:
         return "per standard deviation"
-    return "per unit" + " after preprocessing" * (len(steps_of(model.estimator)) > 1)
+    return "per unit after preprocessing" if len(steps_of(model.estimator)) > 1 else "per unit"
 
 
 def _plain(column: pd.Series) -> list[object]:

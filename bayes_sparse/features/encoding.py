@@ -192,8 +192,8 @@ class TableEncoding:
         if (empty := np.isnan(values)).any():
             values = np.where(empty, self.fill[first[measured]], values)
             counts = zip(measured, empty.sum(axis=0), strict=True)
-            told = [f"{n:,} in {self.names[j]!r} ({self._shown(j)})" for j, n in counts if n]
-            warn(f"Filled gaps with the training median: {_few(told)}.", DataWarning)
+            filled = [f"{n:,} in {self.names[j]!r} ({self._shown(j)})" for j, n in counts if n]
+            warn(f"Filled gaps with the training median: {_few(filled)}.", DataWarning)
         if len(measured) == len(self.fill):
             return values
         unseen: list[str] = []

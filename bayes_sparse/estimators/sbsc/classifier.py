@@ -151,37 +151,35 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
             rate = coder.typical_rate(int(np.median(sizes)), self.n_atoms)
             coder = replace(coder, noise=self.noise_ if resume else _FIRST_WEIGHT / (2 * rate))
         share = share_of_atoms(n_atoms.sum(), len(labels), self.n_features_in_)
-        recipe = training.TrainingPlan(coder, self.n_atoms, self.max_iter, self._seed(), share)
+        plan = training.TrainingPlan(coder, self.n_atoms, self.max_iter, self._seed(), share)
 
-        trials = self._tune(
-            rows, labels, recipe, report, search=self.noise == "auto" and not resume
-        )
+        trials = self._tune(rows, labels, plan, report, search=self.noise == "auto" and not resume)
         rule = default_rule(self.decision, len(classes))
         if trials:
-            recipe = recipe.with_noise(trials[0].noise)
+            plan = plan.with_noise(trials[0].noise)
             rule = trials[0].rule if self.decision == "calibrated" else rule
 
-        report(f"learning {len(classes)} classes at noise {recipe.coder.noise:.2g}")
+        report(f"learning {len(classes)} classes at noise {plan.coder.noise:.2g}")
         everything = np.arange(len(labels))
         kept = self.embedding_ if resume else None
-        embedding, rows, recipe = self._prepared(rows, labels, everything, recipe, report, kept)
+        embedding, rows, plan = self._prepared(rows, labels, everything, plan, report, kept)
         earlier = dict(zip(self.classes_, self.codebooks_, strict=True)) if resume else {}
-        members = zip(classes, training.class_rows(labels, everything), strict=True)
-        tasks = [(partial(recipe.learn, start=earlier.get(c)), [own]) for c, own in members]
+        by_class = zip(classes, training.class_rows(labels, everything), strict=True)
+        tasks = [(partial(plan.learn, start=earlier.get(c)), [own]) for c, own in by_class]
         books = rows.run(tasks, lambda done, total: report(f"learned class {done} of {total}"))
         contrast = None
         if len(rule.coefficients) > OWN_SCORES:
             centres = np.concatenate([centres_of(book, share) for book in books])
             contrast = fit_contrast(
-                rows, labels, everything, embedding, centres, recipe.seed, self._n_jobs
+                rows, labels, everything, embedding, centres, plan.seed, self._n_jobs
             )
         self.codebooks_: list[Codebook] = books
         self.contrast_: Contrast | None = contrast
         self.classes_: Array = classes
         self.embedding_: Embedding = embedding
-        self.coder_: Coder = recipe.coder
+        self.coder_: Coder = plan.coder
         self.rule_: DecisionRule = rule
-        self.shared_atoms_ = recipe.shared_atoms
+        self.shared_atoms_ = plan.shared_atoms
         self.novelty_threshold_ = trials[0].novelty_threshold if trials else None
         self.tuning_ = {
             name: np.array([getattr(trial, name) for trial in trials])
@@ -198,9 +196,9 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
             raise ValueError(f"{label!r} is already a class. To change a class, fit again.")
         rows = self._rows(X, reset=False).transformed(self.embedding_)
         options = (self._predictor().coder, self.n_atoms, self.max_iter, seed := self._seed())
-        recipe = training.TrainingPlan(*options, shared_atoms=self.shared_atoms_)
+        plan = training.TrainingPlan(*options, shared_atoms=self.shared_atoms_)
         with self._fitting():
-            (book,) = rows.run([(recipe.learn, [np.arange(rows.n_rows)])])
+            (book,) = rows.run([(plan.learn, [np.arange(rows.n_rows)])])
         at = int(np.searchsorted(classes, label))
         if self.contrast_:
             some = np.random.default_rng(seed).permutation(rows.n_rows)[
@@ -306,8 +304,8 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
             labels = np.array([self._position(label) for label in column_or_1d(y).tolist()])
             check_consistent_length(X, labels)
         X, lengths = self.embedding_.with_lengths(X)
-        members = (np.flatnonzero(labels == c) for c in range(len(self.classes_)))
-        pairs = zip(members, self.codebooks_, strict=True)
+        by_class = (np.flatnonzero(labels == c) for c in range(len(self.classes_)))
+        pairs = zip(by_class, self.codebooks_, strict=True)
         return [(at, CodedRows(X[at], lengths[at, None], book)) for at, book in pairs]
 
     def _atom_names(self) -> list[str]:
@@ -318,26 +316,26 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         self,
         rows: Rows,
         labels: Array,
-        recipe: training.TrainingPlan,
+        plan: training.TrainingPlan,
         report: Callable[[str], None],
         search: bool,
     ) -> list[training.NoiseTrial]:
         if not search and self.decision != "calibrated":
             return []
-        if not (folds := training.held_out_folds(labels, recipe.seed)):
+        if not (folds := training.held_out_folds(labels, plan.seed)):
             warn(
                 "Fewer than two classes have a second sample, so none can be held out: the noise "
                 "is not tuned and probabilities are not calibrated. Add samples if you need them."
             )
             return []
-        plan = []
+        prepared = []
         for held_out in folds:
             among = np.delete(np.arange(len(labels)), held_out)
-            plan.append(
-                training.Fold(held_out, *self._prepared(rows, labels, among, recipe, report))
+            prepared.append(
+                training.Fold(held_out, *self._prepared(rows, labels, among, plan, report))
             )
         return training.tune(
-            plan, labels, self.decision, search=search, n_jobs=self._n_jobs, report=report
+            prepared, labels, self.decision, search=search, n_jobs=self._n_jobs, report=report
         )
 
     def _prepared(
@@ -345,19 +343,19 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         rows: Rows,
         labels: Array,
         among: Array,
-        recipe: training.TrainingPlan,
+        plan: training.TrainingPlan,
         report: Callable[[str], None],
         embedding: Embedding | None = None,
     ) -> tuple[Embedding, Rows, training.TrainingPlan]:
         """What the classes have in common, learned from the rows `among` alone."""
         if embedding is None:
-            options = (self.n_features_in_, self.whiten, recipe.seed)
+            options = (self.n_features_in_, self.whiten, plan.seed)
             embedding = fit_embedding(rows, labels, among, *options)
         rows = rows.transformed(partial(embedding.on_threads, n_jobs=self._n_jobs)).persisted()
         if self.init == "shared":
             report("learning the shared dictionary")
-            recipe = recipe.with_shared_atoms(rows, among, self._n_jobs)
-        return embedding, rows, recipe
+            plan = plan.with_shared_atoms(rows, among, self._n_jobs)
+        return embedding, rows, plan
 
     def _predictor(self) -> Predictor:
         coder = replace(self.coder_, backend=self.backend)

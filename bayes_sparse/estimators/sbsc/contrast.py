@@ -1,7 +1,7 @@
 """What sets the classes apart, which no class's own dictionary can know.
 
-It is a kernel regression of each class's indicator on a row's likeness to some atoms of every
-class. As in a support vector machine, a prediction beyond its target costs nothing.
+It is a kernel regression of each class's indicator, with a Gaussian kernel centred on some atoms
+of every class. As in a support vector machine, a prediction beyond its target costs nothing.
 """
 
 from dataclasses import dataclass
@@ -22,8 +22,8 @@ from bayes_sparse.inference.coding.lasso import dense, row_blocks
 
 _CENTRES_PER_ROOT = 14  # Of the number of rows. The cost is rows × centres².
 _MOST_ENTRIES = 2**24  # Of the centres.
-_MOST_ROWS = 20_480  # Their likenesses take 160 MiB.
-_SHARPNESS = 1.5
+_MOST_ROWS = 20_480  # Their kernel matrix takes 160 MiB.
+_SHARPNESS = 1.5  # The kernel is exp(this × (cosine − 1)).
 _RIDGE = 0.03
 _ROUNDING = 1e-7
 _ROUNDS = 8  # Held-out loss gained little from more.
@@ -44,7 +44,7 @@ class Contrast:
         """(n_samples, n_classes): 1 or more for a row's class, and 0 or less for the others."""
         X = self.unwhiten(X)
         blocks = row_blocks(X.shape[0], _TILE // 4)
-        parts = [_likeness(X[at], self.centres) @ self.weights for at in blocks]
+        parts = [_kernel(X[at], self.centres) @ self.weights for at in blocks]
         return np.concatenate(parts) + self.intercepts
 
     def with_class(self, at: int, X: Matrix, book: Codebook) -> "Contrast":
@@ -99,7 +99,7 @@ def _fit(
     )
 
 
-def _likeness(X: Matrix, centres: Array) -> Array:
+def _kernel(X: Matrix, centres: Array) -> Array:
     exponent = np.asarray(X @ centres.T)
     exponent -= 1
     exponent *= _SHARPNESS
@@ -113,12 +113,10 @@ def _regress(
     n_rows, kind = X.shape[0], float if X.shape[0] <= _ROWS_AT_ONCE else np.float32
     blocks, tiles = row_blocks(n_rows, _ROWS_AT_ONCE), row_blocks(len(centres), _TILE)
     X, short = X.astype(kind), centres.astype(kind)
-    parts = thread_map(lambda rows: _likeness(X[rows], short), blocks, n_jobs)
+    parts = thread_map(lambda rows: _kernel(X[rows], short), blocks, n_jobs)
     mean = sum(thread_map(partial(np.sum, axis=0, dtype=float), parts, n_jobs)) / n_rows
     thread_map(lambda part: np.subtract(part, mean.astype(kind), out=part), parts, n_jobs)
-    prior = _RIDGE * np.vstack(
-        thread_map(lambda at: _likeness(centres[at], centres), tiles, n_jobs)
-    )
+    prior = _RIDGE * np.vstack(thread_map(lambda at: _kernel(centres[at], centres), tiles, n_jobs))
     curvature = prior.copy()
 
     def add(pair: tuple[slice, slice]) -> None:
@@ -131,7 +129,7 @@ def _regress(
     curvature[np.diag_indices_from(curvature)] += _ROUNDING * np.trace(curvature)
     factor = cho_factor(curvature.T, lower=True, overwrite_a=True, check_finite=False)
 
-    def slope(at: Array, k: int) -> Array:
+    def gradient(at: Array, k: int) -> Array:
         targets = is_member[blocks[k]]
         shortfall = (targets - at[-1]).astype(kind) - parts[k] @ at[:-1].astype(kind)
         shortfall *= (shortfall >= 0) == targets
@@ -141,7 +139,9 @@ def _regress(
     for k in range(_ROUNDS):
         stop_if_cancelled()
         ahead = weights + max(k - 1, 0) / (k + 2) * (weights - last)
-        slopes = np.sum(thread_map(partial(slope, ahead), range(len(parts)), n_jobs), 0, float)
-        step = cho_solve(factor, slopes[:-1] - (ahead[:-1].T @ prior).T, check_finite=False)
-        last, weights = weights, ahead + np.vstack([step, slopes[-1] / n_rows])
+        gradients = np.sum(
+            thread_map(partial(gradient, ahead), range(len(parts)), n_jobs), 0, float
+        )
+        step = cho_solve(factor, gradients[:-1] - (ahead[:-1].T @ prior).T, check_finite=False)
+        last, weights = weights, ahead + np.vstack([step, gradients[-1] / n_rows])
     return weights[:-1], weights[-1] - mean @ weights[:-1]

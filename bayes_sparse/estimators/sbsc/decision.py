@@ -157,8 +157,8 @@ def fit_rule(decision: str, scores: Array, labels: Array) -> tuple[DecisionRule,
         error[truth] -= 1
         shift = basis @ shared
         value = (shift @ shift + bias @ bias) / 2 - log_probability[truth].sum()
-        slopes = error.ravel() @ flat + shift @ basis, bias_deviation * error.sum(axis=0) + bias
-        return value, np.concatenate(slopes)
+        gradients = error.ravel() @ flat + shift @ basis, bias_deviation * error.sum(axis=0) + bias
+        return value, np.concatenate(gradients)
 
     first = np.zeros(len(basis) + len(present))
     best = minimize(loss, first, jac=True, method="L-BFGS-B", options={"maxcor": 40, "ftol": 1e-12})

@@ -84,12 +84,12 @@ class TrainingPlan:
 
 @dataclass(frozen=True)
 class Fold:
-    """All rows, in an embedding and with a recipe that have not seen those held out."""
+    """All rows, in an embedding and with a plan that have not seen those held out."""
 
     held_out: Array
     embedding: Embedding
     rows: Rows
-    recipe: TrainingPlan
+    plan: TrainingPlan
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def tune(
     n_jobs: int | None,
     report: Callable[[str], None],
 ) -> list[NoiseTrial]:
-    """Try the recipes' noise and, if `search`, walk from it. The trial chosen comes first.
+    """Try the plans' noise and, if `search`, walk from it. The trial chosen comes first.
 
     A step must lower the loss by a standard error, or chance would steer an easy problem.
     """
@@ -146,10 +146,10 @@ def tune(
     trials = {}
 
     def try_step(step: int) -> _Outcome:
-        noise = folds[0].recipe.coder.noise * _NOISE_RATIO**step
+        noise = folds[0].plan.coder.noise * _NOISE_RATIO**step
         parts, centres = [], []
         for fold, classes in zip(folds, training, strict=True):
-            score = partial(fold.recipe.with_noise(noise).score_held_out, n_scores=n_scores)
+            score = partial(fold.plan.with_noise(noise).score_held_out, n_scores=n_scores)
             tasks = [(score, [own, fold.held_out]) for own in classes]
             own_scores, own_centres = zip(*fold.rows.run(tasks), strict=True)
             parts.append(np.stack(own_scores, axis=1))
@@ -193,7 +193,7 @@ class _Outcome(NamedTuple):
 def _held_out_contrast(fold: Fold, labels: Array, centres: Array, n_jobs: int | None) -> Array:
     among = np.delete(np.arange(len(labels)), fold.held_out)
     contrast = fit_contrast(
-        fold.rows, labels, among, fold.embedding, centres, fold.recipe.seed, n_jobs
+        fold.rows, labels, among, fold.embedding, centres, fold.plan.seed, n_jobs
     )
     pieces = np.array_split(fold.held_out, min(len(fold.held_out), _PIECES))
     return np.concatenate(fold.rows.run([(contrast, [piece]) for piece in pieces]))

@@ -40,7 +40,7 @@ class _Approximation(NamedTuple):
     atoms: Atoms
     position: Array
     last_atoms: Array  # The last step's means, before momentum.
-    streak: int = 0  # Leaps in a row that raised the bound.
+    n_accelerated: int = 0  # Accelerated steps in a row that raised the bound.
 
 
 @dataclass(frozen=True)
@@ -152,12 +152,12 @@ def _step(
 ) -> tuple[_Approximation, Info]:
     """Take the boldest of three moves that does not lower the bound. The last one never does."""
     bound = _bound(structure, state)
-    leap, leap_rates, change = _leap(structure, state)
+    accelerated, its_rates, change = _accelerated(structure, state)
     rates = _rates(structure, state.codes, state.position)
     moves: list[Callable[[], tuple[_Approximation, Array]]] = [
-        lambda: (leap, leap_rates),
-        lambda: (_plain(structure, state), rates),
-        lambda: (state._replace(streak=0), rates),
+        lambda: (accelerated, its_rates),
+        lambda: (_em_update(structure, state), rates),
+        lambda: (state._replace(n_accelerated=0), rates),
     ]
     for move in moves:
         new, new_rates = move()
@@ -168,7 +168,7 @@ def _step(
     return new, {"bound": new_bound, "change": float(np.maximum(change, distance))}
 
 
-def _plain(structure: CodingStructure, state: _Approximation) -> _Approximation:
+def _em_update(structure: CodingStructure, state: _Approximation) -> _Approximation:
     """EM's own update of the atoms or, if they are known, of the hyperparameters."""
     q = state.codes
     if state.atoms.covariance is not None:
@@ -176,10 +176,12 @@ def _plain(structure: CodingStructure, state: _Approximation) -> _Approximation:
         return _Approximation(q, atoms, state.position, atoms.mean)
     misfit = q.misfit.sum() + q.informed.sum()
     position = _best_position(structure, state, misfit, structure.n_observed)
-    return state._replace(position=position, streak=0)
+    return state._replace(position=position, n_accelerated=0)
 
 
-def _leap(structure: CodingStructure, state: _Approximation) -> tuple[_Approximation, Array, float]:
+def _accelerated(
+    structure: CodingStructure, state: _Approximation
+) -> tuple[_Approximation, Array, float]:
     """A longer move with EM's fixed point. Also returns its rates, and how far off that point is.
 
     EM creeps wherever the data say little. MacKay's (1992) rearrangement, for the rates and the
@@ -197,7 +199,7 @@ def _leap(structure: CodingStructure, state: _Approximation) -> tuple[_Approxima
         best = gaussian_atoms.best_atoms(structure, q, _noise_factor(structure, state))
         changes.append((best.mean - atoms.mean) / np.sqrt(best.variance))
         lengths = gaussian_atoms.best_lengths(structure, best, alpha, beta * rates)
-        momentum = state.streak / (state.streak + 3) * (best.mean - state.last_atoms)
+        momentum = state.n_accelerated / (state.n_accelerated + 3) * (best.mean - state.last_atoms)
         atoms = best._replace(mean=best.mean + momentum).scaled(lengths)
         last = best.mean * lengths[..., None]
         each = lengths[structure.dictionary_of]
@@ -205,7 +207,7 @@ def _leap(structure: CodingStructure, state: _Approximation) -> tuple[_Approxima
         rates = rates * (structure.by_class(each - 1) / np.maximum(structure.class_sizes, 1) + 1)
         changes.append(np.log(lengths))
     change = np.max([np.abs(part).max(initial=0.0) for part in changes])
-    return _Approximation(q, atoms, position, last, state.streak + 1), rates, change
+    return _Approximation(q, atoms, position, last, state.n_accelerated + 1), rates, change
 
 
 def _best_position(

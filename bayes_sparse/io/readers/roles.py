@@ -21,16 +21,16 @@ def guessed_features(columns: TableColumns) -> list[int]:
         # A pandas index gives way to a real id beside it.
         columns.id = identifiers.pop(1 if frame.unnamed_first and len(identifiers) > 1 else 0)
         place = columns.names([columns.id]) if columns.id or not frame.unnamed_first else 1
-        told = f"Ids are in {columns.word} {place}."
+        where = f"Ids are in {columns.word} {place}."
         if columns.groups is None and not columns.is_distinct(columns.id):
             request.warn(
-                f"{told} They repeat: if those samples are related, name it in --groups; if it is "
+                f"{where} They repeat: if those samples are related, name it in --groups; if it is "
                 "a feature, in --category."
             )
         elif columns.id and not words.is_id_name(frame.names[columns.id]):
-            request.warn(f"{told} It is no feature, since each sample has its own text.")
+            request.warn(f"{where} It is no feature, since each sample has its own text.")
         else:
-            request.note(told)
+            request.note(where)
     columns.ignored.update(identifiers)
     if named := [j for j in identifiers if j or not frame.unnamed_first]:
         request.warn(

@@ -71,6 +71,7 @@ def test_a_column_gives_its_values_wherever_it_stands(read_text, texts, values):
     "levels",
     [
         ["01", "02", "10"],
+        ["1_1", "1_2", "2_1"],
         ["1st", "2nd", "3rd"],
         ["1A", "2A", "3A"],
         ["1 week", "1 month", "2 years"],
