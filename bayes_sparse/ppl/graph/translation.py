@@ -7,7 +7,7 @@ from functools import cache, partial, reduce
 import numpy as np
 from scipy import sparse
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.ppl.graph.nodes import Graph, Names, is_uniform, place_of
 from bayes_sparse.ppl.graph.primitives import REARRANGING, as_matrices, scattered
 from bayes_sparse.ppl.graph.tape import RANDOM, Tape, TapeStep
@@ -37,7 +37,9 @@ class Untranslatable(Exception):
 class Translation:
     """The tape's slots in `graph`, each made when it is first asked for.
 
-    The slots in `idle` are taken for 0. With `rng`, random draws are translated too.
+    The slots in `idle` are taken for 0. With `rng`, random draws are translated too. With
+    `block_products`, a batch of products with fixed matrices is one sparse product, and its terms
+    take no names of their own.
     """
 
     def __init__(
@@ -46,8 +48,10 @@ class Translation:
         graph: Graph,
         idle: Collection[int] = (),
         rng: np.random.Generator | None = None,
+        block_products: bool = False,
     ) -> None:
         self.tape, self.graph, self.idle, self.rng = tape, graph, idle, rng
+        self.block_products = block_products
         self.known: dict[int, Names] = {}  # The caller puts the inputs here.
 
     def __getitem__(self, slot: int) -> Names:
@@ -149,16 +153,17 @@ class Translation:
 
     def _dot(self, step: TapeStep, fixed: list[Array | None]) -> Names:
         graph, numbers = self.graph, step.settings["dimension_numbers"]
-        is_batched = bool(numbers[1][0])
+        by_terms = bool(numbers[1][0]) and not self.block_products
         operands = [
-            self[slot] if value is None or is_batched else np.asarray(value, dtype=float)
+            self[slot] if value is None or by_terms else np.asarray(value, dtype=float)
             for slot, value in zip(step.inputs, fixed, strict=True)
         ]
         a, b = as_matrices(operands[0], operands[1], numbers)
         if a.dtype.kind == "f":
-            return graph.product(a[0], b[0])
+            return graph.product(_block_diagonal(a), b.reshape(-1, b.shape[2]))
         if b.dtype.kind == "f":
-            return graph.product(b[0].T, a[0].T).T
+            product = graph.product(_block_diagonal(b.mT), a.mT.reshape(-1, a.shape[1]))
+            return product.reshape(len(a), -1, a.shape[1]).mT
         return graph.sum(graph.apply("mul", a[:, :, None, :], b.swapaxes(1, 2)[:, None]))
 
     def _accumulated(self, name: str, x: Names, axis: int, reverse: bool) -> Names:
@@ -172,6 +177,12 @@ class Translation:
                     "add" if name == "cumsum" else "mul", totals[k], part
                 )
         return np.moveaxis(totals[:: -1 if reverse else 1], 0, axis)
+
+
+def _block_diagonal(blocks: Array) -> Matrix:
+    if (count := len(blocks)) == 1:
+        return blocks[0]
+    return sparse.bsr_array((blocks, np.arange(count), np.arange(count + 1))).tocsr()
 
 
 def _as_index(value: Array | None) -> Array:

@@ -106,7 +106,7 @@ class _CodingReader:
     def __init__(self, model: TracedModel, sites: CodingSites) -> None:
         self.model, self.sites, self.graph = model, sites, Graph()
         self.values = {name: self.graph.variable(x.shape) for name, x in model.start.items()}
-        self.slots = Translation(model.tape, self.graph)
+        self.slots = Translation(model.tape, self.graph, block_products=True)
         self.slots.known |= enumerate(self.values.values())
         self.mean = self._parameter(sites.observed, "loc")
         self.grids = {name: self._grid(name) for name in sites.hyperparameters}
