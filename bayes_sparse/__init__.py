@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from bayes_sparse._runtime import __version__ as __version__
 
 if TYPE_CHECKING:
     from bayes_sparse import io, models, plot

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_sparse import __version__
+from bayes_sparse._runtime import __version__
 from bayes_sparse._runtime.arrays import Array
 
 ArviZData: TypeAlias = Any  # An arviz.InferenceData, or an xarray.DataTree under ArviZ 1.x.

@@ -20,7 +20,7 @@ def rank_of_truth(truth: Array, draws: Array, rng: np.random.Generator) -> Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Calibration:
+class RankCalibration:
     """`ranks[site]` has shape (simulations, entries), with values from 0 to `draws`."""
 
     ranks: dict[str, Array]
@@ -57,7 +57,7 @@ class Calibration:
     def __repr__(self) -> str:
         simulations = len(next(iter(self.ranks.values())))
         lines = [
-            f"Calibration of {self.method.upper()} over {simulations} simulations: {self.verdict}",
+            f"RankCalibration of {self.method.upper()} over {simulations} simulations: {self.verdict}",
             self.table.to_string(float_format="{:.3f}".format),
         ]
         if self.n_unconverged:

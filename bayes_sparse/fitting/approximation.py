@@ -10,7 +10,10 @@ from bayes_sparse.fitting.integration import integrate
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.penalised import PenaltyTuner
 from bayes_sparse.fitting.tuning import Tuner
+from bayes_sparse.models.likelihoods.probit import Probit
+from bayes_sparse.models.priors.bernoulli_gaussian import BernoulliGaussian
 from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.structure.model import Model, Term
 from bayes_sparse.structure.regression import Regression
 
 UNCONVERGED_MASS = 0.05  # Of the hyperparameters' posterior, that may lie in cells that failed.
@@ -58,3 +61,15 @@ def _at_fixed(regression: Regression, options: Options) -> Posterior:
         tuner.held_out(fit) if options.calibrate else fit.engine.held_out(fit.state, fit.model)
     )
     return replace(fit.posterior(of_run(fit), spread), held_out=tuner.as_predictions(held_out))
+
+
+def probit_trial(prior: BernoulliGaussian, delta: float, n: int, rng: np.random.Generator) -> Array:
+    """The mean squared error and the test error of matched GAMP on one problem of n features."""
+    w = prior.slab_scale * rng.standard_normal(n) * (rng.random(n) < prior.sparsity)
+    X = rng.standard_normal((max(1, round(delta * n)), n)) / np.sqrt(n)
+    y = np.sign(X @ w + rng.standard_normal(len(X)))
+    structure = Regression.of(X, y, Model((Term(prior, n),), Probit()))
+    estimate = approximate(structure, Options("gamp")).mean
+    # A new row's noisy true score and its estimate are jointly Normal, so the error is an angle.
+    cosine = w @ estimate / np.sqrt((w @ w + n) * (estimate @ estimate))
+    return np.array([np.mean((estimate - w) ** 2), np.arccos(cosine) / np.pi])

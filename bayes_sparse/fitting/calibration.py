@@ -15,8 +15,8 @@ from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.penalised import ridge
 from bayes_sparse.fitting.tuning import Tuner
 from bayes_sparse.inference.engine import Fit
-from bayes_sparse.posterior.posterior import Posterior, Rows
-from bayes_sparse.posterior.prediction import Calibration, Member, standard_score
+from bayes_sparse.posterior.posterior import Calibration, Member, Posterior, Rows
+from bayes_sparse.posterior.prediction import standard_score
 from bayes_sparse.structure.model import Model, Role
 from bayes_sparse.structure.regression import Regression
 

@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.wording import Doubt
-from bayes_sparse.fitting.misfit import misfit_doubts
+from bayes_sparse.fitting.held_out import misfit_doubts
 from bayes_sparse.inference.engine import Fit
 from bayes_sparse.inference.ep.engine import FIRST_UNRELIABLE_STAGE, EPState
 from bayes_sparse.posterior.convergence import unconverged

@@ -1,4 +1,4 @@
-"""What a GLM engine returns."""
+"""What every engine returns."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, TypeVar
@@ -14,7 +14,6 @@ from bayes_sparse.posterior.convergence import Convergence
 from bayes_sparse.posterior.sample import Sample
 
 if TYPE_CHECKING:
-    from bayes_sparse.posterior.prediction import Calibration
     from bayes_sparse.structure.model import Model
 
 Solution = TypeVar("Solution")
@@ -64,6 +63,43 @@ class Covariance:
 
 
 @dataclass(frozen=True)
+class Member:
+    """A Gaussian over the weights. Without a covariance they are independent."""
+
+    mean: Annotated[Array, floats("weights")]
+    variance: Annotated[Array, floats("weights")]
+    covariance: Covariance | None
+
+    def is_consistent(self) -> bool:
+        return self.covariance is None or len(self.covariance.diagonal) == len(self.mean)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A logistic regression on the members' standard scores, and its uncertainty.
+
+    Member 0 is the estimator's own posterior. `others` holds its dense companion, if it has one.
+    """
+
+    others: tuple[Member, ...]
+    slopes: Annotated[Array, floats("members")]
+    bias: float
+    uncertainty: Annotated[Array, floats("terms", "terms")]  # Of the slopes and the bias.
+
+    def log_odds(self, scores: list[Array]) -> Array:
+        """With several scores for each row, their calibrated logits."""
+        if scores[0].ndim == 2:
+            return np.tensordot(self.slopes, scores, 1)
+        features = np.column_stack([*scores, np.ones_like(scores[0])])
+        variance = np.sum((features @ self.uncertainty) * features, axis=1)
+        # MacKay's approximation to the logistic function averaged over a Normal.
+        return features @ np.append(self.slopes, self.bias) / np.sqrt(1 + np.pi / 8 * variance)
+
+    def is_consistent(self) -> bool:
+        return len(self.slopes) == 1 + len(self.others) == len(self.uncertainty) - 1
+
+
+@dataclass(frozen=True)
 class Lattice(Generic[Solution]):
     """Each position stands for the cell around it, whose edges are the rows of `steps`."""
 
@@ -93,7 +129,7 @@ class Posterior:
     sample: Sample | None = None  # If there is one, it describes the posterior, and h and A do not.
     model: "Model | None" = None  # At the learned or most probable hyperparameters.
     held_out: Rows | None = None
-    calibration: "Calibration | None" = None
+    calibration: Calibration | None = None
     lattice: "Lattice[Posterior] | None" = None  # Over stated hyperparameters.
     # Positions in X, of a feature's first column: of nearly interchangeable features, and of the
     # credible sets with several members.

@@ -1,57 +1,18 @@
-"""Scores for new rows, and their calibration."""
+"""Scores for new rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
-from bayes_sparse._runtime.shapes import floats
-from bayes_sparse.posterior.posterior import Covariance, Posterior
+from bayes_sparse.posterior.posterior import Member, Posterior
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.structure.layout import Layout
 
 PREDICTING_DRAWS = 400
-
-
-@dataclass(frozen=True)
-class Member:
-    """A Gaussian over the weights. Without a covariance they are independent."""
-
-    mean: Annotated[Array, floats("weights")]
-    variance: Annotated[Array, floats("weights")]
-    covariance: Covariance | None
-
-    def is_consistent(self) -> bool:
-        return self.covariance is None or len(self.covariance.diagonal) == len(self.mean)
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """A logistic regression on the members' standard scores, and its uncertainty.
-
-    Member 0 is the estimator's own posterior. `others` holds its dense companion, if it has one.
-    """
-
-    others: tuple[Member, ...]
-    slopes: Annotated[Array, floats("members")]
-    bias: float
-    uncertainty: Annotated[Array, floats("terms", "terms")]  # Of the slopes and the bias.
-
-    def log_odds(self, scores: list[Array]) -> Array:
-        """With several scores for each row, their calibrated logits."""
-        if scores[0].ndim == 2:
-            return np.tensordot(self.slopes, scores, 1)
-        features = np.column_stack([*scores, np.ones_like(scores[0])])
-        variance = np.sum((features @ self.uncertainty) * features, axis=1)
-        # MacKay's approximation to the logistic function averaged over a Normal.
-        return features @ np.append(self.slopes, self.bias) / np.sqrt(1 + np.pi / 8 * variance)
-
-    def is_consistent(self) -> bool:
-        return len(self.slopes) == 1 + len(self.others) == len(self.uncertainty) - 1
 
 
 class NewLevels(NamedTuple):

@@ -14,7 +14,7 @@ from scipy.special import expit, logit, ndtr
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features.schema import CURVE, LEVEL, NO_FEATURE, DesignColumns, Schema
-from bayes_sparse.fitting.misfit import fails_to_predict
+from bayes_sparse.fitting.held_out import fails_to_predict
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpyro import handlers
 
 from bayes_sparse._runtime.precision import double_precision
-from bayes_sparse.diagnostics.ranks import Calibration, rank_of_truth
+from bayes_sparse.diagnostics.ranks import RankCalibration, rank_of_truth
 from bayes_sparse.ppl import mcmc
 from bayes_sparse.ppl.answer import from_chains
 from bayes_sparse.ppl.binding import bind
@@ -28,7 +28,7 @@ def simulation_based_calibration(
     observed: Sequence[str] | str | None = None,
     seed: int = 0,
     **kwargs: object,
-) -> Calibration:
+) -> RankCalibration:
     """Draw parameters and data from the model, solve it, and rank the truth among `draws` draws.
 
     Under a correct engine every rank is equally likely. Call the model as you would for `infer`;
@@ -59,7 +59,7 @@ def simulation_based_calibration(
             truth, sampled = (_with_log_likelihood(traced, point) for point in (truth, sampled))
             ranks.append({name: rank_of_truth(truth[name], sampled[name], rng) for name in sampled})
     stacked = {name: np.array([each[name] for each in ranks]) for name in ranks[0]}
-    return Calibration(stacked, draws, answer.method if answer else method, unconverged)
+    return RankCalibration(stacked, draws, answer.method if answer else method, unconverged)
 
 
 def _with_log_likelihood(model: TracedModel, draws: Point) -> Point:

@@ -3,7 +3,7 @@ import pytest
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
-from bayes_sparse.fitting.monte_carlo import probit_trial
+from bayes_sparse.fitting.approximation import probit_trial
 
 
 @pytest.mark.parametrize(

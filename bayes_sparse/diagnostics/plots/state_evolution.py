@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_sparse.fitting.monte_carlo import probit_trial
+from bayes_sparse.fitting.approximation import probit_trial
 from bayes_sparse.inference.gamp.state_evolution import state_evolution as predict
 from bayes_sparse.models import BernoulliGaussian, Probit
 

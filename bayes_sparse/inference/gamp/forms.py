@@ -9,8 +9,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.engine import Engine
 from bayes_sparse.inference.gamp.blocks import LocalBlocks
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
-from bayes_sparse.inference.gamp.profiled import ProfiledGAMP
-from bayes_sparse.inference.gamp.swept import SweptGAMP
+from bayes_sparse.inference.gamp.swept import ProfiledGAMP, SweptGAMP
 from bayes_sparse.structure.regression import Regression
 
 

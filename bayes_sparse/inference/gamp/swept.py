@@ -165,3 +165,26 @@ def variance_pace(iteration: int) -> float:
 def fresh_pace(n: int) -> Array:
     """The last steps in ŵ and τw, and the damping, of n weights that have not moved yet."""
     return np.repeat([[0.0], [0.0], [1.0]], n, axis=1)
+
+
+@dataclass(frozen=True)
+class ProfiledGAMP(SweptGAMP):
+    """For rows that are independent given something that they share, such as a baseline hazard.
+
+    That is refitted before each sweep, and reaches the rows' formula through their y.
+    """
+
+    def step(self, state: SweptState, model: Model) -> tuple[SweptState, Info]:
+        before, weight = state.rows.y, self.block.weight
+        y = _refitted(state, model)[0]
+        state, info = super().step(replace(state, rows=state.rows._replace(y=y)), model)
+        moved = np.average(abs(y - before) / (abs(y) + abs(before) + 1e-300), weights=weight)
+        return state, {"change": float(np.maximum(info["change"], moved))}
+
+    def log_evidence(self, state: SweptState, model: Model) -> float:
+        return super().log_evidence(state, model) + _refitted(state, model)[1]
+
+
+def _refitted(state: SweptState, model: Model) -> tuple[Array, float]:
+    y, weight, p, tau_p = state.rows
+    return model.likelihood.refitted(y, weight, model.observe(y, p, tau_p)[1])

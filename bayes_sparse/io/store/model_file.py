@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayes_sparse import __version__
+from bayes_sparse._runtime import __version__
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features.kinds import NUMBER
 from bayes_sparse.io import npz

@@ -18,9 +18,9 @@ from bayes_sparse.ppl.graph.translation import (
     Untranslatable,
     as_multiple,
 )
+from bayes_sparse.ppl.recognition import families
+from bayes_sparse.ppl.recognition.families import ROW_DENSITIES
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
-from bayes_sparse.ppl.recognition.rules import families
-from bayes_sparse.ppl.recognition.rules.row_densities import ROW_DENSITIES
 from bayes_sparse.ppl.tracing import Site, TracedModel
 from bayes_sparse.symbolic.expression import sigmoid
 

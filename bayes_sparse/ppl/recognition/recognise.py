@@ -12,12 +12,12 @@ from bayes_sparse.fitting.policy.models import HIERARCHY, Form, next_step
 from bayes_sparse.inference.mcmc.scales import engine as scales
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.dependencies import Dependencies
+from bayes_sparse.ppl.recognition.families import SCALE_MIXTURES
 from bayes_sparse.ppl.recognition.independent import Independent, as_independent
 from bayes_sparse.ppl.recognition.reading import Reading, read
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
 from bayes_sparse.ppl.recognition.rules import likelihoods
 from bayes_sparse.ppl.recognition.rules.coding import looks_like_coding, recognise_coding
-from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
 from bayes_sparse.ppl.recognition.rules.mixtures import Mixture, as_mixture
 from bayes_sparse.ppl.recognition.verification import verify_at_random
 from bayes_sparse.ppl.tracing import TracedModel

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from bayes_sparse.ppl.graph.nodes import Names, NodeBatch
 from bayes_sparse.ppl.recognition.dependencies import LINKED, Dependencies, batch
+from bayes_sparse.ppl.recognition.families import SCALE_MIXTURES
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
-from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
 
 FEW = 8  # A vector of up to this many numbers may be taken as so many hyperparameters.
 _LOCATIONS = ("loc", "logits", "score")

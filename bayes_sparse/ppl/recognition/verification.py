@@ -9,9 +9,9 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.ppl.recognition.dependencies import batch
+from bayes_sparse.ppl.recognition.families import SCALE_MIXTURES
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import refusal
-from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
 from bayes_sparse.ppl.tracing import TOLERANCE
 
 POSTERIOR_CHECKS = 2

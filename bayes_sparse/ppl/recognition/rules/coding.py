@@ -22,9 +22,9 @@ from bayes_sparse.ppl.recognition.coding import (
     ScalarSite,
 )
 from bayes_sparse.ppl.recognition.dependencies import batch
+from bayes_sparse.ppl.recognition.families import BY_BOUNDS
 from bayes_sparse.ppl.recognition.linear import Expansion, Terms
 from bayes_sparse.ppl.recognition.refusal import refusal
-from bayes_sparse.ppl.recognition.rules.families import BY_BOUNDS
 from bayes_sparse.ppl.tracing import Point, TracedModel, unwrap
 from bayes_sparse.structure.coding import POSITIONS, CodingStructure
 from bayes_sparse.structure.formulas import NO_WEIGHT

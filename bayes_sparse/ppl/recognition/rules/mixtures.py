@@ -11,9 +11,9 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.wording import Doubt
+from bayes_sparse.ppl.recognition.families import log_gamma, normal
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import refusal
-from bayes_sparse.ppl.recognition.rules.families import log_gamma, normal
 from bayes_sparse.ppl.recognition.rules.likelihoods import has_exchangeable_components
 from bayes_sparse.structure.formulas import Locals, Outcomes, Rows, Scales, Ties
 from bayes_sparse.structure.regression import Regression

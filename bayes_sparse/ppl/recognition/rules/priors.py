@@ -20,11 +20,11 @@ from bayes_sparse.models.priors.horseshoe import Horseshoe, draw_log_local
 from bayes_sparse.models.priors.laplace import Laplace
 from bayes_sparse.ppl.graph.nodes import Names
 from bayes_sparse.ppl.recognition.dependencies import INDICATOR, Latent, batch
+from bayes_sparse.ppl.recognition.families import SCALE_MIXTURES
 from bayes_sparse.ppl.recognition.lifting import Lanes
 from bayes_sparse.ppl.recognition.linear import distinct
 from bayes_sparse.ppl.recognition.reading import Reading
 from bayes_sparse.ppl.recognition.refusal import listed, refusal
-from bayes_sparse.ppl.recognition.rules.families import SCALE_MIXTURES
 from bayes_sparse.structure.formulas import Data, Scales
 from bayes_sparse.structure.stated import StatedPrior
 from bayes_sparse.symbolic.expression import Expression, Scalar, evaluate, log, substitute
