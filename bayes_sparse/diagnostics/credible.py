@@ -29,8 +29,8 @@ def indicator_site(idata: ArviZData, site: str | None) -> str:
     draws, attrs = draws_of(idata), posterior_of(idata).attrs
     name = site or attrs.get("indicator_site")
     if name is None:
-        found = [n for n, v in draws.items() if v.ndim > 2 and np.isin(v, (0, 1)).all()]
-        name = found[0] if len(found) == 1 else None
+        candidates = [n for n, v in draws.items() if v.ndim > 2 and np.isin(v, (0, 1)).all()]
+        name = candidates[0] if len(candidates) == 1 else None
     if name not in draws:
         raise ValueError(
             "Credible sets need a spike-and-slab prior. If the model has one, pass site= as the "

@@ -38,7 +38,7 @@ def find_labels(
     model: TracedModel, dims: Mapping[str, Sequence[str]] | None, coords: Mapping[str, Any] | None
 ) -> Labels:
     """An axis is named by `dims`, by its plate, or as "feature" if it matches a table's columns."""
-    sites, found = model.sites, {}
+    sites, named = model.sites, {}
     columns = [
         as_labels(value.columns).astype(str)
         for value in (*model.args, *model.kwargs.values())
@@ -58,7 +58,7 @@ def find_labels(
         if len(axes) == 1 and len(site.value) == len(features) and name not in model.observed:
             axes = [axes[0] or "feature"]
             if not any(axes[0] in other.plates for other in model.observed.values()):
-                found[str(axes[0])] = features
+                named[str(axes[0])] = features
         # xarray cannot hold a variable and a dimension of one name, and ArviZ stacks to "sample".
         taken = {*sites, *arviz_data.SAMPLE_DIMS, None}
         names[name] = [
@@ -92,7 +92,7 @@ def find_labels(
             f"coords names {min(unknown)!r}, but the dimensions are {', '.join(sorted(known))}. "
             "Name a dimension with a plate or with dims=."
         )
-    return Labels(names, found | dict(coords or {}))
+    return Labels(names, named | dict(coords or {}))
 
 
 def to_arviz(

@@ -110,8 +110,8 @@ def validate(
         raise ValueError(
             f"The model was fitted with groups. Pass the same {option('groups')} to validate."
         )
-    posterior, structure, notes = fitted.posteriors[k], plan.structures[k], []
-    old, new = fitted.layout, structure.data.layout
+    posterior, regression, notes = fitted.posteriors[k], plan.regressions[k], []
+    old, new = fitted.layout, regression.data.layout
     naming = Naming(fitted.schema, old, fitted.response)
     is_same = np.array_equal(old.columns, new.columns) and all(
         np.allclose(was, now, rtol=1e-6, atol=1e-6 * old.scale)
@@ -122,17 +122,17 @@ def validate(
             "These are not the rows and weights of the fit, so the verdict is about a new fit to "
             "them. To check the fitted posterior, pass what fit was given."
         )
-        posterior, naming = solve(structure, options), Naming(plan.schema, new, plan.response)
+        posterior, naming = solve(regression, options), Naming(plan.schema, new, plan.response)
     assert posterior.model
-    if (posterior.engine != "gibbs" and not structure.n_stated) or options.tuning != "auto":
-        tuned = structure.as_tuned(posterior.model)
-        if tuned.hyperparameters.size < structure.hyperparameters.size:
+    if (posterior.engine != "gibbs" and not regression.n_stated) or options.tuning != "auto":
+        tuned = regression.as_tuned(posterior.model)
+        if tuned.hyperparameters.size < regression.hyperparameters.size:
             notes.append("Both are at the tuned prior_ and likelihood_.")
-        structure = tuned
+        regression = tuned
     options = replace(options, engine="gibbs", backend="numba", tuning="auto", tol=None)
     options = replace(options, max_iter=None, seed=seed, draws=draws)
-    is_small = structure.data.shape[0] <= limits[0] and len(new.columns) <= limits[1]
-    report = _against_mcmc(structure, posterior, naming, options, is_small, notes)
+    is_small = regression.data.shape[0] <= limits[0] and len(new.columns) <= limits[1]
+    report = _against_mcmc(regression, posterior, naming, options, is_small, notes)
     return report if is_same else replace(report, cut="a new fit to these rows")
 
 
@@ -169,7 +169,7 @@ def _exported(
 
 
 def _against_mcmc(
-    structure: Regression,
+    regression: Regression,
     posterior: Posterior,
     naming: Naming,
     options: Options,
@@ -184,11 +184,11 @@ def _against_mcmc(
     if by_numpyro:
         from bayes_sparse.ppl.reference import sample_by_numpyro
 
-        reference, chains = sample_by_numpyro(structure, options.draws, options.seed)
+        reference, chains = sample_by_numpyro(regression, options.draws, options.seed)
         exact = replace(posterior, convergence=chains.convergence)
         description = chains.summary
     else:
-        exact = solve(structure, options)
+        exact = solve(regression, options)
         assert exact.sample
         reference, description = exact.sample, exact.convergence.describe(exact.sample.size)
 
@@ -203,24 +203,24 @@ def _against_mcmc(
         labels = [f"{label}[{each}]" for label in labels for each in naming.response.classes]
     scale = np.repeat(np.append(layout.scale, [1.0] * layout.intercept), K)
     table, checks = compare(fast, reference, labels, model.prior_inclusion() < 1, scale)
-    ours, theirs = (_predictions(structure, model.likelihood, x) for x in (fast, reference))
+    ours, theirs = (_predictions(regression, model.likelihood, x) for x in (fast, reference))
     return verdict_on(
         table,
         [*checks, check_predictions(ours, theirs, is_binary or K > 1)],
         side(posterior, fast, tuple(map(str, posterior.doubts))),
         side(exact, reference, (f"Reference: {description}.", *notes)),
         (is_binary or K > 1) and separates(theirs),
-        suits_ep=not EP.refusal(structure, options.backend)
-        and EP.predicted_seconds(*structure.data.shape) <= BUDGET,
+        suits_ep=not EP.refusal(regression, options.backend)
+        and EP.predicted_seconds(*regression.data.shape) <= BUDGET,
     )
 
 
-def _predictions(structure: Regression, likelihood: Likelihood, sample: Sample) -> Array:
+def _predictions(regression: Regression, likelihood: Likelihood, sample: Sample) -> Array:
     """Some rows' scores, or the chances of their labels, of shape (chains, draws, rows)."""
-    data, chosen, K = structure.data, some_rows(len(structure.y)), likelihood.n_scores
-    rows, y = NewRows(data.X[data.rows[chosen]], data.layout), structure.y[chosen]
+    data, chosen, K = regression.data, some_rows(len(regression.y)), likelihood.n_scores
+    rows, y = NewRows(data.X[data.rows[chosen]], data.layout), regression.y[chosen]
     weights = sample.at_most(PREDICTING_DRAWS).weights
-    z = np.array([rows.times(weights[:, k::K].T).T for k in range(K)]) + structure.offset[chosen]
+    z = np.array([rows.times(weights[:, k::K].T).T for k in range(K)]) + regression.offset[chosen]
     if isinstance(likelihood, BinaryLikelihood):
         z = expit(likelihood.logits(y * z))
     elif K > 1:

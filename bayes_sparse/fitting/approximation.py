@@ -68,8 +68,8 @@ def probit_trial(prior: BernoulliGaussian, delta: float, n: int, rng: np.random.
     w = prior.slab_scale * rng.standard_normal(n) * (rng.random(n) < prior.sparsity)
     X = rng.standard_normal((max(1, round(delta * n)), n)) / np.sqrt(n)
     y = np.sign(X @ w + rng.standard_normal(len(X)))
-    structure = Regression.of(X, y, Model((Term(prior, n),), Probit()))
-    estimate = approximate(structure, Options("gamp")).mean
+    regression = Regression.of(X, y, Model((Term(prior, n),), Probit()))
+    estimate = approximate(regression, Options("gamp")).mean
     # A new row's noisy true score and its estimate are jointly Normal, so the error is an angle.
     cosine = w @ estimate / np.sqrt((w @ w + n) * (estimate @ estimate))
     return np.array([np.mean((estimate - w) ** 2), np.arccos(cosine) / np.pi])

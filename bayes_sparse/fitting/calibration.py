@@ -28,11 +28,11 @@ MOST_ROWS = 100_000  # These fix three numbers to about 1%.
 SHARES = {"gamp": (0.1, 0.25), "gibbs": (0.5, 0.25)}
 
 
-def calibrated(structure: Regression, options: Options | None, posterior: Posterior) -> Posterior:
+def calibrated(regression: Regression, options: Options | None, posterior: Posterior) -> Posterior:
     """`options` name the engine for the companion, if there is to be one."""
     assert posterior.held_out and posterior.model
     held_out, slope = posterior.held_out, posterior.model.likelihood.logit_slope
-    dense = _companion(structure, posterior.model, options) if options else None
+    dense = _companion(regression, posterior.model, options) if options else None
     if dense is None or not dense[0].converged:
         return replace(posterior, calibration=calibrate([held_out], (), (1.0, 0.0), slope))
     fit, its_held_out = dense
@@ -48,20 +48,20 @@ def calibrated(structure: Regression, options: Options | None, posterior: Poster
     )
 
 
-def _companion(structure: Regression, tuned: Model, options: Options) -> tuple[Fit, Rows] | None:
+def _companion(regression: Regression, tuned: Model, options: Options) -> tuple[Fit, Rows] | None:
     """The same prior with no spike, if the sparsity was learned. It often predicts better."""
-    free = structure.free
+    free = regression.free
     if (
         not free
         or free.prior.inclusion is not None
-        or structure.n_stated
+        or regression.n_stated
         or options.tuning != "auto"
     ):
         return None
     if tuned.likelihood.n_scores > 1:
         # With several scores on correlated columns, GAMP's variances are far too wide, which
         # blunts both its mean and its own held-out scores.
-        return ridge(structure, tuned, options)
+        return ridge(regression, tuned, options)
     dense, likelihood = free.matched(1.0, 2 * free.score_variance)
     terms = [
         replace(term, prior=dense.stretched(np.exp(term.log_scale - tuned.terms[0].log_scale)))
@@ -70,7 +70,7 @@ def _companion(structure: Regression, tuned: Model, options: Options) -> tuple[F
         for term in tuned.terms
     ]
     model = Model(tuple(terms), likelihood).using(dense)
-    tuner = Tuner(Regression(structure.data, structure.y, structure.offset, model), options)
+    tuner = Tuner(Regression(regression.data, regression.y, regression.offset, model), options)
     fit = tuner.rough_fit(tuner.engine, model)
     return fit, tuner.held_out(fit)
 
@@ -132,7 +132,7 @@ def _least(
             break
         for halvings in range(30):
             trial = np.maximum(theta + step / 2**halvings, floor)
-            if (found := expansion(trial))[0] <= value:
-                theta, (value, gradient, hessian) = trial, found
+            if (at_trial := expansion(trial))[0] <= value:
+                theta, (value, gradient, hessian) = trial, at_trial
                 break
     return theta

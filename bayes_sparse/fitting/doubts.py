@@ -52,11 +52,11 @@ def of_run(fit: Fit) -> tuple[Doubt, ...]:
     return ()
 
 
-def examined(structure: Regression, posterior: Posterior) -> Posterior:
+def examined(regression: Regression, posterior: Posterior) -> Posterior:
     """With its credible sets, its interchangeable features and the doubts that the data raise."""
-    features = _Features(structure, posterior)
+    features = _Features(regression, posterior)
     doubts = features.doubts()
-    doubts += misfit_doubts(structure, posterior)
+    doubts += misfit_doubts(regression, posterior)
     sets = shared_sets(features.uncertain, features.correlations, features.draws)
     sets = [members for members in sets if features.has_gained(members)]
     groups = [
@@ -71,10 +71,10 @@ def examined(structure: Regression, posterior: Posterior) -> Posterior:
 class _Features:
     """A posterior by the columns of X. Each feature's figures stand at its first column."""
 
-    def __init__(self, structure: Regression, posterior: Posterior) -> None:
+    def __init__(self, regression: Regression, posterior: Posterior) -> None:
         assert posterior.model
-        self.structure, self.posterior, model = structure, posterior, posterior.model
-        X, columns = structure.data.sample, structure.data.layout.columns
+        self.regression, self.posterior, model = regression, posterior, posterior.model
+        X, columns = regression.data.sample, regression.data.layout.columns
         starts, scores = model.feature_starts()[:-1], model.likelihood.n_scores
         of_factors = [model.spans()[b][1].start for b in model.factors]
         starts = starts[(starts < scores * len(columns)) & ~np.isin(starts, of_factors)]
@@ -96,10 +96,10 @@ class _Features:
     @cached_property
     def neighbours(self) -> Array:
         """The leading features' correlations with every other feature's first column."""
-        found = self.correlations.between(self.leading)
-        found[:, ~(self.before > 0)] = 0
-        found[np.arange(len(found)), self.leading] = 0
-        return found
+        correlations = self.correlations.between(self.leading)
+        correlations[:, ~(self.before > 0)] = 0
+        correlations[np.arange(len(correlations)), self.leading] = 0
+        return correlations
 
     def groups(self, level: float) -> list[Array]:
         """Sets of features, each joined to a leading one by correlations above `level`."""
@@ -119,7 +119,7 @@ class _Features:
 
     def evened(self) -> Array:
         """The weights' inclusion, without the Monte Carlo noise between exact copies."""
-        inclusion, data = self.posterior.inclusion.copy(), self.structure.data
+        inclusion, data = self.posterior.inclusion.copy(), self.regression.data
         for group in self.groups(1 - 1e-12) if len(inclusion) == data.shape[1] else ():
             at = self.weight[group]
             is_alike = np.ptp(data.energy[at]) < 1e-9 * data.energy[at[0]]
@@ -128,7 +128,7 @@ class _Features:
         return inclusion
 
     def _is_one_prior(self, weights: Array) -> bool:
-        block = self.structure.model.terms[0]
+        block = self.regression.model.terms[0]
         return weights.max() < block.size and not (block.is_grouped or block.prior.by_column())
 
     def has_gained(self, columns: Array) -> bool:
@@ -149,7 +149,7 @@ class _Features:
         return self._of_duplicates() + own + self._of_factors()
 
     def _of_factors(self) -> list[Doubt]:
-        model, data = self.structure.model, self.structure.data
+        model, data = self.regression.model, self.regression.data
         if self.posterior.engine != "gamp" or not model.factors:
             return []
         X, K = sparse.csc_array(data.sample), model.likelihood.n_scores
@@ -172,7 +172,7 @@ class _Features:
         return [Doubt("group-level-feature", finding, USE_THE_SAMPLER)]
 
     def _of_groups(self) -> list[Doubt]:
-        if not any(b.is_grouped and b.prior.has_spike for b in self.structure.model.terms):
+        if not any(b.is_grouped and b.prior.has_spike for b in self.regression.model.terms):
             return []
         finding = (
             "EP weighs the columns of a category or group one at a time, so it may understate "
@@ -181,7 +181,7 @@ class _Features:
         return [Doubt("ep-on-groups", finding, USE_THE_SAMPLER)]
 
     def _of_correlation(self) -> list[Doubt]:
-        rows, columns = self.structure.data.sample.shape
+        rows, columns = self.regression.data.sample.shape
         correlation = np.quantile(self.neighbours.max(axis=1), 0.75)
         by_chance = np.sqrt(2 * np.log(columns + 1) / rows)
         if correlation <= max(STRONG_CORRELATION, by_chance):
@@ -223,5 +223,5 @@ class _Features:
         return [Doubt("duplicates", finding, remedy, {"features": self._listed(groups)})]
 
     def _listed(self, groups: list[Array]) -> str:
-        names = self.structure.names
+        names = self.regression.names
         return "; ".join(str((g if names is None else names[g]).tolist()) for g in groups[:5])

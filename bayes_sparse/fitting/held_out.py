@@ -51,22 +51,22 @@ UNEVEN_NOISE = 1.6
 LOG_RATIO_ERROR = 1.65  # Over √n, for the log of the ratio of two medians of n |Normal| errors.
 
 
-def misfit_doubts(structure: Regression, posterior: Posterior) -> list[Doubt]:
+def misfit_doubts(regression: Regression, posterior: Posterior) -> list[Doubt]:
     model, rows = posterior.model, posterior.held_out
     if not (model and rows and posterior.converged):
         return []
     with np.errstate(all="ignore"):
-        found = [
+        doubts = [
             _of_residuals(model.likelihood, rows),
             _of_uneven_noise(model.likelihood, rows),
-            _of_loss(structure, posterior),
+            _of_loss(regression, posterior),
         ]
-    return [doubt for doubt in found if doubt]
+    return [doubt for doubt in doubts if doubt]
 
 
-def fails_to_predict(structure: Regression, posterior: Posterior) -> bool:
+def fails_to_predict(regression: Regression, posterior: Posterior) -> bool:
     """Whether held-out rows show that the fit predicts no better than a constant."""
-    losses = _losses(structure, posterior)
+    losses = _losses(regression, posterior)
     return bool(losses and not _is_clearly_positive(losses[1] - losses[0], losses[2]))
 
 
@@ -100,8 +100,8 @@ def _of_uneven_noise(likelihood: Likelihood, rows: Rows) -> Doubt | None:
     )
 
 
-def _of_loss(structure: Regression, posterior: Posterior) -> Doubt | None:
-    if not (losses := _losses(structure, posterior)):
+def _of_loss(regression: Regression, posterior: Posterior) -> Doubt | None:
+    if not (losses := _losses(regression, posterior)):
         return None
     own, constant, weight = losses
     # The constant has seen every row. Had it not, its errors would be n / (n − 1) times as large.
@@ -118,7 +118,7 @@ def _of_loss(structure: Regression, posterior: Posterior) -> Doubt | None:
     )
 
 
-def _losses(structure: Regression, posterior: Posterior) -> tuple[Array, Array, Array] | None:
+def _losses(regression: Regression, posterior: Posterior) -> tuple[Array, Array, Array] | None:
     """Each held-out row's loss under the fit and under the best constant, and its weight."""
     if not (posterior.model and posterior.held_out):
         return None
@@ -130,9 +130,9 @@ def _losses(structure: Regression, posterior: Posterior) -> tuple[Array, Array, 
             if isinstance(likelihood, BinaryLikelihood):
                 return np.logaddexp(0, -y * likelihood.log_odds(p, tau_p)), constant, weight
             return -likelihood.moments(y, p, tau_p)[0], constant, weight
-        if len(y) != len(structure.offset) and np.ptp(structure.offset):
+        if len(y) != len(regression.offset) and np.ptp(regression.offset):
             return None  # A cluster returned only some rows, and their offsets are not known.
-        offset = structure.offset[: len(y)]
+        offset = regression.offset[: len(y)]
         scores = p, offset + likelihood.centre_and_unit(y, weight, offset)[0]
         means = [likelihood.predictive(score, 0 * score)[0] for score in scores]
         own, constant = ((likelihood.as_score(y) - likelihood.as_score(m)) ** 2 for m in means)

@@ -60,13 +60,13 @@ class Work:
             case Continue():
                 self._run(Plan(0, 0, self._kept, step.until - self._spent_before), self.sampled)
 
-    def _note(self, cost: float, n_active: float, **found: object) -> None:
+    def _note(self, cost: float, n_active: float, **findings: object) -> None:
         self._findings = replace(
             self._findings,
             spent=self._findings.spent + cost,
             n_active=n_active,
             rows_iteration=iteration_cost(self.regression, n_active),
-            **found,  # type: ignore[arg-type]
+            **findings,  # type: ignore[arg-type]
         )
 
     @property
@@ -79,20 +79,22 @@ class Work:
         if self.options.engine == "gibbs":  # Its limits are the sampler's.
             options = replace(options, tol=None, max_iter=None)
         # Stated hyperpriors need a lattice of fits, which a start can do without.
-        found = approximate(regression.at_stated() if self._is_pilot else regression, options)
-        if self.situation.is_tuned_by_gamp and found.model and not regression.n_stated:
-            self.regression = regression.as_tuned(found.model)
-        self.approximation = found
-        cost = found.convergence.iterations * 3 * pass_cost(regression, len(found.mean))
+        posterior = approximate(regression.at_stated() if self._is_pilot else regression, options)
+        if self.situation.is_tuned_by_gamp and posterior.model and not regression.n_stated:
+            self.regression = regression.as_tuned(posterior.model)
+        self.approximation = posterior
+        cost = posterior.convergence.iterations * 3 * pass_cost(regression, len(posterior.mean))
         # Rows can pin down no more weights than half their number, whatever a failed run says.
-        n_active = float(np.nan_to_num(found.inclusion, nan=1).sum())
+        n_active = float(np.nan_to_num(posterior.inclusion, nan=1).sum())
         if regression.model.prior.has_spike:
             n_active = min(
                 n_active, self.situation.n_rows * regression.model.likelihood.n_scores / 2
             )
         # A failed run's inclusions may be anything, so only the chains can tell.
-        n_uncertain = float(found.inclusion @ (1 - found.inclusion)) if found.converged else 0.0
-        self._note(cost, n_active, gamp_converged=found.converged, n_uncertain=n_uncertain)
+        n_uncertain = (
+            float(posterior.inclusion @ (1 - posterior.inclusion)) if posterior.converged else 0.0
+        )
+        self._note(cost, n_active, gamp_converged=posterior.converged, n_uncertain=n_uncertain)
 
     def approximated(self) -> Posterior:
         assert self.approximation
@@ -123,13 +125,13 @@ class Work:
         return Sampler(target, options.chains, options.seed, tol)
 
     def _expand(self, step: Expand) -> None:
-        found = self.sampler.expand(step.most, step.budget, self.options.progress)
+        expanded = self.sampler.expand(step.most, step.budget, self.options.progress)
         self._note(
-            found.cost,
-            found.n_active,
+            expanded.cost,
+            expanded.n_active,
             expanded=step,
-            sums_iteration=found.iteration_cost,
-            roughness=found.roughness,
+            sums_iteration=expanded.iteration_cost,
+            roughness=expanded.roughness,
         )
 
     @property

@@ -149,8 +149,8 @@ def _compile(formula: Formula) -> Any:
         theta = numba.carray(numbers, length)
         if wants_log_z:
             for i in range(count):
-                found = formula(v[i], v[second + i], theta)
-                v[log_z + i], v[out1 + i], v[out2 + i], v[out3 + i] = found
+                outputs = formula(v[i], v[second + i], theta)
+                v[log_z + i], v[out1 + i], v[out2 + i], v[out3 + i] = outputs
         else:
             for i in range(count):
                 _, v[out1 + i], v[out2 + i], v[out3 + i] = formula(v[i], v[second + i], theta)
@@ -159,8 +159,8 @@ def _compile(formula: Formula) -> Any:
         theta = numba.carray(numbers, length)
         if wants_log_z:
             for i in range(count):
-                found = formula(v[i], v[second + i], v[third + i], theta)
-                v[log_z + i], v[out1 + i], v[out2 + i] = found
+                outputs = formula(v[i], v[second + i], v[third + i], theta)
+                v[log_z + i], v[out1 + i], v[out2 + i] = outputs
         else:
             for i in range(count):
                 _, v[out1 + i], v[out2 + i] = formula(v[i], v[second + i], v[third + i], theta)

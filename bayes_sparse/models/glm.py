@@ -228,6 +228,6 @@ def _checked(X: Matrix, y: ArrayLike | None, likelihood: Likelihood) -> tuple[An
     if isinstance(likelihood, BinaryLikelihood) and y is not None and not isinstance(y, Tracer):
         others = np.asarray(y)[~np.isin(y, (0, 1))]
         if others.size:
-            found = "NaN" if others[0] != others[0] else others[0]
-            raise ValueError(f"Labels must be 0 or 1, but y contains {found}.")
+            stray = "NaN" if others[0] != others[0] else others[0]
+            raise ValueError(f"Labels must be 0 or 1, but y contains {stray}.")
     return jnp.asarray(X), y

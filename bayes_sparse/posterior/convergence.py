@@ -199,22 +199,22 @@ def _figures(values: Array, ranked: bool, with_tails: bool) -> Array:
     """R-hat, the bulk ESS and the tail ESS of each entry."""
     chains, half = len(values), values.shape[1] // 2
     halves = values[:, : 2 * half].reshape(2 * chains, half, -1)
-    found = np.full((3, halves.shape[-1]), np.nan)
+    figures = np.full((3, halves.shape[-1]), np.nan)
     moving = np.flatnonzero((halves != halves[0, 0]).any(axis=(0, 1)))
     step = max(1, _RANKED_NUMBERS // (2 * chains * half))
     for start in range(0, len(moving), step):
         columns = moving[start : start + step]
         series = np.ascontiguousarray(halves[..., columns].transpose(2, 0, 1), dtype=float)
         if not ranked:
-            found[:2, columns] = _r_hat(series), _ess(series)
+            figures[:2, columns] = _r_hat(series), _ess(series)
             continue
         scores, (low, median, high) = _normal_scores(series)
         folded = _normal_scores(np.abs(series - median))[0]
-        found[:2, columns] = np.fmax(_r_hat(scores), _r_hat(folded)), _ess(scores)
+        figures[:2, columns] = np.fmax(_r_hat(scores), _r_hat(folded)), _ess(scores)
         if with_tails:
             tails = (_ess((series <= limit).astype(np.float32)) for limit in (low, high))
-            found[2, columns] = np.fmin(*tails)
-    return found
+            figures[2, columns] = np.fmin(*tails)
+    return figures
 
 
 @np.errstate(divide="ignore", invalid="ignore")

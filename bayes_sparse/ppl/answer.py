@@ -132,7 +132,7 @@ def _of_mixture(mixture: Mixture, options: Options) -> Answer:
     reading, model = mixture.reading, mixture.reading.sites.model
     size = Size(model.size, model.indicators, sum(step.size for step in model.tape.steps))
     by_nuts = nuts_seconds(options.engine, size, seconds_left())
-    run = solve(mixture.structure, replace(options, rival_cost=by_nuts))
+    run = solve(mixture.regression, replace(options, rival_cost=by_nuts))
     sample = run.sample
     assert sample and sample.locals is not None and sample.log_likelihood is not None
     chains, unit = sample.n_chains, sample.weights.data.reshape(sample.weights.shape)
@@ -167,24 +167,28 @@ def _log_density(
         graph.sum(np.concatenate([graph.constant(np.zeros(1)), *map(np.ravel, x)])) for x in parts
     ]
     density, slope = graph.evaluate(totals, reading.given(*coordinates), of_rows.size)
-    found = of_rows + (density - slope).reshape(of_rows.shape)
+    unnormalised = of_rows + (density - slope).reshape(of_rows.shape)
     exact = sites.model.by_jax({name: draws[name][0, 0] for name in sites.latent})
-    return found - found[0, 0] + sum(x.sum() for x in exact.evaluation.log_density.values())
+    return (
+        unnormalised
+        - unnormalised[0, 0]
+        + sum(x.sum() for x in exact.evaluation.log_density.values())
+    )
 
 
-def _of_independent(found: Independent, options: Options, n: int) -> Answer:
-    reading, rng = found.reading, np.random.default_rng(options.seed)
+def _of_independent(independent: Independent, options: Options, n: int) -> Answer:
+    reading, rng = independent.reading, np.random.default_rng(options.seed)
     if options.engine in ("ep", "gamp"):
         options = replace(options, tol=TOLERANCE)
-    least = options.draws or _spare_draws(found.structure, options.chains)
-    posterior = solve(found.structure, replace(options, draws=least))
+    least = options.draws or _spare_draws(independent.regression, options.chains)
+    posterior = solve(independent.regression, replace(options, draws=least))
     if sample := posterior.sample:
         chains = sample.n_chains
         sample = sample.thinned(options.draws or min(sample.size // chains, n), chains)
         _require_room(reading, sample.size)
         slab, stored = np.full(sample.weights.shape, np.nan), sample.weights.tocoo()
         slab[stored.coords] = stored.data
-        coordinates = found.coordinates(sample.positions, slab, ~np.isnan(slab), rng)
+        coordinates = independent.coordinates(sample.positions, slab, ~np.isnan(slab), rng)
         _fill_from_the_prior(reading, *coordinates, rng)
         draws = _named(reading, coordinates, chains, "gibbs")
         mixing = check_mixing(draws)
@@ -194,24 +198,24 @@ def _of_independent(found: Independent, options: Options, n: int) -> Answer:
             doubts += (Doubt("unmixed-sites", finding, facts={"sites": listed(mixing.unmixed)}),)
         convergence = _at_sites(posterior.convergence, mixing)
         description = _exact_draws(sample.size, mixing)
-        return Answer(draws, convergence, description, found, _sampled(reading), doubts)
+        return Answer(draws, convergence, description, independent, _sampled(reading), doubts)
     _require_room(reading, n)
     position, slab, included = _independent_draws(posterior, n, rng)
-    if any(block.is_grouped for block in found.structure.model.terms):
+    if any(block.is_grouped for block in independent.regression.model.terms):
         slab[~included] = np.nan  # A group's slabs were drawn as if it were in.
-    coordinates = found.coordinates(position, slab, included, rng)
+    coordinates = independent.coordinates(position, slab, included, rng)
     _fill_from_the_prior(reading, *coordinates, rng)
     names, lattice = ", ".join(reading.hyperparameters), posterior.lattice
     return Answer(
         _named(reading, coordinates, 1, posterior.engine),
         posterior.convergence,
         posterior.convergence.describe(n),
-        found,
+        independent,
         hyperparameters=f"integrated over {names}, on a lattice of {len(lattice.positions)} points"
         if lattice
         else "",
-        doubts=(*posterior.doubts, *found.doubts),
-        log_evidence=posterior.log_evidence + found.log_constant,
+        doubts=(*posterior.doubts, *independent.doubts),
+        log_evidence=posterior.log_evidence + independent.log_constant,
     )
 
 

@@ -43,13 +43,15 @@ def explain_model(model: TracedModel) -> Explanation:
     methods, roles, refusals = list[str](), dict[str, str](), dict[str, str]()
     for names in (("gibbs",), ("ep", "gamp"), ("vem",)):
         try:
-            found = recognise(model, names[0])
+            recognition = recognise(model, names[0])
         except UnsupportedModel as error:
             refusals |= dict.fromkeys(names, str(error))
             continue
         methods += names
         roles = roles or (
-            _coding(found) if isinstance(found, RecognisedCoding) else _roles(found.reading)
+            _coding(recognition)
+            if isinstance(recognition, RecognisedCoding)
+            else _roles(recognition.reading)
         )
     ordered = {name: roles[name] for name in model.sites if name in roles}
     return Explanation((*methods, "mcmc"), ordered, refusals)

@@ -28,14 +28,14 @@ _JAX_NAMES = {
 
 
 def sample_by_numpyro(
-    structure: Regression, draws: int | None, seed: int
+    regression: Regression, draws: int | None, seed: int
 ) -> tuple[Sample, mcmc.Chains]:
-    hyperparameters = structure.hyperparameters
+    hyperparameters = regression.hyperparameters
     with double_precision():
-        model = bind(_model, (structure,), {})
+        model = bind(_model, (regression,), {})
         chains = mcmc.sample(model, draws=draws, seed=seed)
     w = chains.draws["w"]
-    n_chains, K = len(w), structure.model.likelihood.n_scores
+    n_chains, K = len(w), regression.model.likelihood.n_scores
     w = w.reshape(n_chains * w.shape[1], -1, K)
     w = (w - w.mean(axis=2, keepdims=True) * (K > 1)).reshape(len(w), -1)
     positions = chains.draws["position"].reshape(len(w), -1) if hyperparameters.size else w[:, :0]
@@ -43,9 +43,9 @@ def sample_by_numpyro(
     return Sample(sparse.csr_array(w), positions, named, n_chains), chains
 
 
-def _model(structure: Regression) -> None:
-    """Sites are standard Normals, and a factor turns each into what the structure says."""
-    hyperparameters = structure.hyperparameters
+def _model(regression: Regression) -> None:
+    """Sites are standard Normals, and a factor turns each into what the regression says."""
+    hyperparameters = regression.hyperparameters
     known: dict[Expression, Traced] = {}
     if hyperparameters.size:
         base = dist.Normal().expand([hyperparameters.size])
@@ -53,7 +53,7 @@ def _model(structure: Regression) -> None:
         known = dict(zip(hyperparameters.position, position, strict=True))
         log_prior = _in_jax(hyperparameters.log_prior, known)
         numpyro.factor("hyperprior", log_prior - base.log_prob(position).sum())
-    model = with_parameters(structure.model, lambda parameter: _in_jax(parameter, known))
+    model = with_parameters(regression.model, lambda parameter: _in_jax(parameter, known))
     K, parts = model.likelihood.n_scores, []
     for b, block in enumerate(model.terms):
         if not (size := block.size):
@@ -66,9 +66,9 @@ def _model(structure: Regression) -> None:
             w = w * included[np.repeat(np.arange(len(starts)), np.diff(starts, append=size))]
         parts.append(w)
     w = numpyro.deterministic("w", jnp.concatenate(parts))
-    z = w.reshape(-1, K).T @ structure.data.design.filled() + structure.offset
-    rows = model.likelihood.log_density(list(model.likelihood.row_data(structure.y)), list(z))
-    numpyro.factor("y", structure.data.weight * rows)
+    z = w.reshape(-1, K).T @ regression.data.design.filled() + regression.offset
+    rows = model.likelihood.log_density(list(model.likelihood.row_data(regression.y)), list(z))
+    numpyro.factor("y", regression.data.weight * rows)
 
 
 def _slabs(prior: Prior, size: int, b: int) -> jax.Array:

@@ -29,7 +29,7 @@ class FitPlan:
 
     schema: Schema
     response: Response
-    structures: list[Regression]
+    regressions: list[Regression]
     prior: Prior
     likelihood: Likelihood
     input_doubts: tuple[Doubt, ...] = ()  # About the rows' weights, or the z-scores.
@@ -37,7 +37,7 @@ class FitPlan:
 
 def assemble(plan: FitPlan, solved: list[Posterior], seed: int) -> Fitted:
     """The fit, without its doubts."""
-    data = plan.structures[0].data
+    data = plan.regressions[0].data
     fitted = Fitted(
         plan.schema,
         data.layout,
@@ -50,21 +50,21 @@ def assemble(plan: FitPlan, solved: list[Posterior], seed: int) -> Fitted:
     inclusion = fitted.inclusion
     return replace(
         fitted,
-        discovery=discovery_probabilities(plan.schema, inclusion, plan.structures, solved),
+        discovery=discovery_probabilities(plan.schema, inclusion, plan.regressions, solved),
         training_range=None if data.is_summary else training_range(plan.schema, data, inclusion),
     )
 
 
 def data_doubts(plan: FitPlan, solved: list[Posterior], X: Any) -> list[Doubt]:
     """All that the inputs, the runs and the residuals show. `X` is as the user gave it."""
-    first, of_runs = plan.structures[0], [doubt for each in solved for doubt in each.doubts]
+    first, of_runs = plan.regressions[0], [doubt for each in solved for doubt in each.doubts]
     doubts = [*_variation_doubts(first), *plan.input_doubts, *of_runs]
     has_plain_rows = not (sparse.issparse(X) or first.data.on_cluster or first.data.is_summary)
     if has_plain_rows and not (first.model.max_sum or plan.input_doubts):
         # Related rows make any feature that they share look curved, so they are told of first.
         with single_threaded_blas():
             of_subjects = subject_doubts(plan.schema, X, first, solved[0])
-            doubts += of_subjects or curvature_doubts(plan.schema, plan.structures, solved)
+            doubts += of_subjects or curvature_doubts(plan.schema, plan.regressions, solved)
     return list(dict.fromkeys(doubts))
 
 
@@ -90,9 +90,9 @@ def _group_scales(schema: Schema, solved: list[Posterior]) -> dict[str, float]:
     return dict(zip(names, np.mean(scales, axis=0).tolist(), strict=True))
 
 
-def _variation_doubts(structure: Regression) -> list[Doubt]:
+def _variation_doubts(regression: Regression) -> list[Doubt]:
     """Whether there is anything to learn from."""
-    data = structure.data
+    data = regression.data
     if len(data.rows) == 1:
         finding = (
             "There is only one distinct row, which can show no effect and no noise, so the fit's "
@@ -102,10 +102,10 @@ def _variation_doubts(structure: Regression) -> list[Doubt]:
     if not len(data.layout.columns):
         finding = "Every column {phrase:of X} is constant, so only the intercept was fitted."
         return [Doubt("constant-features", finding, "Check X.")]
-    if not (np.ptp(structure.y) or np.ptp(structure.offset)):
+    if not (np.ptp(regression.y) or np.ptp(regression.offset)):
         finding = (
             "y is constant, at {value:g}, so no feature can explain it and the fit's error bars "
             "mean nothing."
         )
-        return [Doubt("constant-outcome", finding, "Check y.", {"value": float(structure.y[0])})]
+        return [Doubt("constant-outcome", finding, "Check y.", {"value": float(regression.y[0])})]
     return []

@@ -22,36 +22,36 @@ _CERTAIN = 1 - 1e-12  # So that odds stay finite.
 
 
 def discovery_probabilities(
-    schema: Schema, by_feature: Array, structures: list[Regression], solved: list[Posterior]
+    schema: Schema, by_feature: Array, regressions: list[Regression], solved: list[Posterior]
 ) -> Array:
     """Each feature's inclusion probability, `by_feature`, less the part that is no finding."""
-    layout = structures[0].data.layout
+    layout = regressions[0].data.layout
     columns = schema.columns.at(layout.columns)
-    found, included = np.zeros((2, schema.n_features))
+    credited, included = np.zeros((2, schema.n_features))
     own = columns.feature != NO_FEATURE
-    for structure, posterior in zip(structures, solved, strict=True):
+    for regression, posterior in zip(regressions, solved, strict=True):
         inclusion = layout.by_column(posterior.inclusion)[:, 0]
-        believed = _by_column(structure, posterior, columns, inclusion)
+        believed = _by_column(regression, posterior, columns, inclusion)
         np.maximum.at(included, columns.feature[own], inclusion[own])
-        np.maximum.at(found, columns.feature[own], believed[own])
-    share = np.divide(found, included, out=np.ones_like(found), where=included > 0)
+        np.maximum.at(credited, columns.feature[own], believed[own])
+    share = np.divide(credited, included, out=np.ones_like(credited), where=included > 0)
     return by_feature * np.minimum(share, 1)
 
 
 def _by_column(
-    structure: Regression, posterior: Posterior, columns: DesignColumns, inclusion: Array
+    regression: Regression, posterior: Posterior, columns: DesignColumns, inclusion: Array
 ) -> Array:
-    assert posterior.model and structure.free
-    template, layout = structure.model, structure.data.layout
+    assert posterior.model and regression.free
+    template, layout = regression.model, regression.data.layout
     tuned = np.arange(len(inclusion)) < template.selected.stop // template.likelihood.n_scores
-    if structure.free.prior.inclusion is not None or not tuned.any():
+    if regression.free.prior.inclusion is not None or not tuned.any():
         return inclusion
     sureness = layout.by_column(_sign_sureness(posterior)).max(axis=1)
     sureness[np.isin(columns.kind, (LEVEL, CURVE))] = 1  # These have no one sign.
     before = layout.by_column(posterior.model.prior_inclusion())[:, 0]
     believed = inclusion
-    sceptical = min(structure.free.sparsity, 1 / (len(columns.starts) + 1))
-    if before[0] > sceptical and fails_to_predict(structure, posterior):
+    sceptical = min(regression.free.sparsity, 1 / (len(columns.starts) + 1))
+    if before[0] > sceptical and fails_to_predict(regression, posterior):
         odds, prior_odds = (logit(np.minimum(p, _CERTAIN)) for p in (inclusion, before))
         believed = expit(odds - prior_odds + logit(sceptical))
     return np.where(tuned, believed * sureness, inclusion)

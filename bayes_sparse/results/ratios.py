@@ -45,10 +45,10 @@ def ratio_table(
         with np.errstate(over="ignore"):
             by_class.append(np.vstack([inclusion, np.exp(logs)]).reshape(7, len(levels), -1))
     is_gap = terms.kind[: len(levels)] == GAP
-    order, found = np.lexsort([is_gap, feature]), np.concatenate(by_class, axis=2)
-    rows, headings = order.repeat(found.shape[2]), [name, "lower", "upper"]
+    order, figures = np.lexsort([is_gap, feature]), np.concatenate(by_class, axis=2)
+    rows, headings = order.repeat(figures.shape[2]), [name, "lower", "upper"]
     table = pd.DataFrame(
-        found[:, order].reshape(7, -1).T,
+        figures[:, order].reshape(7, -1).T,
         pd.Index(fitted.schema.labels[feature[rows]], name="feature"),
         ["inclusion_probability", *headings, *(f"{each}_if_included" for each in headings)],
     )

@@ -75,8 +75,8 @@ class TrainingRange:
         fewest = np.maximum(fewest, np.log(FALSE_ALARMS / rivals) / np.log(share))
         low, high = self.far[:, columns]
         is_stray = (count >= fewest)[columns] | (values < low) | (values > high)
-        found, first = np.unique(columns[is_stray], return_index=True)
-        return found, values[is_stray][first]
+        affected, first = np.unique(columns[is_stray], return_index=True)
+        return affected, values[is_stray][first]
 
     def held(self, X: Matrix, is_held: Array) -> Matrix:
         """X with the marked columns kept within their usual limits."""
@@ -93,10 +93,10 @@ def training_range(schema: Schema, data: "TrainingSet", inclusion: Array) -> Tra
     count = schema.n_encoded
     is_pooled = not (schema.encoding or schema.factors) and bool(np.all(data.layout.scale == 1))
     of_block = partial(_extremes, is_pooled=is_pooled)
-    found = (data.X.collect(of_block) if data.on_cluster else of_block(data.X))[:, :count]
+    extremes = (data.X.collect(of_block) if data.on_cluster else of_block(data.X))[:, :count]
     matters = inclusion[schema.columns.feature[:count]] > 0.5
     sample = data.sample[:, :count] if count < len(schema.columns) else data.sample
-    return TrainingRange.of(_extremes(found), sample, data.layout, matters, len(data.rows))
+    return TrainingRange.of(_extremes(extremes), sample, data.layout, matters, len(data.rows))
 
 
 def _extremes(X: Matrix, is_pooled: bool = False) -> Array:

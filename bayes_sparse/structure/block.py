@@ -49,21 +49,21 @@ class Block:
         row, scores = [Expression() for _ in data], [Expression() for _ in z]
         value, slopes, curvatures = likelihood.derivatives(row, scores, symbolic.gradient)
         program = Program.of([*row, *scores], [value, *slopes, *curvatures])
-        found = run_by_lanes(program, np.vstack([data, z + self.offset]))
-        found *= self.weight
-        return Derivatives(found[0], found[1 : 1 + K], np.maximum(found[1 + K :], 0))
+        outputs = run_by_lanes(program, np.vstack([data, z + self.offset]))
+        outputs *= self.weight
+        return Derivatives(outputs[0], outputs[1 : 1 + K], np.maximum(outputs[1 + K :], 0))
 
     def log_densities(self, likelihood: Likelihood, z: Array) -> Array:
         """Of each row, not weighted, at scores (scores, draws, rows) that hold the offset."""
         data = likelihood.row_data(self.y)
         row, scores = [Expression() for _ in data], [Expression() for _ in z]
         program = Program.of([*row, *scores], [likelihood.log_density(row, scores)])
-        found = np.empty(z.shape[1:])
-        for d in range(len(found)):
+        densities = np.empty(z.shape[1:])
+        for d in range(len(densities)):
             if likelihood.coupling:
                 data = likelihood.row_data_at(self.y, self.weight, z[:, d])
-            found[d] = run_by_lanes(program, np.vstack([data, z[:, d]]))[0]
-        return found
+            densities[d] = run_by_lanes(program, np.vstack([data, z[:, d]]))[0]
+        return densities
 
     def drawn_scores(self, draws: Array) -> Array:
         """Of some weights (draws, weights), with the offset: (scores, draws, rows)."""
@@ -74,8 +74,8 @@ class Block:
 
     def log_likelihoods(self, likelihood: Likelihood, draws: Array) -> Array:
         parts = np.array_split(draws, -(-len(draws) // DRAWS_AT_ONCE))
-        found = (self.log_densities(likelihood, self.drawn_scores(part)) for part in parts)
-        return np.concatenate([each @ self.weight for each in found])
+        densities = (self.log_densities(likelihood, self.drawn_scores(part)) for part in parts)
+        return np.concatenate([each @ self.weight for each in densities])
 
     def quadratics(self, likelihood: Likelihood, draws: Array | None) -> Quadratics:
         """The mean of the second-order expansions at some weights, or at the outcomes if None."""

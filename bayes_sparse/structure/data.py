@@ -71,8 +71,8 @@ class ColumnMoments:
     ) -> "ColumnMoments":
         count = min(_part_count(X), len(rows))
         parts = zip(np.array_split(rows, count), np.array_split(weight, count), strict=True)
-        found = thread_map(lambda part: cls._of_part(X, *part), parts, n_jobs)
-        return cls.merged(found) if count > 1 else found[0]
+        moments = thread_map(lambda part: cls._of_part(X, *part), parts, n_jobs)
+        return cls.merged(moments) if count > 1 else moments[0]
 
     @classmethod
     def _of_part(cls, X: Matrix, rows: Array, weight: Array) -> "ColumnMoments":

@@ -90,9 +90,9 @@ class Design:
         """Every column at these rows: (N, rows)."""
         if self.is_dense.all():
             return self.dense[:, rows]
-        found = self.stored[rows].T.toarray() - self.centre[:, None]
-        found[self.is_dense] = self.dense[:, rows]
-        return found
+        values = self.stored[rows].T.toarray() - self.centre[:, None]
+        values[self.is_dense] = self.dense[:, rows]
+        return values
 
     def as_sparse(self) -> Matrix:
         """Without the centres."""
@@ -113,9 +113,9 @@ class Design:
 
     def pulls(self, values: Array) -> Array:
         """Xᵀ values."""
-        found = self.stored.T @ values - self.centre * values.sum()
-        found[self.is_dense] = self.dense @ values
-        return found
+        products = self.stored.T @ values - self.centre * values.sum()
+        products[self.is_dense] = self.dense @ values
+        return products
 
     def bends(self, curvature: Array) -> Array:
         """The diagonal of Xᵀ diag(curvature) X."""
@@ -136,22 +136,22 @@ class Design:
         if self.is_dense.all():
             return among_dense
         dense, rest = np.flatnonzero(self.is_dense), np.flatnonzero(~self.is_dense)
-        found, others = np.empty((self.shape[1],) * 2), self.columns(rest)
-        found[:, rest] = self.cross(others.stored, curvature)
-        found[:, rest] -= np.outer(self.pulls(curvature), others.centre)
-        found[np.ix_(rest, dense)] = found[np.ix_(dense, rest)].T
-        found[np.ix_(dense, dense)] = among_dense
-        return found
+        gram, others = np.empty((self.shape[1],) * 2), self.columns(rest)
+        gram[:, rest] = self.cross(others.stored, curvature)
+        gram[:, rest] -= np.outer(self.pulls(curvature), others.centre)
+        gram[np.ix_(rest, dense)] = gram[np.ix_(dense, rest)].T
+        gram[np.ix_(dense, dense)] = among_dense
+        return gram
 
     def cross(self, other: Matrix, curvature: Array) -> Array:
         """Xᵀ diag(curvature) other, for a sparse matrix with the same rows."""
         weighted = sparse.csr_array(other.T.multiply(curvature))
-        found = (weighted @ self.stored).T.toarray("C") - np.outer(
+        products = (weighted @ self.stored).T.toarray("C") - np.outer(
             self.centre, weighted.sum(axis=1)
         )
         for j in np.flatnonzero(self.is_dense):
-            found[j] = weighted @ self.dense[self.dense_at[j]]
-        return found
+            products[j] = weighted @ self.dense[self.dense_at[j]]
+        return products
 
     def project(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """X mean and X² variance."""

@@ -95,17 +95,17 @@ class Sums:
     def gradient(self, w: Array) -> Array:
         """Of the log likelihood at all the weights, in the covered ones."""
         covered = w[self.weights]
-        found = self.pull - covered[covered != 0] @ self.gram[covered != 0]
+        gradient = self.pull - covered[covered != 0] @ self.gram[covered != 0]
         for factor, levels in zip(self.coverage.factors, self.levels, strict=True):
-            found -= levels.cross @ w[factor.start : factor.stop]
-        return found
+            gradient -= levels.cross @ w[factor.start : factor.stop]
+        return gradient
 
     def log_likelihood(self, draws: Array) -> Array:
         """Of some weights (draws, all weights), with no more than one factor."""
         w = draws[:, self.weights]
-        found = np.einsum("dj,dj->d", w, 2 * self.pull - w @ self.gram) - self.squares
+        doubled = np.einsum("dj,dj->d", w, 2 * self.pull - w @ self.gram) - self.squares
         for factor, levels in zip(self.coverage.factors, self.levels, strict=True):
             effects = draws[:, factor.start : factor.stop]
             pulls = 2 * (levels.pull - w @ levels.cross) - levels.diagonal * effects
-            found += np.einsum("dg,dg->d", effects, pulls)
-        return found / 2
+            doubled += np.einsum("dg,dg->d", effects, pulls)
+        return doubled / 2

@@ -58,15 +58,17 @@ class TrainingSet:
     ) -> "TrainingSet":
         """Rows that agree in X, `outcomes` and `groups` become one, and their weights add."""
         X = canonical(X)
-        found = distinct_rows(X, weight, outcomes + ([] if groups is None else [groups]), n_jobs)
+        distinct = distinct_rows(X, weight, outcomes + ([] if groups is None else [groups]), n_jobs)
         # Blocks read the matrix in place, which is fastest in its own order.
-        order = np.argsort(found.index) if _block_count(X, len(found.index)) > 1 else slice(None)
-        rows, weight = found.index[order], found.weight[order]
-        units = found.point[order] if groups is None else groups[rows]
+        order = (
+            np.argsort(distinct.index) if _block_count(X, len(distinct.index)) > 1 else slice(None)
+        )
+        rows, weight = distinct.index[order], distinct.weight[order]
+        units = distinct.point[order] if groups is None else groups[rows]
         moments = ColumnMoments.of(X, rows, weight, n_jobs)
         # A sample of over a quarter of the rows would save little time, and cost their memory.
         is_whole = len(rows) == X.shape[0] <= 4 * _sample_size(X)
-        some = None if is_whole else found.index[: _sample_size(X)]
+        some = None if is_whole else distinct.index[: _sample_size(X)]
         sample = X if is_whole else X[some]
         layout = columns.layout(moments, sample)
         energy, needs_folds = moments.energy(layout), groups is not None

@@ -98,7 +98,7 @@ def _misses_are_usual(z: Array, vectors: Array, inverses: Array, is_judged: Arra
 
 def _strays(z: Array, precision: Array) -> dict[int, float]:
     """With their predictions. The worst is set aside first, since it spoils its neighbours' too."""
-    chance, found = -ndtri(FALSE_ALARMS / 2 / len(z)), {}
+    chance, strays = -ndtri(FALSE_ALARMS / 2 / len(z)), {}
     left = np.arange(len(z))
     while len(left) > 1:
         effect, spread = precision @ z[left], np.sqrt(precision.diagonal())
@@ -108,8 +108,8 @@ def _strays(z: Array, precision: Array) -> dict[int, float]:
         if not is_stray.any():
             break
         j = int(np.argmax(np.abs(effect) / spread * is_stray))
-        found[int(left[j])] = float(z[left[j]] - effect[j] / spread[j] ** 2)
+        strays[int(left[j])] = float(z[left[j]] - effect[j] / spread[j] ** 2)
         is_kept = np.arange(len(left)) != j
         precision = precision - np.outer(precision[j], precision[j] / precision[j, j])
         precision, left = precision[np.ix_(is_kept, is_kept)], left[is_kept]
-    return found
+    return strays

@@ -83,8 +83,8 @@ class GAMPEstimator(FittedAttributes):
         with timed_fit():
             plan = self._task(*data)
             options = self._options(self._calibrates(plan))
-            each = replace(options, n_jobs=None) if len(plan.structures) > 1 else options
-            solved = thread_map(partial(solve, options=each), plan.structures, options.n_jobs)
+            each = replace(options, n_jobs=None) if len(plan.regressions) > 1 else options
+            solved = thread_map(partial(solve, options=each), plan.regressions, options.n_jobs)
             fitted = self._assembled(plan, solved, options.seed, data[0])
             self.fitted_ = replace(fitted, doubts=(*fitted.doubts, *time_limit_doubts()))
         announce(self.fitted_.doubts, self.fitted_.converged)
@@ -185,7 +185,7 @@ class GAMPEstimator(FittedAttributes):
             return grouping._replace(factors=[], codes=[])
         return grouping
 
-    def _structures(
+    def _regressions(
         self,
         schema: Schema,
         data: TrainingSet,

@@ -149,7 +149,7 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
             return bool(self.calibrate)
         is_learned = bool(plan.prior.free or plan.prior.stated)
         # No one calibration suits both known groups and new ones, and tall data need none.
-        is_tall = plan.structures[0].data.shape[0] >= TALL * np.sum(
+        is_tall = plan.regressions[0].data.shape[0] >= TALL * np.sum(
             plan.schema.columns.kind != GROUP
         )
         return is_learned and not (plan.schema.factors and is_tall)
@@ -191,7 +191,7 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
             if likelihood.n_scores > 1
             else [np.where(labels == k, 1.0, -1.0) for k in positives]
         )
-        structures = self._structures(
+        structures = self._regressions(
             schema, data, targets, np.zeros(len(labels)), prior, likelihood
         )
         return FitPlan(

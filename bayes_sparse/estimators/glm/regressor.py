@@ -123,7 +123,7 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
             centre, unit = 0.0, float(np.hypot(centre, unit))
         unit = max(unit, 1e-10 * abs(centre)) or 1.0
         response = Response(centre=float(centre), unit=float(unit), has_offset=bool(shift.any()))
-        structures = self._structures(schema, data, [y], centre + shift, prior, likelihood, unit)
+        structures = self._regressions(schema, data, [y], centre + shift, prior, likelihood, unit)
         doubts = summary.doubts if summary else self._weight_doubts(weight)
         return FitPlan(schema, response, structures, prior, likelihood, doubts)
 

@@ -52,11 +52,11 @@ class Summary:
         _check_correlations(matrix)
         root = _root(matrix, "correlation", "Compute all of it from the same people.")
         with_y = scores / np.sqrt(scores**2 + n - 2)  # Zou and others 2022.
-        found = agreement(root.T @ root, with_y, n, names)
-        joint = _bordered(found.correlation, found.with_y)
-        advice = " ".join(map(str, found.doubts)) or "Check n, and the order of the variants."
+        checked = agreement(root.T @ root, with_y, n, names)
+        joint = _bordered(checked.correlation, checked.with_y)
+        advice = " ".join(map(str, checked.doubts)) or "Check n, and the order of the variants."
         root = _root(joint, "correlation, with z,", advice)
-        return cls._of_root(root * np.sqrt(n - 1), n, names, found.doubts)
+        return cls._of_root(root * np.sqrt(n - 1), n, names, checked.doubts)
 
     @classmethod
     def _of_root(

@@ -19,15 +19,15 @@ MOST_STEPS = 1000
 
 
 def drawn_baseline(
-    structure: Regression, posterior: Posterior, follow_up: FollowUp, seed: int
+    regression: Regression, posterior: Posterior, follow_up: FollowUp, seed: int
 ) -> Baseline:
     """With a row for each of the posterior's predicting draws, in their order."""
-    sets, weight = structure.model.likelihood.coupling, structure.data.weight
+    sets, weight = regression.model.likelihood.coupling, regression.data.weight
     assert sets
     kept, rng, rows = _kept_slots(sets), np.random.default_rng(seed), []
     deaths, firsts = sets.deaths(weight), np.append(0, kept[:-1] + 1)
     shape, strata = np.add.reduceat(deaths[: kept[-1] + 1], firsts), sets.strata[kept]
-    for z, copies in _scores(structure, posterior, sets):
+    for z, copies in _scores(regression, posterior, sets):
         steps = sets.hazard(relative_risk(z), weight).steps[: kept[-1] + 1]
         gammas = np.maximum(rng.gamma(shape, size=(copies, len(shape))), 1e-300)
         rows.append(np.log(gammas) + np.log(np.add.reduceat(steps, firsts) / shape) - z.max())
@@ -35,7 +35,7 @@ def drawn_baseline(
     starts = np.searchsorted(strata, np.arange(count + 1))
     for part in np.split(logs, starts[1:-1], axis=1):
         np.logaddexp.accumulate(part, axis=1, out=part)
-    ends, used = np.zeros(count), structure.data.rows
+    ends, used = np.zeros(count), regression.data.rows
     np.maximum.at(ends, follow_up.strata[used], follow_up.time[used])
     return Baseline(follow_up.names, starts, ends, sets.times[kept], logs)
 
@@ -49,18 +49,18 @@ def _kept_slots(sets: RiskSets) -> Array:
 
 
 def _scores(
-    structure: Regression, posterior: Posterior, sets: RiskSets
+    regression: Regression, posterior: Posterior, sets: RiskSets
 ) -> Iterator[tuple[Array, int]]:
     """The training rows' log relative hazards, each time with how many draws they stand for."""
     if sample := posterior.sample:
         block, chosen = (
-            Observations(structure).here,
+            Observations(regression).here,
             sample.rows(min(sample.size, PREDICTING_DRAWS)),
         )
         for part in np.array_split(chosen, -(-len(chosen) // DRAWS_AT_ONCE)):
             yield from ((z, 1) for z in block.drawn_scores(sample.weights[part].toarray())[0])
         return
-    z, tau_p = structure.block.design.project(posterior.mean, posterior.variance)
+    z, tau_p = regression.block.design.project(posterior.mean, posterior.variance)
     risk = relative_risk(z)
-    expected = risk * sets.hazard(risk, structure.data.weight).exposure
+    expected = risk * sets.hazard(risk, regression.data.weight).exposure
     yield z + tau_p / (1 + tau_p * expected) / 2, PREDICTING_DRAWS  # The log of E exp(z).

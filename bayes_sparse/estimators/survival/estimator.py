@@ -120,12 +120,12 @@ class GAMPSurvival(GAMPEstimator):
         follow_up, scores = FollowUp.of(y), np.asarray(self.predict(X, groups=groups))
         if len(scores) != len(follow_up.time):
             raise ValueError(f"X has {len(scores)} rows, but y has {len(follow_up.time)}.")
-        found = concordance(follow_up, scores, check_weights(sample_weight, len(scores)))
-        if np.isnan(found):
+        index = concordance(follow_up, scores, check_weights(sample_weight, len(scores)))
+        if np.isnan(index):
             raise ValueError(
                 "Concordance needs an event that another row outlasts, and y has none."
             )
-        return found
+        return index
 
     def to_arviz(self, draws: int = 1000, seed: int = 0) -> "ArviZData":
         """One chain of draws from the posterior, in the units of X, as ArviZ data."""
@@ -158,7 +158,7 @@ class GAMPSurvival(GAMPEstimator):
         _require_comparisons(likelihood, data)
         zeros = np.zeros(len(data.rows))
         start = likelihood.outcomes(np.exp(zeros), data.weight)
-        structures = self._structures(schema, data, [start], zeros, prior, likelihood, SCORE_UNIT)
+        structures = self._regressions(schema, data, [start], zeros, prior, likelihood, SCORE_UNIT)
         doubts = self._weight_doubts(weight)
         return SurvivalPlan(
             schema, Response(), structures, prior, likelihood, doubts, follow_up=follow_up
@@ -167,13 +167,13 @@ class GAMPSurvival(GAMPEstimator):
     def _assembled(self, plan: FitPlan, solved: list[Posterior], seed: int, X: Any) -> Fitted:
         assert isinstance(plan, SurvivalPlan)
         assert isinstance(plan.likelihood, Cox)
-        (structure,), (posterior,) = plan.structures, solved
+        (structure,), (posterior,) = plan.regressions, solved
         fitted = assemble(plan, solved, seed)
         (kept,), (model,) = fitted.posteriors, fitted.models
         # Residuals are taken under the baseline that suits the fit.
         z = structure.block.design.project(posterior.mean, posterior.variance)[0]
         y = plan.likelihood.outcomes(relative_risk(z), structure.data.weight) * np.exp(-z.max())
-        doubts = data_doubts(replace(plan, structures=[replace(structure, y=y)]), solved, X)
+        doubts = data_doubts(replace(plan, regressions=[replace(structure, y=y)]), solved, X)
         if posterior.converged and not plan.input_doubts:
             doubts += proportionality_doubts(plan.schema, structure, posterior, z)
         without_risk_sets = replace(kept, model=replace(model, likelihood=Cox()))

@@ -51,9 +51,9 @@ class FollowUp:
 def _as_table(y: Any) -> pd.DataFrame:
     fields = getattr(getattr(y, "dtype", None), "names", None)
     if not (fields or isinstance(y, dict) or hasattr(y, "columns")):
-        found = "is None" if y is None else f"has no named columns, being a {type(y).__name__}"
+        fault = "is None" if y is None else f"has no named columns, being a {type(y).__name__}"
         raise ValueError(
-            f"GAMPSurvival requires y to be passed, but the target y {found}. {_FORMS}."
+            f"GAMPSurvival requires y to be passed, but the target y {fault}. {_FORMS}."
         )
     table = pd.DataFrame({name: y[name] for name in fields or getattr(y, "columns", y)})
     table = table.rename(columns=lambda name: str(name).lower())
@@ -87,10 +87,10 @@ def _events(column: pd.Series) -> Array:
         row = row_of(column.isna().argmax(), "y")
         raise ValueError(f"The event in {row} is missing. Give 1 or 0.")
     if not np.isin(values, (0, 1)).all():
-        found = column.unique().tolist()
+        marks = column.unique().tolist()
         raise ValueError(
             f"The event must be 1 or True where it happened, and 0 or False where the row was "
-            f"censored, but it holds {found[:6]}. Compare it with the value that means the event, "
+            f"censored, but it holds {marks[:6]}. Compare it with the value that means the event, "
             'as in status == 2 or status == "dead".'
         )
     return values

@@ -52,26 +52,26 @@ class Step(NamedTuple):
     form: str
 
 
-def next_step(method: str, has_indicators: bool, found: Mapping[str, Form]) -> Step:
+def next_step(method: str, has_indicators: bool, forms: Mapping[str, Form]) -> Step:
     """From the forms that have been read so far."""
     is_approximate = method not in SCALES_PATIENCE
     # Only the sampler of independent priors integrates a weight out as it switches it.
     order = (INDEPENDENT, HIERARCHY) if has_indicators else (HIERARCHY, INDEPENDENT)
     first, second = (INDEPENDENT, None) if is_approximate else order
-    if first not in found:
+    if first not in forms:
         return Step("read", first)
-    is_dear = first == HIERARCHY and not suits_the_sampler(found[first].seconds, method)
-    if not (found[first].is_refused or is_dear):
+    is_dear = first == HIERARCHY and not suits_the_sampler(forms[first].seconds, method)
+    if not (forms[first].is_refused or is_dear):
         return Step("solve", first)
     if second is None:
         return Step("refuse", first)
-    if second not in found:
+    if second not in forms:
         return Step("read", second)
-    if found[first].is_refused:
+    if forms[first].is_refused:
         # A hierarchy is the more general form, so its reason is the one that applies.
-        return Step("refuse", HIERARCHY) if found[second].is_refused else Step("solve", second)
+        return Step("refuse", HIERARCHY) if forms[second].is_refused else Step("solve", second)
     return Step(
-        "solve", second if _is_worth_leaving(found[first], found[second], method) else first
+        "solve", second if _is_worth_leaving(forms[first], forms[second], method) else first
     )
 
 

@@ -71,16 +71,16 @@ class EP:
     name = "ep"
 
     @staticmethod
-    def refusal(structure: Regression, backend: str) -> str | None:
+    def refusal(regression: Regression, backend: str) -> str | None:
         """Why EP cannot solve this, if it cannot."""
-        if structure.model.max_sum:
+        if regression.model.max_sum:
             return (
                 "EP matches posterior moments, and max-sum has no posterior. Use engine='gamp', "
                 "or mode='sum-product'."
             )
-        if structure.model.likelihood.n_scores > 1:
+        if regression.model.likelihood.n_scores > 1:
             return "EP has no joint model of the classes. Use multiclass='ovr', or another engine."
-        if backend == "jax" or structure.data.on_cluster:
+        if backend == "jax" or regression.data.on_cluster:
             return "backend='jax' and a Dask array run GAMP only. Use engine='gamp' with them."
         return None
 

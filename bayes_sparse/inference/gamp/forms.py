@@ -1,4 +1,4 @@
-"""The forms of GAMP that suit a structure."""
+"""The forms of GAMP that suit a regression."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,15 +14,15 @@ from bayes_sparse.structure.regression import Regression
 
 
 def gamp_forms(
-    structure: Regression, weight: Array | None, backend: str, seed: int, n_jobs: int | None
+    regression: Regression, weight: Array | None, backend: str, seed: int, n_jobs: int | None
 ) -> Iterator[Engine]:
     """Best first, each built only when it is asked for. `weight` replaces the rows' own."""
-    data, model = structure.data, structure.model
-    vectors = (structure.y, data.weight if weight is None else weight, structure.offset)
+    data, model = regression.data, regression.model
+    vectors = (regression.y, data.weight if weight is None else weight, regression.offset)
     is_joint = model.likelihood.n_scores > 1
     reports_rows = bool(model.likelihood.symbolic)
     if model.likelihood.coupling:
-        yield ProfiledGAMP(replace(structure.block, weight=vectors[1]), seed)
+        yield ProfiledGAMP(replace(regression.block, weight=vectors[1]), seed)
         return
     if data.on_cluster:
         from bayes_sparse.inference.gamp.on_dask import DaskBlocks
@@ -45,5 +45,5 @@ def gamp_forms(
     is_tall = len(data.bounds) > 2 and data.shape[0] >= data.shape[1]
     if is_tall and (model.likelihood.smooth or not model.max_sum):
         yield ParallelGAMP(LocalBlocks(data.blocks(*vectors), n_jobs), reports_rows)
-    problem = structure.block
+    problem = regression.block
     yield SweptGAMP(problem if weight is None else replace(problem, weight=weight), seed)

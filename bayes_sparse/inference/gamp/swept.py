@@ -133,12 +133,12 @@ def _linearise(
 @kernel
 def _moved(solved: Array, z: Array, table: Array, by_field: int, by_row: int) -> Array:
     """z, τp, s and p after a sweep."""
-    found = np.empty((4, len(z)))
+    after = np.empty((4, len(z)))
     for i in range(len(z)):
         r, tau_p = table[i * by_row + R * by_field], max(table[i * by_row + TAU_P * by_field], 0.0)
         moved, s = z[i] + solved[0, i] - r, solved[2, i] * r
-        found[0, i], found[1, i], found[2, i], found[3, i] = moved, tau_p, s, moved - tau_p * s
-    return found
+        after[0, i], after[1, i], after[2, i], after[3, i] = moved, tau_p, s, moved - tau_p * s
+    return after
 
 
 @kernel

@@ -83,8 +83,10 @@ class _Runner:
         return [stack_rows(each) for each in zip(*parts, strict=True)]
 
     def _slice(self, draws: int, thin: int, adapting: bool) -> Sequence[Matrix]:
-        found = thread_map(lambda chain: chain.run(draws, thin, adapting), self.chains, self.n_jobs)
-        parts, costs = zip(*found, strict=True)
+        results = thread_map(
+            lambda chain: chain.run(draws, thin, adapting), self.chains, self.n_jobs
+        )
+        parts, costs = zip(*results, strict=True)
         self.work += sum(costs)
         self.reach = max(1, int(min(draws * thin * SLICE / max(*costs, 1e-9), 64 * self.reach)))
         before, budget = self.plan.used or (0.0, self.plan.budget)

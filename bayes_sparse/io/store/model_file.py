@@ -202,6 +202,6 @@ def _text_features(estimator: BaseEstimator) -> tuple[int, ...] | None:
     if encoding := _encoding(estimator):
         return tuple(j for j, kind in enumerate(encoding.kinds) if kind != NUMBER)
     if hasattr(estimator, "steps"):
-        found = [_text_features(step) for _, step in estimator.steps]
-        return () if set(found) == {()} else None
+        by_step = [_text_features(step) for _, step in estimator.steps]
+        return () if set(by_step) == {()} else None
     return None if type(estimator).__name__ in TAKE_TEXT else ()

@@ -170,9 +170,9 @@ class Dependencies:
 
     def _correlated(self, position: Names, loc: Names, scale_tril: Names) -> tuple[Names, Names]:
         graph, size = self.graph, position.shape[-1]
-        if scale_tril.size == size**2 and (found := as_multiple(graph, scale_tril)):
-            scaled = graph.apply("mul", found[0], position).reshape(-1, size)
-            mixed = graph.product(found[1].reshape(size, size), scaled.T).T
+        if scale_tril.size == size**2 and (multiple := as_multiple(graph, scale_tril)):
+            scaled = graph.apply("mul", multiple[0], position).reshape(-1, size)
+            mixed = graph.product(multiple[1].reshape(size, size), scaled.T).T
         else:
             mixed = graph.sum(graph.apply("mul", scale_tril, position[..., None, :]))
         diagonal = np.broadcast_to(np.diagonal(scale_tril, 0, -2, -1), position.shape)

@@ -37,10 +37,10 @@ _USE_GIBBS = "Use method='gibbs'."
 
 @dataclass(frozen=True)
 class Independent:
-    """The structure's log evidence plus `log_constant` is the model's."""
+    """The regression's log evidence plus `log_constant` is the model's."""
 
     reading: Reading
-    structure: Regression
+    regression: Regression
     blocks: tuple[Block, ...]
     log_constant: float
     doubts: tuple[Doubt, ...]  # Of an approximation.
@@ -48,7 +48,7 @@ class Independent:
     def coordinates(
         self, position: Array, slab: Array, included: Array, rng: np.random.Generator
     ) -> tuple[Array, Array, Array]:
-        """The reading's, from draws of the structure's weights. NaN in `slab` stays NaN."""
+        """The reading's, from draws of the regression's weights. NaN in `slab` stays NaN."""
         hierarchy, first = self.reading.hierarchy, 0
         unit, fixed = np.empty(slab.shape), hierarchy.at(position)
         local = np.zeros((len(slab), hierarchy.n_locals))
@@ -73,8 +73,8 @@ def as_independent(
     """`outcomes` are the reading's rows, with what is known of them. Each has one of `forms`."""
     hierarchy = replace(reading.hierarchy, rows=outcomes)
     _check_columns(reading)
-    found = tuple(map(_grouped, blocks(reading)))
-    _check_locals(reading, found)
+    priors = tuple(map(_grouped, blocks(reading)))
+    _check_locals(reading, priors)
     parts, log_constant = [], 0.0
     for rows, source, form in zip(hierarchy.rows, reading.sources, forms, strict=True):
         if rows.pools:
@@ -93,14 +93,14 @@ def as_independent(
     design = _rows_of(hierarchy, [rows for rows, _ in parts])
     design = design * (1 / unit)[:, None] if np.any(unit != 1) else design
     design = design.tocsr() if sparse.issparse(design) else design
-    order = np.concatenate([block.alike.weights for block in found])
+    order = np.concatenate([block.alike.weights for block in priors])
     is_whole = np.array_equal(order, np.arange(design.shape[1]))
     offset = design @ (hierarchy.weight_of == NO_WEIGHT).astype(float)
-    model = Model(tuple(map(_prior_block, found)), likelihood)
-    structure = Regression.of(design if is_whole else design[:, order], y, model, offset)
+    model = Model(tuple(map(_prior_block, priors)), likelihood)
+    regression = Regression.of(design if is_whole else design[:, order], y, model, offset)
     if hierarchy.position:
         stated = Hyperparameters((), hierarchy.position, hierarchy.log_prior)
-        structure = replace(structure, hyperparameters=stated, start=prior_mode(stated))
+        regression = replace(regression, hyperparameters=stated, start=prior_mode(stated))
     doubts = {
         source.site: Doubt(
             "not-concave",
@@ -113,7 +113,7 @@ def as_independent(
         if rows.predictors and not (form or rows.noise or is_concave(reading, rows))
     }
     return Independent(
-        reading, structure, found, float(log_constant + constant), tuple(doubts.values())
+        reading, regression, priors, float(log_constant + constant), tuple(doubts.values())
     )
 
 
@@ -128,9 +128,9 @@ def _check_columns(reading: Reading) -> None:
         raise refusal(reading.sources[0].site, reason, _USE_GIBBS)
 
 
-def _check_locals(reading: Reading, found: tuple[Block, ...]) -> None:
+def _check_locals(reading: Reading, priors: tuple[Block, ...]) -> None:
     uses = np.zeros(reading.hierarchy.n_locals, dtype=int)
-    for block in found:
+    for block in priors:
         uses[np.unique(block.alike.entries)] += 1
     for name, span in reading.locals.items():
         if np.any(uses[span] != 1):

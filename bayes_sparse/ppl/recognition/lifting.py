@@ -105,16 +105,16 @@ class Lanes:
             self._lifted[key] = self._lift(names, batches_in(names))
         return self._lifted[key]
 
-    def _lift(self, names: Names, found: tuple[int, ...]) -> Scalar:
-        lifter, k = self.lifter, found[0]
+    def _lift(self, names: Names, owners: tuple[int, ...]) -> Scalar:
+        lifter, k = self.lifter, owners[0]
         if (values := lifter.graph.values(names)) is not None:
             return self.constant(values)
         if lifter.is_global(k) and is_uniform(names):
             return lifter.scalar(names[0])
-        if self._is_unknown(names, found):
+        if self._is_unknown(names, owners):
             self.unknowns[variable := Expression()] = names
             return variable
-        if len(found) > 1:
+        if len(owners) > 1:
             raise _Split(batch_of(names))
         if lifter.graph.batches[k].operation == "variable":
             raise _Split(names)
@@ -129,20 +129,20 @@ class Lanes:
         self.data[variable := Expression()] = values
         return variable
 
-    def _is_unknown(self, names: Names, found: tuple[int, ...]) -> bool:
-        return len(found) == 1 and (found[0] in self.lifter.local or found[0] in self.leaves)
+    def _is_unknown(self, names: Names, owners: tuple[int, ...]) -> bool:
+        return len(owners) == 1 and (owners[0] in self.lifter.local or owners[0] in self.leaves)
 
 
 class RowLanes(Lanes):
     """The unknowns of a row's formula are its linear predictors."""
 
-    def _is_unknown(self, names: Names, found: tuple[int, ...]) -> bool:
-        lifter, k = self.lifter, found[0]
-        made, uses = lifter.graph.batches[k], [lifter.use(j) for j in found]
+    def _is_unknown(self, names: Names, owners: tuple[int, ...]) -> bool:
+        lifter, k = self.lifter, owners[0]
+        made, uses = lifter.graph.batches[k], [lifter.use(j) for j in owners]
         if any(use.nonlinear for use in uses):
             return False
-        if len(found) > 1:
-            return len(found) > FEW
+        if len(owners) > 1:
+            return len(owners) > FEW
         if k in lifter.local:
             raise NotLocal(lifter.local[k])
         if not uses[0].linear:  # Many hyperparameters, looked up by row or through a design.

@@ -141,9 +141,9 @@ class Expansion:
         """Multiply by a number that holds no weight, with what is data in it taken apart."""
         if (values := self.graph.values(names)) is not None:
             return replace(terms, value=terms.value * values**power)
-        found = batches_in(names)
-        made = self.graph.batches[found[0]]
-        if len(found) > 1 or made.operation not in ("copy", "mul", "div", "neg"):
+        owners = batches_in(names)
+        made = self.graph.batches[owners[0]]
+        if len(owners) > 1 or made.operation not in ("copy", "mul", "div", "neg"):
             return replace(terms, factors=(*terms.factors, (names, power)))
         for k, operand in enumerate(made.operands):
             sign = -1 if k and made.operation == "div" else 1
@@ -157,8 +157,8 @@ class Expansion:
         if sparse.issparse(matrix) or not all(is_uniform(x) for x, _ in terms.factors):
             entries = sparse.coo_array(matrix[row])
             each = terms[entries.row]
-            found = names[entries.col, column[entries.row]]
-            return [replace(each, names=found, value=each.value * entries.data)]
+            picked = names[entries.col, column[entries.row]]
+            return [replace(each, names=picked, value=each.value * entries.data)]
         results, inner = [], np.arange(len(names))
         for k in np.unique(column):
             mine = column == k

@@ -59,12 +59,12 @@ def _regression(sites: Dependencies, method: str) -> Independent | Mixture:
         try:
             if step.form == HIERARCHY:
                 solvable[step.form] = mixture = _mixture(sites)
-                forms[step.form] = Form(seconds=scales.cost(mixture.structure))
+                forms[step.form] = Form(seconds=scales.cost(mixture.regression))
             else:
-                solvable[step.form] = found = _independent(sites)
+                solvable[step.form] = closed = _independent(sites)
                 forms[step.form] = Form(
-                    hides_scales=any(x.draw_local for x in found.blocks),
-                    hyperparameters=len(found.reading.hierarchy.position),
+                    hides_scales=any(x.draw_local for x in closed.blocks),
+                    hyperparameters=len(closed.reading.hierarchy.position),
                 )
         except UnsupportedModel as reason:
             forms[step.form], reasons[step.form] = Form(is_refused=True), reason

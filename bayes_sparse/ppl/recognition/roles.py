@@ -198,8 +198,8 @@ def _check_company(sites: Dependencies, weights: dict[str, Names], uses: dict[in
     for name in sites.observed:
         for key, names in sites.parameters(name).items():
             if key in _LOCATIONS:
-                found = sites.graph.ancestors([names], stop=range(len(sites.graph.batches)))
-                joined.update(*(uses[k].linear for k in found if k in uses))
+                ancestors = sites.graph.ancestors([names], stop=range(len(sites.graph.batches)))
+                joined.update(*(uses[k].linear for k in ancestors if k in uses))
     alone = {name for name, names in weights.items() if name not in joined and names.size <= FEW}
     if alone == weights.keys():
         alone = {name for name in alone if sites.latent[name].kind not in SCALE_MIXTURES}

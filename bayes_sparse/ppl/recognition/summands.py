@@ -95,7 +95,7 @@ class Summands:
 
     def _exponents(self, totals: Names) -> tuple[Array, Names, Array]:
         """Each total as a sum of value × exp(a linear predictor)."""
-        graph, found = self._graph, []
+        graph, collected = self._graph, []
         pending = [(np.arange(len(totals)), totals, np.ones(len(totals)))]
         while pending:
             pools, whole, values = pending.pop()
@@ -122,20 +122,20 @@ class Summands:
                 elif made.operation == "abs" and self._is_pool(k):
                     pending.append((pool, x[0], value))
                 elif made.operation == "exp":
-                    found += [(pool[at], x[0][at], value[at]) for at in self._linear(x[0])]
+                    collected += [(pool[at], x[0][at], value[at]) for at in self._linear(x[0])]
                 elif made.operation != "constant" or made.data[place].any():
                     raise Untranslatable("adds up many terms that are not linear in the weights")
-        pool, names, value = map(np.concatenate, zip(*found, strict=True))
+        pool, names, value = map(np.concatenate, zip(*collected, strict=True))
         if np.any(value < 0):
             raise Untranslatable("takes the logarithm of a long sum with negative terms")
         return pool, names, value
 
     def _linear(self, names: Names) -> list[Array | slice]:
         """Where these exponents are linear predictors. The others must be −∞, as a mask makes."""
-        found = []
+        collected = []
         for k, where in self._graph.split(names):
             if self._lifter.use(k).is_linear:
-                found.append(where)
+                collected.append(where)
             elif not np.all(self._graph.values(names[where]) == -np.inf):
                 raise Untranslatable("adds up many exponentials that are not of linear predictors")
-        return found
+        return collected

@@ -61,12 +61,12 @@ def verify(reading: Reading, position: Array, local: Array, unit: Array) -> None
     wanted = {(name, "value"): x.value for name, x in latent.items()}
     wanted |= {(name, "density"): latent[name].log_density for name in checked}
     wanted |= {(name, "slope"): latent[name].log_slope for name in checked}
-    found = dict(
+    by_site = dict(
         zip(wanted, sites.graph.evaluate(list(wanted.values()), given, len(unit)), strict=True)
     )
     for k in range(len(unit)):
         values, densities, slopes = (
-            {name: each[k] for (name, kind), each in found.items() if kind == part}
+            {name: each[k] for (name, kind), each in by_site.items() if kind == part}
             for part in ("value", "density", "slope")
         )
         exact = sites.model.by_jax(values)

@@ -19,9 +19,9 @@ KNOTS = np.array([0.1, 0.35, 0.65, 0.9])  # The quantiles at which the tested li
 
 
 def curvature_doubts(
-    schema: Schema, structures: list[Regression], solved: list[Posterior]
+    schema: Schema, regressions: list[Regression], solved: list[Posterior]
 ) -> list[Doubt]:
-    curved = [_curved_features(schema, *each) for each in zip(structures, solved, strict=True)]
+    curved = [_curved_features(schema, *each) for each in zip(regressions, solved, strict=True)]
     names = list(dict.fromkeys(schema.labels[np.concatenate(curved)].tolist()))
     if not names:
         return []
@@ -33,9 +33,9 @@ def curvature_doubts(
     return [Doubt("curved", finding, "{phrase:Add to the estimator} {smooth:option}.", facts)]
 
 
-def _curved_features(schema: Schema, structure: Regression, posterior: Posterior) -> Array:
+def _curved_features(schema: Schema, regression: Regression, posterior: Posterior) -> Array:
     """The positions of the features whose effect is not a line, the plainest first."""
-    data, model, layout = structure.data, posterior.model, structure.data.layout
+    data, model, layout = regression.data, posterior.model, regression.data.layout
     is_line = schema.columns.kind == NUMBER
     is_line[[curve.column for curve in schema.curves]] = False
     leading = np.argsort(-layout.by_column(posterior.inclusion)[:, 0], kind="stable")
@@ -48,10 +48,10 @@ def _curved_features(schema: Schema, structure: Regression, posterior: Posterior
     weights[layout.columns] = layout.by_column(posterior.mean) / layout.scale[:, None]
     intercept = posterior.mean[-weights.shape[1] :] * layout.intercept
     z = (X @ weights + intercept - layout.centre @ weights[layout.columns]).T
-    z, weight = z + structure.offset[some], data.weight[some]
+    z, weight = z + regression.offset[some], data.weight[some]
     with np.errstate(all="ignore"):
-        found = model.likelihood.moments(structure.y[some], z if len(z) > 1 else z[0], 0 * z[0])
-    slopes, information = np.atleast_2d(found[1]), np.maximum(np.atleast_2d(found[2]), 0)
+        moments = model.likelihood.moments(regression.y[some], z if len(z) > 1 else z[0], 0 * z[0])
+    slopes, information = np.atleast_2d(moments[1]), np.maximum(np.atleast_2d(moments[2]), 0)
     if not np.isfinite([slopes, information]).all():
         return np.zeros(0, int)
     x = dense_columns(X, columns).T

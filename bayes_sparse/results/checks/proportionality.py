@@ -15,18 +15,18 @@ LEAST_SHARE = 0.01  # χ² for each event. Below it, a ratio for one deviation d
 
 
 def proportionality_doubts(
-    schema: Schema, structure: Regression, posterior: Posterior, z: Array
+    schema: Schema, regression: Regression, posterior: Posterior, z: Array
 ) -> list[Doubt]:
     """Of the features that are probably in, whose scores add up to z."""
-    sets, weight = structure.model.likelihood.coupling, structure.data.weight
+    sets, weight = regression.model.likelihood.coupling, regression.data.weight
     assert sets
-    columns = structure.data.layout.columns
+    columns = regression.data.layout.columns
     inclusion = posterior.inclusion[: len(columns)] * (columns < schema.n_encoded)
     tested = np.argsort(-inclusion, kind="stable")[:MOST_FEATURES]
     changing, tested = [], tested[inclusion[tested] > 0.5]
     for j in tested:
         unit = 1.0 * (np.arange(len(posterior.mean)) == j)
-        x = structure.block.design.project(unit, 0 * unit)[0]
+        x = regression.block.design.project(unit, 0 * unit)[0]
         statistic = drift_statistic(sets, weight, relative_risk(z), x)
         is_large = statistic > LEAST_SHARE * (weight @ sets.event)
         if is_large and chdtrc(1, statistic) < FALSE_ALARMS / len(tested):

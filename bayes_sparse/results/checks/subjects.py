@@ -24,20 +24,22 @@ MOST_COLUMNS, PROBED_ROWS = 50, 100  # These keep the check far cheaper than the
 
 
 def subject_doubts(
-    schema: Schema, X: Any, structure: Regression, posterior: Posterior
+    schema: Schema, X: Any, regression: Regression, posterior: Posterior
 ) -> list[Doubt]:
     """`X` is as the user gave it."""
     model, rows = posterior.model, posterior.held_out
-    if structure.data.needs_folds or not (model and rows and posterior.converged):
+    if regression.data.needs_folds or not (model and rows and posterior.converged):
         return []
-    candidates = list(_candidates(schema, X, structure))
-    if not candidates or len(rows.y) != len(structure.y):
+    candidates = list(_candidates(schema, X, regression))
+    if not candidates or len(rows.y) != len(regression.y):
         return []
     with np.errstate(all="ignore"):
         slopes = np.atleast_2d(model.likelihood.moments(rows.y, rows.p, rows.tau_p)[1])
         residuals = slopes - slopes.mean(axis=1, keepdims=True)
-        found = [(_correlation(residuals, codes, ordered), j) for j, codes, ordered in candidates]
-    correlation, j = max(found)
+        correlations = [
+            (_correlation(residuals, codes, ordered), j) for j, codes, ordered in candidates
+        ]
+    correlation, j = max(correlations)
     if not correlation > LEAST_CORRELATION:
         return []
     finding = (
@@ -50,9 +52,11 @@ def subject_doubts(
     return [Doubt("related-rows", finding, remedy, facts)]
 
 
-def _candidates(schema: Schema, X: Any, structure: Regression) -> Iterator[tuple[int, Array, bool]]:
+def _candidates(
+    schema: Schema, X: Any, regression: Regression
+) -> Iterator[tuple[int, Array, bool]]:
     """Features that were left out as text, or taken as whole numbers; their codes; and which."""
-    data = structure.data
+    data = regression.data
     if schema.encoding and is_table(X):
         for j in (j for j, kind in enumerate(schema.encoding.kinds) if kind == UNUSED):
             codes = pd.factorize(X.iloc[data.rows, j])[0]

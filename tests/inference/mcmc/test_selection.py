@@ -244,7 +244,7 @@ def test_simulation_based_calibration_with_hyperpriors(binary):
         sparsity, (scale, sigma) = rng.beta(2, 6), rng.lognormal(0, 0.5, 2)
         w = scale * rng.normal(size=20) * (rng.random(20) < sparsity)
         y = X @ w + rng.normal(size=25) * (1 if binary else sigma)
-        structure = task.structures[0]
+        structure = task.regressions[0]
         structure = replace(structure, y=(np.sign(y) if binary else y)[structure.data.rows])
         sample = solve(structure, Options("gibbs", max_iter=300, chains=1, seed=seed)).sample
         sample, truths = sample.thinned(19, 1), [sparsity, scale, sigma][: 3 - binary]

@@ -69,7 +69,7 @@ def gaussian_noise(reading: Reading, rows: Rows) -> Noise | None:
         return None
     first = {x: float(values[0]) for x, values in rows.data.items()}
     (precision,) = substitute([-bend], first)
-    found, normalised = [], []
+    fits, normalised = [], []
     for position in _positions(reading):
         precisions = -_at(bend, rows, 0.0, position)
         centre = _at(slope, rows, 0.0, position) / precisions
@@ -78,9 +78,9 @@ def gaussian_noise(reading: Reading, rows: Rows) -> Noise | None:
         away = _at(rows.log_density, rows, centre + _SCORES[::4] / np.sqrt(precisions), position)
         if not np.allclose(peak - away, _SCORES[::4] ** 2 / 2, rtol=1e-4, atol=1e-4):
             return None
-        found.append(np.array([centre, unit, peak - peak[0]]))
+        fits.append(np.array([centre, unit, peak - peak[0]]))
         normalised.append(np.mean(peak - 0.5 * np.log(precisions / (2 * math.pi))))
-    if not np.allclose(found[0], found[1], rtol=1e-9, atol=1e-9):
+    if not np.allclose(fits[0], fits[1], rtol=1e-9, atol=1e-9):
         return None
     noise = Noise(centre, unit, precision**-0.5, float(rows.size * normalised[0]))
     if np.isclose(normalised[0], normalised[1], rtol=1e-9, atol=1e-9):
@@ -98,15 +98,15 @@ def product(reading: Reading, rows: Rows) -> Product | None:
     (cross,) = gradient(slope, rows.predictors[1:])
     if not set(rows.predictors).isdisjoint(variables([cross])):
         return None
-    found = []
+    fits = []
     for position in _positions(reading):
         other = {**position, rows.predictors[1]: _SCORES[::-1] + 0.3}
-        found.append(multiple := _at(cross, rows, 0.0, position))
+        fits.append(multiple := _at(cross, rows, 0.0, position))
         expected = multiple * _SCORES * (_SCORES[::-1] + 0.3)
         if not np.allclose(_at(rows.log_density, rows, _SCORES, other), expected, 1e-9, 0):
             return None
     lead = int(np.abs(multiple).argmax())
-    if not np.allclose(found[0] / found[0][lead], multiple / multiple[lead], rtol=1e-9, atol=0):
+    if not np.allclose(fits[0] / fits[0][lead], multiple / multiple[lead], rtol=1e-9, atol=0):
         return None
     (factor,) = substitute([cross], {x: float(values[lead]) for x, values in rows.data.items()})
     return Product(multiple / multiple[lead], factor)

@@ -22,16 +22,16 @@ from bayes_sparse.symbolic.expression import Expression, evaluate, exp, substitu
 
 @dataclass(frozen=True)
 class Mixture:
-    """`structure` is the model. The locals that it adds to the reading's stretch some ε."""
+    """`regression` is the model. The locals that it adds to the reading's stretch some ε."""
 
     reading: Reading
-    structure: Regression
+    regression: Regression
     stretches: tuple[Scales, ...]
     indicators: Array  # The numbers of those locals.
     doubts: tuple[Doubt, ...] = ()
 
     def coordinates(self, position: Array, local: Array, unit: Array) -> tuple[Array, Array, Array]:
-        """The reading's, from draws of the structure's."""
+        """The reading's, from draws of the regression's."""
         for block in self.stretches:
             values = {x: local[:, entries] for x, entries in block.locals.items()}
             unit[:, block.weights] *= evaluate([block.scale], values)[0]

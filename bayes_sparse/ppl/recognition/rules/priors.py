@@ -99,8 +99,8 @@ class Block:
 def blocks(reading: Reading) -> Iterator[Block]:
     for alike in _alike(reading):
         for rule in (plain, spike_and_slab, gamma_laplace, horseshoe):
-            if found := rule(alike):
-                yield from found
+            if matches := rule(alike):
+                yield from matches
                 break
         else:
             what = "the indicators" if alike.local_kind == INDICATOR else "the local scales"
@@ -120,7 +120,7 @@ def spike_and_slab(alike: Alike) -> list[Block]:
     """Each weight, or group of weights, is a slab times an indicator."""
     if alike.local_kind != INDICATOR or alike.scale_at(0.0) != 0.0:
         return []
-    found = []
+    matches = []
     for lanes, (chance,) in _of_local(alike, "probability", as_arrays=True):
         for part, slab in _slabs(alike.some(lanes), alike.scale_at(1.0)):
             spiked = {Gaussian: BernoulliGaussian, Laplace: BernoulliLaplace}.get(type(slab))
@@ -128,8 +128,8 @@ def spike_and_slab(alike: Alike) -> list[Block]:
             if isinstance(mine, np.ndarray):
                 mine = mine[np.isin(alike.weights[lanes], part.weights)]
             prior = spiked(mine, *vars(slab).values()) if spiked else slab.including(mine)
-            found.append(Block(part, prior))
-    return found
+            matches.append(Block(part, prior))
+    return matches
 
 
 def gamma_laplace(alike: Alike) -> list[Block]:

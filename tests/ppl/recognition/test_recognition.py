@@ -29,7 +29,7 @@ ROWS = 3  # So few that draws from the prior cover the posterior.
 
 def recognised(model, *args, **kwargs):
     with double_precision():
-        structure = recognise(bind(model, args, kwargs), "ep").structure
+        structure = recognise(bind(model, args, kwargs), "ep").regression
     priors = [block.prior for block in structure.model.terms]
     return structure.data.X, priors, structure.model.likelihood
 

@@ -111,7 +111,7 @@ def spike_and_slab(write):
 
 def structure_of(model, seed):
     with double_precision():
-        return recognise(bind(lambda: model(Writer(seed)), (), {}), "gibbs").structure
+        return recognise(bind(lambda: model(Writer(seed)), (), {}), "gibbs").regression
 
 
 @pytest.mark.parametrize("model", [horseshoe, multilevel, counts])
