@@ -57,7 +57,7 @@ class RankCalibration:
     def __repr__(self) -> str:
         simulations = len(next(iter(self.ranks.values())))
         lines = [
-            f"RankCalibration of {self.method.upper()} over {simulations} simulations: {self.verdict}",
+            f"Calibration of {self.method.upper()} over {simulations} simulations: {self.verdict}",
             self.table.to_string(float_format="{:.3f}".format),
         ]
         if self.n_unconverged:
