@@ -16,7 +16,6 @@ from bayes_sparse.cli import summary
 from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
 from bayes_sparse.cli.model import FileModel
-from bayes_sparse.cli.vocabulary import for_the_shell
 from bayes_sparse.io.atomic import check_writable
 from bayes_sparse.io.dataset import Dataset, Layout, Request, count_gaps, outer_groups, quoted, some
 from bayes_sparse.io.reading import naming, read, read_summary
@@ -214,7 +213,7 @@ def validate(arguments: Namespace, console: Console) -> None:
         print(to_json(checking.as_plain(report) | {"scope": scope, "warnings": console.warnings}))
     else:
         verdict, _, details = str(report).partition("\n")
-        print(printable(for_the_shell(f"{verdict}\nChecked: {scope}.\n{details}")))
+        print(printable(f"{verdict}\nChecked: {scope}.\n{details}"))
 
 
 def demo(arguments: Namespace, console: Console) -> None:

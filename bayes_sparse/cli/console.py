@@ -10,8 +10,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import TextIO
 
-from bayes_sparse.cli.vocabulary import for_the_shell
-
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 # Negative numbers, and labels such as "+" and "--", start like formulas but are not.
@@ -33,12 +31,12 @@ class Console:
             print(printable(message), file=sys.stderr, flush=True)
 
     def warning(self, message: str) -> None:
-        if (message := for_the_shell(message)) not in self.warnings:
+        if message not in self.warnings:
             self.warnings.append(message)
             print(f"warning: {printable(message)}", file=sys.stderr, flush=True)
 
     def error(self, message: str) -> None:
-        print(f"error: {printable(for_the_shell(message))}", file=sys.stderr, flush=True)
+        print(f"error: {printable(message)}", file=sys.stderr, flush=True)
 
     @contextmanager
     def working(self, task: str, *, transient: bool = False) -> Iterator[None]:

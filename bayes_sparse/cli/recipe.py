@@ -14,7 +14,7 @@ from bayes_sparse.cli.model import input_names
 from bayes_sparse.estimators import preprocessing
 from bayes_sparse.io.dataset import Dataset, count_gaps, quoted, some
 from bayes_sparse.io.labels import label_text
-from bayes_sparse.io.readers.names import NameIndex
+from bayes_sparse.io.names import NameIndex
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood
 from bayes_sparse.models.registry import LIKELIHOODS
 

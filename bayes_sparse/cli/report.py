@@ -24,7 +24,6 @@ from bayes_sparse.cli.selection import (
     ratios_as_table,
     weight_scale,
 )
-from bayes_sparse.cli.vocabulary import for_the_shell
 from bayes_sparse.diagnostics.plots.comparison import plain
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.labels import label_text
@@ -78,7 +77,7 @@ def write_report(
 
 def _earlier_doubts(model: FileModel, warnings: Sequence[str]) -> list[str]:
     """What a loaded model warned of when it was fitted."""
-    doubts = map(for_the_shell, getattr(model.final, "doubts_", []))
+    doubts = getattr(model.final, "doubts_", [])
     return [doubt for doubt in doubts if not any(doubt in warning for warning in warnings)]
 
 

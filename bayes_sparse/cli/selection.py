@@ -15,7 +15,7 @@ from bayes_sparse.features.kinds import DATE
 from bayes_sparse.features.schema import NUMBER
 from bayes_sparse.io.dataset import first_few
 from bayes_sparse.io.labels import label_text
-from bayes_sparse.io.readers.names import NameIndex
+from bayes_sparse.io.names import NameIndex
 from bayes_sparse.results import tables
 from bayes_sparse.results.fitted import Fitted
 from bayes_sparse.results.ratios import ratio_table

@@ -1,6 +1,5 @@
 """Options and arguments as the shell spells them."""
 
-import re
 import shlex
 
 from bayes_sparse._runtime.wording import Vocabulary
@@ -21,6 +20,7 @@ _PHRASES = {
     "drop it from X": "name it in --ignore",
     "which summary() gives": "which select gives without --ratios",
     "pass sums to fit_statistics": "give a file of sums",
+    "a smaller tol": "a smaller tol (--set tol=VALUE)",
     "of X": "of the data",
 }
 
@@ -42,20 +42,3 @@ class ShellVocabulary(Vocabulary):
 
 
 SHELL = ShellVocabulary()
-_OPTIONS = "|".join([*SETTINGS, "smooth", "backend", "standardize"])
-_SPELLED_OUT = re.compile(rf"""(?<= )(?<!--set )({_OPTIONS})=['"]?([\w-]+)['"]?""")
-_REWRITES = (
-    (r"\bof X\b", "of the data"),
-    (r"\bsample_weight\b", "--weights"),
-    (r"Use GAMPSurvival for it", "Pass --time and --event"),
-    (r"\(method='ep', or engine='ep' in an estimator\)", "(--engine ep)"),
-    (r"(?:(?<=exact sampler, )|(?<=Use ))'gibbs'", "--engine gibbs"),
-    (r"with more draws in infer, or .* an estimator", "with a smaller tol (--set tol=VALUE)"),
-)
-
-
-def for_the_shell(message: str) -> str:
-    """For a message that spells out Python's words, and does not ask the vocabulary."""
-    for pattern, replacement in _REWRITES:
-        message = re.sub(pattern, replacement, message)
-    return _SPELLED_OUT.sub(lambda match: SHELL.option(*match.groups()), message)

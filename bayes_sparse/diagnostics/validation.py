@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayes_sparse._runtime.wording import Doubt
+from bayes_sparse._runtime.wording import Doubt, option, phrase
 from bayes_sparse.diagnostics.arviz_data import ArviZData, entry_labels
 from bayes_sparse.diagnostics.coding_comparison import compare_coding
 from bayes_sparse.diagnostics.comparison import compare_glm
@@ -19,8 +19,6 @@ from bayes_sparse.ppl.tracing import TracedModel
 
 _FEWEST_DRAWS, _MOST_DRAWS = 500, 4000
 _DRAWN_NUMBERS = 20_000_000
-_USE_EXACT = "Use the exact sampler, 'gibbs', or MCMC. The reference's draws are in report.mcmc."
-_SAMPLE_LONGER = "Sample for longer: with more draws in infer, or a smaller tol in an estimator."
 _SEPARABLE = (
     "The classes are separable. Under complete separation only the prior bounds the weights, and "
     "the posterior is too skewed for a Gaussian. A narrower prior helps."
@@ -115,7 +113,7 @@ def _advice(method: str, checks: list[Check], is_separable: bool, suits_ep: bool
     advice = [_SEPARABLE] * is_separable
     if method == "gamp" and suits_ep:
         advice.append(
-            "Use EP (method='ep', or engine='ep' in an estimator). GAMP assumes nearly independent "
+            f"Use EP, with {option('engine', 'ep')}. GAMP assumes nearly independent "
             "columns, and its error bars are too narrow when they are correlated."
         )
     elif method == "ep" and not is_separable:
@@ -125,4 +123,7 @@ def _advice(method: str, checks: list[Check], is_separable: bool, suits_ep: bool
         )
     if "predict" in checks[-1].name and checks[-1].verdict == "pass":
         advice.append("If you need only predictions, they agree with MCMC's as they are.")
-    return [*advice, _SAMPLE_LONGER if method == "gibbs" else _USE_EXACT]
+    if method == "gibbs":
+        return [*advice, f"Sample for longer, with {phrase('a smaller tol')}."]
+    exact = f"Use the exact sampler, with {option('engine', 'gibbs')}, or MCMC."
+    return [*advice, f"{exact} The reference's draws are in report.mcmc."]

@@ -25,6 +25,7 @@ from bayes_sparse.structure.hyperparameters import (
     FreeParameters,
     Hyperparameters,
     coordinates,
+    part_given,
     with_symbols,
 )
 from bayes_sparse.structure.model import Model, Role, Term
@@ -63,14 +64,14 @@ def default_regression(
     n_levels = [len(factor.levels) for factor in schema.factors]
     prior, likelihood, stated = assumptions.prior, assumptions.likelihood, assumptions.stated
     mode = prior_mode(stated)
-    at_mode = stated.model_at(Model((Term(prior, 0),), likelihood, False), mode)
-    free = _free_parameters(data, candidates, at_mode, assumptions.unit)
+    known = dict(zip(stated.position, mode.tolist(), strict=True))
+    templates = part_given(prior, known), part_given(likelihood, known)
+    free = _free_parameters(data, candidates, *templates, assumptions.unit)
     typical_prior, typical_likelihood = free.matched(free.sparsity, free.score_variance)
     learns_slab = bool(prior.slab.free) and not (stated.size or assumptions.max_sum)
     prior, of_prior = with_symbols(prior, typical_prior)
     likelihood, of_likelihood = with_symbols(likelihood, typical_likelihood)
     # A stated hyperprior must stay as it was stated, so the default one sees only its mode.
-    known = dict(zip(stated.position, mode.tolist(), strict=True))
     density = _log_hyperprior(prior, of_prior.position, typical_prior, free)
     density += _loosely(of_likelihood.position, typical_likelihood, free.likelihood.free)
     shared = replace(of_prior + of_likelihood, log_prior=substitute([density], known)[0])
@@ -101,12 +102,12 @@ def default_regression(
 
 
 def _free_parameters(
-    data: TrainingSet, candidates: DesignColumns, template: Model, unit: float
+    data: TrainingSet, candidates: DesignColumns, prior: Prior, likelihood: Likelihood, unit: float
 ) -> FreeParameters:
-    likelihood, count = template.likelihood, len(candidates.starts) + 1
+    count = len(candidates.starts) + 1
     is_classes = isinstance(likelihood, BinaryLikelihood) or likelihood.n_scores > 1
     return FreeParameters(
-        template.prior,
+        prior,
         likelihood,
         energy=float(data.energy[: len(candidates)].sum()) or 1.0,
         sparsity=min(min(len(data.rows), count) ** 0.5 / count, 0.2),

@@ -76,6 +76,7 @@ class EvidenceLearner:
             np.zeros(size),
             np.full(size, 3.0),
         )
+        self.reached = self.at.start[self.moving]
         self.stretch_gain, self.last_stretch = 1.0, 0.0
         self.direction = None if holds_prior else self._stretch_direction(start)
 
@@ -91,6 +92,7 @@ class EvidenceLearner:
 
     def __call__(self, state: State, model: Model) -> Update:
         here, moving = self.at.free.position_of(model), self.moving
+        here[moving] = self.reached  # A model does not show where a simplex's logits are centred.
         prior_gradient, prior_curvature = self.at.hyperprior_expansion(here, moving.stop)
         prior_gradient, prior_curvature = prior_gradient[moving], prior_curvature[moving, moving]
         gradient, curvature = self._of_evidence(state, model, here)
@@ -114,6 +116,7 @@ class EvidenceLearner:
             slope += along @ (prior_gradient - prior_curvature @ step[moving])
             stretch = self._log_stretch(slope, information + along @ prior_curvature @ along)
             step += stretch * self.direction
+        self.reached = (here + step)[moving]
         moved = HYPERPARAMETER_CHANGE * float(np.abs(step).max())
         return Update(self.regression.model_at(here + step), moved, np.exp(stretch))
 

@@ -68,7 +68,9 @@ def situation_of(regression: Regression, options: Options) -> Situation:
         raise UnsupportedModel(refusal)
     rows, columns = data.shape
     if options.engine == "ep":
-        require_memory(80.0 * rows * columns, f"EP on {rows} × {columns}", "Use engine='gamp'.")
+        require_memory(
+            80.0 * rows * columns, f"EP on {rows} × {columns}", f"Use {option('engine', 'gamp')}."
+        )
     likelihood, n_weights = model.likelihood, n_summed(regression)
     is_gaussian = likelihood.noise_precision is not None
     is_known = not likelihood.symbolic

@@ -9,7 +9,7 @@ from bayes_sparse._runtime.clock import seconds_left
 from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.held_out import left_out
 from bayes_sparse.fitting.options import Options
-from bayes_sparse.fitting.policy.models import hands_over
+from bayes_sparse.fitting.policy import models as function_policy
 from bayes_sparse.fitting.policy.regression import (
     AUTO_TOLERANCE,
     TEMPERATURES,
@@ -112,7 +112,7 @@ class Work:
             seed=options.seed,
             n_jobs=options.n_jobs,
             progress=options.progress,
-            gives_up=partial(hands_over, by_nuts=options.rival_cost),
+            gives_up=partial(function_policy.hands_over, by_nuts=options.rival_cost),
         )
         converged = self.of_scales.converged
         self._findings = replace(self._findings, has_sampled_scales=True, converged=converged)

@@ -11,7 +11,7 @@ from bayes_sparse._runtime.errors import DataWarning, warn
 from bayes_sparse._runtime.shapes import Length
 
 if TYPE_CHECKING:
-    from bayes_sparse.io.readers.grid import Grid
+    from bayes_sparse.io.grid import Grid
 
 
 @dataclass(frozen=True)

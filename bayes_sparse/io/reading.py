@@ -12,8 +12,10 @@ from typing import TypeAlias
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Matrix
-from bayes_sparse.io import limits, npz, study
+from bayes_sparse.io import limits, npz, study, text
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
+from bayes_sparse.io.grid import Grid
+from bayes_sparse.io.names import NameIndex
 from bayes_sparse.io.readers import (
     arrays,
     companions,
@@ -23,12 +25,9 @@ from bayes_sparse.io.readers import (
     matlab,
     parquet,
     summaries,
-    text,
 )
 from bayes_sparse.io.readers.delimited import read_delimited
 from bayes_sparse.io.readers.excel import read_workbook
-from bayes_sparse.io.readers.grid import Grid
-from bayes_sparse.io.readers.names import NameIndex
 from bayes_sparse.io.readers.table import read_table
 
 FilePath: TypeAlias = str | os.PathLike[str]

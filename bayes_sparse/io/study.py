@@ -10,7 +10,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features.numbers import TRUTH
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
 from bayes_sparse.io.labels import label_text
-from bayes_sparse.io.readers.names import NameIndex
+from bayes_sparse.io.names import NameIndex
 
 OF_FOLLOW_UP = ("event", "entry", "strata")
 _FOR_FITTING = ("event", "entry", "weights")  # New samples need not have these.

@@ -19,6 +19,7 @@ from numba.extending import intrinsic, overload, register_jitable
 from bayes_sparse._runtime import elementary
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.jit import c_function, kernel
+from bayes_sparse._runtime.numba_internals import cgutils
 from bayes_sparse.models import formula as formulas
 from bayes_sparse.models.formula import Formula
 
@@ -56,7 +57,7 @@ def _call(_: Any, *types: Any) -> Any:
     """_call(address, bench, first, count, theta, start, length, wants_log_z)"""
 
     def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-        values = numba.core.cgutils.unpack_tuple(builder, packed[0])
+        values = cgutils.unpack_tuple(builder, packed[0])
         bench, theta = (
             builder.gep(context.make_array(types[k])(context, builder, values[k]).data, [start])
             for k, start in ((1, values[2]), (4, values[5]))

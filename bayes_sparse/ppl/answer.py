@@ -12,7 +12,7 @@ from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.fitting.options import ENGINES, Options
-from bayes_sparse.fitting.policy.models import Size, nuts_seconds, spare_draws
+from bayes_sparse.fitting.policy import models as policy
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.inference.mcmc.selection.engine import iteration_cost
 from bayes_sparse.posterior.convergence import Convergence, Mixing, check_mixing, unconverged
@@ -130,8 +130,8 @@ def _sampled(reading: Reading) -> str:
 
 def _of_mixture(mixture: Mixture, options: Options) -> Answer:
     reading, model = mixture.reading, mixture.reading.sites.model
-    size = Size(model.size, model.indicators, sum(step.size for step in model.tape.steps))
-    by_nuts = nuts_seconds(options.engine, size, seconds_left())
+    size = policy.Size(model.size, model.indicators, sum(step.size for step in model.tape.steps))
+    by_nuts = policy.nuts_seconds(options.engine, size, seconds_left())
     run = solve(mixture.regression, replace(options, rival_cost=by_nuts))
     sample = run.sample
     assert sample and sample.locals is not None and sample.log_likelihood is not None
@@ -142,7 +142,7 @@ def _of_mixture(mixture: Mixture, options: Options) -> Answer:
     mixing, doubts = check_mixing(draws), mixture.doubts
     if not run.convergence.converged:
         cause = f"the chains have not mixed at {listed(mixing.unmixed or [mixing.ess_site])}"
-        if nuts_seconds(options.engine, size, seconds_left()) < np.inf:
+        if policy.nuts_seconds(options.engine, size, seconds_left()) < np.inf:
             raise UnsupportedModel(f"In our sampler {cause}: {mixing}.")
         doubts = (unconverged("gibbs", f"{cause} ({mixing})", run.doubts[0].remedy), *doubts)
     return Answer(
@@ -221,7 +221,7 @@ def _of_independent(independent: Independent, options: Options, n: int) -> Answe
 
 def _spare_draws(regression: Regression, chains: int) -> int:
     n_active = regression.model_at(0 * regression.start).prior_inclusion().sum()
-    return spare_draws(chains * iteration_cost(regression, n_active))
+    return policy.spare_draws(chains * iteration_cost(regression, n_active))
 
 
 def _require_room(reading: Reading, n: int) -> None:

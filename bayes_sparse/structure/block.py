@@ -38,7 +38,7 @@ class Block:
     @cached_property
     def column_energy(self) -> Array:
         """Each column's weighted mean square."""
-        return self.design.bends(self.weight) / self.weight.sum()
+        return self.design.gram_diagonal(self.weight) / self.weight.sum()
 
     def scores(self, w: Array) -> Array:
         """Without the offset: (scores, rows)."""

@@ -10,6 +10,7 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
 from bayes_sparse._runtime.threads import thread_map
+from bayes_sparse._runtime.wording import option, phrase
 from bayes_sparse.structure.design import read_only
 from bayes_sparse.structure.layout import Layout
 
@@ -121,11 +122,14 @@ class Columns:
         largest = size[informative].max(initial=0)
         if not np.isfinite(largest):
             column = np.flatnonzero(~np.isfinite(size))[0]
-            raise ValueError(f"Column {column} of X has values too large to square. Rescale it.")
+            raise ValueError(
+                f"Column {column} {phrase('of X')} has values too large to square. Rescale it."
+            )
         if not scale and largest and not 1 / LARGEST_UNSCALED < largest < LARGEST_UNSCALED:
             raise ValueError(
-                f"Column {size.argmax()} of X has values of about {largest:.0e}, too extreme to "
-                "use unscaled. Rescale X, or pass standardize=True."
+                f"Column {size.argmax()} {phrase('of X')} has values of about {largest:.0e}, too "
+                "extreme to "
+                f"use unscaled. Rescale X, or pass {option('standardize', True)}."
             )
         if not scale:
             informative = informative[size[informative] > 1e-12 * largest]
@@ -163,11 +167,17 @@ def check_weights(sample_weight: Any, n_rows: int) -> Array:
     weight = np.array(sample_weight, dtype=float)
     weight = np.full(n_rows, weight) if weight.ndim == 0 else weight
     if weight.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
+        raise ValueError(
+            f"{option('sample_weight')} has shape {weight.shape}, but X has {n_rows} rows."
+        )
     if not np.all((weight >= 0) & (weight < 1e15)):
-        raise ValueError("sample_weight must hold no NaN, negative number or number above 1e15.")
+        raise ValueError(
+            f"{option('sample_weight')} must hold no NaN, negative number or number above 1e15."
+        )
     if not weight.any():
-        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
+        raise ValueError(
+            f"Every {option('sample_weight')} is zero. Give at least one row a positive weight."
+        )
     return weight
 
 

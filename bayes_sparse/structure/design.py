@@ -111,13 +111,13 @@ class Design:
             z += (self.stored @ weights.T).T - (weights @ self.centre)[:, None]
         return z
 
-    def pulls(self, values: Array) -> Array:
+    def transposed_times(self, values: Array) -> Array:
         """Xᵀ values."""
         products = self.stored.T @ values - self.centre * values.sum()
         products[self.is_dense] = self.dense @ values
         return products
 
-    def bends(self, curvature: Array) -> Array:
+    def gram_diagonal(self, curvature: Array) -> Array:
         """The diagonal of Xᵀ diag(curvature) X."""
         diagonal = self.centre**2 * curvature.sum()
         if self.stored.nnz:
@@ -138,7 +138,7 @@ class Design:
         dense, rest = np.flatnonzero(self.is_dense), np.flatnonzero(~self.is_dense)
         gram, others = np.empty((self.shape[1],) * 2), self.columns(rest)
         gram[:, rest] = self.cross(others.stored, curvature)
-        gram[:, rest] -= np.outer(self.pulls(curvature), others.centre)
+        gram[:, rest] -= np.outer(self.transposed_times(curvature), others.centre)
         gram[np.ix_(rest, dense)] = gram[np.ix_(dense, rest)].T
         gram[np.ix_(dense, dense)] = among_dense
         return gram

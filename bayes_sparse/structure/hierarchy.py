@@ -11,6 +11,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.structure.formulas import Locals, Noise, Outcomes, Rows, Scales, Ties
 from bayes_sparse.structure.hyperparameters import model_given
@@ -131,7 +132,9 @@ def _design(regression: Regression) -> Matrix:
     model, (M, N), design = regression.model, regression.data.shape, regression.data.design
     K = model.likelihood.n_scores
     filled = N * K - sum(model.terms[k].size for k in model.factors)
-    require_memory(40.0 * M * filled, f"Sampling local scales on {M} × {N}", "Use engine='gamp'.")
+    require_memory(
+        40.0 * M * filled, f"Sampling local scales on {M} × {N}", f"Use {option('engine', 'gamp')}."
+    )
     if model.factors:
         parts = []
         for term, (_, span) in zip(model.terms, model.spans(), strict=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -72,24 +72,29 @@ class Hyperparameters:
 
 
 def model_given(model: Model, known: Mapping[Expression, Scalar]) -> Model:
-    def value_of(parameter: Parameter) -> Parameter:
-        if isinstance(parameter, tuple):
-            values = substitute(parameter, known)
-            return tuple(values) if any(map(is_symbolic, values)) else values
-        return substitute([parameter], known)[0]
+    return with_parameters(model, partial(_given, known=known))
 
-    return with_parameters(model, value_of)
+
+def part_given(part: Part, known: Mapping[Expression, Scalar]) -> Part:
+    return _changed(part, partial(_given, known=known))
+
+
+def _given(parameter: Parameter, known: Mapping[Expression, Scalar]) -> Parameter:
+    if isinstance(parameter, tuple):
+        values = substitute(parameter, known)
+        return tuple(values) if any(map(is_symbolic, values)) else values
+    return substitute([parameter], known)[0]
 
 
 def with_parameters(model: Model, value_of: Callable[[Parameter], Parameter]) -> Model:
     """The model with `value_of` each parameter that is a symbol, or a tuple of symbols."""
+    terms = tuple(replace(term, prior=_changed(term.prior, value_of)) for term in model.terms)
+    return replace(model, terms=terms, likelihood=_changed(model.likelihood, value_of))
 
-    def changed(part: Part) -> Part:
-        values = {name: value_of(getattr(part, name)) for name in part.symbolic}
-        return replace(part, **values) if values else part
 
-    terms = tuple(replace(term, prior=changed(term.prior)) for term in model.terms)
-    return replace(model, terms=terms, likelihood=changed(model.likelihood))
+def _changed(part: Part, value_of: Callable[[Parameter], Parameter]) -> Part:
+    values = {name: value_of(getattr(part, name)) for name in part.symbolic}
+    return replace(part, **values) if values else part
 
 
 def with_symbols(template: Part, typical: Part) -> tuple[Part, Hyperparameters]:

@@ -49,7 +49,7 @@ class SparseRows:
         _gather(self._stored, self.rows, placed, vectors, self._table(), sums)
         return sums if layout.intercept else sums[:, :-1]
 
-    def bends(self, weight: Array) -> Array:
+    def gram_diagonal(self, weight: Array) -> Array:
         return self.gather(np.stack([weight] * 3))[1]
 
     def _products(self, *vectors: Array) -> Array:

@@ -30,13 +30,13 @@ class Quadratics(NamedTuple):
 
 class LevelSums(NamedTuple):
     diagonal: Array
-    pull: Array
+    linear: Array
     cross: Array  # With the covered columns: (columns, levels).
 
 
 @dataclass(frozen=True)
 class Sums:
-    """The log likelihood is −(squares − 2 pull·w + w·gram·w) / 2, up to a constant.
+    """The log likelihood is −(squares − 2 linear·w + w·gram·w) / 2, up to a constant.
 
     With Gaussian noise those are yᵀy, Xᵀy and XᵀX of `count` rows, and it is exact once it is
     divided by the noise's variance. Sums of separate rows add.
@@ -44,7 +44,7 @@ class Sums:
 
     coverage: Coverage
     gram: Array
-    pull: Array
+    linear: Array
     squares: float
     count: float
     levels: tuple[LevelSums, ...] = ()
@@ -59,14 +59,14 @@ class Sums:
         count: float,
     ) -> "Sums":
         covered, K = design.columns(coverage.columns), len(rows.slope)
-        pull = np.column_stack([covered.pulls(slope) for slope in rows.slope]).ravel()
+        linear = np.column_stack([covered.transposed_times(slope) for slope in rows.slope]).ravel()
         if rows.coupling is None:
             gram = covered.gram(rows.curvature[0])
         else:
-            gram = np.zeros((len(pull), len(pull)))
-            for strip in covered.strips(len(pull)):
+            gram = np.zeros((len(linear), len(linear)))
+            for strip in covered.strips(len(linear)):
                 part = (covered.filled(strip)[:, None] * rows.coupling[:, strip]).reshape(
-                    len(pull), -1
+                    len(linear), -1
                 )
                 gram -= part @ part.T
             for k in range(K):
@@ -75,8 +75,12 @@ class Sums:
         for factor in coverage.factors:
             members, curvature = design.columns(np.array(factor)), rows.curvature[0]
             cross = covered.cross(members.as_sparse(), curvature)
-            levels.append(LevelSums(members.bends(curvature), members.pulls(rows.slope[0]), cross))
-        return cls(coverage, gram, pull, squares, count, tuple(levels))
+            levels.append(
+                LevelSums(
+                    members.gram_diagonal(curvature), members.transposed_times(rows.slope[0]), cross
+                )
+            )
+        return cls(coverage, gram, linear, squares, count, tuple(levels))
 
     def __add__(self, other: "Sums") -> "Sums":
         levels = tuple(
@@ -84,18 +88,20 @@ class Sums:
             for own, theirs in zip(self.levels, other.levels, strict=True)
         )
         totals = self.squares + other.squares, self.count + other.count
-        return Sums(self.coverage, self.gram + other.gram, self.pull + other.pull, *totals, levels)
+        return Sums(
+            self.coverage, self.gram + other.gram, self.linear + other.linear, *totals, levels
+        )
 
     @cached_property
     def weights(self) -> Array:
         """The number of each covered weight."""
-        K = len(self.pull) // max(len(self.coverage.columns), 1)
+        K = len(self.linear) // max(len(self.coverage.columns), 1)
         return (K * self.coverage.columns[:, None] + np.arange(K)).ravel()
 
     def gradient(self, w: Array) -> Array:
         """Of the log likelihood at all the weights, in the covered ones."""
         covered = w[self.weights]
-        gradient = self.pull - covered[covered != 0] @ self.gram[covered != 0]
+        gradient = self.linear - covered[covered != 0] @ self.gram[covered != 0]
         for factor, levels in zip(self.coverage.factors, self.levels, strict=True):
             gradient -= levels.cross @ w[factor.start : factor.stop]
         return gradient
@@ -103,9 +109,9 @@ class Sums:
     def log_likelihood(self, draws: Array) -> Array:
         """Of some weights (draws, all weights), with no more than one factor."""
         w = draws[:, self.weights]
-        doubled = np.einsum("dj,dj->d", w, 2 * self.pull - w @ self.gram) - self.squares
+        doubled = np.einsum("dj,dj->d", w, 2 * self.linear - w @ self.gram) - self.squares
         for factor, levels in zip(self.coverage.factors, self.levels, strict=True):
             effects = draws[:, factor.start : factor.stop]
-            pulls = 2 * (levels.pull - w @ levels.cross) - levels.diagonal * effects
-            doubled += np.einsum("dg,dg->d", effects, pulls)
+            slopes = 2 * (levels.linear - w @ levels.cross) - levels.diagonal * effects
+            doubled += np.einsum("dg,dg->d", effects, slopes)
         return doubled / 2

@@ -11,6 +11,7 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, persisted, stack_rows
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.structure.block import Block
 from bayes_sparse.structure.data import ColumnMoments, Columns, canonical, distinct_rows
 from bayes_sparse.structure.design import Design
@@ -219,7 +220,7 @@ def gathered(X: Any) -> Matrix:
 
     blocks = DaskRows(*delayed_row_blocks(X)).transformed(_checked).persisted().blocks
     size = 12.0 * sum(dask.compute(*map(dask.delayed(stored_entries), blocks)))
-    require_memory(3 * size, "Gathering X for the sampler", "Use engine='gamp'.")
+    require_memory(3 * size, "Gathering X for the sampler", f"Use {option('engine', 'gamp')}.")
     return stack_rows(dask.compute(*blocks))
 
 

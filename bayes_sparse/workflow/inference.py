@@ -7,7 +7,7 @@ from typing import Any
 from bayes_sparse._runtime.clock import time_limit_doubts, timed_fit
 from bayes_sparse._runtime.errors import UnsupportedModel, warn
 from bayes_sparse._runtime.precision import double_precision
-from bayes_sparse._runtime.wording import Doubt, announce
+from bayes_sparse._runtime.wording import Doubt, Vocabulary, announce, speaking
 from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, posterior_of
 from bayes_sparse.diagnostics.export import find_labels, to_arviz
 from bayes_sparse.diagnostics.report import Report
@@ -27,6 +27,16 @@ from bayes_sparse.workflow.prediction import remember_settings
 
 DRAWS = 1000
 _SAMPLERS = ("mcmc", "gibbs")
+
+
+class _FunctionVocabulary(Vocabulary):
+    """What an estimator calls its engine is here the method."""
+
+    def option(self, name: str, value: object = None) -> str:
+        return super().option("method" if name == "engine" else name, value)
+
+    def phrase(self, text: str) -> str:
+        return "more draws" if text == "a smaller tol" else text
 
 
 def infer(
@@ -59,7 +69,7 @@ def infer(
     """
     settings, method = (method, "mcmc") if isinstance(method, NUTS) else (None, method)
     check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
-    with double_precision(), timed_fit():
+    with double_precision(), timed_fit(), speaking(_FunctionVocabulary()):
         traced = _bound(model, args, kwargs)
         labels = find_labels(traced, dims, coords)
         answer, reason = try_fast(traced, method, draws or DRAWS, seed, chains, draws)
@@ -119,7 +129,7 @@ def validate(
     which is the default for a model too large for NumPyro.
     """
     check_options(method, seed=seed, draws=draws, chains=chains, warmup=warmup)
-    with double_precision(), timed_fit():
+    with double_precision(), timed_fit(), speaking(_FunctionVocabulary()):
         traced = _bound(model, args, kwargs)
         labels = find_labels(traced, dims, coords)
         if fast is None:

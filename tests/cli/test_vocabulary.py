@@ -3,7 +3,7 @@
 import pytest
 
 from bayes_sparse._runtime.wording import Doubt, speaking
-from bayes_sparse.cli.vocabulary import SHELL, for_the_shell
+from bayes_sparse.cli.vocabulary import SHELL
 
 
 @pytest.mark.parametrize(
@@ -21,9 +21,4 @@ def test_advice_names_flags(template, python, shell):
     doubt = Doubt("test", "", f"Try {template}.", {"smooth": ["a", "b c"], "standardize": False})
     assert str(doubt) == f"Try {python}."
     with speaking(SHELL):
-        assert for_the_shell(str(doubt)) == f"Try {shell}."
-
-
-def test_an_option_that_is_spelled_out_is_rewritten_and_a_quoted_name_is_not():
-    assert for_the_shell("Use mode='sum-product'.") == "Use --mode sum-product."
-    assert for_the_shell("Look at 'mode=a'.") == "Look at 'mode=a'."
+        assert str(doubt) == f"Try {shell}."

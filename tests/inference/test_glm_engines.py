@@ -103,7 +103,7 @@ def test_ep_says_when_the_posterior_has_too_many_modes_for_it():
     X, y = scale(X), 2.0 * y - 1
     assert not solve(X, y, m.BernoulliGaussian(0.3, 0.5), m.Probit(), "ep").doubts
     (doubt,) = solve(X, y, m.BernoulliGaussian(0.03, 3.0), m.Probit(), "ep").doubts
-    assert "overconfident" in doubt
+    assert "overconfident" in str(doubt)
 
 
 @pytest.fixture(scope="module")

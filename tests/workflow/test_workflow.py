@@ -199,7 +199,7 @@ def test_a_reparameterisation_that_diverges_gives_way_to_the_users_own(monkeypat
     monkeypatch.setattr(mcmc, "_Sampler", Sampler)
     with double_precision():
         chains = mcmc.sample(bind(multilevel, (zoo.X, SCHOOL, zoo.REALS), {}))
-    assert chains.sampler == "NUTS" and "1 divergent" in chains.doubts[0]
+    assert chains.sampler == "NUTS" and "1 divergent" in str(chains.doubts[0])
 
 
 def test_scoped_names_are_exported_to_a_data_tree(monkeypatch):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.inference.driver import Info
 from bayes_sparse.inference.engine import Rows, State, relative_change, turn
 from bayes_sparse.inference.ep.gaussian import Joint, multiply_sites
@@ -75,13 +76,20 @@ class EP:
         """Why EP cannot solve this, if it cannot."""
         if regression.model.max_sum:
             return (
-                "EP matches posterior moments, and max-sum has no posterior. Use engine='gamp', "
-                "or mode='sum-product'."
+                "EP matches posterior moments, and max-sum has no posterior. Use "
+                f"{option('engine', 'gamp')}, "
+                f"or {option('mode', 'sum-product')}."
             )
         if regression.model.likelihood.n_scores > 1:
-            return "EP has no joint model of the classes. Use multiclass='ovr', or another engine."
+            return (
+                f"EP has no joint model of the classes. Use {option('multiclass', 'ovr')}, or "
+                "another engine."
+            )
         if backend == "jax" or regression.data.on_cluster:
-            return "backend='jax' and a Dask array run GAMP only. Use engine='gamp' with them."
+            return (
+                f"{option('backend', 'jax')} and a Dask array run GAMP only. Use "
+                f"{option('engine', 'gamp')} with them."
+            )
         return None
 
     @staticmethod

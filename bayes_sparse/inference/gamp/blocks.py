@@ -74,7 +74,7 @@ def block_weights(block: Block, model: Model, mean: Array, variance: Array) -> A
 
 
 def block_energy(block: Block) -> Array:
-    return np.append(block.design.bends(block.weight), block.weight.sum())
+    return np.append(block.design.gram_diagonal(block.weight), block.weight.sum())
 
 
 @np.errstate(all="ignore")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.inference.engine import Engine
 from bayes_sparse.inference.gamp.blocks import LocalBlocks
 from bayes_sparse.inference.gamp.parallel import ParallelGAMP
@@ -33,7 +34,10 @@ def gamp_forms(
         from bayes_sparse.inference.gamp.on_jax import DeviceBlock, device_design
 
         if sparse.issparse(data.X):
-            raise ValueError("backend='jax' takes dense X. Use backend='numba' for sparse X.")
+            raise ValueError(
+                f"{option('backend', 'jax')} takes dense X. Use {option('backend', 'numba')} for "
+                "sparse X."
+            )
         if backend not in data.copies:
             data.copies[backend] = device_design(data.X, data.layout, data.rows)
         yield ParallelGAMP(DeviceBlock(data.copies[backend], *vectors), reports_rows)

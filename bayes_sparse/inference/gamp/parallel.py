@@ -12,6 +12,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.inference.driver import Info
 from bayes_sparse.inference.engine import Rows, State, relative_change
 from bayes_sparse.inference.gamp.rows import bethe_weight_term
@@ -67,7 +68,8 @@ class ParallelGAMP:
         if model.max_sum and not model.likelihood.smooth:
             raise UnsupportedModel(
                 f"max-sum with {type(model.likelihood).__name__} runs only on the compiled back "
-                "end, since its loss has a corner. Use Logistic, or mode='sum-product'."
+                "end, since its loss has a corner. Use Logistic, or "
+                f"{option('mode', 'sum-product')}."
             )
         variance = model.starting_variance()
         zeros = np.zeros_like(variance)

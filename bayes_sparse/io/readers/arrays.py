@@ -9,10 +9,10 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.io import limits, study
+from bayes_sparse.io import names as words
 from bayes_sparse.io.dataset import Dataset, Layout, Request, first_few, quoted, some
 from bayes_sparse.io.labels import whole_if_possible
 from bayes_sparse.io.npz import PickledArray, checked_sparse, read_member
-from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.cells import IMPUTE_HINT
 
 _MATRIX_NAMES = ("x", "data", "features", "fea", "images")

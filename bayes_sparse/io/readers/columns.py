@@ -9,9 +9,9 @@ from bayes_sparse.features.kinds import (
     column_type,
 )
 from bayes_sparse.features.numbers import Kind, kind_of
+from bayes_sparse.io import names as words
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Request, some
-from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.frame import NamedGrid
 
 SAMPLED_CELLS = 200

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from bayes_sparse.io import names as words
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Dataset, Request, quoted, some, subset
-from bayes_sparse.io.readers import names as words
+from bayes_sparse.io.grid import Grid, build_grid
 from bayes_sparse.io.readers.frame import NamedGrid
-from bayes_sparse.io.readers.grid import Grid, build_grid
 from bayes_sparse.io.readers.header import TOP_ROWS
 from bayes_sparse.io.readers.label_column import label_form, labels_in, without_unlabelled
 from bayes_sparse.io.readers.table import with_study_columns

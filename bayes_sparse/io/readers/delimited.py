@@ -7,7 +7,7 @@ from itertools import islice
 
 from bayes_sparse.features.numbers import Kind, kind_of
 from bayes_sparse.io.dataset import Request, quoted
-from bayes_sparse.io.readers.grid import Grid, build_grid
+from bayes_sparse.io.grid import Grid, build_grid
 
 _DELIMITERS = ("\t", ";", "|", ",")  # Ties go to the earlier, as a comma may be a decimal mark.
 _SPACES = " "

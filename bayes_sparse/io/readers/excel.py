@@ -7,8 +7,8 @@ from typing import IO
 
 from bayes_sparse.features.numbers import AMBIGUOUS, Kind, kind_of
 from bayes_sparse.io.dataset import Request, quoted, some
-from bayes_sparse.io.readers.grid import Grid, build_grid
-from bayes_sparse.io.readers.text import clean
+from bayes_sparse.io.grid import Grid, build_grid
+from bayes_sparse.io.text import clean
 
 _MAX_ROWS = 1_048_576  # Excel's own.
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayes_sparse.features.numbers import Kind, kind_of
+from bayes_sparse.io import names as words
 from bayes_sparse.io.dataset import Request, first_few, quoted, some
-from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.grid import Grid
+from bayes_sparse.io.grid import Grid
 from bayes_sparse.io.readers.header import TOP_ROWS, header_and_start, mentions
 
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|median|sd|stdev):?")

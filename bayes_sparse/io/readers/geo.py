@@ -3,9 +3,9 @@
 import csv
 from dataclasses import replace
 
+from bayes_sparse.io import names as words
 from bayes_sparse.io.dataset import Request, some
-from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.grid import Grid, build_grid
+from bayes_sparse.io.grid import Grid, build_grid
 
 _BEGIN = "!series_matrix_table_begin"
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features.numbers import Kind, kind_of
+from bayes_sparse.io import names as words
 from bayes_sparse.io.dataset import Request
-from bayes_sparse.io.readers import names as words
-from bayes_sparse.io.readers.grid import Grid
+from bayes_sparse.io.grid import Grid
 
 TOP_ROWS = 200  # The header is looked for this far down.
 _PROBED_COLUMNS = 100  # From each end.

@@ -13,7 +13,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.io import limits
 from bayes_sparse.io.dataset import Dataset, Request, quoted, some
 from bayes_sparse.io.labels import typed_labels
-from bayes_sparse.io.readers.text import clean
+from bayes_sparse.io.text import clean
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "PPM", "WEBP")  # None calls another program.
 _SUFFIXES = {

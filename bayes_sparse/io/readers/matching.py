@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from bayes_sparse.io import names as words
 from bayes_sparse.io.dataset import Layout, some
-from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.columns import TableColumns
 from bayes_sparse.io.readers.roles import guessed_features, guessed_label, known_pixels
 

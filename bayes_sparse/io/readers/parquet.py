@@ -7,8 +7,8 @@ from typing import IO
 import pandas as pd
 
 from bayes_sparse.io import limits
+from bayes_sparse.io.grid import BYTES_PER_CELL, Grid, build_grid
 from bayes_sparse.io.readers.excel import cell_text
-from bayes_sparse.io.readers.grid import BYTES_PER_CELL, Grid, build_grid
 
 MAGIC = b"PAR1"
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features import kinds
+from bayes_sparse.io import names as words
 from bayes_sparse.io.dataset import some
-from bayes_sparse.io.readers import names as words
 from bayes_sparse.io.readers.columns import SAMPLED_CELLS, TableColumns
 
 

@@ -8,11 +8,11 @@ import pandas as pd
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.features import numbers
 from bayes_sparse.io.dataset import Request, quoted, some
+from bayes_sparse.io.grid import Grid
+from bayes_sparse.io.names import NameIndex
 from bayes_sparse.io.readers.cells import amounts
 from bayes_sparse.io.readers.columns import TableColumns
 from bayes_sparse.io.readers.frame import find_frame
-from bayes_sparse.io.readers.grid import Grid
-from bayes_sparse.io.readers.names import NameIndex
 
 SUMS = ("XtX", "Xty", "yty")
 _Z_NAMES = ("z", "zscore", "z_score", "z-score", "z_stat", "t_stat")

@@ -12,10 +12,10 @@ from bayes_sparse.features import kinds, numbers
 from bayes_sparse.features.leaks import censoring_pair, copies_of_label
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted
+from bayes_sparse.io.grid import Grid
 from bayes_sparse.io.readers.cells import amounts, dates_in, levels_in, numbers_in
 from bayes_sparse.io.readers.columns import TableColumns
 from bayes_sparse.io.readers.frame import NamedGrid, find_frame, with_blank_rows
-from bayes_sparse.io.readers.grid import Grid
 from bayes_sparse.io.readers.label_column import label_form, labels_in, without_unlabelled
 from bayes_sparse.io.readers.matching import matched_features
 from bayes_sparse.io.readers.roles import guessed_features, known_pixels

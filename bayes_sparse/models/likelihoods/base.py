@@ -18,7 +18,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse._runtime.wording import Doubt
+from bayes_sparse._runtime.wording import Doubt, option
 from bayes_sparse.models.component import Component, Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log, log1p, maximum
 from bayes_sparse.models.special import merge, softplus
@@ -204,7 +204,7 @@ class BinaryLikelihood(Likelihood):
         if self.label_noise != 0:
             raise UnsupportedModel(
                 f"max-sum needs a proximal map, and {type(self).__name__} with label noise has no "
-                "unique one, because its loss is not convex. Use mode='sum-product'."
+                f"unique one, because its loss is not convex. Use {option('mode', 'sum-product')}."
             )
         return self.proximal_map()
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.wording import phrase
 from bayes_sparse.models.formula import Formula, Real, exp, formula, log, maximum, where
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.likelihoods.poisson import poisson_moments
@@ -72,7 +73,9 @@ class Cox(Likelihood):
         return row[0] * z[0] - row[1] * exp(z[0]) + row[2]
 
     def check(self, y: Array) -> NoReturn:
-        raise UnsupportedModel("Cox describes times to an event. Use GAMPSurvival for it.")
+        raise UnsupportedModel(
+            f"Cox describes times to an event. {phrase('Use GAMPSurvival for it')}."
+        )
 
     def distribution(self, z: Any) -> NoReturn:
         raise UnsupportedModel("Cox needs times and events. Use bs.models.spike_slab_cox for it.")

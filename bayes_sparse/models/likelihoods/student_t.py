@@ -9,6 +9,7 @@ from scipy.special import stdtr
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, exp, formula, lgamma, log, log1p, sqrt
 from bayes_sparse.models.likelihoods.base import NOISE_SPREAD, Likelihood
@@ -56,7 +57,7 @@ class StudentT(Likelihood):
     def max_sum(self) -> Formula:
         raise UnsupportedModel(
             "max-sum needs a proximal map, and StudentT has no unique one, because its loss is not "
-            "convex. Use mode='sum-product'."
+            f"convex. Use {option('mode', 'sum-product')}."
         )
 
     def log_density(self, row: Sequence[Real], z: Sequence[Real]) -> Real:

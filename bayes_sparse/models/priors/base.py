@@ -14,6 +14,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.models.component import Component, Parameter
 from bayes_sparse.models.formula import Formula, Real
 
@@ -69,7 +70,8 @@ class Prior(Component):
     def max_sum(self) -> Formula:
         raise UnsupportedModel(
             f"max-sum needs a proximal map, and {type(self).__name__} has none, because its "
-            "point mass makes 0 the mode whatever the data. Use Laplace, or mode='sum-product'."
+            "point mass makes 0 the mode whatever the data. Use Laplace, or "
+            f"{option('mode', 'sum-product')}."
         )
 
     def moments(self, h: Real, A: Real) -> tuple[Real, ...]:

@@ -219,7 +219,7 @@ def test_a_learned_sparsity_and_scale():
     prior = m.BernoulliGaussian(Beta(1.0, 4.0), LogNormal(-1.0, 0.7))
     plain = {"standardize": False, "fit_intercept": False, "calibrate": False}
     model = bs.GAMPClassifier(prior, engine="gibbs", max_iter=4000, **plain).fit(X, y)
-    found = model.posteriors_[0].sample.hyperparameters
+    found = model.fitted_.posteriors[0].sample.hyperparameters
     assert found["sparsity"].mean() == pytest.approx(share @ sparsity, abs=0.015)
     assert np.log(found["slab_scale"]).mean() == pytest.approx(share @ np.log(scale), abs=0.05)
     np.testing.assert_allclose(model.inclusion_probability_[0], share @ (w != 0), atol=0.035)

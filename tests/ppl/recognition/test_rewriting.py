@@ -10,6 +10,7 @@ from numpyro import deterministic, plate, sample
 from bayes_sparse._runtime.precision import double_precision
 from bayes_sparse.ppl.binding import bind
 from bayes_sparse.ppl.recognition.recognise import recognise
+from bayes_sparse.structure.hierarchy import Hierarchy
 from tests.workflow.zoo import COUNTS, LABELS, REALS, M, N, X
 
 PLACE = np.arange(M) % 11
@@ -116,9 +117,9 @@ def structure_of(model, seed):
 
 @pytest.mark.parametrize("model", [horseshoe, multilevel, counts])
 def test_rewritings_give_the_same_hierarchy(model):
-    def summary(found):
+    def summary(regression):
         """Its sizes, its design and its density at a point. Rows may come in any order."""
-        rng = np.random.default_rng(0)
+        found, rng = Hierarchy.of(regression), np.random.default_rng(0)
         sizes = len(found.position), found.n_locals, found.n_weights
         point = [rng.normal(0, 0.5, size) for size in sizes]
         design = found.design * found.coefficients(*point)

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.progress import Progress
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.inference.costs import DENSE_PRODUCT, MATRIX_PRODUCT, SCALAR_STEP, SPARSE_PRODUCT
 from bayes_sparse.inference.mcmc.chains import Plan, Sampled, run_chains
 from bayes_sparse.inference.mcmc.selection.chain import SelectionChain, Views
@@ -30,9 +31,12 @@ def refusal(regression: Regression, backend: str) -> str | None:
     if regression.ties:
         return "This sampler needs independent priors."
     if model.max_sum:
-        return "The sampler draws from a posterior, and max-sum has none. Use mode='sum-product'."
+        return (
+            "The sampler draws from a posterior, and max-sum has none. Use "
+            f"{option('mode', 'sum-product')}."
+        )
     if backend == "jax":
-        return "backend='jax' runs GAMP only. Use engine='gamp' with it."
+        return f"{option('backend', 'jax')} runs GAMP only. Use {option('engine', 'gamp')} with it."
     lacking = [b.prior for b in model.terms if type(b.prior).log_slab is Prior.log_slab]
     if type(model.likelihood).log_density is Likelihood.log_density:
         lacking.append(model.likelihood)  # type: ignore[arg-type]

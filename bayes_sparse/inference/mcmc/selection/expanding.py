@@ -105,7 +105,7 @@ class Expander:
     def _promising(self, residual: Array, curvature: Array, interest: Array) -> Array:
         """The features of most interest, and then those that would explain most of the residual."""
         target, design = self.target, self.observations.here.design
-        gains = design.pulls(residual) ** 2 / (design.bends(curvature) + 1e-300)
+        gains = design.transposed_times(residual) ** 2 / (design.gram_diagonal(curvature) + 1e-300)
         sizes = np.diff(target.first)
         order = np.lexsort([-np.add.reduceat(gains, target.first[:-1]) / sizes, -interest])
         order = order[target.has_spike[order] & (sizes[order] < self.most)]

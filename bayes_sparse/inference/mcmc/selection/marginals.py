@@ -48,8 +48,8 @@ def _conditional_moments(mean: Array, position: Array, views: Views, expander: E
             expander.likelihood_at(position), block.scores(mean)
         )
         for k in range(target.K):
-            gradient[k :: target.K] = block.design.pulls(slopes[k])
-            curvature[k :: target.K] = block.design.bends(curvatures[k])
+            gradient[k :: target.K] = block.design.transposed_times(slopes[k])
+            curvature[k :: target.K] = block.design.gram_diagonal(curvatures[k])
     variance = 1 / (curvature + 1 / np.repeat(target.variances(position), np.diff(target.starts)))
     centre = variance * (gradient + curvature * mean)
     return np.array([centre, variance + centre**2])

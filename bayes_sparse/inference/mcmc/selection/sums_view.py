@@ -107,7 +107,7 @@ class SumsView:
                 feature=self.target.feature_of[columns.start],
                 size=len(columns),
                 diagonal=levels.diagonal,
-                gradient=levels.pull.copy(),
+                gradient=levels.linear.copy(),
                 cross=levels.cross,
                 **{
                     name: np.zeros(len(columns))
@@ -123,7 +123,7 @@ class SumsView:
                 weight_of=sums.weights,
                 feature_of=self.feature_of,
                 gram=sums.gram,
-                gradient=sums.pull.copy(),
+                gradient=sums.linear.copy(),
                 squares=sums.squares,
                 count=sums.count,
                 factor=factors[0],

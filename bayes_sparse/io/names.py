@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from bayes_sparse.io.dataset import quoted, some
-from bayes_sparse.io.readers.text import clean
+from bayes_sparse.io.text import clean
 
 # The clearest first: a table with both "label" and "y" is taken to mean "label".
 LABEL_NAMES = (
