@@ -9,6 +9,7 @@ The design's columns come in this order, and each run of them is a term:
     intercept     under a wide Normal prior
 """
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -31,7 +32,7 @@ from bayes_sparse.structure.hyperparameters import (
 from bayes_sparse.structure.model import Model, Role, Term
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import TrainingSet
-from bayes_sparse.symbolic.expression import Expression, Scalar, exp, log, substitute
+from bayes_sparse.symbolic.expression import Expression, Scalar, exp, log, maximum, substitute
 
 # The prior deviation of the intercept, and of each always-included feature's part of the score, in
 # typical scores. Max-sum leaves them unpenalised, as other solvers do.
@@ -39,9 +40,16 @@ WIDE_SCALE, FLAT_SCALE = 5.0, 1e5
 # Of the half-Normal prior on a factor's scale: a few groups may be more alike than their kind.
 GROUP_SCALE = 2.0
 CLASS_SCORE_VARIANCE = 8.0
-# Prior deviations: of the sparsity's logit, of the log ratio of a term's own scale to the slab's,
-# and of the logarithm or logit of a parameter that nothing else bounds.
-SPARSITY_SPREAD, RATIO_SPREAD, LOOSE_SPREAD = 1.5, 1.5, 4.0
+# Prior deviations: of the sparsity's logit, and of the logarithm or logit of a parameter that
+# nothing else bounds.
+SPARSITY_SPREAD, LOOSE_SPREAD = 1.5, 4.0
+# An included effect is one that the study could detect, so a slab is at least this many standard
+# errors wide. At its widest, one typical column moves the score by this many units.
+FLOOR, CEILING, CLASS_CEILING = 3.0, 1.0, 3.0
+# The density of a log scale is flat between those two, and has Normal tails of these deviations.
+# Nearly noiseless classes need the upper one to be long.
+BELOW_FLOOR, ABOVE_CEILING = 0.1, 0.7
+INFORMING_ROWS = 20_000  # These give the Fisher information to a few percent.
 # The sampler's work on scales grows as the square of their number. Narrower terms share the slab.
 MOST_OWN_SCALES = 32
 
@@ -55,6 +63,34 @@ class Assumptions:
     stated: Hyperparameters = field(default_factory=Hyperparameters)
     unit: float = 1.0  # The size of a typical score: 1 for classes, and for numbers y's spread.
     max_sum: bool = False
+
+
+@dataclass(frozen=True)
+class Detectable:
+    """The sizes that an included effect can have, on a column of mean square 1."""
+
+    standard_error: Scalar  # It follows the noise, so a dominant effect hides no smaller one.
+    ceiling: float
+
+    @classmethod
+    def of(
+        cls, data: TrainingSet, y: Array, offset: Array, likelihood: Likelihood, unit: float
+    ) -> "Detectable":
+        """`likelihood` has a number or a symbol for its noise, if it has noise."""
+        template = replace(likelihood, **dict.fromkeys(likelihood.symbolic))
+        if (noise := likelihood.noise_scale) is not None:
+            template = replace(template, **{"scale": None})
+        error = _information(data, y, offset, template, unit) ** -0.5
+        ceiling = unit * (CLASS_CEILING if _is_of_classes(likelihood) else CEILING)
+        return cls(error if noise is None else error * noise / unit, ceiling)
+
+    def bounds(self, energy: float, n_columns: int = 1) -> tuple[Scalar, Scalar]:
+        """The slab's log floor and ceiling, for columns that enter together with this mean square.
+
+        Their χ² varies by chance as the root of their number, so a detectable excess does too.
+        """
+        floor = log(FLOOR * n_columns**0.25 / math.sqrt(energy) * self.standard_error)
+        return floor, maximum(math.log(self.ceiling / math.sqrt(energy)), floor + math.log(2))
 
 
 def default_regression(
@@ -79,12 +115,14 @@ def default_regression(
     data, candidates, own = _with_own_scales_last(data, candidates, learns_slab)
     K, n_shared = likelihood.n_scores, len(candidates) - sum(map(len, own))
     terms = [_sparse_term(prior, candidates.at(np.arange(n_shared)), K)]
-    scales, start = Hyperparameters(), []
+    scales, start = Hyperparameters(), list[Scalar]()
+    detectable = Detectable.of(data, y, offset, part_given(likelihood, known), assumptions.unit)
     for columns in own:
         name = str(schema.labels[candidates.feature[columns[0]]])
-        term, scale = _own_scale_term(prior, candidates.at(columns), K, name)
+        bounds = detectable.bounds(data.energy[columns].sum(), len(columns))
+        term, scale = _own_scale_term(prior, candidates.at(columns), K, name, bounds)
         terms, scales = [*terms, term], scales + scale
-        start.append(Term(typical_prior, 0).log_scale)
+        start.append(sum(bounds) / 2)
     wide = assumptions.unit * (FLAT_SCALE if assumptions.max_sum else WIDE_SCALE)
     end = len(data.layout.columns)
     terms += _wide_terms(data.energy[len(candidates) : end - sum(n_levels)], wide, K)
@@ -92,11 +130,12 @@ def default_regression(
         name = f"group_scale_{k}" if len(n_levels) > 1 else "group_scale"
         term, scale = _group_term(count * K, GROUP_SCALE * assumptions.unit, name)
         terms, scales = [*terms, term], scales + scale
-        start.append(np.log(assumptions.unit))
+        start.append(math.log(assumptions.unit))
     terms += _wide_terms(data.energy[end:], wide, K)
     typical = free.shared_position(typical_prior, typical_likelihood)
+    known |= dict(zip(shared.position, typical, strict=True))
+    position = np.array([*known.values(), *substitute(start, known)])
     model = Model(tuple(terms), likelihood, assumptions.max_sum)
-    position = np.concatenate([mode, typical, start])
     names = schema.labels[schema.columns.feature]
     return Regression(data, y, offset, model, stated + shared + scales, position, free, names)
 
@@ -105,7 +144,7 @@ def _free_parameters(
     data: TrainingSet, candidates: DesignColumns, prior: Prior, likelihood: Likelihood, unit: float
 ) -> FreeParameters:
     count = len(candidates.starts) + 1
-    is_classes = isinstance(likelihood, BinaryLikelihood) or likelihood.n_scores > 1
+    is_classes = _is_of_classes(likelihood)
     return FreeParameters(
         prior,
         likelihood,
@@ -114,6 +153,34 @@ def _free_parameters(
         score_variance=CLASS_SCORE_VARIANCE if is_classes else unit**2 / 2,
         variance_spread=1.5 if is_classes else 1.0,  # The variance of y bounds that of the scores.
     )
+
+
+def _is_of_classes(likelihood: Likelihood) -> bool:
+    return isinstance(likelihood, BinaryLikelihood) or likelihood.n_scores > 1
+
+
+def _information(
+    data: TrainingSet, y: Array, offset: Array, likelihood: Likelihood, unit: float
+) -> float:
+    """The Fisher information about a score that all rows share, in the model without features."""
+    some = slice(None, None, -(-len(y) // INFORMING_ROWS))
+    y, offset, weight = y[some], offset[some], data.weight[some]
+    # A tenth of the variance is left in the score, which gives even the hinge a curvature.
+    likelihood, spread = likelihood.starting(0.9 * unit**2), np.full(len(y), 0.1 * unit**2)
+    intercept = np.zeros((likelihood.n_scores, 1))
+    for _ in range(8):  # Newton's steps, which are short enough for an event in a thousand rows.
+        z = offset + intercept
+        with np.errstate(all="ignore"):
+            _, slope, curvature = likelihood.moments(y, z if len(z) > 1 else z[0], spread)
+        total = np.maximum(np.atleast_2d(curvature) @ weight, unit**-2)
+        intercept[:, 0] += np.clip(slope @ weight / total / min(len(z), 2), -unit, unit)
+    return float(np.nan_to_num(total.mean(), nan=unit**-2) * data.weight.sum() / weight.sum())
+
+
+def _log_uniform(log_scale: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    below, above = maximum(low - log_scale, 0.0), maximum(log_scale - high, 0.0)
+    width = high - low + math.sqrt(math.pi / 2) * (BELOW_FLOOR + ABOVE_CEILING)
+    return -0.5 * ((below / BELOW_FLOOR) ** 2 + (above / ABOVE_CEILING) ** 2) - log(width)
 
 
 def _log_hyperprior(
@@ -153,7 +220,7 @@ def _sparse_term(prior: Prior, candidates: DesignColumns, n_scores: int) -> Term
 
 
 def _own_scale_term(
-    prior: Prior, candidates: DesignColumns, n_scores: int, name: str
+    prior: Prior, candidates: DesignColumns, n_scores: int, name: str, bounds: tuple[Scalar, Scalar]
 ) -> tuple[Term, Hyperparameters]:
     """Many levels can tell their own spread, and a slab that is far from it would rule them out.
 
@@ -162,7 +229,7 @@ def _own_scale_term(
     log_scale = Expression()
     log_ratio = log_scale - 0.5 * log(prior.slab_variance())
     term = _sparse_term(prior.stretched(exp(log_ratio)), candidates, n_scores)
-    density = -0.5 * (log_ratio / RATIO_SPREAD) ** 2
+    density = _log_uniform(log_scale, *bounds)
     scale = Hyperparameters((f"slab_scale_of_{name}",), (log_scale,), density, (exp(log_scale),))
     return replace(term, role=Role.OWN_SCALE), scale
 

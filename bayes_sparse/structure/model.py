@@ -1,7 +1,6 @@
 """Priors on runs of weights, and a likelihood: what an engine fits to the data."""
 
 from dataclasses import dataclass, replace
-from enum import StrEnum, auto
 from functools import cached_property
 from typing import Annotated, NamedTuple
 
@@ -16,11 +15,11 @@ from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 
 
-class Role(StrEnum):
-    SPARSE = auto()  # Features that are selected, under one prior.
-    OWN_SCALE = auto()  # A category or a curve, under that prior stretched by a scale of its own.
-    FORCED = auto()  # Columns that are in every model.
-    GROUP = auto()  # The intercepts of a grouping factor's levels, with a scale of their own.
+class Role:
+    SPARSE = "sparse"  # Features that are selected, under one prior.
+    OWN_SCALE = "own scale"  # A category or a curve, under that prior stretched.
+    FORCED = "forced"  # Columns that are in every model.
+    GROUP = "group"  # The intercepts of a grouping factor's levels, with a scale of their own.
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Term:
     def is_consistent(self) -> bool:
         """Kernels index by these without checking."""
         starts, own = self.starts, self.prior.by_column().values()
-        if self.size < 0 or self.role not in list(Role) or any(len(x) != self.size for x in own):
+        if self.size < 0 or any(len(x) != self.size for x in own):
             return False
         return starts is None or bool(
             starts[0] == 0 and np.diff(starts, append=self.size).min() > 0
@@ -109,7 +108,7 @@ class Model:
     def size(self) -> int:
         return sum(term.size for term in self.terms)
 
-    def having(self, *roles: Role) -> list[int]:
+    def having(self, *roles: str) -> list[int]:
         """The numbers of the terms with these roles."""
         return [k for k, term in enumerate(self.terms) if term.role in roles]
 

@@ -17,6 +17,12 @@ def log_evidence(y, covariance, noise):
     return -0.5 * np.sum((vectors.T @ y) ** 2 / variances + np.log(variances), axis=1)
 
 
+def log_uniform(scale, floor, ceiling):
+    below, above = np.maximum(np.log(floor / scale), 0), np.maximum(np.log(scale / ceiling), 0)
+    width = np.log(ceiling / floor) + np.sqrt(np.pi / 2) * (0.1 + 0.7)
+    return np.exp(-0.5 * ((below / 0.1) ** 2 + (above / 0.7) ** 2)) / width
+
+
 @pytest.mark.parametrize("unit", [1.0, 1e4])
 def test_the_sampler_draws_the_default_posterior(unit):
     """Two numbers share the slab, and a category has a scale of its own."""
@@ -32,7 +38,8 @@ def test_the_sampler_draws_the_default_posterior(unit):
     a, b = stats.zscore(table[["a", "b"]].to_numpy()).T
     kernels = np.outer(a, a), np.outer(b, b), levels @ levels.T / levels.var(axis=0).sum()
     sparsity = special.expit(np.linspace(-8, 5, 40))
-    slabs, owns, noises = np.exp(np.linspace([-5, -7, -1.2], [3, 4, 0.6], 25).T)
+    slabs, owns, noises = np.exp(np.linspace([-5, -1.6, -1.2], [3, 3, 0.6], 36).T)
+    floor = 3 * 3**0.25 * noises / np.sqrt(n)
     mass = np.zeros((2, 2, 2, len(slabs), len(owns), len(noises)))
     for included, (i, slab), (j, own) in product(
         product([0, 1], repeat=3), enumerate(slabs), enumerate(owns)
@@ -45,7 +52,7 @@ def test_the_sampler_draws_the_default_posterior(unit):
             * sparsity ** sum(included)
             * (1 - sparsity) ** (3 - sum(included))
         ).sum()
-        prior = of_sparsity * np.exp(-0.5 * (np.log(own / slab) / 1.5) ** 2)
+        prior = of_sparsity * log_uniform(own, floor, np.maximum(1, 2 * floor))
         prior = prior * np.exp(-0.5 * (np.log(noises / 0.5**0.5) / 0.75) ** 2)
         mass[(*included, i, j)] = prior * np.exp(log_evidence(y, covariance, noises))
     mass /= mass.sum()

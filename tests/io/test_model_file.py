@@ -272,8 +272,8 @@ def _records(node, name):
 @pytest.mark.parametrize(
     ("record", "change"),
     [
-        ("PriorBlock", {"n_columns": 10**9}),
-        ("PriorBlock", {"starts": {"type": "array", "name": "outside"}}),
+        ("Term", {"size": 10**9}),
+        ("Term", {"starts": {"type": "array", "name": "outside"}}),
         ("Posterior", {"model": None}),
         ("Posterior", {"shared_sets": [{"type": "array", "name": "outside"}]}),
         ("Schema", {"forced": {"type": "array", "name": "outside"}}),

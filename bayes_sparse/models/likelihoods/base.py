@@ -45,6 +45,11 @@ class Likelihood(Component):
         return 1
 
     @property
+    def noise_scale(self) -> Real | None:
+        """If y is z plus noise, the parameter `scale` of that."""
+        return None
+
+    @property
     def noise_precision(self) -> Real | None:
         """If y is z plus Normal noise, 1 / its variance. Then XᵀX and Xᵀy say all that rows do."""
         return None

@@ -37,6 +37,10 @@ class GaussianNoise(Likelihood):
     spreads: ClassVar = {"scale": NOISE_SPREAD}
 
     @property
+    def noise_scale(self) -> Real:
+        return self.scale
+
+    @property
     def noise_precision(self) -> Real:
         return np.nan if self.scale is None else 1 / self.scale**2
 

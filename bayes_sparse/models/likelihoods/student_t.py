@@ -46,6 +46,10 @@ class StudentT(Likelihood):
     site_names: ClassVar = {"scale": "noise_scale"}
     spreads: ClassVar = {"scale": NOISE_SPREAD}
 
+    @property
+    def noise_scale(self) -> Real:
+        return self.scale
+
     def distribution(self, z: Any) -> Any:
         from numpyro import distributions
 
