@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import clone
 from sklearn.utils import Tags, check_array, check_random_state, check_X_y, column_or_1d
 from sklearn.utils.validation import validate_data
 
@@ -41,10 +40,6 @@ from bayes_sparse.structure.data import Columns
 from bayes_sparse.structure.hyperparameters import Hyperparameters, Part
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet, gathered
-
-if TYPE_CHECKING:
-    from bayes_sparse.diagnostics.arviz_data import ArviZData
-    from bayes_sparse.diagnostics.report import Report
 
 MOST_DENSE_ENTRIES = 10_000_000  # EP and JAX store the groups' indicators whole: 1 GB in EP.
 
@@ -242,28 +237,13 @@ class GAMPEstimator(FittedAttributes):
         parts = (table[start:stop] for start, stop in pairwise(rows.bounds))
         return np.concatenate(dask.compute(*map(shared, rows.blocks, parts)))
 
-    def _to_arviz(self, draws: int, seed: int, label: object = None) -> "ArviZData":
-        from bayes_sparse.diagnostics.fitted import to_arviz  # It loads JAX and ArviZ.
-
-        return to_arviz(self._fitted(), label, draws, seed)
-
-    def _validate(
-        self,
-        data: tuple[Any, ...],
-        limits: tuple[int, int],
-        seed: int,
-        draws: int | None,
-        k: int = 0,
-    ) -> "Report":
-        """Check posterior k. `data` are the arguments of `_task`."""
-        from bayes_sparse.diagnostics.fitted import require_posterior, validate
-
-        fitted, twin = self._fitted(), clone(self)
-        require_posterior(fitted)
-        if min(limits) < 1 or not len(fitted.layout.columns):
-            raise ValueError("validate needs at least one row, and one feature that varies.")
-        validate_data(self, data[0], skip_check_array=True, reset=False)
-        return validate(fitted, k, twin._task(*data), twin._options(), limits, seed, draws)
+    def _note_missing(self, offset: ArrayLike | None) -> None:
+        if offset is None and self._fitted().response.has_offset:
+            warn(
+                "The model was fitted with an offset and none was given, so 0 is used: for counts, "
+                f"an exposure of 1. Pass {option('offset')}.",
+                UserWarning,
+            )
 
 
 def _with_stated_symbols(part: Part) -> tuple[Part, Hyperparameters]:

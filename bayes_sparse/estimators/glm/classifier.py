@@ -1,7 +1,7 @@
 """Sparse Bayesian classification and feature selection."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.glm.attributes import attribute
-from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse.estimators.glm.checking import CheckedClassifier
 from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import for_classes, read_model
 from bayes_sparse.features.schema import (
@@ -26,13 +26,9 @@ from bayes_sparse.results.assembly import FitPlan
 from bayes_sparse.results.fitted import Response
 from bayes_sparse.structure.data import check_weights
 
-if TYPE_CHECKING:
-    from bayes_sparse.diagnostics.arviz_data import ArviZData
-    from bayes_sparse.diagnostics.report import Report
-
 
 @dataclass(eq=False, repr=False)
-class GAMPClassifier(ClassifierMixin, GAMPEstimator):
+class GAMPClassifier(ClassifierMixin, CheckedClassifier):
     """A linear classifier with a sparse prior, which tunes itself and selects features.
 
     Parameters
@@ -223,35 +219,3 @@ class GAMPClassifier(ClassifierMixin, GAMPEstimator):
     ) -> float:
         """The share of the labels that are predicted correctly."""
         return accuracy_score(y, self.predict(X, groups), sample_weight=sample_weight)
-
-    def to_arviz(self, draws: int = 1000, seed: int = 0, *, label: object = None) -> "ArviZData":
-        """One chain of draws from the posterior, in the units of X, as ArviZ data.
-
-        With more than two classes, `label` says which one's weights are meant.
-        """
-        return self._to_arviz(draws, seed, label)
-
-    def validate(
-        self,
-        X: Any,
-        y: ArrayLike,
-        *,
-        max_features: int = 50,
-        max_rows: int = 600,
-        seed: int = 0,
-        draws: int | None = None,
-        label: object = None,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> "Report":
-        """Check the fitted posterior, whole, against MCMC. Pass the data that it was fitted to.
-
-        Up to `max_features` and `max_rows` the reference is NumPyro's MCMC, and beyond them the
-        compiled sampler. A model of each class against the rest needs `label`.
-        """
-        fitted = self._fitted()
-        k = fitted.response.score_of(label) if len(fitted.posteriors) > 1 else 0
-        if len(unseen := np.setdiff1d(np.asarray(y), self.classes_)):
-            raise ValueError(f"y has labels that were not seen in fit: {unseen[:5].tolist()}.")
-        data = (X, y, sample_weight, groups)
-        return self._validate(data, (max_rows, max_features), seed, draws, k)

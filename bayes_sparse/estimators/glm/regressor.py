@@ -1,9 +1,7 @@
 """Sparse Bayesian linear regression and feature selection."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,27 +9,19 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.clock import timed_fit
-from bayes_sparse._runtime.errors import UnsupportedModel, warn
-from bayes_sparse._runtime.threads import single_threaded_blas
-from bayes_sparse._runtime.wording import option
-from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse.estimators.glm.checking import CheckedRegressor
 from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import check_level, read_model
-from bayes_sparse.estimators.glm.summaries import Summary
+from bayes_sparse.estimators.glm.summaries import Summary, SummaryFits
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.results import prediction
 from bayes_sparse.results.assembly import FitPlan
 from bayes_sparse.results.fitted import Response
 
-if TYPE_CHECKING:
-    from bayes_sparse.diagnostics.arviz_data import ArviZData
-    from bayes_sparse.diagnostics.report import Report
-
 
 @dataclass(eq=False, repr=False)
-class GAMPRegressor(RegressorMixin, GAMPEstimator):
+class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
     """Linear regression with a sparse prior, which tunes itself and selects features.
 
     The parameters and attributes are those of `GAMPClassifier`, except that `coef_` has shape
@@ -65,36 +55,6 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         groups. `offset` is added to each row's score: for counts, the log of its exposure.
         """
         self._fit(X, y, sample_weight, offset, groups)
-        return self
-
-    def fit_statistics(self, XtX: Any, Xty: ArrayLike, yty: float, n: int) -> Self:
-        """Fit to the sums of n rows whose columns, and whose y, were centred.
-
-        The posterior is that of `fit` on those rows, so `predict` takes and gives centred values.
-        A DataFrame or a Series gives the features their names.
-        """
-        return self._fit_summary(partial(Summary.of_statistics, XtX, Xty, yty, n))
-
-    def fit_z_scores(self, z: ArrayLike, correlation: Any, n: int) -> Self:
-        """Fit to each feature's own z-score in a study of n people, and their signed correlations.
-
-        The weights are those of standardised features, in deviations of the trait. A warning names
-        the features whose z-scores disagree with the correlations.
-        """
-        return self._fit_summary(partial(Summary.of_z_scores, z, correlation, n))
-
-    def _fit_summary(self, summarise: Callable[[], Summary]) -> Self:
-        likelihood = read_model(self.get_params(deep=False), classifies=False)[1]
-        if likelihood.noise_precision is None or self.smooth or self.tuning in ("loo", "cv"):
-            raise UnsupportedModel(
-                "Sums and z-scores hold all that the rows say only about lines with Gaussian "
-                f"noise. Use {option('likelihood', 'gaussian')} and {option('tuning', 'auto')} "
-                f"without {option('smooth')}, or fit the rows."
-            )
-        with timed_fit():
-            with single_threaded_blas():
-                summary = summarise()
-            self._fit(summary.X, summary.y, None, None, None, summary)
         return self
 
     def _task(
@@ -166,42 +126,12 @@ class GAMPRegressor(RegressorMixin, GAMPEstimator):
         mean = self.predict(X, offset=offset, groups=groups)
         return r2_score(y, mean, sample_weight=sample_weight)
 
-    def to_arviz(self, draws: int = 1000, seed: int = 0) -> "ArviZData":
-        """One chain of draws from the posterior, in the units of X, as ArviZ data."""
-        return self._to_arviz(draws, seed)
-
-    def validate(
-        self,
-        X: Any,
-        y: ArrayLike,
-        *,
-        max_features: int = 50,
-        max_rows: int = 600,
-        seed: int = 0,
-        draws: int | None = None,
-        sample_weight: ArrayLike | None = None,
-        offset: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> "Report":
-        """Check the fitted posterior against MCMC, as `GAMPClassifier.validate` does."""
-        self._note_missing(offset)
-        data = (X, y, sample_weight, offset, groups)
-        return self._validate(data, (max_rows, max_features), seed, draws)
-
     def _scores(
         self, X: Any, offset: ArrayLike | None, groups: ArrayLike | None
     ) -> tuple[Array, Array]:
         scores = self._predicted(X, prediction.scores, groups)
         self._note_missing(offset)
         return scores, _checked_offset(offset, len(scores))
-
-    def _note_missing(self, offset: ArrayLike | None) -> None:
-        if offset is None and self._fitted().response.has_offset:
-            warn(
-                "The model was fitted with an offset and none was given, so 0 is used: for counts, "
-                f"an exposure of 1. Pass {option('offset')}.",
-                UserWarning,
-            )
 
 
 def _checked_offset(offset: ArrayLike | None, n_rows: int) -> Array:

@@ -4,8 +4,10 @@ With Gaussian noise, the data enter only through the sums of products of [X, y] 
 rows. So any few weighted rows with those sums can stand for them, in every engine.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,9 +15,14 @@ from numpy.typing import ArrayLike
 from scipy import fft, linalg
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.clock import timed_fit
+from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
-from bayes_sparse._runtime.wording import Doubt, phrase
+from bayes_sparse._runtime.threads import single_threaded_blas
+from bayes_sparse._runtime.wording import Doubt, option, phrase
 from bayes_sparse.estimators.glm.agreement import agreement
+from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse.estimators.glm.settings import read_model
 
 ROUNDING = 0.011  # Correlations are published to two decimals at worst.
 NEAR_ZERO = 0.01  # The square of what a panel of a hundred people shows by chance.
@@ -150,3 +157,37 @@ def _root(correlation: Array, name: str, advice: str) -> Array:
         )
     root = (vectors[:, is_kept] * np.sqrt(values[is_kept])).T
     return root * np.sqrt(correlation.diagonal() / np.maximum(np.sum(root**2, axis=0), 1e-300))
+
+
+class SummaryFits(GAMPEstimator):
+    """The regressor's fits to sums and to z-scores."""
+
+    def fit_statistics(self, XtX: Any, Xty: ArrayLike, yty: float, n: int) -> Self:
+        """Fit to the sums of n rows whose columns, and whose y, were centred.
+
+        The posterior is that of `fit` on those rows, so `predict` takes and gives centred values.
+        A DataFrame or a Series gives the features their names.
+        """
+        return self._fit_summary(partial(Summary.of_statistics, XtX, Xty, yty, n))
+
+    def fit_z_scores(self, z: ArrayLike, correlation: Any, n: int) -> Self:
+        """Fit to each feature's own z-score in a study of n people, and their signed correlations.
+
+        The weights are those of standardised features, in deviations of the trait. A warning names
+        the features whose z-scores disagree with the correlations.
+        """
+        return self._fit_summary(partial(Summary.of_z_scores, z, correlation, n))
+
+    def _fit_summary(self, summarise: Callable[[], Summary]) -> Self:
+        likelihood = read_model(self.get_params(deep=False), classifies=False)[1]
+        if likelihood.noise_precision is None or self.smooth or self.tuning in ("loo", "cv"):
+            raise UnsupportedModel(
+                "Sums and z-scores hold all that the rows say only about lines with Gaussian "
+                f"noise. Use {option('likelihood', 'gaussian')} and {option('tuning', 'auto')} "
+                f"without {option('smooth')}, or fit the rows."
+            )
+        with timed_fit():
+            with single_threaded_blas():
+                summary = summarise()
+            self._fit(summary.X, summary.y, None, None, None, summary)
+        return self

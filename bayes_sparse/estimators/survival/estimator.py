@@ -1,7 +1,7 @@
 """Sparse Bayesian survival regression and feature selection."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import is_dask_array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.wording import option
-from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse.estimators.glm.checking import CheckedSurvival
 from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import check_level, read_model
 from bayes_sparse.estimators.survival.baseline import drawn_baseline
@@ -28,9 +28,6 @@ from bayes_sparse.results.fitted import Fitted, Response
 from bayes_sparse.structure.data import check_weights
 from bayes_sparse.structure.training_set import TrainingSet, gathered
 
-if TYPE_CHECKING:
-    from bayes_sparse.diagnostics.arviz_data import ArviZData
-
 # The log cumulative hazard at an event is minus the score plus Gumbel noise of this deviation.
 SCORE_UNIT = np.pi / np.sqrt(6)
 
@@ -41,7 +38,7 @@ class SurvivalPlan(FitPlan):
 
 
 @dataclass(eq=False, repr=False)
-class GAMPSurvival(GAMPEstimator):
+class GAMPSurvival(CheckedSurvival):
     """Cox's proportional hazards with a sparse prior, which tunes itself and selects features.
 
     The parameters and attributes are those of `GAMPRegressor`, and a weight is a log hazard ratio.
@@ -127,13 +124,6 @@ class GAMPSurvival(GAMPEstimator):
             )
         return index
 
-    def to_arviz(self, draws: int = 1000, seed: int = 0) -> "ArviZData":
-        """One chain of draws from the posterior, in the units of X, as ArviZ data."""
-        return self._to_arviz(draws, seed)
-
-    def _gathered(self, X: Any) -> Matrix:
-        return self._encoded(gathered(X) if is_dask_array(X) else X)
-
     def _task(self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: Any = None) -> FitPlan:
         follow_up = FollowUp.of(y)
         # Every row bears on every other, so blocks of rows cannot be worked apart.
@@ -198,3 +188,6 @@ def _require_comparisons(likelihood: Cox, data: TrainingSet) -> None:
             "No event happens while another row of its stratum is at risk, so no hazards can be "
             "compared. Check the times, the entries and the strata."
         )
+
+    def _gathered(self, X: Any) -> Matrix:
+        return self._encoded(gathered(X) if is_dask_array(X) else X)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import MISSING, is_dataclass
 from dataclasses import fields as fields_of
 from importlib import import_module
 from types import GenericAlias
@@ -185,6 +186,8 @@ def check_estimator(name: str, estimator: object, fitted: dict[str, Any]) -> Non
 def build_record(name: str, fields: dict[str, Any]) -> object:
     if (stored := record_entry(name)) is None:
         raise _unknown(name)
+    if is_dataclass(kind := _class_named(name)):  # Older files lack the fields that came later.
+        fields = {x.name: x.default for x in fields_of(kind) if x.default is not MISSING} | fields
     check_fields(name, fields, stored.fields)
     if name == "Schema":
         limits.check_features(fields["n_features"])

@@ -1,7 +1,7 @@
 """Rewriting the manifest of an older model file as a current one.
 
 A step changes the JSON of each class that the next version stores differently. A new option of an
-estimator needs no step, unless older models behaved otherwise than its default.
+estimator, or a new field of a record, needs no step if its default suits older models.
 """
 
 from collections.abc import Callable, Mapping
@@ -37,7 +37,7 @@ def _record(name: str, **fields: object) -> Node:
 def _with_convergence(node: Node) -> None:
     """Format 3 kept a run's figures on the posterior and its sample, and its doubts as text."""
     fields, unknown = node["fields"], {"type": "float", "value": "nan"}
-    of_sample = fields["sample"]["fields"] if fields["sample"] else {}
+    of_sample = fields["sample"]["fields"] if fields.get("sample") else {}
     fields["convergence"] = _record(
         "Convergence",
         method=fields.pop("engine"),
@@ -71,16 +71,10 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "SBSCClassifier": [adding("fitted", contrast_=None)],
         "Codebook": [adding("fields", residual=0.0)],
         "GAMPClassifier": [adding("params", multiclass="ovr")],
-        "Posterior": [adding("fields", sample=None)],
     },
     2: {"TableEncoding": [_with_plain_forms]},
     3: {
-        "Sample": [adding("fields", locals=None, log_likelihood=None)],
-        "Posterior": [
-            _with_convergence,
-            adding("fields", model=None, held_out=None, calibration=None, lattice=None),
-            adding("fields", groups=[], shared_sets=[]),
-        ],
+        "Posterior": [_with_convergence],
         "Factor": [lambda node: node.update({"class": "GroupingFactor"})],
         **{name: [_as_one_fit] for name in ("GAMPClassifier", "GAMPRegressor", "GAMPSurvival")},
     },
