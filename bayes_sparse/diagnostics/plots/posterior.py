@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
@@ -55,11 +56,13 @@ def credible_sets(
     *,
     top: int = 10,
     site: str | None = None,
+    positions: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Every feature's inclusion probability, with the first `top` credible sets in colour.
 
     ArviZ data needs `X`, and perhaps `site`, as for `bs.credible_sets`. An estimator does not.
+    `positions` gives each feature's place along the axis, such as a variant's on its chromosome.
     """
     if not hasattr(fit, "posterior"):
         sets = _attribute(fit, "credible_sets_")
@@ -71,17 +74,23 @@ def credible_sets(
         site = credible.indicator_site(fit, site)
         sets = credible.credible_sets(fit, X, site=site)
         names, probability = np.array(entry_labels(fit, site)), (_flat(fit, site) != 0).mean(axis=0)
+    places = np.arange(len(names)) if positions is None else np.asarray(positions)
+    if places.shape != names.shape or places.dtype.kind not in "iuf":
+        raise ValueError(f"positions must have a number for each of the {len(names)} features.")
     ax = axes_or_new(ax, (7, 3.2))
     is_few = len(names) <= _MOST_NAMED
-    ax.plot(probability, ".", color="0.7", markersize=10 if is_few else 4)
+    ax.plot(places, probability, ".", color="0.7", markersize=10 if is_few else 4)
     for k, members in enumerate(sets[:top]):
         others = f" and {len(members) - 1} more" if len(members) > 1 else ""
         leader = plain(names[members[probability[members].argmax()]])
-        ax.scatter(members, probability[members], s=28, zorder=3, label=f"{k}: {leader}{others}")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if is_few:
-        ax.set_xticks(range(len(names)), map(plain, names), rotation=45, ha="right")
-    ax.set(ylim=(-0.03, 1.03), xlabel="Feature", ylabel="Inclusion probability")
+        label = f"{k}: {leader}{others}"
+        ax.scatter(places[members], probability[members], s=28, zorder=3, label=label)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=places.dtype.kind != "f"))
+    ax.ticklabel_format(axis="x", useOffset=False)
+    if is_few and positions is None:
+        ax.set_xticks(places, map(plain, names), rotation=45, ha="right")
+    axis = "Feature" if positions is None else "Position"
+    ax.set(ylim=(-0.03, 1.03), xlabel=axis, ylabel="Inclusion probability")
     if len(sets):
         title = "95% credible sets" + (f", {top} of {len(sets)}" if top < len(sets) else "")
         ax.legend(title=title, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
