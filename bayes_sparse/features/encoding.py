@@ -6,7 +6,7 @@ It takes pandas alone, so that a saved model predicts without waiting for scikit
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,30 @@ _SPARSE_GAIN = 8  # In entries. A stored entry takes more bytes and more time th
 _SMALL_MATRIX = 2_000_000  # Entries. Up to here, dense costs too little to be worth avoiding.
 _LARGEST = np.sqrt(np.finfo(float).max)
 _LISTED = 5
+
+
+def as_pandas(X: Any) -> Any:
+    """A frame or a series of any library as pandas', with its types. Anything else is as it was."""
+    if isinstance(X, pd.DataFrame | pd.Series | pd.Index | np.ndarray):
+        return X
+    import narwhals
+
+    wrapped = narwhals.from_native(X, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(wrapped, narwhals.Series):
+        return _with_sorted_levels(wrapped.to_pandas())
+    if not isinstance(wrapped, narwhals.DataFrame):
+        return X
+    frame = wrapped.to_pandas()
+    for j in np.flatnonzero(frame.dtypes == "category"):
+        frame.isetitem(j, _with_sorted_levels(frame.iloc[:, j]))
+    return frame
+
+
+def _with_sorted_levels(column: pd.Series) -> pd.Series:
+    """Other libraries list unordered levels as they first appear, where pandas sorts them."""
+    if column.dtype != "category" or column.cat.ordered:
+        return column
+    return column.cat.reorder_categories(column.cat.categories.sort_values())
 
 
 def is_table(X: object) -> bool:

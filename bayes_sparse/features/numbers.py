@@ -60,6 +60,11 @@ def is_absent(cell: str) -> bool:
     return cell.casefold() in ("", "na", "n/a", "#n/a", "nan", "<na>", "null")
 
 
+def may_be_a_word(cell: str) -> bool:
+    """Whether a mark of a missing number is also a plausible label or level."""
+    return cell.casefold() in ("none", "-", "–", "—")
+
+
 def is_missing(cell: str) -> bool:
     return cell.casefold() in _MISSING or is_no_value(cell)
 

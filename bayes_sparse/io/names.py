@@ -1,9 +1,9 @@
 """What the name of a column or an array says about its role."""
 
-import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+from bayes_sparse.features.ids import is_id_name
 from bayes_sparse.io.dataset import quoted, some
 from bayes_sparse.io.text import clean
 
@@ -13,18 +13,6 @@ LABEL_NAMES = (
     ("diagnosis", "outcome", "response", "phenotype", "gnd"),
     ("y",),
 )
-_ID = re.compile(r"ids?|.*[ _.-]ids?|id[ _.-].*|(sample|patient|subject|row)id|unnamed: 0|rownames")
-_MAYBE_ID = re.compile(
-    r"(sample|patient|subject|specimen|row|file)s?([ _.-]?(name|no\.?|nr|number))?"
-    r"|index|names?|#|no\.?|nr\.?"
-)
-
-
-def is_id_name(name: str, *, strict: bool = False) -> bool:
-    """Whether the name suggests an identifier. Unless `strict`, "sample" and the like count."""
-    if _ID.fullmatch(name.casefold()) or re.fullmatch(r"\w*[a-z]I[dD]", name):
-        return True
-    return not strict and bool(_MAYBE_ID.fullmatch(name.casefold()))
 
 
 def is_role_name(name: str) -> bool:
