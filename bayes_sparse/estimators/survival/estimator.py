@@ -124,6 +124,9 @@ class GAMPSurvival(CheckedSurvival):
             )
         return index
 
+    def _gathered(self, X: Any) -> Matrix:
+        return self._encoded(gathered(X) if is_dask_array(X) else X)
+
     def _task(self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: Any = None) -> FitPlan:
         follow_up = FollowUp.of(y)
         # Every row bears on every other, so blocks of rows cannot be worked apart.
@@ -188,6 +191,3 @@ def _require_comparisons(likelihood: Cox, data: TrainingSet) -> None:
             "No event happens while another row of its stratum is at risk, so no hazards can be "
             "compared. Check the times, the entries and the strata."
         )
-
-    def _gathered(self, X: Any) -> Matrix:
-        return self._encoded(gathered(X) if is_dask_array(X) else X)
