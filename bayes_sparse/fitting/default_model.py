@@ -7,13 +7,15 @@ The design's columns come in this order, and each run of them is a term:
     forced        each always-included column, under a wide Normal prior
     group         each grouping factor's intercepts, Normal with a scale of their own
     intercept     under a wide Normal prior
+
+A background adds a small Normal part to each weight of the first term. With a kinship, it adds one
+to each row instead.
 """
 
 import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.special import logit
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features.schema import DesignColumns, Schema
@@ -32,7 +34,16 @@ from bayes_sparse.structure.hyperparameters import (
 from bayes_sparse.structure.model import Model, Role, Term
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import TrainingSet
-from bayes_sparse.symbolic.expression import Expression, Scalar, exp, log, maximum, substitute
+from bayes_sparse.symbolic.expression import (
+    Expression,
+    Scalar,
+    exp,
+    log,
+    maximum,
+    minimum,
+    softplus,
+    substitute,
+)
 
 # The prior deviation of the intercept, and of each always-included feature's part of the score, in
 # typical scores. Max-sum leaves them unpenalised, as other solvers do.
@@ -40,9 +51,12 @@ WIDE_SCALE, FLAT_SCALE = 5.0, 1e5
 # Of the half-Normal prior on a factor's scale: a few groups may be more alike than their kind.
 GROUP_SCALE = 2.0
 CLASS_SCORE_VARIANCE = 8.0
-# Prior deviations: of the sparsity's logit, and of the logarithm or logit of a parameter that
-# nothing else bounds.
-SPARSITY_SPREAD, LOOSE_SPREAD = 1.5, 4.0
+# The sparsity is Beta(1, features / 3). That expects about three effects, gives none a probability
+# of a quarter, and has a tail that the data can overrule.
+EXPECTED_EFFECTS = 3.0
+LOOSE_SPREAD = (
+    4.0  # The prior deviation of the log or logit of a parameter that nothing else bounds.
+)
 # An included effect is one that the study could detect, so a slab is at least this many standard
 # errors wide. At its widest, one typical column moves the score by this many units.
 FLOOR, CEILING, CLASS_CEILING = 3.0, 1.0, 3.0
@@ -50,8 +64,16 @@ FLOOR, CEILING, CLASS_CEILING = 3.0, 1.0, 3.0
 # Nearly noiseless classes need the upper one to be long.
 BELOW_FLOOR, ABOVE_CEILING = 0.1, 0.7
 INFORMING_ROWS = 20_000  # These give the Fisher information to a few percent.
+# With fewer features, a background swallows real effects. Unasked, it is used only where its one
+# decomposition takes seconds: with so many rows or columns, entries, and columns always in.
+FEWEST_FOR_BACKGROUND = 100
+MOST_DECOMPOSED, MOST_ROTATED_ENTRIES, MOST_ROTATED_FORCED = 2500, 50_000_000, 200
+BACKGROUND_RANGE = 4.0  # In its log scale. At the bottom its variance is a 3000th of the most.
 # The sampler's work on scales grows as the square of their number. Narrower terms share the slab.
 MOST_OWN_SCALES = 32
+
+
+Bounds = tuple[Scalar, Scalar]
 
 
 @dataclass(frozen=True)
@@ -63,6 +85,10 @@ class Assumptions:
     stated: Hyperparameters = field(default_factory=Hyperparameters)
     unit: float = 1.0  # The size of a typical score: 1 for classes, and for numbers y's spread.
     max_sum: bool = False
+    background: bool | str = False  # Or "auto".
+    kinship: Array | None = None  # Among the rows that the user gave.
+    prior_weights: Array | None = None  # Each feature's prior odds are in proportion to its own.
+    standard_error: float | None = None  # Of a standardised column's weight, if it is known.
 
 
 @dataclass(frozen=True)
@@ -84,12 +110,25 @@ class Detectable:
         ceiling = unit * (CLASS_CEILING if _is_of_classes(likelihood) else CEILING)
         return cls(error if noise is None else error * noise / unit, ceiling)
 
-    def bounds(self, energy: float, n_columns: int = 1) -> tuple[Scalar, Scalar]:
+    def most_background(self, data: TrainingSet, n_columns: int, kinship: Array | None) -> Scalar:
+        """The log of its largest scale: all of the variance, and under one standard error each."""
+        if kinship is not None:
+            return math.log(self.ceiling) - 0.5 * math.log(
+                np.average(kinship.diagonal(), weights=data.weight)
+            )
+        energy = float(data.energy[:n_columns].mean())
+        whole = math.log(self.ceiling / math.sqrt(energy * n_columns))
+        return minimum(whole, log(self.standard_error / math.sqrt(energy)))
+
+    def bounds(self, energy: float, n_columns: int, n_scores: int) -> Bounds:
         """The slab's log floor and ceiling, for columns that enter together with this mean square.
 
-        Their χ² varies by chance as the root of their number, so a detectable excess does too.
+        Their χ² varies by chance as the root of its degrees of freedom, and so does the excess
+        that can be detected.
         """
-        floor = log(FLOOR * n_columns**0.25 / math.sqrt(energy) * self.standard_error)
+        contrasts = max(n_scores - 1, 1)
+        detectable = FLOOR * (n_columns * contrasts) ** 0.25 / math.sqrt(energy * contrasts)
+        floor = log(detectable * self.standard_error)
         return floor, maximum(math.log(self.ceiling / math.sqrt(energy)), floor + math.log(2))
 
 
@@ -107,19 +146,26 @@ def default_regression(
     learns_slab = bool(prior.slab.free) and not (stated.size or assumptions.max_sum)
     prior, of_prior = with_symbols(prior, typical_prior)
     likelihood, of_likelihood = with_symbols(likelihood, typical_likelihood)
-    # A stated hyperprior must stay as it was stated, so the default one sees only its mode.
-    density = _log_hyperprior(prior, of_prior.position, typical_prior, free)
-    density += _loosely(of_likelihood.position, typical_likelihood, free.likelihood.free)
-    shared = replace(of_prior + of_likelihood, log_prior=substitute([density], known)[0])
-
     data, candidates, own = _with_own_scales_last(data, candidates, learns_slab)
     K, n_shared = likelihood.n_scores, len(candidates) - sum(map(len, own))
     terms = [_sparse_term(prior, candidates.at(np.arange(n_shared)), K)]
     scales, start = Hyperparameters(), list[Scalar]()
-    detectable = Detectable.of(data, y, offset, part_given(likelihood, known), assumptions.unit)
+    if assumptions.prior_weights is not None:
+        odds = assumptions.prior_weights[candidates.feature[:n_shared]].repeat(K)
+        terms[0] = replace(terms[0], odds=odds / odds.mean())
+    if assumptions.standard_error:
+        detectable = Detectable(assumptions.standard_error, CEILING * assumptions.unit)
+    else:
+        detectable = Detectable.of(data, y, offset, part_given(likelihood, known), assumptions.unit)
+    typical_energy = float(data.energy[:n_shared].mean()) if n_shared else 1.0
+    bounds = detectable.bounds(typical_energy, 1, K)
+    density = _log_hyperprior(prior, of_prior.position, typical_prior, free, bounds)
+    density += _loosely(of_likelihood.position, typical_likelihood, free.likelihood.free)
+    # A stated hyperprior must stay as it was stated, so the default one sees only its mode.
+    shared = replace(of_prior + of_likelihood, log_prior=substitute([density], known)[0])
     for columns in own:
         name = str(schema.labels[candidates.feature[columns[0]]])
-        bounds = detectable.bounds(data.energy[columns].sum(), len(columns))
+        bounds = detectable.bounds(data.energy[columns].sum(), len(columns), K)
         term, scale = _own_scale_term(prior, candidates.at(columns), K, name, bounds)
         terms, scales = [*terms, term], scales + scale
         start.append(sum(bounds) / 2)
@@ -132,24 +178,67 @@ def default_regression(
         terms, scales = [*terms, term], scales + scale
         start.append(math.log(assumptions.unit))
     terms += _wide_terms(data.energy[end:], wide, K)
+    model = Model(tuple(terms), likelihood, assumptions.max_sum)
+    kinship = assumptions.kinship
+    kinship = None if kinship is None else kinship[np.ix_(data.rows, data.rows)]
+    if kinship is not None or _has_background(assumptions, model, data):
+        top = detectable.most_background(data, n_shared, kinship)
+        background, scale = _background(top)
+        model, scales = replace(model, background=background), scales + scale
+        start.append(top - BACKGROUND_RANGE / 2)
     typical = free.shared_position(typical_prior, typical_likelihood)
     known |= dict(zip(shared.position, typical, strict=True))
     position = np.array([*known.values(), *substitute(start, known)])
-    model = Model(tuple(terms), likelihood, assumptions.max_sum)
     names = schema.labels[schema.columns.feature]
-    return Regression(data, y, offset, model, stated + shared + scales, position, free, names)
+    return Regression(
+        data, y, offset, model, stated + shared + scales, position, free, names, kinship
+    )
+
+
+def _has_background(assumptions: Assumptions, model: Model, data: TrainingSet) -> bool:
+    if assumptions.background != "auto":
+        return bool(assumptions.background and model.terms[0].size)
+    rows, columns = data.shape
+    is_default = assumptions.prior.inclusion is None and bool(assumptions.prior.slab.free)
+    is_affordable = (
+        min(rows, columns) <= MOST_DECOMPOSED
+        and (rows > columns or (rows * columns <= MOST_ROTATED_ENTRIES and not data.on_cluster))
+        and model.size - model.selected.stop <= MOST_ROTATED_FORCED
+    )
+    is_gaussian = model.likelihood.noise_precision is not None
+    return (
+        is_default
+        and is_gaussian
+        and is_affordable
+        and model.terms[0].size >= FEWEST_FOR_BACKGROUND
+    )
+
+
+def log_background_prior(log_scale: Scalar, log_top: Scalar) -> Scalar:
+    """Log-uniform up to the top, from where a background is as good as none."""
+    below, above = (
+        maximum(log_top - BACKGROUND_RANGE - log_scale, 0.0),
+        maximum(log_scale - log_top, 0.0),
+    )
+    return -0.5 * ((below / ABOVE_CEILING) ** 2 + (above / BELOW_FLOOR) ** 2)
+
+
+def _background(log_top: Scalar) -> tuple[Scalar, Hyperparameters]:
+    log_scale = Expression()
+    density = log_background_prior(log_scale, log_top)
+    scale = exp(log_scale)
+    return scale, Hyperparameters(("background_scale",), (log_scale,), density, (scale,))
 
 
 def _free_parameters(
     data: TrainingSet, candidates: DesignColumns, prior: Prior, likelihood: Likelihood, unit: float
 ) -> FreeParameters:
-    count = len(candidates.starts) + 1
     is_classes = _is_of_classes(likelihood)
     return FreeParameters(
         prior,
         likelihood,
         energy=float(data.energy[: len(candidates)].sum()) or 1.0,
-        sparsity=min(min(len(data.rows), count) ** 0.5 / count, 0.2),
+        sparsity=1 / (1 + max(len(candidates.starts) / EXPECTED_EFFECTS, 1)),
         score_variance=CLASS_SCORE_VARIANCE if is_classes else unit**2 / 2,
         variance_spread=1.5 if is_classes else 1.0,  # The variance of y bounds that of the scores.
     )
@@ -177,26 +266,31 @@ def _information(
     return float(np.nan_to_num(total.mean(), nan=unit**-2) * data.weight.sum() / weight.sum())
 
 
-def _log_uniform(log_scale: Scalar, low: Scalar, high: Scalar) -> Scalar:
+def log_uniform(log_scale: Scalar, low: Scalar, high: Scalar) -> Scalar:
     below, above = maximum(low - log_scale, 0.0), maximum(log_scale - high, 0.0)
     width = high - low + math.sqrt(math.pi / 2) * (BELOW_FLOOR + ABOVE_CEILING)
     return -0.5 * ((below / BELOW_FLOOR) ** 2 + (above / ABOVE_CEILING) ** 2) - log(width)
 
 
 def _log_hyperprior(
-    prior: Prior, position: tuple[Expression, ...], typical: Prior, free: FreeParameters
+    prior: Prior,
+    position: tuple[Expression, ...],
+    typical: Prior,
+    free: FreeParameters,
+    bounds: Bounds,
 ) -> Scalar:
-    """Normal priors on the logit of the sparsity, and on the log of the scores' prior variance."""
-    deviations: list[Scalar] = []
-    if free.prior.inclusion is None:
-        deviations.append((position[0] - logit(free.sparsity)) / SPARSITY_SPREAD)
-    inclusion = prior.inclusion if is_symbolic(prior.inclusion) else float(np.mean(prior.inclusion))
-    if position and is_symbolic(variance := inclusion * prior.slab_variance()):
-        deviations.append(log(variance * free.energy / free.score_variance) / free.variance_spread)
-    density = -0.5 * sum(x * x for x in deviations)
-    if len(position) > len(deviations):  # The slab's shape is free too.
-        density += _loosely(position, typical, free.prior.free)
-    return density
+    """Of the prior's free parameters."""
+    parts: list[Scalar] = []
+    if free.prior.inclusion is None:  # Beta(1, 1 / typical − 1), as the density of its logit.
+        parts.append(position[0] - softplus(position[0]) / free.sparsity)
+    if free.prior.slab.free and is_symbolic(prior.inclusion):
+        parts.append(log_uniform(0.5 * log(prior.slab_variance()), *bounds))
+    elif free.prior.slab.free:  # Nothing is learned of how many are in, so their total is bounded.
+        variance = float(np.mean(prior.inclusion)) * prior.slab_variance() * free.energy
+        parts.append(-0.5 * (log(variance / free.score_variance) / free.variance_spread) ** 2)
+    if len(position) > len(parts):  # The slab's shape is free too.
+        parts.append(_loosely(position, typical, free.prior.free))
+    return sum(parts)
 
 
 def _loosely(
@@ -220,7 +314,7 @@ def _sparse_term(prior: Prior, candidates: DesignColumns, n_scores: int) -> Term
 
 
 def _own_scale_term(
-    prior: Prior, candidates: DesignColumns, n_scores: int, name: str, bounds: tuple[Scalar, Scalar]
+    prior: Prior, candidates: DesignColumns, n_scores: int, name: str, bounds: Bounds
 ) -> tuple[Term, Hyperparameters]:
     """Many levels can tell their own spread, and a slab that is far from it would rule them out.
 
@@ -229,7 +323,7 @@ def _own_scale_term(
     log_scale = Expression()
     log_ratio = log_scale - 0.5 * log(prior.slab_variance())
     term = _sparse_term(prior.stretched(exp(log_ratio)), candidates, n_scores)
-    density = _log_uniform(log_scale, *bounds)
+    density = log_uniform(log_scale, *bounds)
     scale = Hyperparameters((f"slab_scale_of_{name}",), (log_scale,), density, (exp(log_scale),))
     return replace(term, role=Role.OWN_SCALE), scale
 

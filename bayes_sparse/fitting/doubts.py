@@ -58,7 +58,6 @@ def examined(regression: Regression, posterior: Posterior) -> Posterior:
     doubts = features.doubts()
     doubts += misfit_doubts(regression, posterior)
     sets = shared_sets(features.uncertain, features.correlations, features.draws)
-    sets = [members for members in sets if features.has_gained(members)]
     groups = [
         g for g in features.groups(INTERCHANGEABLE) if features.draws(g).any(axis=1).mean() >= 0.5
     ]
@@ -130,10 +129,6 @@ class _Features:
     def _is_one_prior(self, weights: Array) -> bool:
         block = self.regression.model.terms[0]
         return weights.max() < block.size and not (block.is_grouped or block.prior.by_column())
-
-    def has_gained(self, columns: Array) -> bool:
-        """Whether the data make it more probable that one of these features is included."""
-        return bool(self.draws(columns).any(axis=1).mean() >= 1 - np.prod(1 - self.before[columns]))
 
     @cached_property
     def _sample(self) -> Sample | None:

@@ -28,7 +28,7 @@ def left_out(regression: Regression, posterior: Posterior) -> Rows:
     )
     K, M = likelihood.n_scores, len(block.y)
     count = min(sample.size, PREDICTING_DRAWS, max(SCORES // (M * K), FEWEST_DRAWS))
-    draws = sample.weights[sample.rows(count)].toarray()
+    draws = posterior.dense_draws(sample.rows(count))
     if count < min(sample.size, PREDICTING_DRAWS):  # Their mean would carry their own noise.
         draws += (posterior.mean - draws.mean(axis=0)) * draws.any(axis=0)
     z = block.drawn_scores(draws)
@@ -62,12 +62,6 @@ def misfit_doubts(regression: Regression, posterior: Posterior) -> list[Doubt]:
             _of_loss(regression, posterior),
         ]
     return [doubt for doubt in doubts if doubt]
-
-
-def fails_to_predict(regression: Regression, posterior: Posterior) -> bool:
-    """Whether held-out rows show that the fit predicts no better than a constant."""
-    losses = _losses(regression, posterior)
-    return bool(losses and not _is_clearly_positive(losses[1] - losses[0], losses[2]))
 
 
 def _of_residuals(likelihood: Likelihood, rows: Rows) -> Doubt | None:

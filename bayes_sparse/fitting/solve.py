@@ -9,6 +9,7 @@ from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas
 from bayes_sparse._runtime.wording import option
+from bayes_sparse.fitting.background import without_background
 from bayes_sparse.fitting.calibration import calibrated
 from bayes_sparse.fitting.doubts import examined
 from bayes_sparse.fitting.integration import MOST_INTEGRATED
@@ -34,15 +35,14 @@ def solve(regression: Regression, options: Options) -> Posterior:
         )
     options = replace(options, engine=policy.engine_for(options.engine, can_approximate))
     with single_threaded_blas():
-        situation = situation_of(regression, options)
-        work = Work(regression, options, situation)
-        while not isinstance(step := policy.next_step(situation, work.findings), Finish):
-            work.take(step)
-        if policy.is_cut_short(situation, work.findings):
-            note_time_limit()
-        posterior = work.drawn() if step.with_draws else work.approximated()
+        reduction = without_background(regression) if regression.model.has_background else None
+        solved = reduction.regression if reduction else regression
+        situation = situation_of(solved, options)
+        posterior = _follow_policy(solved, options, situation)
         if regression.ties:  # Its columns are no features, and its rows no single outcome.
             return posterior
+        if reduction:
+            posterior = reduction.restored(posterior)
         # Checks of held-out scores take each row's loss alone, which these rows do not have.
         if regression.data.is_summary or regression.model.likelihood.coupling:
             posterior = replace(posterior, held_out=None)
@@ -50,9 +50,19 @@ def solve(regression: Regression, options: Options) -> Posterior:
             posterior = examined(regression, posterior)
         if not (options.calibrate and posterior.held_out):
             return posterior
-        engine = policy.companion(situation, posterior.engine)
+        # A background already takes up the small effects that a dense companion is for.
+        engine = None if reduction else policy.companion(situation, posterior.engine)
         its_options = replace(options, engine=engine) if engine and not is_out_of_time() else None
         return calibrated(regression, its_options, posterior)
+
+
+def _follow_policy(regression: Regression, options: Options, situation: Situation) -> Posterior:
+    work = Work(regression, options, situation)
+    while not isinstance(step := policy.next_step(situation, work.findings), Finish):
+        work.take(step)
+    if policy.is_cut_short(situation, work.findings):
+        note_time_limit()
+    return work.drawn() if step.with_draws else work.approximated()
 
 
 def situation_of(regression: Regression, options: Options) -> Situation:

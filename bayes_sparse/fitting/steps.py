@@ -173,7 +173,7 @@ class Work:
         """With held-out scores."""
         options, regression = self.options, self.regression
         posterior = self.of_scales or self._of_selection()
-        if regression.ties or not self.situation.has_rows:
+        if regression.ties or regression.data.is_summary or not self.situation.has_rows:
             return posterior
         if options.calibrate and (regression.data.needs_folds or self.situation.is_tuned_by_gamp):
             if not self.approximation:

@@ -72,6 +72,7 @@ def as_sample(posterior: Posterior, n: int, rng: np.random.Generator) -> Sample:
 
 
 def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> WeightDraws:
+    posterior = posterior.sparse_part
     assert posterior.model
     model = posterior.model
     if any(block.is_grouped for block in model.terms):  # A feature's weights share one indicator.

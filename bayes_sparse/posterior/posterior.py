@@ -1,6 +1,6 @@
 """What every engine returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -100,6 +100,19 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class Background:
+    """What a dense background adds to the sparse weights, and to new rows' scores."""
+
+    mean: Annotated[Array, floats("weights")]
+    variance: Annotated[Array, floats("weights")]
+    share: Annotated[Array, floats("draws")]  # Of the variance. An approximation has one value.
+    score_variance: float  # The posterior variance of its part of a typical new row's score.
+    prior_score_variance: float  # The same for a row that is unlike all the training rows.
+    # With a kinship: a new row's kinship with the training rows, times these, is its mean.
+    duals: Annotated[Array, floats("rows", "scores")] | None = None
+
+
+@dataclass(frozen=True)
 class Lattice(Generic[Solution]):
     """Each position stands for the cell around it, whose edges are the rows of `steps`."""
 
@@ -135,6 +148,8 @@ class Posterior:
     # credible sets with several members.
     groups: tuple[Annotated[Array, integers()], ...] = ()
     shared_sets: tuple[Annotated[Array, integers()], ...] = ()
+    # `mean` and `variance` include it. The sample and the inclusion are of the sparse part alone.
+    background: Background | None = None
 
     @classmethod
     def of_draws(
@@ -154,11 +169,27 @@ class Posterior:
     def converged(self) -> bool:
         return self.convergence.converged
 
+    @property
+    def sparse_part(self) -> "Posterior":
+        if not (background := self.background):
+            return self
+        mean, variance = self.mean - background.mean, self.variance - background.variance
+        return replace(self, mean=mean, variance=np.maximum(variance, 0), background=None)
+
+    def dense_draws(self, rows: Array) -> Array:
+        """Some of the sample's weights, with the background at its mean."""
+        assert self.sample
+        return self.sample.weights[rows].toarray() + (
+            self.background.mean if self.background else 0
+        )
+
     def deviation(self) -> Array:
         return np.sqrt(self.variance + self.scale_variance * self.inclusion * self.mean**2)
 
     def slab_moments(self) -> tuple[Array, Array]:
         """Each weight's mean and deviation, given that it is included."""
+        if self.background:
+            return self.sparse_part.slab_moments()
         share = np.maximum(self.inclusion, 1e-300)
         with np.errstate(all="ignore"):
             centre = self.mean / share
@@ -168,6 +199,11 @@ class Posterior:
     def limits(self, level: float) -> Array:
         """Central quantiles, (2, weights): of the draws, or else of a spike and a Normal slab."""
         tails = np.array([[1 - level], [1 + level]]) / 2
+        if background := self.background:  # Its spread adds to each side as a Normal's would.
+            own = self.sparse_part.limits(level)
+            centre = np.clip(self.mean - background.mean, *own)
+            reach = np.hypot(own - centre, ndtri(tails) * np.sqrt(background.variance))
+            return centre + background.mean + np.sign(tails - 0.5) * reach
         if sample := self.sample:
             limits, stored = np.zeros((2, len(self.mean))), sample.weights.tocsc()
             often = np.flatnonzero(np.diff(stored.indptr) >= tails[0] * (sample.size - 1))

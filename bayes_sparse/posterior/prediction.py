@@ -9,7 +9,6 @@ from scipy.special import ndtri
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.posterior.posterior import Member, Posterior
-from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.structure.layout import Layout
 
 PREDICTING_DRAWS = 400
@@ -35,8 +34,14 @@ class NewLevels(NamedTuple):
 class NewRows:
     """Rows in the engines' coordinates. Sparse ones are centred implicitly."""
 
-    def __init__(self, X: Matrix, layout: Layout, new_levels: NewLevels | None = None) -> None:
-        self.new_levels = new_levels
+    def __init__(
+        self,
+        X: Matrix,
+        layout: Layout,
+        new_levels: NewLevels | None = None,
+        kinship: Array | None = None,
+    ) -> None:
+        self.new_levels, self.kinship = new_levels, kinship
         ones = np.ones((X.shape[0], int(layout.intercept)))
         if sparse.issparse(X):
             scaled = sparse.csr_array(X)[:, layout.columns].astype(float)
@@ -62,29 +67,59 @@ class NewRows:
         product = self.stored @ weights
         return (product.toarray() if sparse.issparse(product) else product) - self.centre @ weights
 
-    def draws(self, sample: Sample) -> Array:
+    def draws(self, posterior: Posterior) -> Array:
         """xᵀw under some of the draws: (scores, rows, draws)."""
+        sample = posterior.sample
+        assert sample
         some = sample.rows(min(sample.size, PREDICTING_DRAWS))
         weights, scales = sample.weights[some], [x[some] for x in sample.factor_scales]
         count = weights.shape[1] // len(self.centre)
         by_score = [weights[:, k::count].T for k in range(count)]
         z = np.array([self.times(each) for each in by_score])
-        if self.new_levels:
-            # Evenly spaced quantiles, so that a row's prediction is the same in any company.
-            normal = ndtri((np.arange(z.shape[2]) + 0.5) / z.shape[2])
-            for k, each in enumerate(by_score):
-                noise = np.random.default_rng(k).permutation(normal / normal.std())
-                z[k] += noise * np.sqrt(self.new_levels.variance(each.multiply(each), scales))
+        if not (self.new_levels or posterior.background):
+            return z
+        # Evenly spaced quantiles, so that a row's prediction is the same in any company.
+        normal = ndtri((np.arange(z.shape[2]) + 0.5) / z.shape[2])
+        shift, of_background = self._of_background(posterior)
+        for k, each in enumerate(by_score):
+            variance = of_background[:, None]
+            if self.new_levels:
+                variance = variance + self.new_levels.variance(each.multiply(each), scales)
+            noise = np.random.default_rng(k).permutation(normal / normal.std())
+            z[k] += shift[k, :, None] + noise * np.sqrt(variance)
         return z
+
+    def _of_background(self, posterior: Posterior) -> tuple[Array, Array]:
+        """The mean (scores, rows) and the variance of what it adds to the sparse part's scores."""
+        count, n_rows = len(posterior.mean) // len(self.centre), self.stored.shape[0]
+        if not (background := posterior.background):
+            return np.zeros((count, n_rows)), np.zeros(n_rows)
+        if background.duals is None:
+            mean = self.times(background.mean.reshape(-1, count)).T
+            # The weights' variances overstate a score's, since the rows pin down their sum.
+            diagonal = background.variance.reshape(-1, count).mean(axis=1)
+            scale = background.score_variance / max(background.prior_score_variance, 1e-300)
+            return mean, np.maximum(self._variance_of(diagonal), 0) * scale
+        if self.kinship is None:
+            return np.zeros((count, n_rows)), np.full(n_rows, background.prior_score_variance)
+        return (self.kinship @ background.duals).T, np.full(n_rows, background.score_variance)
+
+    def _variance_of(self, diagonal: Array) -> Array:
+        """Of each row's score, if the weights are independent with these variances."""
+        variance = self.squares @ diagonal + self.centre**2 @ diagonal
+        return variance - 2 * self.stored @ (self.centre * diagonal)
 
     def posterior_scores(self, posterior: Posterior) -> tuple[Array, Array]:
         """As `scores`, from the draws if there are any. A penalised optimum has no spread."""
         is_point = bool(posterior.model and posterior.model.max_sum)
-        variance = posterior.variance * (not is_point)
-        mean, variance = self.scores(Member(posterior.mean, variance, posterior.covariance))
+        own = posterior.sparse_part
+        mean, variance = self.scores(
+            Member(own.mean, own.variance * (not is_point), own.covariance)
+        )
+        shift, of_background = self._of_background(posterior)
         if posterior.sample:
-            variance = self.draws(posterior.sample).var(axis=2).mean(axis=0)
-        return mean, variance
+            variance, of_background = self.draws(posterior).var(axis=2).mean(axis=0), 0 * variance
+        return mean + shift.reshape(mean.shape), variance + of_background
 
     def scores(self, member: Member) -> tuple[Array, Array]:
         """The mean and variance of xᵀw. Several scores come first, and share a variance."""
@@ -92,8 +127,7 @@ class NewRows:
         shared, is_joint = member.variance.reshape(weights.shape).mean(axis=1), weights.shape[1] > 1
         covariance = None if is_joint else covariance
         diagonal = shared if covariance is None else covariance.diagonal
-        variance = self.squares @ diagonal + self.centre**2 @ diagonal
-        variance -= 2 * self.stored @ (self.centre * diagonal)
+        variance = self._variance_of(diagonal)
         if covariance is not None:
             variance += self.times(covariance.factor.T) ** 2 @ covariance.signs
         if self.new_levels:

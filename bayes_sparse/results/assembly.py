@@ -60,6 +60,7 @@ def data_doubts(plan: FitPlan, solved: list[Posterior], X: Any) -> list[Doubt]:
     first, of_runs = plan.regressions[0], [doubt for each in solved for doubt in each.doubts]
     doubts = [*_variation_doubts(first), *plan.input_doubts, *of_runs]
     has_plain_rows = not (sparse.issparse(X) or first.data.on_cluster or first.data.is_summary)
+    has_plain_rows &= first.kinship is None
     if has_plain_rows and not (first.model.max_sum or plan.input_doubts):
         # Related rows make any feature that they share look curved, so they are told of first.
         with single_threaded_blas():

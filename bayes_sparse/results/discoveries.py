@@ -1,24 +1,16 @@
-"""The probability that to select a feature is to be right.
+"""The probability that to select a feature is to be right: that it is in, with its likelier sign.
 
-Where the slab is hard to tell from the spike, as among rare words, inclusion probabilities stay at
-the prior's, and passing a threshold is no finding. Two things mend that. A weight counts only if
-its sign is right, as in the local false sign rate (Stephens 2017). And a fit that predicts no
-better than a constant is not believed when it says that more than one feature matters, so each
-feature's own evidence must then outweigh their number, much as in Bonferroni's correction.
-A sparsity that the user gave is taken at its word.
+This is one less the local false sign rate of Stephens (2017).
 """
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, logit, ndtr
+from scipy.special import ndtr
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features.schema import CURVE, LEVEL, NO_FEATURE, DesignColumns, Schema
-from bayes_sparse.fitting.held_out import fails_to_predict
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
-
-_CERTAIN = 1 - 1e-12  # So that odds stay finite.
 
 
 def discovery_probabilities(
@@ -48,13 +40,7 @@ def _by_column(
         return inclusion
     sureness = layout.by_column(_sign_sureness(posterior)).max(axis=1)
     sureness[np.isin(columns.kind, (LEVEL, CURVE))] = 1  # These have no one sign.
-    before = layout.by_column(posterior.model.prior_inclusion())[:, 0]
-    believed = inclusion
-    sceptical = min(regression.free.sparsity, 1 / (len(columns.starts) + 1))
-    if before[0] > sceptical and fails_to_predict(regression, posterior):
-        odds, prior_odds = (logit(np.minimum(p, _CERTAIN)) for p in (inclusion, before))
-        believed = expit(odds - prior_odds + logit(sceptical))
-    return np.where(tuned, believed * sureness, inclusion)
+    return np.where(tuned, inclusion * sureness, inclusion)
 
 
 def _sign_sureness(posterior: Posterior) -> Array:

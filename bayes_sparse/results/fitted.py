@@ -85,6 +85,23 @@ class Fitted:
     def converged(self) -> bool:
         return all(each.converged for each in self.posteriors)
 
+    @property
+    def background_share(self) -> float:
+        """Of the outcome's variance for amounts, and otherwise of the score's."""
+        return float(self._background_shares.mean())
+
+    @property
+    def background_share_interval(self) -> Array:
+        """Its central 95% limits. An approximation gives none, and so NaN."""
+        shares = self._background_shares
+        is_known = len(shares) > len(self.posteriors) or not shares.any()
+        return np.quantile(shares, [0.025, 0.975]) if is_known else np.full(2, np.nan)
+
+    @property
+    def _background_shares(self) -> Array:
+        shares = [each.background.share for each in self.posteriors if each.background]
+        return np.concatenate(shares) if shares else np.zeros(1)
+
     @cached_property
     def columns(self) -> DesignColumns:
         """Those that the layout keeps, in its order."""

@@ -34,7 +34,11 @@ SURELY_IN = 0.95
 
 
 def by_batches(
-    fitted: Fitted, X: Matrix, groups: Any, predict: Callable[[NewRows, slice], Array]
+    fitted: Fitted,
+    X: Matrix,
+    groups: Any,
+    predict: Callable[[NewRows, slice], Array],
+    kinship: Array | None = None,
 ) -> Array:
     """`predict` takes some rows in the posterior's coordinates, and their positions in X."""
     schema, layout, limits = fitted.schema, fitted.layout, fitted.training_range
@@ -50,9 +54,9 @@ def by_batches(
         part, own = X[batch], [code[batch] for code in codes]
         if has_log_link and limits:
             part = limits.held(part, is_unsure)
-        return predict(
-            NewRows(schema.design(part, own), layout, _new_levels(fitted, part, own)), batch
-        )
+        related = None if kinship is None else kinship[batch]
+        new_levels = _new_levels(fitted, part, own)
+        return predict(NewRows(schema.design(part, own), layout, new_levels, related), batch)
 
     first = fitted.posteriors[0]
     rank = len(first.covariance.signs) if first.covariance else 1
@@ -64,13 +68,13 @@ def by_batches(
     return _finite(np.concatenate(parts))
 
 
-def log_odds(fitted: Fitted, X: Matrix, groups: Any = None) -> Array:
+def log_odds(fitted: Fitted, X: Matrix, groups: Any = None, kinship: Array | None = None) -> Array:
     """Of each class against the rest, or with two classes of the second: (rows, classes or 1)."""
 
     def of_batch(rows: NewRows, _: slice) -> Array:
         return np.vstack([_log_odds(rows, each) for each in fitted.posteriors]).T
 
-    odds = by_batches(fitted, X, groups, of_batch)
+    odds = by_batches(fitted, X, groups, of_batch, kinship)
     if fitted.response.class_factors is None:
         return odds
     # Class weights multiply each class's odds, as a change in how common it is would.
@@ -93,21 +97,23 @@ def _log_odds(rows: NewRows, posterior: Posterior) -> Array:
         if mean.ndim == 2:
             return _against_the_rest(standard_score(mean, variance))
         return likelihood.log_odds(mean, variance)[None]
-    logits = rows.draws(posterior.sample)
+    logits = rows.draws(posterior)
     if likelihood.n_scores == 1:
         logits = np.array([likelihood.noisy_log_weight(sign * logits[0]) for sign in (-1, 1)])
     odds = _against_the_rest(logsumexp(logits - logsumexp(logits, axis=0), axis=2))
     return odds[1:] if likelihood.n_scores == 1 else odds
 
 
-def probabilities(fitted: Fitted, X: Matrix, groups: Any = None) -> Array:
-    odds = log_odds(fitted, X, groups)
+def probabilities(
+    fitted: Fitted, X: Matrix, groups: Any = None, kinship: Array | None = None
+) -> Array:
+    odds = log_odds(fitted, X, groups, kinship)
     if odds.shape[1] == 1:
         return expit(np.hstack([-odds, odds]))
     return softmax(log_expit(odds), axis=1)
 
 
-def scores(fitted: Fitted, X: Matrix, groups: Any = None) -> Array:
+def scores(fitted: Fitted, X: Matrix, groups: Any = None, kinship: Array | None = None) -> Array:
     """Each row's score, before any offset: (rows, 2) for a Normal's mean and variance.
 
     A count's mean is exp(score), which a skewed score puts far from a Normal's. So where counts
@@ -117,7 +123,7 @@ def scores(fitted: Fitted, X: Matrix, groups: Any = None) -> Array:
 
     def binned(rows: NewRows, _: slice) -> Array:
         assert posterior.sample
-        z = np.sort(rows.draws(posterior.sample)[0], axis=1)
+        z = np.sort(rows.draws(posterior)[0], axis=1)
         starts, counts = _bins(fitted)
         return np.logaddexp.reduceat(z, starts, axis=1) - np.log(counts)  # Keeps the mean count.
 
@@ -125,8 +131,8 @@ def scores(fitted: Fitted, X: Matrix, groups: Any = None) -> Array:
         return np.column_stack(rows.posterior_scores(posterior))
 
     if _is_by_draws(fitted):
-        return by_batches(fitted, X, groups, binned) + centre
-    return by_batches(fitted, X, groups, moments) + np.array([centre, 0])
+        return by_batches(fitted, X, groups, binned, kinship) + centre
+    return by_batches(fitted, X, groups, moments, kinship) + np.array([centre, 0])
 
 
 def _likelihood(fitted: Fitted) -> "Likelihood":

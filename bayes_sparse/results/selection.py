@@ -32,11 +32,6 @@ def support(fitted: Fitted, threshold: float, top_k: int | None, fdr: float | No
 
 def _above(fitted: Fitted, threshold: float) -> Array:
     inclusion, mask = fitted.inclusion, fitted.discovery > threshold
-    # Once one of some near-copies is in, the rest cost little, so each stays close to its prior.
-    # For one that the data tell against, passing the threshold is no finding.
-    before = fitted.priors[0].inclusion * np.ones(len(inclusion))
-    copies = np.concatenate([np.zeros(0, int), *feature_groups(fitted)])
-    mask[copies[inclusion[copies] < np.minimum(before[copies], COVERAGE)]] &= threshold < 0.5
     # Features that share one role must not be lost, or told apart by chance, for sharing it.
     for members in _shared_sets(fitted) if threshold <= COVERAGE else ():
         mask[members[inclusion[members] > NEARLY_AS_PROBABLE * inclusion[members].max()]] = True
@@ -44,7 +39,7 @@ def _above(fitted: Fitted, threshold: float) -> Array:
 
 
 def credible_sets(fitted: Fitted) -> list[Array]:
-    inclusion = fitted.inclusion * (fitted.discovery > 0.5) * fitted.priors[0].has_spike
+    inclusion = fitted.inclusion * fitted.priors[0].has_spike
     inclusion[fitted.schema.forced] = 0
     return all_sets(inclusion, _shared_sets(fitted))
 
@@ -55,11 +50,11 @@ def feature_groups(fitted: Fitted) -> list[Array]:
 
 
 def _shared_sets(fitted: Fitted) -> list[Array]:
-    """The sets of several features, without those that hold only by the prior's say."""
+    """The sets of several features."""
     sets = _as_features(fitted, (s for each in fitted.posteriors for s in each.shared_sets))
     if fitted.schema.curves:  # A feature that is sure to be in, by either term, is a set by itself.
         sets = [members for members in sets if fitted.inclusion[members].max() < COVERAGE]
-    return [members for members in sets if fitted.discovery[members].sum() > 0.5]
+    return sets
 
 
 def _as_features(fitted: Fitted, sets: Iterable[Array]) -> list[Array]:

@@ -64,7 +64,7 @@ def _over_draws(
 def _score_draws(rows: NewRows, posterior: Posterior, count: int) -> Array:
     """(rows, draws), in step with the baseline's."""
     if posterior.sample:
-        return rows.draws(posterior.sample)[0]
+        return rows.draws(posterior)[0]
     mean, variance = rows.posterior_scores(posterior)
     return mean[:, None] + np.outer(np.sqrt(variance), ndtri((np.arange(count) + 0.5) / count))
 

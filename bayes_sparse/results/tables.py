@@ -177,7 +177,7 @@ def curve(fitted: Fitted, feature: object, level: float, label: object) -> pd.Da
     mean = means if means.ndim == 1 else means[score] - means.mean(axis=0)
     low, high = mean + np.outer(ndtri(tails), np.sqrt(variance))
     if posterior.sample:
-        z = rows.draws(posterior.sample)
+        z = rows.draws(posterior)
         low, high = np.quantile(z[score] - z.mean(axis=0) * (len(z) > 1), tails, axis=1)
     index = pd.Index(x, name=schema.labels[schema.columns.feature[line[0]]])
     return pd.DataFrame({"mean": mean, "lower": low, "upper": high}, index)

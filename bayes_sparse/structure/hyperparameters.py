@@ -13,7 +13,7 @@ from bayes_sparse.models.component import Component, Domain, Parameter
 from bayes_sparse.models.formula import is_symbolic
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
-from bayes_sparse.structure.model import Model
+from bayes_sparse.structure.model import Model, Term
 from bayes_sparse.symbolic import expression
 from bayes_sparse.symbolic.expression import Expression, Scalar, substitute
 from bayes_sparse.symbolic.program import Program
@@ -88,8 +88,18 @@ def _given(parameter: Parameter, known: Mapping[Expression, Scalar]) -> Paramete
 
 def with_parameters(model: Model, value_of: Callable[[Parameter], Parameter]) -> Model:
     """The model with `value_of` each parameter that is a symbol, or a tuple of symbols."""
-    terms = tuple(replace(term, prior=_changed(term.prior, value_of)) for term in model.terms)
-    return replace(model, terms=terms, likelihood=_changed(model.likelihood, value_of))
+    terms = tuple(_with_prior(term, _changed(term.prior, value_of)) for term in model.terms)
+    background = value_of(model.background) if is_symbolic(model.background) else model.background
+    likelihood = _changed(model.likelihood, value_of)
+    return replace(model, terms=terms, likelihood=likelihood, background=background)
+
+
+def _with_prior(term: Term, prior: Prior) -> Term:
+    """Once the sparsity is known, relative odds become a sparsity for each weight."""
+    if term.odds is None or is_symbolic(prior.inclusion):
+        return term if prior is term.prior else replace(term, prior=prior)
+    odds = term.odds * prior.inclusion / (1 - prior.inclusion + 1e-12)
+    return replace(term, prior=prior.including(odds / (1 + odds)), odds=None)
 
 
 def _changed(part: Part, value_of: Callable[[Parameter], Parameter]) -> Part:
@@ -125,6 +135,8 @@ def coordinates(part: Component, names: tuple[str, ...]) -> list[float]:
     for name in names:
         value, bound = getattr(part, name), _UPPER_BOUNDS.get(part.domains[name])
         free = logit(np.minimum(value / bound, 1 - 1e-12)) if bound else np.log(value)
+        if bound and np.ndim(free):  # Relative odds have a mean of 1.
+            free = np.log(np.mean(np.exp(free)))
         position.extend(np.ravel(free).tolist())
     return position
 
@@ -133,8 +145,9 @@ def coordinates(part: Component, names: tuple[str, ...]) -> list[float]:
 class FreeParameters:
     """The last coordinates of a position: those that the user left to be learned.
 
-    They are the prior's free parameters, the likelihood's, and the log scale of each term that has
-    one of its own. An approximation optimises them, and this record says where it can start.
+    They are the prior's free parameters, the likelihood's, the log scale of each term that has
+    one of its own, and of the background. An approximation optimises them, and this record says
+    where it can start.
     """
 
     prior: Prior  # With None for a free parameter, and the likelihood likewise.
@@ -146,6 +159,8 @@ class FreeParameters:
 
     def position_of(self, model: Model) -> Array:
         scales = [model.terms[k].log_scale for k in model.scaled_terms]
+        if model.has_background:
+            scales.append(np.log(model.background))
         return np.array([*self.shared_position(model.prior, model.likelihood), *scales])
 
     def matched(self, sparsity: float, score_variance: float) -> tuple[Prior, Likelihood]:

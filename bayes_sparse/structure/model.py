@@ -10,7 +10,8 @@ from scipy.special import expit
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.shapes import integers
 from bayes_sparse.models.compiled import address_of, evaluate, log_z_of
-from bayes_sparse.models.formula import Formula
+from bayes_sparse.models.component import Parameter
+from bayes_sparse.models.formula import Formula, is_symbolic
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 
@@ -19,6 +20,7 @@ class Role:
     SPARSE = "sparse"  # Features that are selected, under one prior.
     OWN_SCALE = "own scale"  # A category or a curve, under that prior stretched.
     FORCED = "forced"  # Columns that are in every model.
+    DENSE = "dense"  # Normal weights with a scale of their own, on columns of any kind.
     GROUP = "group"  # The intercepts of a grouping factor's levels, with a scale of their own.
 
 
@@ -34,6 +36,7 @@ class Term:
     size: int
     starts: Annotated[Array, integers()] | None = None
     role: str = Role.SPARSE
+    odds: Array | None = None  # Each weight's prior odds, relative to a sparsity that is a symbol.
 
     def is_consistent(self) -> bool:
         """Kernels index by these without checking."""
@@ -99,6 +102,7 @@ class Model:
     terms: tuple[Term, ...]
     likelihood: Likelihood
     max_sum: bool = False
+    background: Parameter = 0.0  # The scale τ of fitting/background.py, or 0 if there is none.
 
     @property
     def prior(self) -> Prior:
@@ -107,6 +111,10 @@ class Model:
     @property
     def size(self) -> int:
         return sum(term.size for term in self.terms)
+
+    @property
+    def has_background(self) -> bool:
+        return is_symbolic(self.background) or self.background > 0
 
     def having(self, *roles: str) -> list[int]:
         """The numbers of the terms with these roles."""
@@ -118,7 +126,7 @@ class Model:
 
     @property
     def scaled_terms(self) -> list[int]:
-        return self.having(Role.OWN_SCALE, Role.GROUP)
+        return self.having(Role.OWN_SCALE, Role.GROUP, Role.DENSE)
 
     @property
     def selected(self) -> slice:

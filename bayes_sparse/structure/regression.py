@@ -32,6 +32,7 @@ class Regression:
     start: Array = field(default_factory=lambda: np.zeros(0))  # A typical position.
     free: FreeParameters | None = None
     names: Array | None = None  # Of the columns of X, for messages.
+    kinship: Array | None = None  # Among `data.rows`. It is the background's, in place of XXᵀ.
     ties: Ties | None = None  # Without them, each column's coefficient is its own weight.
 
     @classmethod

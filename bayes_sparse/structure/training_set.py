@@ -40,10 +40,10 @@ class TrainingSet:
     on_cluster = False
 
     @classmethod
-    def unchanged(cls, X: Matrix) -> "TrainingSet":
+    def unchanged(cls, X: Matrix, weight: Array | None = None) -> "TrainingSet":
         rows = np.arange(X.shape[0])
         layout = Layout.unchanged(X.shape[1])
-        weight = np.ones(len(rows))
+        weight = np.ones(len(rows)) if weight is None else weight
         energy = ColumnMoments.of(X, rows, weight).energy(layout)
         return cls(X, layout, rows, weight, rows, X[: _sample_size(X)], energy)
 

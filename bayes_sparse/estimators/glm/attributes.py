@@ -51,6 +51,8 @@ class FittedAttributes(SelectorMixin, BaseEstimator):
     intercept_ = _by_score(lambda fitted: fitted.intercept)
     discovery_probability_ = attribute(lambda fitted: fitted.discovery)
     feature_groups_ = attribute(selection.feature_groups)
+    background_share_ = attribute(lambda fitted: fitted.background_share)
+    background_share_interval_ = attribute(lambda fitted: fitted.background_share_interval)
     group_scale_ = attribute(lambda fitted: fitted.group_scale)
     group_intercepts_ = attribute(tables.group_intercepts)
     encoding_ = attribute(lambda fitted: fitted.schema.encoding)

@@ -23,6 +23,7 @@ from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
 from bayes_sparse._runtime.wording import Doubt, announce, option, phrase
 from bayes_sparse.estimators.censoring import check_not_follow_up
 from bayes_sparse.estimators.glm.attributes import FittedAttributes
+from bayes_sparse.estimators.glm.kinship import checked_kinship, kinship_of_new_rows
 from bayes_sparse.estimators.glm.observations import warn_of_copies, weight_doubts
 from bayes_sparse.features.curves import with_curves
 from bayes_sparse.features.encoding import is_table
@@ -60,6 +61,7 @@ class GAMPEstimator(FittedAttributes):
     verbose: bool = False
     smooth: Any = None
     weighting: str = "auto"
+    background: bool | str = "auto"
 
     # Under metadata routing, `groups` that are meant for another step must not be an error here.
     __metadata_request__predict: ClassVar = {"groups": True}
@@ -136,6 +138,7 @@ class GAMPEstimator(FittedAttributes):
         outcomes: list[Array],
         weight: Array,
         groups: ArrayLike | None,
+        has_kinship: bool = False,
     ) -> tuple[Schema, TrainingSet]:
         """The schema with its curves and factors, and the rows with their columns."""
         if self.smooth is not None:
@@ -149,6 +152,8 @@ class GAMPEstimator(FittedAttributes):
         standardize = True if schema.encoding and self.standardize == "auto" else self.standardize
         columns = Columns(standardize, self.fit_intercept, schema.forced_columns)
         factors, codes, units, share = self._grouping(groups, X.shape[1], outcomes, weight)
+        if has_kinship:  # Rows that look alike may have different kin, and so are not merged.
+            outcomes = [*outcomes, np.arange(len(weight))]
         given = (outcomes + codes, weight * share, units, columns, self._threads())
         if is_dask_array(X) and self.engine == "gibbs":
             X = gathered(X)
@@ -189,6 +194,7 @@ class GAMPEstimator(FittedAttributes):
         prior: Prior,
         likelihood: Likelihood,
         unit: float = 1.0,
+        kinship: Any = None,
     ) -> list[Regression]:
         if np.shape(prior.inclusion) not in ((), (schema.n_features,)) and not prior.stated:
             raise ValueError(
@@ -201,7 +207,17 @@ class GAMPEstimator(FittedAttributes):
         prior, of_prior = _with_stated_symbols(prior)
         likelihood, of_likelihood = _with_stated_symbols(likelihood)
         stated, max_sum = of_prior + of_likelihood, self.mode == "max-sum"
-        assumptions = Assumptions(prior, likelihood, stated, unit, max_sum)
+        background = self.background
+        if max_sum or getattr(self, "tuning", "auto") != "auto":
+            if background is True or kinship is not None:
+                raise UnsupportedModel(
+                    f"A background or a kinship needs {option('mode', 'sum-product')} and "
+                    f"{option('tuning', 'auto')}."
+                )
+            background = False
+        if kinship is not None:
+            kinship = checked_kinship(kinship, data)
+        assumptions = Assumptions(prior, likelihood, stated, unit, max_sum, background, kinship)
         first = default_regression(schema, data, targets[0], offset, assumptions)
         return [replace(first, y=target) for target in targets]
 
@@ -216,10 +232,13 @@ class GAMPEstimator(FittedAttributes):
         )
 
     def _predicted(
-        self, X: Any, predict: Callable[[Fitted, Matrix, Any], Array], groups: Any
+        self, X: Any, predict: Callable[..., Array], groups: Any, kinship: Any = None
     ) -> Array:
         """`predict` takes the fit, the encoded rows and their groups."""
         fitted = self._fitted()
+        if kinship is not None:
+            X = gathered(X) if is_dask_array(X) else X
+            predict = partial(predict, kinship=kinship_of_new_rows(kinship, fitted, np.shape(X)[0]))
 
         def of_block(block: Matrix, groups: Any) -> Array:
             block = self._encoded(block)

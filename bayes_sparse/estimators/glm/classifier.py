@@ -130,6 +130,8 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        *,
+        kinship: ArrayLike | None = None,
     ) -> Self:
         """Fit to an array, a DataFrame, a sparse matrix or a Dask array.
 
@@ -137,7 +139,7 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         an intercept, and calibration and held-out tuning hold out whole groups. Several columns
         give nested or crossed groups.
         """
-        self._fit(X, y, sample_weight, groups)
+        self._fit(X, y, sample_weight, groups, kinship)
         return self
 
     def _calibrates(self, plan: FitPlan) -> bool:
@@ -151,7 +153,12 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         return is_learned and not (plan.schema.factors and is_tall)
 
     def _task(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None = None,
+        kinship: ArrayLike | None = None,
     ) -> FitPlan:
         schema, X, y = self._checked(X, y, numeric=False)
         check_classification_targets(y)
@@ -177,7 +184,7 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         # A penalised optimum claims no evidence, and weights its loss as other solvers do.
         weights_loss = self.mode == "max-sum" and self.class_weight is not None
         schema, data = self._training_set(
-            schema, X, [labels], weighted if weights_loss else weight, groups
+            schema, X, [labels], weighted if weights_loss else weight, groups, kinship is not None
         )
         if weights_loss:
             data, class_factors = replace(data, needs_folds=True), None
@@ -188,26 +195,32 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
             else [np.where(labels == k, 1.0, -1.0) for k in positives]
         )
         structures = self._regressions(
-            schema, data, targets, np.zeros(len(labels)), prior, likelihood
+            schema, data, targets, np.zeros(len(labels)), prior, likelihood, kinship=kinship
         )
         return FitPlan(
             schema, Response(classes, class_factors), structures, prior, likelihood, doubts
         )
 
-    def decision_function(self, X: Any, groups: ArrayLike | None = None) -> Array:
+    def decision_function(
+        self, X: Any, groups: ArrayLike | None = None, *, kinship: ArrayLike | None = None
+    ) -> Array:
         """The log odds of the second class, or of each class against the rest."""
-        log_odds = self._predicted(X, prediction.log_odds, groups)
+        log_odds = self._predicted(X, prediction.log_odds, groups, kinship)
         return log_odds[:, 0] if len(self.classes_) == 2 else log_odds
 
-    def predict_proba(self, X: Any, groups: ArrayLike | None = None) -> Array:
+    def predict_proba(
+        self, X: Any, groups: ArrayLike | None = None, *, kinship: ArrayLike | None = None
+    ) -> Array:
         """Probabilities, in the order of `classes_`.
 
         A row of a group that fit saw uses that group's intercept. Any other is of a new group.
         """
-        return self._predicted(X, prediction.probabilities, groups)
+        return self._predicted(X, prediction.probabilities, groups, kinship)
 
-    def predict(self, X: Any, groups: ArrayLike | None = None) -> Array:
-        log_odds = self.decision_function(X, groups)
+    def predict(
+        self, X: Any, groups: ArrayLike | None = None, *, kinship: ArrayLike | None = None
+    ) -> Array:
+        log_odds = self.decision_function(X, groups, kinship=kinship)
         return self.classes_[(log_odds > 0) * 1 if log_odds.ndim == 1 else log_odds.argmax(axis=1)]
 
     def score(
@@ -216,6 +229,10 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        *,
+        kinship: ArrayLike | None = None,
     ) -> float:
         """The share of the labels that are predicted correctly."""
-        return accuracy_score(y, self.predict(X, groups), sample_weight=sample_weight)
+        return accuracy_score(
+            y, self.predict(X, groups, kinship=kinship), sample_weight=sample_weight
+        )

@@ -48,13 +48,16 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         offset: ArrayLike | None = None,
+        *,
+        kinship: ArrayLike | None = None,
     ) -> Self:
         """Fit to an array, a DataFrame, a sparse matrix or a Dask array.
 
         With `groups`, each group has an intercept, and tuning="loo" and "cv" hold out whole
         groups. `offset` is added to each row's score: for counts, the log of its exposure.
+        `kinship` says how alike each pair of rows is, beyond their features.
         """
-        self._fit(X, y, sample_weight, offset, groups)
+        self._fit(X, y, sample_weight, offset, groups, None, kinship)
         return self
 
     def _task(
@@ -65,6 +68,7 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
         offset: ArrayLike | None,
         groups: ArrayLike | None = None,
         summary: Summary | None = None,
+        kinship: ArrayLike | None = None,
     ) -> FitPlan:
         schema, X, y = self._checked(X, y, numeric=True)
         y, weight = y.astype(float), row_weights(sample_weight, len(y), self.weighting)
@@ -74,7 +78,12 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
         likelihood.check(y)
         shift = _checked_offset(offset, len(y))
         schema, data = self._training_set(
-            schema, X, [y, shift], weight * (summary.weight if summary else 1), groups
+            schema,
+            X,
+            [y, shift],
+            weight * (summary.weight if summary else 1),
+            groups,
+            kinship is not None,
         )
         data = replace(data, is_summary=True) if summary else data
         y, shift = y[data.rows], shift[data.rows]
@@ -83,7 +92,9 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
             centre, unit = 0.0, float(np.hypot(centre, unit))
         unit = max(unit, 1e-10 * abs(centre)) or 1.0
         response = Response(centre=float(centre), unit=float(unit), has_offset=bool(shift.any()))
-        structures = self._regressions(schema, data, [y], centre + shift, prior, likelihood, unit)
+        structures = self._regressions(
+            schema, data, [y], centre + shift, prior, likelihood, unit, kinship
+        )
         doubts = summary.doubts if summary else self._weight_doubts(weight)
         return FitPlan(schema, response, structures, prior, likelihood, doubts)
 
@@ -93,13 +104,15 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
         return_std: bool = False,
         offset: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        *,
+        kinship: ArrayLike | None = None,
     ) -> Array | tuple[Array, Array]:
         """The predictive mean and, if asked, its standard deviation, noise included.
 
         A row of a group that fit saw uses that group's intercept. Any other is of a new group.
         """
         mean, deviation = prediction.outcome_moments(
-            self._fitted(), *self._scores(X, offset, groups)
+            self._fitted(), *self._scores(X, offset, groups, kinship)
         )
         return (mean, deviation) if return_std else mean
 
@@ -109,10 +122,12 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
         level: float = 0.95,
         offset: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        *,
+        kinship: ArrayLike | None = None,
     ) -> Array:
         """Central predictive limits, of shape (n_samples, 2). For counts they are whole numbers."""
         check_level(level)
-        return prediction.interval(self._fitted(), *self._scores(X, offset, groups), level)
+        return prediction.interval(self._fitted(), *self._scores(X, offset, groups, kinship), level)
 
     def score(
         self,
@@ -121,15 +136,21 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        *,
+        kinship: ArrayLike | None = None,
     ) -> float:
         """R² of the predictive mean."""
-        mean = self.predict(X, offset=offset, groups=groups)
+        mean = self.predict(X, offset=offset, groups=groups, kinship=kinship)
         return r2_score(y, mean, sample_weight=sample_weight)
 
     def _scores(
-        self, X: Any, offset: ArrayLike | None, groups: ArrayLike | None
+        self,
+        X: Any,
+        offset: ArrayLike | None,
+        groups: ArrayLike | None,
+        kinship: ArrayLike | None = None,
     ) -> tuple[Array, Array]:
-        scores = self._predicted(X, prediction.scores, groups)
+        scores = self._predicted(X, prediction.scores, groups, kinship)
         self._note_missing(offset)
         return scores, _checked_offset(offset, len(scores))
 

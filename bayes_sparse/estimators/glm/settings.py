@@ -23,6 +23,7 @@ CHOICES = {
     "backend": ("numba", "jax"),
     "standardize": ("auto", True, False),
     "fit_intercept": (True, False),
+    "background": ("auto", True, False),
     "calibrate": ("auto", True, False),
     "weighting": ("auto", "counts", "relative"),
 }

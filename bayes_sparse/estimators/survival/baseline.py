@@ -58,7 +58,7 @@ def _scores(
             sample.rows(min(sample.size, PREDICTING_DRAWS)),
         )
         for part in np.array_split(chosen, -(-len(chosen) // DRAWS_AT_ONCE)):
-            yield from ((z, 1) for z in block.drawn_scores(sample.weights[part].toarray())[0])
+            yield from ((z, 1) for z in block.drawn_scores(posterior.dense_draws(part))[0])
         return
     z, tau_p = regression.block.design.project(posterior.mean, posterior.variance)
     risk = relative_risk(z)

@@ -134,7 +134,7 @@ RECORDS = {
     "features.schema": ("Schema",),
     "inference.coding.dictionary_learning": ("Coder", "Codebook"),
     "posterior.convergence": ("Convergence",),
-    "posterior.posterior": ("Posterior", "Covariance", "Calibration", "Member"),
+    "posterior.posterior": ("Posterior", "Covariance", "Background", "Calibration", "Member"),
     "posterior.sample": ("Sample",),
     "results.baseline": ("Baseline",),
     "results.fitted": ("Fitted", "Response"),

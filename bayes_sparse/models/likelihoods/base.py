@@ -37,6 +37,7 @@ class Likelihood(Component):
 
     smooth: ClassVar[bool] = True  # Whether the log likelihood has a second derivative everywhere.
     is_discrete: ClassVar[bool] = False
+    is_quadratic: ClassVar[bool] = False  # In the score, so that an expansion is the same anywhere.
     logit_slope: ClassVar[float] = 1.0  # Where calibration starts: log odds for each unit of score.
 
     @property

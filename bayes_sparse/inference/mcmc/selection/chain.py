@@ -124,10 +124,7 @@ class SelectionChain:
             record.typical = new_frame(M, 1)
         if views.sums:
             self.see(views)
-        covers_all = bool(views.rows or (views.sums and views.sums.can_hold_all))
-        record.walks = walks_record(
-            target, views.by_rows, bool(views.rows), covers_all, len(ladder) > 1
-        )
+        record.walks = walks_record(target, views.by_rows, bool(views.rows), len(ladder) > 1)
         for state in self.states:
             state.steps = np.full(records.FIRST_WALK + record.walks.size, FIRST_WALK_STEP)
             state.steps[[records.BANDED_STEP, records.SPLIT_STEP, records.SUPPORT_SHARE]] = 1.0

@@ -72,10 +72,6 @@ class SumsView:
         n_always = int(np.count_nonzero(~self.target.has_spike[self.feature_of]))
         return min(len(self.feature_of), n_always + MOST_ACTIVE)
 
-    @property
-    def can_hold_all(self) -> bool:
-        return bool(self.is_covered.all()) and self.most == len(self.feature_of)
-
     def replacements_for(self, included: Array) -> float:
         """How many an iteration should make, from this support."""
         is_single = self.target.has_spike & (np.diff(self.target.starts) == 1) & self.is_covered

@@ -78,7 +78,8 @@ class Target:
         return {
             "block_of": each(list(range(len(blocks))), 0),
             "variance": each([block.prior.slab_variance() for block in blocks], 1.0),
-            "log_odds": logit(each([block.prior.inclusion for block in blocks], 0.5)),
+            "log_odds": logit(each([block.prior.inclusion for block in blocks], 0.5))
+            + np.log(each([1.0 if block.odds is None else block.odds for block in blocks], 1.0)),
         }
 
     @cached_property
@@ -120,7 +121,11 @@ class Target:
             variance, inclusion = block.prior.slab_variance(), block.prior.inclusion
             outputs.append(variance if is_symbolic(variance) else 1.0)
             out = symbolic.log1p(-inclusion) if is_symbolic(inclusion) else 0.0
-            outputs += [symbolic.log(inclusion) - out if is_symbolic(inclusion) else 0.0, out]
+            log_odds = symbolic.log(inclusion) - out if is_symbolic(inclusion) else 0.0
+            outputs += [
+                log_odds,
+                out if block.odds is None else _log_exclusion(block.odds, log_odds),
+            ]
         return Program.of(self.hyperparameters.position, [*outputs, *self.likelihood[1]])
 
     @cached_property
@@ -200,18 +205,15 @@ class Target:
         slopes = self._slopes[0][block]
         return slopes / (slopes @ slopes) if slopes.any() else slopes
 
-    @cached_property
-    def thinning_direction(self) -> Array | None:
-        """A step in the position that gives e times the features, and the same total variance."""
-        features, spiked = self.features, self.spiked
-        if not len(spiked) or self.slabs[0] or features["block_of"][spiked].any():
-            return None
-        of_deviation, of_odds = self._slopes
-        is_free = ~(self.moves_likelihood | of_deviation[1:].any(axis=0) | of_odds[1:].any(axis=0))
-        slopes = np.array([of_odds[0], 2 * of_deviation[0]]) * is_free
-        if np.ptp(features["log_odds"][spiked]) or not slopes[0].any():
-            return None
-        return np.linalg.lstsq(slopes, [1, -1], rcond=1e-3)[0] * is_free
+
+def _log_exclusion(odds: Array, log_level: Scalar) -> Scalar:
+    """The mean log probability of being out, at these relative odds. Like odds are pooled."""
+    _, pool, counts = np.unique(
+        np.round(2 * np.log(odds.clip(1e-2))), return_inverse=True, return_counts=True
+    )
+    means, level = np.bincount(pool, odds) / counts, symbolic.exp(log_level)
+    shares = zip((counts / len(odds)).tolist(), means.tolist(), strict=True)
+    return -sum(share * symbolic.log1p(mean * level) for share, mean in shares)
 
 
 def routine_of(program: Program) -> records.Routine:

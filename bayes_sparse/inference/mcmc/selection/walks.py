@@ -8,18 +8,10 @@ from bayes_sparse.inference.mcmc.selection.target import Target
 # A step of a random walk gives about a quarter of an independent draw. One that leaves the
 # likelihood alone costs next to nothing, so it is made that often.
 ROUNDS = 4
-# With a weak signal the number of features ranges a hundredfold, and a thinning moves it by a
-# twentieth. From the sums, this many take about as long as an iteration's other moves.
-THINNINGS = 64
 
 
-def walks_record(
-    target: Target, by_rows: bool, has_rows: bool, covers_all: bool, is_tempered: bool
-) -> records.Walks:
-    """`by_rows` says whether the rows' moves are made, and `has_rows` whether rows are read at all.
-
-    `covers_all` says whether the likelihood is known at every support.
-    """
+def walks_record(target: Target, by_rows: bool, has_rows: bool, is_tempered: bool) -> records.Walks:
+    """`by_rows` says whether the rows propose moves, and `has_rows` whether they are read."""
     H, blocks = len(target.position), target.model.terms
     cheap = 1 if is_tempered else ROUNDS  # Tempering's swaps move the hyperparameters too.
     costly = cheap if not has_rows else -(-cheap // 2)
@@ -41,19 +33,11 @@ def walks_record(
             walks.append((costly, direction, stretches, True))
     in_order = [walk[1:] for round in range(ROUNDS) for walk in walks if round < walk[0]]
     directions, stretched, moves_rows = zip(*in_order, strict=True) if in_order else ([], [], [])
-    thinning, n_thinnings = target.thinning_direction if covers_all else None, THINNINGS
-    if has_rows:  # A thinning then reads every row, and a run of collapsed steps every feature.
-        width = len(target.spiked) / target.regression.data.shape[0]
-        n_thinnings = max(int(THINNINGS * min(width / 4, 0.5)), ROUNDS * by_rows)
     return records.Walks(
         size=len(in_order),
         direction=directions,
         stretches=stretched,
         moves_likelihood=moves_rows,
-        n_thinnings=0 if thinning is None else n_thinnings * cheap // ROUNDS,
-        thinning_direction=np.zeros(H) if thinning is None else thinning,
-        spiked=target.spiked,
-        flipped=np.zeros(len(target.spiked) + 1, int),
         old_position=np.zeros(H),
         old_derived=np.zeros(len(target.derive.outputs)),
         **{name: np.zeros(len(blocks)) for name in ("n_features", "n_weights", "squares")},

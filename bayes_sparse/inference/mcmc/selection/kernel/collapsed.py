@@ -51,7 +51,6 @@ from bayes_sparse.inference.mcmc.selection.kernel.tableau import (
 )
 
 PAIRS_EVERY = 4  # Iterations for each pair's turn. Few posteriors need that move, and then rarely.
-CLEAR_SIGNAL = 4.0  # A slab's variance over a weight's squared error, at which z is typically 2.
 
 
 def move_by_sums(chain: ChainRecord, state: Replica) -> None:
@@ -59,10 +58,9 @@ def move_by_sums(chain: ChainRecord, state: Replica) -> None:
     sums, conditional = chain.sums, chain.conditional
     take_hyperparameters(chain, state)
     is_sound = factorise(sums, conditional, state)
-    chance = _chance_of_walk(chain) * (state.n_always < chain.prior.n_features)
-    if is_sound and (chance == 1 or uniform(chain.rng) < chance):
+    if is_sound and state.n_always < chain.prior.n_features:
         tabulate(chain, state)
-        if _walk_supports(chain, state, 1 / chance):
+        if _walk_supports(chain, state):
             _settle(chain, state)
             is_sound = factorise(sums, conditional, state)
     if not is_sound:
@@ -79,30 +77,11 @@ def move_by_sums(chain: ChainRecord, state: Replica) -> None:
 
 
 @routine
-def _chance_of_walk(chain: ChainRecord) -> float:
-    """Less than 1 where the slab is so narrow that the data can hardly tell features apart.
-
-    Many are then active, a run costs the square of their number, and thinning mixes them sooner.
-    This may depend on the hyperparameters, because the run leaves them alone.
-    """
-    sums, conditional, signal = chain.sums, chain.conditional, 0.0
-    if not chain.walks.n_thinnings:
-        return 1.0
-    for t in range(sums.size):
-        if chain.prior.log_odds[sums.feature_of[t]] < math.inf:
-            signal = max(signal, conditional.variance[t] * sums.gram[t * sums.size + t])
-    return min(conditional.scale * signal / CLEAR_SIGNAL, 1.0) ** 2
-
-
-@routine
-def _walk_supports(chain: ChainRecord, state: Replica, weight: float) -> bool:
-    """Steps of random kinds, so that the run is reversible. Says whether any changed something.
-
-    `weight` is how many iterations this one stands for in the tally.
-    """
+def _walk_supports(chain: ChainRecord, state: Replica) -> bool:
+    """Steps of random kinds, so that the run is reversible. Says whether any changed something."""
     sums, conditional, tableau, flips = chain.sums, chain.conditional, chain.tableau, chain.flips
     if state.level == 0:
-        note_chances(chain, weight)
+        note_chances(chain)
     if state.level == 0 and chain.adapting and flips.n_replacements:
         # Two turns for each active feature, and four for adding one.
         wanted = 2 * (count_singles(conditional, tableau) + 2)
@@ -117,7 +96,7 @@ def _walk_supports(chain: ChainRecord, state: Replica, weight: float) -> bool:
             has_changed |= replace(chain.rng, sums, conditional, tableau)
         else:
             run = int(k + max(k - flips.n_groups, 0) * (PAIRS_EVERY - 1))
-            has_changed |= flip(chain, state, run, weight)
+            has_changed |= flip(chain, state, run)
     return has_changed
 
 

@@ -7,7 +7,7 @@ from bayes_sparse._runtime.structs import Floats, Ints, at
 from bayes_sparse.inference.costs import SCALAR_STEP
 from bayes_sparse.inference.mcmc.parts.step_sizes import tuned_walk
 from bayes_sparse.inference.mcmc.parts.vectors import add_multiple, copy, dot
-from bayes_sparse.inference.mcmc.random import acceptance, accepts, normal, uniform
+from bayes_sparse.inference.mcmc.random import acceptance, accepts, normal
 from bayes_sparse.inference.mcmc.selection.kernel.likelihood import accept_change, likelihood_gain
 from bayes_sparse.inference.mcmc.selection.kernel.prior import (
     LOG_EXCLUSION,
@@ -16,14 +16,10 @@ from bayes_sparse.inference.mcmc.selection.kernel.prior import (
     VARIANCE,
     append_feature,
     derive,
-    flip_included,
     log_slab,
-    prior_log_odds,
-    slab_variance,
 )
 from bayes_sparse.inference.mcmc.selection.kernel.records import (
     FIRST_WALK,
-    THINNING_STEP,
     ChainRecord,
     FeaturePriors,
     Replica,
@@ -34,8 +30,6 @@ LONGEST_WALK = 4.0  # In a logarithm or a logit, so that a flat direction cannot
 
 
 def move_hyperparameters(chain: ChainRecord, state: Replica) -> None:
-    for _ in range(chain.walks.n_thinnings):
-        _thin(chain, state)
     _summarise(chain.prior, state, chain.walks)
     for walk in range(chain.walks.size):
         _walk(chain, state, walk)
@@ -122,58 +116,3 @@ def _walk(chain: ChainRecord, state: Replica, walk: int) -> None:
     elif walks.moves_likelihood[walk]:
         accept_change(chain, state)
         _summarise(prior, state, walks)
-
-
-@routine
-def _append_scaled(
-    chain: ChainRecord, state: Replica, f: int, factor: float, spread: float
-) -> None:
-    """Change feature f's weights to `factor` times themselves, plus noise of this spread."""
-    change, K = chain.change, chain.prior.K
-    first = change.size * K
-    append_feature(change, chain.prior, state, f)
-    for e in range(first, change.size * K):
-        change.new[e] = factor * change.old[e] + (spread * normal(chain.rng) if spread else 0.0)
-    chain.work[0] += 2 * SCALAR_STEP * K
-
-
-@routine
-def _thin(chain: ChainRecord, state: Replica) -> None:
-    """Change the sparsity, and add or drop features at random to match it.
-
-    With a weak signal, hundreds of tiny weights fit as well as none, and their number would drift
-    by only its root in each sweep. This move leaves the prior as it is, so the likelihood alone
-    judges it. All features with a spike must share one sparsity, and Normal slabs of one block.
-    """
-    prior, walks, rng, any_feature = chain.prior, chain.walks, chain.rng, chain.walks.spiked[0]
-    before = 1 / (1 + math.exp(-prior_log_odds(prior, state, any_feature)))
-    variance, gain = slab_variance(prior, state, any_feature), -state.derived[LOG_HYPERPRIOR]
-    step = state.steps[THINNING_STEP] * normal(rng)
-    _step_along(prior, state, walks, walks.thinning_direction, step)
-    after = 1 / (1 + math.exp(-prior_log_odds(prior, state, any_feature)))
-    factor = math.sqrt(slab_variance(prior, state, any_feature) / variance)
-    n_flipped, chain.change.size = 0, 0
-    for a in range(state.n_always, state.n_active):
-        stays = uniform(rng) * before < after
-        _append_scaled(chain, state, state.active[a], factor * stays, 0.0)
-        walks.flipped[n_flipped] = state.active[a]
-        n_flipped += not stays
-    place, log_passed_over = -1.0, math.log((1 - after) / (1 - before))
-    while log_passed_over < 0:
-        place += 1 + math.log(uniform(rng)) // log_passed_over
-        if not place < prior.n_spiked[0]:
-            break
-        f = walks.spiked[int(place)]
-        if not state.included[f]:
-            _append_scaled(chain, state, f, 0.0, math.sqrt(slab_variance(prior, state, f)))
-            walks.flipped[n_flipped], n_flipped = f, n_flipped + 1
-    gain += state.derived[LOG_HYPERPRIOR] + likelihood_gain(chain, state)
-    gain = math.nan if math.isnan(log_passed_over) else gain
-    tuned = tuned_walk(state.steps[THINNING_STEP], chain.adapting, acceptance(gain))
-    state.steps[THINNING_STEP] = min(tuned, 1.0)
-    if accepts(rng, gain):
-        accept_change(chain, state)
-        for c in range(n_flipped):
-            flip_included(state, walks.flipped[c])
-    else:
-        _step_back(prior, state, walks)

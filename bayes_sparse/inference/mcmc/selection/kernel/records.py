@@ -16,7 +16,7 @@ TILE = 64  # Columns that are screened at once, which fills the vector registers
 BAND = 32  # The most columns that are proposed with their correlations, whose cost is quadratic.
 REMOVING_SHARE = 0.75  # Of replacements. The rest can only add, which other moves do too.
 # The step sizes of each tempering level. Those of the random walks come last.
-BANDED_STEP, SPLIT_STEP, SUPPORT_SHARE, THINNING_STEP, FIRST_WALK = range(5)
+BANDED_STEP, SPLIT_STEP, SUPPORT_SHARE, FIRST_WALK = range(4)
 
 
 class Routine(Struct):
@@ -185,10 +185,6 @@ class Walks(Struct):
     direction: Floats  # (size, hyperparameters)
     stretches: Ints  # (size, blocks)
     moves_likelihood: Ints
-    n_thinnings: int
-    thinning_direction: Floats
-    spiked: Ints
-    flipped: Ints
     old_position: Floats
     old_derived: Floats
     # For each block: its included features, their weights, and the standardised squares of those.

@@ -154,7 +154,7 @@ def _set_odds(
 
 
 @routine
-def note_chances(chain: ChainRecord, weight: float) -> None:
+def note_chances(chain: ChainRecord) -> None:
     """Add each single feature's conditional probability to the tally."""
     sums, conditional, tableau, tally = chain.sums, chain.conditional, chain.tableau, chain.tally
     _set_odds(sums, conditional, tableau, -1, 0.0)
@@ -163,8 +163,8 @@ def note_chances(chain: ChainRecord, weight: float) -> None:
         tableau.odds[conditional.active[a]] = math.exp(min(log_odds, _LARGEST_EXPONENT))
     for t in range(sums.size):
         if tableau.log_odds[t] > -math.inf:
-            tally.chance[sums.feature_of[t]] += weight * tableau.odds[t] / (1 + tableau.odds[t])
-            tally.visits[sums.feature_of[t]] += weight
+            tally.chance[sums.feature_of[t]] += tableau.odds[t] / (1 + tableau.odds[t])
+            tally.visits[sums.feature_of[t]] += 1
 
 
 @routine
@@ -206,7 +206,7 @@ def replace(rng: Ints, sums: GramSums, conditional: Conditional, tableau: Tablea
 
 
 @routine
-def flip(chain: ChainRecord, state: Replica, k: int, weight: float) -> bool:
+def flip(chain: ChainRecord, state: Replica, k: int) -> bool:
     """Add or drop the run k of weights, by Metropolis's rule. Says whether it did."""
     sums, conditional, tableau, flips = chain.sums, chain.conditional, chain.tableau, chain.flips
     n, size = sums.size, flips.ends[k + 1] - flips.ends[k]
@@ -243,8 +243,8 @@ def flip(chain: ChainRecord, state: Replica, k: int, weight: float) -> bool:
     entry_cost = SPARSE_PRODUCT * conditional.size * (not is_in) + DENSE_PRODUCT * sums.factor.size
     sums.work[0] += size * (5 * SCALAR_STEP + size / 2 * (SCALAR_STEP + entry_cost))
     if k < flips.n_groups and state.level == 0:
-        chain.tally.chance[f] += weight / (1 + math.exp(-log_odds))
-        chain.tally.visits[f] += weight
+        chain.tally.chance[f] += 1 / (1 + math.exp(-log_odds))
+        chain.tally.visits[f] += 1
     if not accepts(chain.rng, -log_odds if is_in else log_odds):
         return False
     for c in range(size):
