@@ -26,7 +26,16 @@ def at_risk(y):
     return has_entered & (time[:, None] <= time) & (strata[:, None] == strata)
 
 
-def log_partial_likelihood(z, y, weight=1.0):
-    """For z of shape (..., rows)."""
-    totals = (weight * np.exp(z)) @ at_risk(y).T
-    return (z - np.log(totals)) @ (weight * y["event"].to_numpy())
+def log_partial_likelihood(z, y, weight=1):
+    """For z of shape (..., rows), with Efron's ties. A weight is a number of copies."""
+    copies = np.repeat(np.arange(len(y)), weight)
+    z, y = z[..., copies], y.iloc[copies]
+    return (z - np.log(np.exp(z) @ efron_shares(y).T)) @ y["event"].to_numpy()
+
+
+def efron_shares(y):
+    """Entry (i, j) is the share of row j that is at risk in the step of row i's event."""
+    time, event = y["time"].to_numpy(), y["event"].to_numpy() > 0
+    is_tied = at_risk(y) & (time[:, None] == time) & event
+    before = np.tril(is_tied, -1).sum(axis=1) / np.maximum(is_tied.sum(axis=1), 1)
+    return at_risk(y) - is_tied * before[:, None]

@@ -22,7 +22,7 @@ _MODELS = {
     "StudentT": "linear regression with Student's t errors",
     "Poisson": "Poisson regression",
     "NegativeBinomial": "negative binomial regression",
-    "Cox": "Cox model of proportional hazards, with Breslow's method for ties",
+    "Cox": "Cox model of proportional hazards, with Efron's method for ties",
 }
 _APPROXIMATIONS = {
     "gamp": "generalised approximate message passing",

@@ -26,13 +26,14 @@ def spike_slab_cox(
 ) -> None:
     """The prior of `spike_slab_probit`, with a hazard of h(t) exp(xᵀw) for any baseline h.
 
-    The factor "y" is Breslow's partial likelihood: over the rows with an event, the product of
-    exp(xᵀw) over its sum among the rows of that stratum with entry < t ≤ time.
+    The factor "y" is the partial likelihood: over the rows with an event, the product of
+    exp(xᵀw) over its sum among the rows of that stratum with entry < t ≤ time. Ties are
+    treated by Efron's method.
     """
     X = _checked(X, time, Cox())[0]
     sets = _risk_sets(np.asarray(time, float), np.asarray(event, float), entry, strata)
     prior = _sample_hyperparameters(BernoulliGaussian(sparsity, slab_scale))
-    numpyro.factor("y", _log_partial_likelihood(X @ prior.sample_weights(X.shape[1]), sets))
+    numpyro.factor("y", log_partial_likelihood(X @ prior.sample_weights(X.shape[1]), sets))
 
 
 def _risk_sets(
@@ -51,13 +52,17 @@ def _risk_sets(
     return RiskSets.of(time, event, np.where(start == 0, -1, start), codes)
 
 
-def _log_partial_likelihood(z: Array, sets: RiskSets) -> Array:
+def log_partial_likelihood(z: Array, sets: RiskSets, weight: Array | None = None) -> Array:
+    """Of the scores z, in JAX. A row of weight k counts as k copies."""
+    weight = np.ones(len(sets.event)) if weight is None else weight
     z = z - lax.stop_gradient(z.max())
-    risk, slots = jnp.exp(z), np.flatnonzero(sets.times > -np.inf)
+    risk, steps = weight * jnp.exp(z), sets.steps(weight)
     changes = jnp.zeros(len(sets.times)).at[sets.left].add(risk).at[sets.entered].add(-risk)
     # Each stratum's changes add up to 0, but not exactly, so the sum starts again for each.
     goes_on = np.append(np.diff(sets.strata) == 0, False).astype(changes.dtype)
     totals = lax.associative_scan(
         lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (goes_on, changes), reverse=True
     )[1]
-    return sets.event @ z - sets.deaths(np.ones(len(z)))[slots] @ jnp.log(totals[slots])
+    tied = jnp.zeros(len(sets.times)).at[sets.left].add(risk * sets.event)
+    at_risk = totals[steps.sets] - steps.withdrawn * tied[steps.sets]
+    return (weight * sets.event) @ z - steps.counts @ jnp.log(at_risk)

@@ -45,10 +45,11 @@ def _over_draws(
     baseline, times = fitted.baseline, _checked_times(times)
     assert baseline
     positions = baseline.positions(strata, X.shape[0])
-    if times.max() > (end := baseline.ends[positions].min()):
+    is_unknown = times > baseline.ends[positions, None]
+    if is_unknown.any():
         warn(
             f"No training row{' of that stratum' * bool(baseline.strata)} was followed beyond time "
-            f"{end:g}, so later survival is unknown, and the curve is drawn level from there.",
+            f"{baseline.ends[positions].min():g}, so later survival is unknown, and is given as NaN.",
             DataWarning,
         )
 
@@ -58,7 +59,31 @@ def _over_draws(
         logs = np.stack([baseline.at(stratum, times) for stratum in present], axis=1)
         return np.stack([summarise(np.exp(-np.exp(z + each[place]))) for each in logs], axis=1)
 
-    return by_batches(fitted, X, groups, of_batch)
+    summaries = by_batches(fitted, X, groups, of_batch)
+    summaries[is_unknown] = np.nan
+    return summaries
+
+
+def median(fitted: Fitted, X: Matrix, strata: Any, groups: Any) -> Array:
+    """The first time at which `survival` is at most a half, or NaN if it stays above that."""
+    baseline = fitted.baseline
+    assert baseline
+    positions = baseline.positions(strata, X.shape[0])
+
+    def of_batch(rows: NewRows, batch: slice) -> Array:
+        z = _score_draws(rows, fitted.posteriors[0], len(baseline.log_hazard))
+        low, high = baseline.starts[positions[batch]], baseline.starts[positions[batch] + 1]
+        while (is_open := low < high).any():  # Bisection among the stratum's steps.
+            middle = (low + high) // 2
+            log_hazard = baseline.log_hazard.take(middle, axis=1, mode="clip").T
+            is_past = np.exp(-np.exp(z + log_hazard)).mean(axis=1) <= 0.5
+            low = np.where(is_open & ~is_past, middle + 1, low)
+            high = np.where(is_open & is_past, middle, high)
+        return low
+
+    steps = by_batches(fitted, X, groups, of_batch)
+    is_reached = steps < baseline.starts[positions + 1]
+    return np.where(is_reached, baseline.times.take(steps, mode="clip"), np.nan)
 
 
 def _score_draws(rows: NewRows, posterior: Posterior, count: int) -> Array:

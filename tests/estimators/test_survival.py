@@ -20,7 +20,7 @@ from bayes_sparse.estimators.survival import baseline
 from bayes_sparse.estimators.survival.concordance import concordance
 from bayes_sparse.estimators.survival.follow_up import FollowUp
 from bayes_sparse.features.leaks import censoring_pair
-from tests.survival_problems import at_risk, cohort, log_partial_likelihood
+from tests.survival_problems import at_risk, cohort, efron_shares, log_partial_likelihood
 
 X, y = cohort()
 FIXED = {"prior": bs.models.BernoulliGaussian(0.3, 0.7), "standardize": False}
@@ -46,7 +46,7 @@ def on_a_grid(X, y, weight):
 @pytest.mark.bounds
 def test_the_sampler_is_exact(kind):
     X, y = cohort(1, n=60, p=2, effects=(0.6, 0.0))
-    weight = np.resize([1.0, 2.0, 0.5], 60)
+    weight = np.resize([1, 2, 1], 60)
     if kind == "correlated":
         X[:, 1] = X[:, 0] + 0.4 * X[:, 1]
     else:
@@ -88,12 +88,14 @@ def test_it_selects_and_gives_hazard_ratios(fitted):
     assert fitted.to_arviz(50).posterior["w"].shape == (1, 50, 6)
 
 
-def test_curves_are_breslows_under_the_fitted_weights(fitted):
+def test_curves_are_efrons_under_the_fitted_weights(fitted):
     risk, strata = np.exp(fitted.predict(X)), y["strata"].to_numpy()
-    steps, times = y["event"].to_numpy() / (at_risk(y) @ risk), np.array([0, 1, 2.5, 6])
+    steps, times = y["event"].to_numpy() / (efron_shares(y) @ risk), np.array([0, 1, 2.5, 6])
     is_counted = (strata[:8, None, None] == strata) & (y["time"].to_numpy() <= times[:, None])
     found = fitted.predict_survival(X[:8], times, strata=strata[:8])
-    np.testing.assert_allclose(found, np.exp(-risk[:8, None] * (is_counted @ steps)), atol=0.025)
+    # Each step is exponentially distributed, and so is survived with a chance of 1 / (1 + its mean).
+    expected = np.prod(1 / (1 + risk[:8, None, None] * is_counted * steps), axis=2)
+    np.testing.assert_allclose(found, expected, atol=0.025)
     band = fitted.predict_survival_interval(X[:8], times, strata=strata[:8])
     assert np.all(band[:, 0] == 1) and np.all((band[..., 0] <= found) & (found <= band[..., 1]))
 
@@ -205,7 +207,8 @@ def test_bad_requests_are_named(fitted):
         with pytest.raises(ValueError, match=message):
             fitted.predict_survival(X[:3], **given)
     with pytest.warns(bs.io.DataWarning, match="followed beyond"):
-        fitted.predict_survival(X[:3], 1e3, strata="a")
+        curves = fitted.predict_survival(X[:3], [1, 1e3], strata="a")
+    assert np.isnan(curves).tolist() == [[False, True]] * 3
     with pytest.raises(ValueError, match="y has none"):
         fitted.score(X, y.assign(event=0))
     with pytest.raises(bs.UnsupportedModel, match="EP has no"):
@@ -223,12 +226,62 @@ def test_a_curved_effect_is_named_and_then_fitted():
     assert curved.score(table, y) > line.score(table, y) + 0.05
 
 
-def test_crossing_hazards_are_named():
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame({"arm": np.arange(400) % 2, "x": rng.standard_normal(400)})
-    y = pd.DataFrame({"time": rng.weibull(np.where(table["arm"], 3, 0.8)), "event": 1})
+@pytest.mark.parametrize("n_noise", [1, 150])
+def test_crossing_hazards_are_named_though_they_cancel_and_strata_mend_them(n_noise):
+    rng, arm = np.random.default_rng(0), np.arange(1500) % 2
+    table = pd.DataFrame(rng.standard_normal((1500, n_noise))).add_prefix("x")
+    time = rng.weibull(np.where(arm, 3, 0.7)) * np.where(arm, 1, 0.9)
+    y = pd.DataFrame({"time": time, "event": 1})
     with pytest.warns(bs.ApproximationWarning, match="the effect of 'arm' changes over time"):
-        bs.GAMPSurvival(always_include=["arm", "x"]).fit(table, y)
+        bs.GAMPSurvival(engine="gamp").fit(table.assign(arm=arm), y)
+    model = bs.GAMPSurvival(engine="gamp").fit(table, y.assign(strata=arm))
+    found = model.predict_survival(0 * table[:2], 0.5, strata=[0, 1])[:, 0]
+    np.testing.assert_allclose(found, np.exp([-((0.5 / 0.9) ** 0.7), -(0.5**3)]), atol=0.04)
+
+
+def in_whole_years(n=2000):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.arange(n) % 2, rng.standard_normal(n)])
+    wait = rng.exponential(size=n) / (0.43 * 3 ** X[:, 0])
+    return X, pd.DataFrame({"time": np.minimum(np.ceil(wait), 5), "event": wait < 5})
+
+
+@pytest.mark.parametrize("engine", ["auto", "gamp"])
+def test_times_in_whole_years_agree_with_coxph(engine):
+    X, y = in_whole_years()
+    model = bs.GAMPSurvival(engine=engine).fit(X, y)
+    estimate, error = 1.0073, 0.0498  # From R's survival package.
+    assert model.coef_[0] == pytest.approx(estimate, abs=error / 3)
+    assert model.coef_std_[0] == pytest.approx(error, rel=0.15)
+    by_survfit = [0.3013, 0.1012, 0.0299]
+    np.testing.assert_allclose(model.predict_survival([[1, 0]], [1, 2, 3])[0], by_survfit, rtol=0.05)
+    # Without the noise, the rows are a dozen with large counts.
+    merged = bs.GAMPSurvival(engine=engine).fit(X[:, :1], y)
+    assert merged.coef_[0] == pytest.approx(estimate, abs=error / 3)
+
+
+def test_the_median_is_where_the_curve_reaches_a_half(fitted):
+    rows, strata = np.vstack([X[:20], [-2.5, 2.5, 0, 0, 0, 0]]), np.resize(["a", "b"], 21)
+    times = np.arange(y.groupby("strata").time.max().min() + 1)
+    is_past = fitted.predict_survival(rows, times, strata=strata) <= 0.5
+    found, reached = fitted.predict_median(rows, strata=strata), is_past.any(axis=1)
+    np.testing.assert_array_equal(found[reached], times[is_past.argmax(axis=1)][reached])
+    assert reached.sum() > 10 and np.isnan(found[-1])
+
+
+def test_a_stratum_without_events_has_a_band_that_shows_the_doubt(tmp_path):
+    X, y = cohort(n=200, is_plain=True)
+    widths = []
+    for size in (5, 50):
+        is_quiet = y.index < size
+        quiet = y.assign(strata=~is_quiet, event=y.event & ~is_quiet, time=y.time.mask(is_quiet, 9))
+        bs.save(bs.GAMPSurvival(engine="gamp").fit(0.1 * X[:, 2:], quiet), tmp_path / "model.npz")
+        model = bs.load(tmp_path / "model.npz")
+        band = model.predict_survival_interval(np.zeros((1, 4)), [0, 9], strata=False)[0]
+        assert np.all(band[0] == 1)
+        widths.append(1 - band[1, 0])
+    # Jeffreys' upper limit for no events is 2.5 of them.
+    np.testing.assert_allclose(widths, -np.expm1(-2.5 / np.array([5, 50])), rtol=0.3)
 
 
 def test_it_is_saved_and_loaded(fitted, tmp_path):

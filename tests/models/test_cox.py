@@ -18,9 +18,9 @@ from tests.survival_problems import cohort, log_partial_likelihood
 @pytest.mark.parametrize("seed", range(8))
 def test_rows_add_up_to_the_partial_likelihood_and_have_its_slopes(seed):
     X, y = cohort(seed, n=25, is_plain=seed == 0)
-    weight, z = np.random.default_rng(seed).uniform(0.2, 3, 25), 3 * X[:, 2] + 40 * seed
+    weight, z = np.random.default_rng(seed).integers(1, 4, 25), 3 * X[:, 2] + 40 * seed
     likelihood = bs.models.Cox(RiskSets.of(*FollowUp.of(y).arrays()))
-    block = Block(None, np.zeros(25), weight, np.zeros(25))
+    block = Block(None, np.zeros(25), 1.0 * weight, np.zeros(25))
     value, slope, _ = block.derivatives(likelihood, z[None])
     other = block.log_densities(likelihood, X[None, None, :, 0])[0] @ weight
     expected = log_partial_likelihood(np.array([z, X[:, 0]]), y, weight)

@@ -16,6 +16,8 @@ from bayes_sparse.structure.regression import Regression
 
 # Of one stratum. More steps are pooled, which delays a curve by at most 1 event in this many.
 MOST_STEPS = 1000
+# A stratum with no events gets half of one, as in Jeffreys' interval, and a curve of so many steps.
+HALF_EVENT, QUIET_STEPS = 0.5, 20
 
 
 def drawn_baseline(
@@ -25,19 +27,38 @@ def drawn_baseline(
     sets, weight = regression.model.likelihood.coupling, regression.data.weight
     assert sets
     kept, rng, rows = _kept_slots(sets), np.random.default_rng(seed), []
-    deaths, firsts = sets.deaths(weight), np.append(0, kept[:-1] + 1)
-    shape, strata = np.add.reduceat(deaths[: kept[-1] + 1], firsts), sets.strata[kept]
+    firsts, count = np.append(0, kept[:-1] + 1), max(len(follow_up.names), 1)
+    time, _, entry, stratum = follow_up.arrays(regression.data.rows)
+    ends = np.zeros(count)
+    np.maximum.at(ends, stratum, time)
+    quiet = np.setdiff1d(np.flatnonzero(ends), sets.strata[kept])
+    shares = np.arange(1, QUIET_STEPS + 1) / QUIET_STEPS
+    # A quiet stratum's step comes at the start of its stretch of time, so that no band is empty.
+    quiet_times = np.maximum(np.outer(ends[quiet], shares - shares[0]), np.finfo(float).tiny)
+    own = np.flatnonzero(np.isin(stratum, quiet))
+    # For how much of the time up to the end of each step each of those strata's rows was at risk.
+    watched = np.minimum(time[own, None] / np.outer(ends[stratum[own]], shares), 1)
+    watched *= 1 - entry[own, None].clip(0) / time[own, None].clip(1e-300)
     for z, copies in _scores(regression, posterior, sets):
-        steps = sets.hazard(relative_risk(z), weight).steps[: kept[-1] + 1]
-        gammas = np.maximum(rng.gamma(shape, size=(copies, len(shape))), 1e-300)
-        rows.append(np.log(gammas) + np.log(np.add.reduceat(steps, firsts) / shape) - z.max())
-    logs, count = np.vstack(rows), max(len(follow_up.names), 1)
-    starts = np.searchsorted(strata, np.arange(count + 1))
+        risk = relative_risk(z)
+        hazard = sets.hazard(risk, weight)
+        mean, variance = (np.add.reduceat(x[: kept[-1] + 1], firsts) for x in hazard[:2])
+        # A sum of several steps is drawn as the Gamma with its mean and variance.
+        steps = rng.gamma(mean**2 / variance, variance / mean, (copies, len(kept)))
+        if len(quiet):
+            at_risk = np.zeros((count, QUIET_STEPS))
+            np.add.at(at_risk, stratum[own], (weight * risk)[own, None] * watched)
+            rises = np.diff(1 / at_risk[quiet], prepend=0)
+            gammas = rng.gamma(HALF_EVENT, size=(copies, len(quiet), 1))
+            steps = np.hstack([steps, (gammas * rises).reshape(copies, -1)])
+        rows.append(np.log(np.maximum(steps, 1e-300)) - z.max())
+    strata = np.append(sets.strata[kept], quiet.repeat(QUIET_STEPS))
+    order = np.argsort(strata, kind="stable")
+    logs, starts = np.vstack(rows)[:, order], np.searchsorted(strata[order], np.arange(count + 1))
     for part in np.split(logs, starts[1:-1], axis=1):
         np.logaddexp.accumulate(part, axis=1, out=part)
-    ends, used = np.zeros(count), regression.data.rows
-    np.maximum.at(ends, follow_up.strata[used], follow_up.time[used])
-    return Baseline(follow_up.names, starts, ends, sets.times[kept], logs)
+    times = np.append(sets.times[kept], quiet_times)[order]
+    return Baseline(follow_up.names, starts, ends, times, logs)
 
 
 def _kept_slots(sets: RiskSets) -> Array:

@@ -42,7 +42,7 @@ class GAMPSurvival(CheckedSurvival):
     """Cox's proportional hazards with a sparse prior, which tunes itself and selects features.
 
     The parameters and attributes are those of `GAMPRegressor`, and a weight is a log hazard ratio.
-    `engine` is "auto", "gamp" or "gibbs". Ties are treated by Breslow's method.
+    `engine` is "auto", "gamp" or "gibbs". Ties are treated by Efron's method.
     """
 
     prior: str | Prior = "bernoulli-gaussian"
@@ -90,7 +90,10 @@ class GAMPSurvival(CheckedSurvival):
     def predict_survival(
         self, X: Any, times: ArrayLike, *, strata: Any = None, groups: ArrayLike | None = None
     ) -> Array:
-        """The probability of no event up to and including each time: (n_samples, n_times)."""
+        """The probability of no event up to and including each time: (n_samples, n_times).
+
+        It is NaN after the longest follow-up of the row's stratum.
+        """
         return survival.survival(self._fitted(), self._gathered(X), times, strata, groups)
 
     def predict_survival_interval(
@@ -105,6 +108,12 @@ class GAMPSurvival(CheckedSurvival):
         """Central posterior limits of `predict_survival`: (n_samples, n_times, 2)."""
         check_level(level)
         return survival.band(self._fitted(), self._gathered(X), times, level, strata, groups)
+
+    def predict_median(
+        self, X: Any, *, strata: Any = None, groups: ArrayLike | None = None
+    ) -> Array:
+        """The time by which half of such rows have had the event. NaN if follow-up ends sooner."""
+        return survival.median(self._fitted(), self._gathered(X), strata, groups)
 
     def score(
         self,
@@ -123,9 +132,6 @@ class GAMPSurvival(CheckedSurvival):
                 "Concordance needs an event that another row outlasts, and y has none."
             )
         return index
-
-    def _gathered(self, X: Any) -> Matrix:
-        return self._encoded(gathered(X) if is_dask_array(X) else X)
 
     def _task(self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: Any = None) -> FitPlan:
         follow_up = FollowUp.of(y)
@@ -174,6 +180,9 @@ class GAMPSurvival(CheckedSurvival):
         return replace(
             fitted, posteriors=(without_risk_sets,), baseline=baseline, doubts=tuple(doubts)
         )
+
+    def _gathered(self, X: Any) -> Matrix:
+        return self._encoded(gathered(X) if is_dask_array(X) else X)
 
 
 def _without_intercept(data: TrainingSet) -> TrainingSet:

@@ -1,7 +1,7 @@
 """Cox's proportional hazards, for times to an event.
 
 With independent Gamma steps in the baseline hazard under a vague prior, integrating them out leaves
-Breslow's partial likelihood (Kalbfleisch 1978). Given the baseline, the rows are independent and
+the partial likelihood (Kalbfleisch 1978). Given the baseline, the rows are independent and
 Poisson: δz − H exp(z), where δ marks an event and H is the baseline's sum over the row's time at
 risk. The formulas read both from one number, y, which is H for an event and −H for a censored row.
 """
@@ -32,7 +32,7 @@ def cox_moments(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Cox(Likelihood):
-    """The hazard at time t is h(t) exp(z), for any baseline h. Ties are treated as by Breslow."""
+    """The hazard at time t is h(t) exp(z), for any baseline h. Ties are treated as by Efron."""
 
     risk_sets: RiskSets | None = field(default=None, repr=False)  # Set only during a fit.
 
@@ -53,9 +53,8 @@ class Cox(Likelihood):
         assert self.risk_sets
         sets = self.risk_sets
         risk = np.maximum(sets.event - s, LEAST_EXPOSURE) / np.maximum(abs(y), LEAST_EXPOSURE)
-        steps, exposure = sets.hazard(risk, weight)
-        own = sets.deaths(weight) @ np.log(np.where(steps, steps, 1))
-        return exposure * (2 * sets.event - 1), float(own)
+        hazard = sets.hazard(risk, weight)
+        return hazard.exposure * (2 * sets.event - 1), float(sets.deaths(weight) @ hazard.log_rate)
 
     def row_data(self, y: Array) -> Array:
         """δ, H, and what the row's own step of the baseline adds to its log likelihood."""
@@ -65,9 +64,9 @@ class Cox(Likelihood):
         """With these, the rows' sum is the partial likelihood, and their slopes are its own."""
         assert self.risk_sets
         sets = self.risk_sets
-        steps, exposure = sets.hazard(relative_risk(z[0]), weight)
-        own = sets.event * (np.log(np.where(steps, steps, 1))[sets.left] - z.max())
-        return np.array([sets.event, exposure * np.exp(-z.max()), own])
+        hazard = sets.hazard(relative_risk(z[0]), weight)
+        own = sets.event * (hazard.log_rate[sets.left] - z.max())
+        return np.array([sets.event, hazard.exposure * np.exp(-z.max()), own])
 
     def log_density(self, row: Sequence[Real], z: Sequence[Real]) -> Real:
         return row[0] * z[0] - row[1] * exp(z[0]) + row[2]

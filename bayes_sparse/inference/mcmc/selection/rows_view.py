@@ -82,7 +82,7 @@ class RowsView:
             viewed_weight=np.zeros(LANES),
         )
         if sets:
-            likelihood.risk_sums = sets.sums(block.weight)
+            likelihood.risk_sums = sets.sums(sets.steps(block.weight))
         return records.RowData(
             M=M,
             K=target.K,
