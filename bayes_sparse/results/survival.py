@@ -49,7 +49,7 @@ def _over_draws(
     if is_unknown.any():
         warn(
             f"No training row{' of that stratum' * bool(baseline.strata)} was followed beyond time "
-            f"{baseline.ends[positions].min():g}, so later survival is unknown, and is given as NaN.",
+            f"{baseline.ends[positions].min():g}, so later survival is unknown, and is NaN.",
             DataWarning,
         )
 

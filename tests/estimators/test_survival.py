@@ -81,7 +81,10 @@ def test_it_selects_and_gives_hazard_ratios(fitted):
     assert sorted(map(list, fitted.credible_sets_)) == [[0], [1]]
     table = fitted.summary(ratios=True)[:2]
     np.testing.assert_allclose(table["hazard_ratio"], np.exp(fitted.coef_[:2]))
-    best = minimize(lambda w: -log_partial_likelihood(X[:, :2] @ w, y), np.zeros(2))
+    slab = fitted.prior_.slab_scale / X[:, :2].std(axis=0)
+    best = minimize(
+        lambda w: np.sum((w / slab) ** 2) / 2 - log_partial_likelihood(X[:, :2] @ w, y), np.zeros(2)
+    )
     limits = best.x + np.outer([-1.96, 1.96], np.sqrt(np.diag(best.hess_inv)))
     np.testing.assert_allclose(np.log(table[["lower", "upper"]]).T, limits, atol=0.07)
     np.testing.assert_allclose(fitted.predict(X), (X - X.mean(axis=0)) @ fitted.coef_, atol=1e-10)
@@ -93,7 +96,7 @@ def test_curves_are_efrons_under_the_fitted_weights(fitted):
     steps, times = y["event"].to_numpy() / (efron_shares(y) @ risk), np.array([0, 1, 2.5, 6])
     is_counted = (strata[:8, None, None] == strata) & (y["time"].to_numpy() <= times[:, None])
     found = fitted.predict_survival(X[:8], times, strata=strata[:8])
-    # Each step is exponentially distributed, and so is survived with a chance of 1 / (1 + its mean).
+    # An exponentially distributed step is survived with a chance of 1 / (1 + its mean).
     expected = np.prod(1 / (1 + risk[:8, None, None] * is_counted * steps), axis=2)
     np.testing.assert_allclose(found, expected, atol=0.025)
     band = fitted.predict_survival_interval(X[:8], times, strata=strata[:8])
@@ -254,7 +257,9 @@ def test_times_in_whole_years_agree_with_coxph(engine):
     assert model.coef_[0] == pytest.approx(estimate, abs=error / 3)
     assert model.coef_std_[0] == pytest.approx(error, rel=0.15)
     by_survfit = [0.3013, 0.1012, 0.0299]
-    np.testing.assert_allclose(model.predict_survival([[1, 0]], [1, 2, 3])[0], by_survfit, rtol=0.05)
+    np.testing.assert_allclose(
+        model.predict_survival([[1, 0]], [1, 2, 3])[0], by_survfit, rtol=0.05
+    )
     # Without the noise, the rows are a dozen with large counts.
     merged = bs.GAMPSurvival(engine=engine).fit(X[:, :1], y)
     assert merged.coef_[0] == pytest.approx(estimate, abs=error / 3)
