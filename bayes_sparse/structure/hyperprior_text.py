@@ -42,6 +42,7 @@ def hyperprior_text(regression: Regression) -> str:
     content = {
         "start": regression.start.tolist(),
         "log_prior": parameter(hyperparameters.log_prior),
+        "background": parameter(model.background),
         "values": dict(zip(hyperparameters.names, write(hyperparameters.values), strict=True)),
         "parts": [{name: parameter(getattr(x, name)) for name in x.symbolic} for x in parts],
     }
@@ -76,5 +77,7 @@ def with_hyperprior(model: Model, text: str) -> tuple[Model, Hyperparameters, Ar
         log_prior=parameter(content["log_prior"]),
         values=parameter(list(content["values"].values())),
     )
-    model = replace(model, terms=terms, likelihood=replace(model.likelihood, **of_likelihood))
+    likelihood = replace(model.likelihood, **of_likelihood)
+    background = parameter(content["background"])
+    model = replace(model, terms=terms, likelihood=likelihood, background=background)
     return model, hyperparameters, np.array(content["start"], float)
