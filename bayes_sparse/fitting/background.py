@@ -15,6 +15,7 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.passes import resident
 from bayes_sparse._runtime.wording import option
 from bayes_sparse.fitting.held_out import left_out
 from bayes_sparse.models.priors.gaussian import Gaussian
@@ -27,6 +28,7 @@ from bayes_sparse.structure.sums import Coverage
 from bayes_sparse.structure.training_set import TrainingSet
 
 DRAWS = 100  # The background's moments are averaged over these, and vary little between them.
+EMPTY = 1e-4  # Of the mean square. Files round their values, so such rows are not exactly 0.
 NEGLIGIBLE = 1e-10  # An eigenvalue, as a share of the largest.
 
 
@@ -68,14 +70,17 @@ class Rotated:
         assert free
         rows = _summarised(original) if is_summed else _weighted(original)
         if original.kinship is None:
-            own = rows[:, : model.terms[0].size]
+            own = resident(rows)[:, : model.terms[0].size]
             d, rotation = eigen(own @ own.T, overwrite=True)
         else:
             root = np.sqrt(data.weight)
             d, rotation = eigen(original.kinship * np.outer(root, root), overwrite=True)
-        rows, d, weight = rotation @ rows, np.maximum(d, 0), np.ones(len(d))
+        rows, d, weight = np.asarray(resident(rotation) @ rows), np.maximum(d, 0), np.ones(len(d))
+        missing = data.weight.sum() - len(d)
+        if not is_summed and (is_empty := _were_regressed_out(rows)).any():
+            rows, d, weight, rotation = (x[~is_empty] for x in (rows, d, weight, rotation))
         # Rows that were merged or summed leave residuals of 0, which count towards the noise.
-        if (missing := data.weight.sum() - len(d)) > 0:
+        if missing > 0:
             rows, d = np.pad(rows, ((0, 1), (0, 0))), np.append(d, 0)
             weight = np.append(weight, missing)
         noise = SpectralNoise(model.likelihood.noise_scale, model.background)
@@ -142,6 +147,16 @@ class Rotated:
         return replace(
             posterior, held_out=left_out(original, posterior) if has_rows and sample else None
         )
+
+
+def _were_regressed_out(rows: Array) -> Array:
+    """Which rotated rows of a wide design are empty in every column and in the outcome.
+
+    Covariates that were taken out of both leave such rows. They would pass for a lack of noise.
+    """
+    squares = np.einsum("ij,ij->i", rows[:, :-1], rows[:, :-1]), rows[:, -1] ** 2
+    is_empty = np.all([each < EMPTY * each.mean() for each in squares], axis=0)
+    return is_empty & (rows.shape[1] > len(rows))
 
 
 def _weighted(regression: Regression) -> Array:

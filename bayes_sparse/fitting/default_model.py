@@ -95,8 +95,9 @@ class Assumptions:
 class Detectable:
     """The sizes that an included effect can have, on a column of mean square 1."""
 
-    standard_error: Scalar  # It follows the noise, so a dominant effect hides no smaller one.
+    standard_error: float  # In the model without features.
     ceiling: float
+    noise_share: Scalar = 1.0  # The noise's scale over the outcome's, if there is noise.
 
     @classmethod
     def of(
@@ -108,7 +109,7 @@ class Detectable:
             template = replace(template, **{"scale": None})
         error = _information(data, y, offset, template, unit) ** -0.5
         ceiling = unit * (CLASS_CEILING if _is_of_classes(likelihood) else CEILING)
-        return cls(error if noise is None else error * noise / unit, ceiling)
+        return cls(error, ceiling, 1.0 if noise is None else noise / unit)
 
     def most_background(self, data: TrainingSet, n_columns: int, kinship: Array | None) -> Scalar:
         """The log of its largest scale: all of the variance, and under one standard error each."""
@@ -118,17 +119,18 @@ class Detectable:
             )
         energy = float(data.energy[:n_columns].mean())
         whole = math.log(self.ceiling / math.sqrt(energy * n_columns))
-        return minimum(whole, log(self.standard_error / math.sqrt(energy)))
+        return minimum(whole, log(self.standard_error * self.noise_share / math.sqrt(energy)))
 
-    def bounds(self, energy: float, n_columns: int, n_scores: int) -> Bounds:
+    def bounds(self, energy: float, n_columns: int, n_scores: int, is_own: bool) -> Bounds:
         """The slab's log floor and ceiling, for columns that enter together with this mean square.
 
         Their χ² varies by chance as the root of its degrees of freedom, and so does the excess
-        that can be detected.
+        that can be detected. A term's own floor falls with the noise, so that a dominant feature
+        does not hide it. The shared one does not, or on wide data the noise could fall to 0.
         """
         contrasts = max(n_scores - 1, 1)
         detectable = FLOOR * (n_columns * contrasts) ** 0.25 / math.sqrt(energy * contrasts)
-        floor = log(detectable * self.standard_error)
+        floor = log(detectable * self.standard_error * (self.noise_share if is_own else 1.0))
         return floor, maximum(math.log(self.ceiling / math.sqrt(energy)), floor + math.log(2))
 
 
@@ -158,14 +160,14 @@ def default_regression(
     else:
         detectable = Detectable.of(data, y, offset, part_given(likelihood, known), assumptions.unit)
     typical_energy = float(data.energy[:n_shared].mean()) if n_shared else 1.0
-    bounds = detectable.bounds(typical_energy, 1, K)
+    bounds = detectable.bounds(typical_energy, 1, K, is_own=False)
     density = _log_hyperprior(prior, of_prior.position, typical_prior, free, bounds)
     density += _loosely(of_likelihood.position, typical_likelihood, free.likelihood.free)
     # A stated hyperprior must stay as it was stated, so the default one sees only its mode.
     shared = replace(of_prior + of_likelihood, log_prior=substitute([density], known)[0])
     for columns in own:
         name = str(schema.labels[candidates.feature[columns[0]]])
-        bounds = detectable.bounds(data.energy[columns].sum(), len(columns), K)
+        bounds = detectable.bounds(data.energy[columns].sum(), len(columns), K, is_own=True)
         term, scale = _own_scale_term(prior, candidates.at(columns), K, name, bounds)
         terms, scales = [*terms, term], scales + scale
         start.append(sum(bounds) / 2)

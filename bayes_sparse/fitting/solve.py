@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from bayes_sparse._runtime.clock import is_out_of_time, note_time_limit
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.memory import require_memory
@@ -67,9 +69,9 @@ def _follow_policy(regression: Regression, options: Options, situation: Situatio
 
 def situation_of(regression: Regression, options: Options) -> Situation:
     data, model, scales_cost = regression.data, regression.model, None
-    if options.engine in ("auto", "gibbs") and not scales.refusal(regression, options.backend):
+    if options.engine in ("auto", "gibbs") and not scales.refusal(regression):
         scales_cost = scales.cost(regression) if options.engine == "auto" else math.inf
-    unsampled = selection.refusal(regression, options.backend)
+    unsampled = selection.refusal(regression)
     refusals = {
         "ep": EP.refusal(regression, options.backend),
         "gibbs": unsampled if scales_cost is None else None,
@@ -84,6 +86,7 @@ def situation_of(regression: Regression, options: Options) -> Situation:
     likelihood, n_weights = model.likelihood, n_summed(regression)
     is_gaussian = likelihood.noise_precision is not None
     is_known = not likelihood.symbolic
+    sizes = np.diff(starts := model.feature_starts()) // likelihood.n_scores
     return Situation(
         engine=options.engine,
         n_rows=rows,
@@ -93,6 +96,8 @@ def situation_of(regression: Regression, options: Options) -> Situation:
         has_rows=not data.on_cluster,
         has_one_score=likelihood.n_scores == 1,
         is_gaussian=is_gaussian,
+        is_quadratic=is_gaussian or likelihood.is_quadratic,
+        widest_feature=int(sizes[starts[:-1] < model.selected.stop].max(initial=1)),
         is_smooth=likelihood.smooth,
         has_normal_slabs=all(block.prior.has_normal_slab for block in model.terms),
         sums_suffice=(is_gaussian or is_known) and len(model.factors) < 2,
@@ -100,6 +105,9 @@ def situation_of(regression: Regression, options: Options) -> Situation:
         is_tuned_by_gamp=options.tuning != "auto",
         max_iter=options.max_iter,
         summing_cost=summing_cost(regression, n_weights),
+        easy_iteration=selection.iteration_cost(
+            regression, policy.EASY_ACTIVE * likelihood.n_scores
+        ),
         ep_cost=math.inf if refusals["ep"] else EP.predicted_seconds(rows, columns),
         max_time=current_settings().max_time,
     )

@@ -1,5 +1,6 @@
 """Carrying out the policy's steps on one Regression, and noting what each shows."""
 
+import math
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -91,10 +92,16 @@ class Work:
                 n_active, self.situation.n_rows * regression.model.likelihood.n_scores / 2
             )
         # A failed run's inclusions may be anything, so only the chains can tell.
-        n_uncertain = (
-            float(posterior.inclusion @ (1 - posterior.inclusion)) if posterior.converged else 0.0
+        starts = regression.model.feature_starts()[:-1]
+        chances = posterior.inclusion[starts[starts < regression.model.selected.stop]]
+        chances = chances if posterior.converged else np.zeros(0)
+        self._note(
+            cost,
+            n_active,
+            gamp_converged=posterior.converged,
+            n_features=float(chances.sum()),
+            n_uncertain=float(chances @ (1 - chances)),
         )
-        self._note(cost, n_active, gamp_converged=posterior.converged, n_uncertain=n_uncertain)
 
     def approximated(self) -> Posterior:
         assert self.approximation
@@ -132,6 +139,7 @@ class Work:
             expanded=step,
             sums_iteration=expanded.iteration_cost,
             roughness=expanded.roughness,
+            n_features=expanded.n_features,
         )
 
     @property
@@ -139,7 +147,13 @@ class Work:
         model = self.regression.model
         n_stored = self._findings.n_active + sum(model.terms[b].size for b in model.factors)
         fitting = KEPT_WEIGHTS / (self.options.chains * (n_stored + 1))
-        return max(self.options.draws or 0, int(np.clip(fitting, KEPT_DRAWS / 4, KEPT_DRAWS)))
+        # Kept draws are no better than independent, and the error at even odds is 0.5 / √draws.
+        for_tol = math.ceil(0.5 / self.sampler.tol**2 / self.options.chains)
+        return max(
+            self.options.draws or 0,
+            for_tol * (self.options.tol is not None),
+            int(np.clip(fitting, KEPT_DRAWS / 4, KEPT_DRAWS)),
+        )
 
     def _start(self, step: Sample) -> None:
         pilot, findings = self.approximation, self._findings
@@ -148,7 +162,7 @@ class Work:
             if pilot.model and pilot.converged:  # A failure may have ended anywhere.
                 position = self.regression.position_of(pilot.model)
             self.sampler.start_from(pilot, position)
-        self.sampler.use(step.by_sums, step.by_rows, TEMPERATURES if step.is_tempered else 1)
+        self.sampler.use(step.by_sums, step.rows_every, TEMPERATURES if step.is_tempered else 1)
         self._findings, self._spent_before = replace(findings, sampled=step), findings.spent
         plan = Plan(step.draws // 3, step.draws, self._kept, step.until - findings.spent)
         if self.options.engine == "gibbs" and (length := self.options.max_iter):

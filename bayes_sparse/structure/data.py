@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
-from bayes_sparse._runtime.threads import thread_map
+from bayes_sparse._runtime.passes import in_parts
 from bayes_sparse._runtime.wording import option, phrase
 from bayes_sparse.structure.design import read_only
 from bayes_sparse.structure.layout import Layout
@@ -19,7 +19,6 @@ LARGEST_UNSCALED = 1e30
 # A sparse column has a unit of its own if it is in this share of the rows, with entries this many
 # times larger or smaller than most columns'. In TF-IDF they differ up to tenfold.
 COMMON_SHARE, OTHER_UNIT = 0.1, 20.0
-PART_ENTRIES = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -34,18 +33,17 @@ class DistinctRows:
     point: Array  # Equal for rows with equal features, so that folds keep those together.
 
 
-def distinct_rows(
-    X: Matrix, weight: Array, labels: list[Array], n_jobs: int | None
-) -> DistinctRows:
+def distinct_rows(X: Matrix, weight: Array, labels: list[Array]) -> DistinctRows:
     """Merge the rows that agree in X and in every one of `labels`."""
 
-    def hashed(rows: Array) -> Array:
+    def hashed(part: slice) -> Array:
+        rows = np.arange(part.start, part.stop)
         if sparse.issparse(X):
             return _hash_sparse(X.indptr, X.indices, X.data, rows)
         return _hash_dense(read_only(X), rows)
 
-    parts = np.array_split(np.arange(len(weight)), _part_count(X))
-    keys, kept = np.concatenate(thread_map(hashed, parts, n_jobs)), np.flatnonzero(weight > 0)
+    # A sparse matrix's size is what it stores.
+    keys, kept = np.concatenate(in_parts(hashed, len(weight), X.size)), np.flatnonzero(weight > 0)
     order = kept[np.argsort(keys[kept])]
     if not np.diff(keys[order]).all():
         order = kept[np.lexsort([values[kept] for values in (*labels, keys)])]
@@ -55,11 +53,6 @@ def distinct_rows(
     return DistinctRows(order[firsts], merged, np.cumsum(differs[0])[firsts] - 1)
 
 
-def _part_count(X: Matrix) -> int:
-    """Into how many tasks a pass over X is cut, whatever the number of threads."""
-    return min(1 + X.size // PART_ENTRIES, X.shape[0])  # A sparse matrix's size is what it stores.
-
-
 @dataclass(frozen=True)
 class ColumnMoments:
     total: float
@@ -67,13 +60,9 @@ class ColumnMoments:
     variance: Array
 
     @classmethod
-    def of(
-        cls, X: Matrix, rows: Array, weight: Array, n_jobs: int | None = None
-    ) -> "ColumnMoments":
-        count = min(_part_count(X), len(rows))
-        parts = zip(np.array_split(rows, count), np.array_split(weight, count), strict=True)
-        moments = thread_map(lambda part: cls._of_part(X, *part), parts, n_jobs)
-        return cls.merged(moments) if count > 1 else moments[0]
+    def of(cls, X: Matrix, rows: Array, weight: Array) -> "ColumnMoments":
+        parts = in_parts(lambda part: cls._of_part(X, rows[part], weight[part]), len(rows), X.size)
+        return cls.merged(parts) if len(parts) > 1 else parts[0]
 
     @classmethod
     def _of_part(cls, X: Matrix, rows: Array, weight: Array) -> "ColumnMoments":

@@ -1,13 +1,16 @@
 """The design matrix, stored by columns: a dense part and a sparse part."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.jit import kernel
+from bayes_sparse._runtime.passes import in_parts, is_on_device, resident
 from bayes_sparse.structure.layout import Layout
 
 SPARSE_SHARE = 0.25  # A column with more of its rows filled is quicker without its indices.
@@ -29,8 +32,13 @@ class Design:
         rows = np.arange(X.shape[0]) if rows is None else rows
         M, N = len(rows), len(layout.columns) + layout.intercept
         if not sparse.issparse(X):
-            dense = np.ones((N, M))
-            _copy_dense(read_only(X), rows, layout.columns, layout.centre, layout.scale, dense)
+            dense, placed = np.empty((N, M)), (layout.columns, layout.centre, layout.scale)
+            dense[len(layout.columns) :] = 1
+            in_parts(
+                lambda at: _copy_dense(read_only(X), rows, at.start, at.stop, *placed, dense),
+                M,
+                M * N,
+            )
             return cls(dense, np.arange(N), sparse.csc_array((M, N)), np.zeros(N))
         stored = sparse.csc_array(X.tocsr()[rows], dtype=np.float64)[:, layout.columns]
         stored.data /= np.repeat(layout.scale, np.diff(stored.indptr))
@@ -64,6 +72,11 @@ class Design:
         return self.stored.indptr.astype(np.uint64), indices, self.stored.data, self.centre
 
     @cached_property
+    def resident(self) -> Any:
+        """The dense part, where the passes over it run."""
+        return resident(self.dense)
+
+    @cached_property
     def squared(self) -> Array:
         """Of the dense part."""
         return self.dense**2
@@ -81,10 +94,13 @@ class Design:
         dense = self.dense[self.dense_at[chosen[is_dense]]]
         return Design(dense, dense_at, self.stored[:, chosen], self.centre[chosen])
 
-    def strips(self, width: int) -> list[slice]:
-        """Runs of rows, for work that takes `width` numbers a row."""
-        size = max(STRIP_ENTRIES // max(width, 1), width, 1)
-        return [slice(start, start + size) for start in range(0, self.shape[0], size)]
+    def strips(self, width: int, rows: slice = slice(None)) -> list[slice]:
+        """Runs of these rows, for work that takes `width` numbers a row."""
+        size, (first, end, _) = (
+            max(STRIP_ENTRIES // max(width, 1), width, 1),
+            rows.indices(self.shape[0]),
+        )
+        return [slice(start, min(start + size, end)) for start in range(first, end, size)]
 
     def filled(self, rows: slice = slice(None)) -> Array:
         """Every column at these rows: (N, rows)."""
@@ -114,7 +130,7 @@ class Design:
     def transposed_times(self, values: Array) -> Array:
         """Xᵀ values."""
         products = self.stored.T @ values - self.centre * values.sum()
-        products[self.is_dense] = self.dense @ values
+        products[self.is_dense] = self.resident @ values
         return products
 
     def gram_diagonal(self, curvature: Array) -> Array:
@@ -127,12 +143,7 @@ class Design:
 
     def gram(self, curvature: Array) -> Array:
         """Xᵀ diag(curvature) X."""
-        if np.all(curvature == 1):
-            among_dense = self.dense @ self.dense.T
-        else:
-            root, strips = np.sqrt(curvature), self.strips(len(self.dense))
-            parts = (self.dense[:, rows] * root[rows] for rows in strips)
-            among_dense = np.asarray(sum(part @ part.T for part in parts))
+        among_dense = self._dense_gram(curvature)
         if self.is_dense.all():
             return among_dense
         dense, rest = np.flatnonzero(self.is_dense), np.flatnonzero(~self.is_dense)
@@ -142,6 +153,22 @@ class Design:
         gram[np.ix_(rest, dense)] = gram[np.ix_(dense, rest)].T
         gram[np.ix_(dense, dense)] = among_dense
         return gram
+
+    def _dense_gram(self, curvature: Array) -> Array:
+        dense, root = self.resident, None if np.all(curvature == 1) else np.sqrt(curvature)
+
+        def of_rows(rows: slice) -> Any:
+            part = dense[:, rows] if root is None else dense[:, rows] * root[rows]
+            return part @ part.T
+
+        def by_strips(rows: slice) -> Array:
+            if root is None:
+                return of_rows(rows)
+            return reduce(iadd, map(of_rows, self.strips(len(dense), rows)))
+
+        if is_on_device():
+            return np.array(of_rows(slice(None)))
+        return reduce(iadd, in_parts(by_strips, self.shape[0], dense.size))
 
     def cross(self, other: Matrix, curvature: Array) -> Array:
         """Xᵀ diag(curvature) other, for a sparse matrix with the same rows."""
@@ -178,11 +205,18 @@ def read_only(X: Array) -> Array:
 
 @kernel
 def _copy_dense(
-    X: Array, rows: Array, chosen: Array, centre: Array, scale: Array, columns: Array
+    X: Array,
+    rows: Array,
+    start: int,
+    stop: int,
+    chosen: Array,
+    centre: Array,
+    scale: Array,
+    columns: Array,
 ) -> None:
-    for first in range(0, len(rows), 32):  # A strip of rows stays in cache while it is turned.
+    for first in range(start, stop, 32):  # A strip of rows stays in cache while it is turned.
         for j in range(len(chosen)):
-            for i in range(first, min(first + 32, len(rows))):
+            for i in range(first, min(first + 32, stop)):
                 columns[j, i] = (X[rows[i], chosen[j]] - centre[j]) / scale[j]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.passes import is_on_device, resident
 from bayes_sparse.models.component import Domain, Parameter
 from bayes_sparse.models.formula import Formula, Real, formula, log
 from bayes_sparse.models.likelihoods.base import Likelihood
@@ -58,6 +59,10 @@ class SpectralNoise(Likelihood):
 
 def eigen(matrix: Array, overwrite: bool = False) -> tuple[Array, Array]:
     """The eigenvalues of a symmetric matrix, and its eigenvectors as rows."""
+    if is_on_device():
+        on_device = resident(matrix)
+        values, vectors = on_device.__array_namespace__().linalg.eigh(on_device)
+        return np.array(values), np.array(vectors.T)
     values, vectors = linalg.eigh(matrix.T, overwrite_a=overwrite, check_finite=False, driver="evd")
     return values, vectors.T
 

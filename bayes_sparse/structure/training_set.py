@@ -55,18 +55,17 @@ class TrainingSet:
         weight: Array,
         groups: Array | None,
         columns: Columns,
-        n_jobs: int | None = None,
     ) -> "TrainingSet":
         """Rows that agree in X, `outcomes` and `groups` become one, and their weights add."""
         X = canonical(X)
-        distinct = distinct_rows(X, weight, outcomes + ([] if groups is None else [groups]), n_jobs)
+        distinct = distinct_rows(X, weight, outcomes + ([] if groups is None else [groups]))
         # Blocks read the matrix in place, which is fastest in its own order.
         order = (
             np.argsort(distinct.index) if _block_count(X, len(distinct.index)) > 1 else slice(None)
         )
         rows, weight = distinct.index[order], distinct.weight[order]
         units = distinct.point[order] if groups is None else groups[rows]
-        moments = ColumnMoments.of(X, rows, weight, n_jobs)
+        moments = ColumnMoments.of(X, rows, weight)
         # A sample of over a quarter of the rows would save little time, and cost their memory.
         is_whole = len(rows) == X.shape[0] <= 4 * _sample_size(X)
         some = None if is_whole else distinct.index[: _sample_size(X)]
@@ -166,7 +165,6 @@ class ClusterTrainingSet(TrainingSet):
         weight: Array,
         groups: Array | None,
         columns: Columns,
-        n_jobs: int | None = None,
     ) -> "TrainingSet":
         import dask
 

@@ -17,6 +17,7 @@ from bayes_sparse._runtime.clock import time_limit_doubts, timed_fit
 from bayes_sparse._runtime.cluster import DaskRows, delayed_row_blocks, is_dask_array
 from bayes_sparse._runtime.errors import UnsupportedModel, warn
 from bayes_sparse._runtime.memory import require_memory
+from bayes_sparse._runtime.passes import passes_on
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
@@ -77,7 +78,7 @@ class GAMPEstimator(FittedAttributes):
         self.__dict__.pop(
             "fitted_", None
         )  # A fit that fails must not leave the last one's answers.
-        with timed_fit():
+        with timed_fit(), passes_on(self._threads(), getattr(self, "backend", "numba")):
             plan = self._task(*data)
             options = self._options(self._calibrates(plan))
             each = replace(options, n_jobs=None) if len(plan.regressions) > 1 else options
@@ -154,7 +155,7 @@ class GAMPEstimator(FittedAttributes):
         factors, codes, units, share = self._grouping(groups, X.shape[1], outcomes, weight)
         if has_kinship:  # Rows that look alike may have different kin, and so are not merged.
             outcomes = [*outcomes, np.arange(len(weight))]
-        given = (outcomes + codes, weight * share, units, columns, self._threads())
+        given = (outcomes + codes, weight * share, units, columns)
         if is_dask_array(X) and self.engine == "gibbs":
             X = gathered(X)
         data = (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)

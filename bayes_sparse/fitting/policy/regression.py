@@ -8,15 +8,20 @@ import math
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from bayes_sparse.inference.mcmc.selection.expanding import PROMISING, WIDEST_SUMMED
+
 # About as long as people wait for a fit before they stop it. Those who name the sampler wait
 # more, as do those whose model nothing else solves.
 BUDGET, NAMED_BUDGET = 20.0, 120.0
 # The sampler of scales is exact, so it is preferred until its wait is one that a user would mind.
 SCALES_PATIENCE = {"auto": 3.0, "gibbs": 60.0}
+# The budget also grows by what an easy problem of its size needs: the sums, and so many iterations
+# of each chain with this many active features.
+EASY_ITERATIONS, EASY_ACTIVE = 1000, 10
 PREPARING_SHARE = 0.25  # Of the budget, that may go into the sums before any draw is kept.
 # The sums cover this many weights whole, in 32 MB. Beyond that they cover the most promising few,
 # since each of their moves reads every weight that they cover.
-MOST_SUMMED, PROMISING = 2048, 512
+MOST_SUMMED = 2048
 # With this many rows for each weight, the prior hardly matters to predictions. With its inverse,
 # reading a column is quicker than reading its sums.
 TALL = 10
@@ -28,11 +33,11 @@ SUMS_WORTH = (
 )
 # Of each chain. Four times this many independent draws just meet the stopping rule.
 USUAL_DRAWS, FEWEST_DRAWS = 100, 20
-# By rows, the number of active features moves as a random walk, and must cross its own range.
-ITERATIONS_PER_ACTIVE = 10
-# Where GAMP leaves features in doubt, they take turns in a few places, and the chains wait for the
-# slowest. Wide problems need about this many iterations for each.
-ITERATIONS_PER_UNCERTAIN = 200
+# The chains need this many more iterations for each active feature, and for each pair of an active
+# feature and one in doubt, since the latter take turns in place of the former.
+ITERATIONS_PER_ACTIVE, ITERATIONS_PER_PAIR = 10, 20
+# Where the sums are a good likeness, the rows' moves only look after the features that they lack.
+RARELY = 6
 AUTO_TOLERANCE = 0.035  # An error of 0.1 in a probability is then about three standard errors.
 FEW_ACTIVE = 30  # With more than this, no single feature holds the rest in place.
 TRAPPED = 5000  # Iterations. Where fewer would do, tempering costs more than it gains.
@@ -43,9 +48,9 @@ STUCK = 4.0  # Chains that need this many times their length are far from mixed.
 QUICK_COMPANION = 0.5  # Up to this cost EP is the companion, whose held-out scores beat GAMP's.
 
 
-def budget_for(engine: str, max_time: float | None) -> float:
-    """What any sampler may spend."""
-    return max_time or (NAMED_BUDGET if engine == "gibbs" else BUDGET)
+def budget_for(engine: str, max_time: float | None, least_work: float = 0.0) -> float:
+    """What any sampler may spend. An easy problem never gets a worse answer for being large."""
+    return max_time or (NAMED_BUDGET if engine == "gibbs" else BUDGET) + least_work
 
 
 def engine_for(engine: str, can_approximate: bool) -> str:
@@ -64,6 +69,8 @@ class Situation:
     has_rows: bool = True  # In this process.
     has_one_score: bool = True
     is_gaussian: bool = False
+    is_quadratic: bool = False  # In the scores, as Gaussian noise of any variances is.
+    widest_feature: int = 1  # In columns, of those that may be in or out.
     is_smooth: bool = True  # Whether the likelihood has a curvature to expand by.
     has_normal_slabs: bool = True
     sums_suffice: bool = True  # Whether expansions can stand for the rows, if those are not here.
@@ -71,12 +78,20 @@ class Situation:
     is_tuned_by_gamp: bool = False
     max_iter: int | None = None
     summing_cost: float = 0.0  # Of one expansion of every column.
+    easy_iteration: float = 0.0  # The cost of one by the rows, with `EASY_ACTIVE` features in.
     ep_cost: float = 0.0  # Of a whole run.
     max_time: float | None = None
 
     @property
     def budget(self) -> float:
-        return budget_for(self.engine, self.max_time)
+        sums = self.summing_work if self.n_weights <= MOST_SUMMED else 0.0
+        chains = self.n_chains * EASY_ITERATIONS * self.easy_iteration
+        return budget_for(self.engine, self.max_time, sums + chains)
+
+    @property
+    def summing_work(self) -> float:
+        """Newton's method takes several expansions, and the warm-up three more."""
+        return self.summing_cost * (1 if self.is_gaussian else 8)
 
     @property
     def is_tall(self) -> bool:
@@ -104,7 +119,7 @@ class Sample:
     """Start the chains with these moves. They stop when they converge, or once `until` is spent."""
 
     by_sums: bool
-    by_rows: bool
+    rows_every: int  # Iterations for each with the rows' moves. With 0 there are none.
     is_tempered: bool
     draws: int
     until: float
@@ -131,7 +146,8 @@ class Findings:
     is_late: bool = False  # Whether the wall time is up.
     gamp_converged: bool | None = None
     n_active: float = 0.0  # Weights, by the latest estimate.
-    n_uncertain: float = 0.0  # The sum of p (1 − p), over the approximation's inclusions.
+    n_features: float = 0.0  # The features that those are of.
+    n_uncertain: float = 0.0  # The sum of p (1 − p), over the approximation's features.
     rows_iteration: float = 0.0  # The cost of one of one chain, with that many active.
     expanded: Expand | None = None
     sums_iteration: float = 0.0
@@ -168,21 +184,25 @@ def next_step(situation: Situation, findings: Findings) -> Step:
     if not findings.expanded:
         if _sums_cover_all(situation):
             return Expand(None, preparing)
-        if not (has_approximation and situation.has_rows):
+        if not situation.has_rows:
             return approximation
-        doubting = findings.rows_iteration * ITERATIONS_PER_UNCERTAIN * findings.n_uncertain
-        if not (is_named or _is_affordable(situation, findings, _rows_run(findings) + doubting)):
+        can_expand = situation.has_one_score and situation.is_smooth and not findings.is_late
+        # A quadratic's promising sums show how many features are active, sooner than GAMP does.
+        if not (has_approximation or (situation.is_quadratic and can_expand)):
             return approximation
-        if situation.has_one_score and situation.is_smooth and not findings.is_late:
+        if not (is_named or _is_affordable(situation, findings, _rows_run(findings))):
+            return approximation
+        if can_expand:
             return Expand(PROMISING, preparing)
-    by_sums, by_rows = _moves(situation, findings)
-    if not (by_sums or by_rows):
+    by_sums, rows_every = _moves(situation, findings)
+    if not (by_sums or rows_every):
         return approximation
-    iteration = by_sums * findings.sums_iteration + by_rows * findings.rows_iteration
-    run = USUAL_DRAWS * (1 + by_rows) * iteration if by_sums else _rows_run(findings)
+    iteration = by_sums * findings.sums_iteration
+    iteration += findings.rows_iteration / rows_every if rows_every else 0.0
+    run = USUAL_DRAWS * (1 + bool(rows_every)) * iteration if by_sums else _rows_run(findings)
     if not (is_named or _is_affordable(situation, findings, run)):
         return approximation
-    return _start(situation, findings, by_sums, by_rows, False, iteration)
+    return _start(situation, findings, by_sums, rows_every, False, iteration)
 
 
 def _suits_scales(situation: Situation) -> bool:
@@ -203,18 +223,19 @@ def _named(situation: Situation) -> str:
 def _sums_cover_all(situation: Situation) -> bool:
     if not (situation.is_smooth and (situation.has_rows or situation.sums_suffice)):
         return False
-    # Newton's method takes several expansions, and the warm-up three more.
-    cost = situation.summing_cost * (1 if situation.is_gaussian else 8)
     is_narrow = situation.n_weights <= min(MOST_SUMMED, TALL * situation.n_rows)
+    if situation.has_rows and situation.widest_feature > WIDEST_SUMMED:
+        return False
     # GAMP would read a cluster's rows dozens of times, so there the sums are never the dearer.
-    is_affordable = cost <= situation.budget or not situation.has_rows
+    is_affordable = situation.summing_work <= situation.budget or not situation.has_rows
     has_use = situation.has_one_score or situation.n_rows >= situation.n_weights
     return is_narrow and is_affordable and has_use
 
 
 def _rows_run(findings: Findings) -> float:
     """The cost of one chain that moves by rows alone."""
-    return findings.rows_iteration * (USUAL_DRAWS + ITERATIONS_PER_ACTIVE * findings.n_active)
+    for_each = ITERATIONS_PER_ACTIVE + ITERATIONS_PER_PAIR * findings.n_uncertain
+    return findings.rows_iteration * (USUAL_DRAWS + for_each * findings.n_features)
 
 
 def _is_affordable(situation: Situation, findings: Findings, chain: float) -> bool:
@@ -222,36 +243,39 @@ def _is_affordable(situation: Situation, findings: Findings, chain: float) -> bo
     return spent + situation.n_chains * chain <= situation.budget
 
 
-def _moves(situation: Situation, findings: Findings) -> tuple[bool, bool]:
-    """Whether the chains move by the sums, and whether by the rows."""
+def _moves(situation: Situation, findings: Findings) -> tuple[bool, int]:
+    """Whether the chains move by the sums, and how often by the rows."""
     if not findings.expanded:
-        return False, True
+        return False, 1
     if not situation.has_rows:  # Importance weights must then make up all of the sums' error.
-        return findings.roughness * findings.n_active < ROUGH, False
+        return findings.roughness * findings.n_active < ROUGH, 0
     if findings.sums_iteration > SUMS_WORTH * findings.rows_iteration:
-        return False, True
-    if findings.expanded.most:
-        return findings.roughness < ROUGH, True
-    # On tall data the rows' moves are the dear ones, and the sums' error is that of a few outliers.
-    if situation.is_tall and not _is_affordable(situation, findings, GROWTH * _rows_run(findings)):
-        return True, False
-    return findings.roughness < ROUGH, findings.roughness > SMOOTH or not situation.has_normal_slabs
+        return False, 1
+    if findings.roughness >= ROUGH:
+        return False, 1
+    if findings.roughness > SMOOTH or not situation.has_normal_slabs:
+        return True, 1  # Sums would miss a slab's narrow peak, however many rows there are.
+    if not findings.expanded.most:
+        return True, 0
+    return True, 1 if situation.widest_feature > WIDEST_SUMMED else RARELY
 
 
 def _start(
     situation: Situation,
     findings: Findings,
     by_sums: bool,
-    by_rows: bool,
+    rows_every: int,
     is_tempered: bool,
     iteration: float,
 ) -> Sample:
     """The first draws are made whatever they cost, so they may take only a share of the budget."""
     round_cost = situation.n_chains * iteration
     affordable = PREPARING_SHARE * situation.budget / max(round_cost, 1e-12)
-    draws = int(min(max(affordable, FEWEST_DRAWS), USUAL_DRAWS * (1 + by_rows + is_tempered)))
+    draws = int(
+        min(max(affordable, FEWEST_DRAWS), USUAL_DRAWS * (1 + bool(rows_every) + is_tempered))
+    )
     return Sample(
-        by_sums, by_rows, is_tempered, draws, findings.spent + GROWTH * draws * round_cost
+        by_sums, rows_every, is_tempered, draws, findings.spent + GROWTH * draws * round_cost
     )
 
 
@@ -267,18 +291,18 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
     if left <= 0:
         return _give_up(situation, findings)
     # The sums' error was measured where they were made, and chains may stick where it is larger.
-    can_add_rows = situation.has_rows and not (sampled.by_rows or situation.is_gaussian)
+    can_add_rows = situation.has_rows and not (sampled.rows_every == 1 or situation.is_quadratic)
     is_cheap = _is_affordable(situation, findings, GROWTH * _rows_run(findings))
     if can_add_rows and is_cheap and findings.inclusion_shortfall > STUCK:
         iteration = findings.sums_iteration + findings.rows_iteration
-        return _start(situation, findings, True, True, False, iteration)
+        return _start(situation, findings, True, 1, False, iteration)
     is_trapped = findings.iterations * findings.inclusion_shortfall > TRAPPED
     if is_trapped and findings.n_active < FEW_ACTIVE and not sampled.is_tempered:
         iteration = (
             TEMPERATURES * findings.drawing_cost / (situation.n_chains * findings.iterations)
         )
         if situation.n_chains * iteration * USUAL_DRAWS < left:
-            return _start(situation, findings, sampled.by_sums, sampled.by_rows, True, iteration)
+            return _start(situation, findings, sampled.by_sums, sampled.rows_every, True, iteration)
     if (
         not findings.drawing_cost / GROWTH < left
         or findings.drawing_cost * (findings.shortfall - 1) > OVERESTIMATE * left

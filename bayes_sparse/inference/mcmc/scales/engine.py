@@ -35,7 +35,7 @@ _MOST_PRICED_ENTRIES = 1_000_000  # A larger design takes minutes, and is not wo
 _REMEDY = "Standardise the columns, tighten vague priors, or ask for more draws."
 
 
-def refusal(regression: Regression, backend: str) -> str | None:
+def refusal(regression: Regression) -> str | None:
     """Why this sampler cannot solve it, if it cannot."""
     model = regression.model
     if regression.ties:
@@ -45,7 +45,7 @@ def refusal(regression: Regression, backend: str) -> str | None:
         return "Its priors have no local scales."
     if type(model.likelihood).log_density is Likelihood.log_density or model.likelihood.coupling:
         return "Its likelihood is no formula in each row."
-    if model.max_sum or regression.data.on_cluster or backend == "jax":
+    if model.max_sum or regression.data.on_cluster:
         return "This sampler draws from a posterior, and needs the rows in memory."
     return None
 

@@ -34,7 +34,11 @@ class Views:
     target: Target
     sums: SumsView | None
     rows: RowsView | None = None
-    by_rows: bool = False  # Whether the rows propose moves too, and do not only correct the sums.
+    rows_every: int = 0  # Iterations for each in which the rows propose moves. With 0, none.
+
+    @property
+    def by_rows(self) -> bool:
+        return self.rows_every > 0
 
     @property
     def is_exact(self) -> bool:
@@ -116,6 +120,8 @@ class SelectionChain:
         record.states = np.array([state.address for state in self.states])
         record.n_levels = len(ladder)
         record.moves, record.n_moves = np.array([*map(address_of, views.moves)]), len(views.moves)
+        record.rows_every = max(views.rows_every, 1)
+        record.n_row_moves = len({move_support, walk_weights, move_weights} & set(views.moves))
         record.has_rows = bool(views.rows)
         if views.rows:
             record.rows = views.rows.rows(self.work)

@@ -25,7 +25,7 @@ from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import stored_entries
 
 
-def refusal(regression: Regression, backend: str) -> str | None:
+def refusal(regression: Regression) -> str | None:
     """Why the sampler cannot solve this, if it cannot."""
     model = regression.model
     if regression.ties:
@@ -35,8 +35,6 @@ def refusal(regression: Regression, backend: str) -> str | None:
             "The sampler draws from a posterior, and max-sum has none. Use "
             f"{option('mode', 'sum-product')}."
         )
-    if backend == "jax":
-        return f"{option('backend', 'jax')} runs GAMP only. Use {option('engine', 'gamp')} with it."
     lacking = [b.prior for b in model.terms if type(b.prior).log_slab is Prior.log_slab]
     if type(model.likelihood).log_density is Likelihood.log_density:
         lacking.append(model.likelihood)  # type: ignore[arg-type]
@@ -110,8 +108,10 @@ class Sampler:
         sizes = np.diff(self.target.starts) * self.target.has_spike
         self.n_active = float(frequency @ sizes)  # Weights.
 
-    def use(self, by_sums: bool, by_rows: bool, n_temperatures: int) -> None:
+    def use(self, by_sums: bool, rows_every: int, n_temperatures: int) -> None:
+        """The rows' moves are made once in `rows_every` iterations, or never if that is 0."""
         target, sums = self.target, self.views.sums if by_sums else None
+        by_rows = bool(rows_every)
         data = target.regression.data
         is_enough = (
             sums and not (by_rows or sums.rows) and target.is_gaussian and target.has_normal_slabs
@@ -119,7 +119,7 @@ class Sampler:
         rows = None
         if not (is_enough or data.on_cluster):
             rows = self.expander.rows
-        self.views, ladder = Views(target, sums, rows, by_rows), np.ones(1)
+        self.views, ladder = Views(target, sums, rows, rows_every), np.ones(1)
         if n_temperatures > 1:
             # The log likelihood varies by √(weights / 2), and neighbours should swap most times.
             ladder = np.exp(-0.65 * np.arange(n_temperatures) / np.sqrt(self.n_active + 1))
@@ -131,7 +131,7 @@ class Sampler:
         if self.views.rows and self.views.by_rows:
             levels = len(self.chains[0].states)
             schedule = self.views.rows.schedule(
-                self.interest, self.n_active / self.target.K, levels
+                self.interest, self.n_active / self.target.K, levels, self.views.rows_every
             )
             for chain in self.chains:
                 chain.record.schedule = schedule
@@ -148,9 +148,9 @@ class Sampler:
             self.interest, np.fmax(self._tally("chance"), as_replacement) / visits
         )
         self._schedule()
-        if self.views.sums and self.views.rows and not self.expander.is_final:
+        position = sample.positions[:, :-1].mean(axis=0)
+        if self.views.sums and self.views.rows and self.expander.is_stale(position):
             some = sample.weights[sample.rows(len(self.chains))].toarray()
-            position = sample.positions[:, :-1].mean(axis=0)
             interest = np.where(self.interest > 1 / sample.size**2, self.interest, 0)
             self.views = replace(self.views, sums=self.expander.view(some, position, interest))
             for chain in self.chains:

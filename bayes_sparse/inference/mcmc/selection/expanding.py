@@ -11,6 +11,7 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.clock import is_out_of_time
+from bayes_sparse._runtime.passes import is_on_device
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse.inference.costs import DENSE_PRODUCT, MATRIX_PRODUCT, SPARSE_PRODUCT
 from bayes_sparse.inference.mcmc.selection.chain import SelectionChain, Views
@@ -29,6 +30,11 @@ from bayes_sparse.structure.observations import Observations
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.training_set import stored_entries
 
+# The sums of this many promising columns stand for all, where those would be too many or too dear.
+PROMISING = 512
+WIDEST_SUMMED = 200  # Columns. A larger category costs their cube here, and little by the rows.
+DEAR_SUMS = 1.0  # Predicted seconds. Dearer sums are made once, after Newton's steps on a few.
+STALE_VARIANCE = 0.2  # The change in a row's log variance at which it is worth summing again.
 MOST_EXPANSIONS = 12  # Newton's method needs fewer, unless the classes are separable.
 DRAWS = 12  # From each expansion: enough to leave the last one's support, and to judge the next.
 AVERAGED = 4  # Draws at which the likelihood is expanded, since its curvature varies among them.
@@ -44,6 +50,7 @@ class Expanded:
     iteration_cost: float  # Of one chain, from the sums alone.
     # The variance over the draws of the true log likelihood less the sums', for each weight.
     roughness: float
+    n_features: float  # The active features.
     cost: float
 
 
@@ -71,11 +78,34 @@ class Expander:
     def __init__(self, target: Target, most: int | None) -> None:
         self.target, self.most, self.cost = target, most, 0.0
         self.observations = Observations(target.regression)
+        self.position = target.position  # Of the latest sums.
 
     @property
     def is_final(self) -> bool:
         """Whether the first sums are the last."""
         return self.target.is_gaussian and not self.most
+
+    @property
+    def is_dear(self) -> bool:
+        """Whether sums of all the columns should be made only once."""
+        regression = self.target.regression
+        size, has_rows = n_summed(regression), not (regression.data.on_cluster or is_on_device())
+        is_large = size > PROMISING and summing_cost(regression, size) > DEAR_SUMS
+        return not self.most and is_large and has_rows and self.target.K == 1
+
+    def is_stale(self, position: Array) -> bool:
+        """Whether the warm-up should expand again, now that its draws lie about this position."""
+        if self.most:  # Other columns may have become promising.
+            return True
+        if self.is_final or self.is_dear:
+            return False
+        if not self.target.model.likelihood.is_quadratic:
+            return True
+        y = self.target.regression.y
+        old, new = (
+            self.likelihood_at(x).moments(y, 0 * y, 0 * y)[2] for x in (self.position, position)
+        )
+        return bool(np.abs(np.log(new / old)).max() > STALE_VARIANCE)
 
     @cached_property
     def rows(self) -> RowsView:
@@ -87,7 +117,7 @@ class Expander:
     def view(self, draws: Array | None, position: Array, interest: Array) -> SumsView:
         """Expanded at some of these weights. Features of high `interest` are covered first."""
         target, likelihood = self.target, self.likelihood_at(position)
-        regression, coverage = target.regression, coverage_of(target)
+        regression, coverage, self.position = target.regression, coverage_of(target), position
         if draws is not None:
             draws = draws[np.linspace(0, len(draws) - 1, min(AVERAGED, len(draws))).astype(int)]
         self.cost += summing_cost(regression, self.most or n_summed(regression))
@@ -108,7 +138,7 @@ class Expander:
         gains = design.transposed_times(residual) ** 2 / (design.gram_diagonal(curvature) + 1e-300)
         sizes = np.diff(target.first)
         order = np.lexsort([-np.add.reduceat(gains, target.first[:-1]) / sizes, -interest])
-        order = order[target.has_spike[order] & (sizes[order] < self.most)]
+        order = order[target.has_spike[order] & (sizes[order] <= WIDEST_SUMMED)]
         is_chosen = np.zeros(len(sizes), bool)
         is_chosen[order[np.cumsum(sizes[order]) <= self.most]] = True
         return is_chosen
@@ -118,13 +148,15 @@ class Expander:
     ) -> tuple[SumsView, Expanded]:
         """Leave each chain at a draw from the last sums, having started them far apart."""
         target, lead = self.target, chains[0]
+        is_deferred = self.is_dear and not (self.is_final or target.model.likelihood.is_quadratic)
+        self.most = PROMISING if is_deferred else self.most
         view, roughness = self.view(None, target.position, np.zeros(len(target.has_spike))), 0.0
         _start(lead, view, rng, is_crowded=True)
         centre = np.zeros(target.starts[-1])
         for count in range(1, MOST_EXPANSIONS + 1):
             say(f"Summing the rows: pass {count}")
             draws, work = self._draws(lead, view, budget / MOST_EXPANSIONS)
-            if self.is_final or is_out_of_time():
+            if not self.is_stale(lead.cold.position) or is_out_of_time():
                 break
             position, earlier, scale = lead.cold.position, view, lead.cold.derived[NOISE_PRECISION]
             n_included = np.count_nonzero(draws) / len(draws)
@@ -134,6 +166,9 @@ class Expander:
             is_settled = _disagreement(earlier, view, draws.mean(axis=0), scale) < n_included
             if self.cost > budget or (is_settled and step == 1):
                 break
+        if is_deferred:
+            draws, self.most = self._draws(lead, view, budget / MOST_EXPANSIONS)[0], None
+            view = self.view(draws, lead.cold.position, lead.cold.included)
         if not (target.is_gaussian or is_out_of_time()):
             draws, work = self._draws(lead, view, budget / MOST_EXPANSIONS)
             roughness = self._roughness(view, draws, lead.cold.position)
@@ -144,7 +179,8 @@ class Expander:
             for chain in self._lost(chains):
                 _start(chain, view, rng, is_crowded=False)
         n_active = np.count_nonzero(draws[:, view.sums.weights]) / len(draws)
-        return view, Expanded(n_active, work, roughness, self.cost)
+        n_features = np.count_nonzero(draws[:, target.starts[target.spiked]]) / len(draws)
+        return view, Expanded(n_active, work, roughness, n_features, self.cost)
 
     def _step(self, centre: Array, draws: Array, position: Array, noise: float) -> float:
         """How far to go towards the draws. Outliers in X can make a whole step overshoot.

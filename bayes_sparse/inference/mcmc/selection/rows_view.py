@@ -102,11 +102,14 @@ class RowsView:
             offset=np.zeros(size),
         )
 
-    def schedule(self, interest: Array, n_active: float, n_levels: int) -> records.Schedule:
+    def schedule(
+        self, interest: Array, n_active: float, n_levels: int, every: int
+    ) -> records.Schedule:
         """For all chains. The most interesting features are frequent, and the rest in batches."""
         spiked = self.target.spiked
         batch_size = TILE * max(1, -(-int(np.sum(interest[spiked] > FREQUENT)) // TILE))
         n_frequent = min(batch_size, len(spiked))
+        batch_size *= every  # So that rarer visits still reach each feature as often.
         order = spiked[np.argsort(-interest[spiked], kind="stable")]
         order[:n_frequent].sort()
         order[n_frequent:].sort()

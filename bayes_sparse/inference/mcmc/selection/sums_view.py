@@ -120,6 +120,8 @@ class SumsView:
                 feature_of=self.feature_of,
                 gram=sums.gram,
                 gradient=sums.linear.copy(),
+                linear=sums.linear,
+                is_covered=self.is_covered,
                 squares=sums.squares,
                 count=sums.count,
                 factor=factors[0],

@@ -148,7 +148,12 @@ def condition_sums(chain: ChainRecord, state: Replica) -> None:
     """Give the next factor its turn, and set the gradients given all weights outside the sums."""
     rows, sums, expansion, K = chain.rows, chain.sums, chain.expansion, chain.rows.K
     sums.factor = factor_at(sums.factors[chain.iteration % sums.n_factors])
-    factor = sums.factor
+    factor, n_outside = sums.factor, 0
+    for a in range(state.n_active):
+        n_outside += not sums.is_covered[state.active[a]]
+    if not (n_outside or factor.size):
+        copy(sums.linear, sums.gradient, sums.size)
+        return
     residual, z, offset = expansion.residual, state.frame.z, rows.likelihood.offset
     gradient, curvature = expansion.gradient, expansion.curvature
     for i in range(rows.M):

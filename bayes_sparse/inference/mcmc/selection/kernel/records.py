@@ -214,7 +214,9 @@ class GramSums(Struct):
     weight_of: Ints
     feature_of: Ints
     gram: Floats
-    gradient: Floats  # At w = 0.
+    gradient: Floats  # At w = 0, given the weights that are not covered.
+    linear: Floats  # The same where those are 0 too.
+    is_covered: Ints  # For each feature.
     squares: float
     count: float  # Of the rows.
     factor: FactorSums  # The one that is integrated out now. Its size may be 0.
@@ -283,6 +285,8 @@ class ChainRecord(Struct):
     adapting: int  # The iterations so far in this window of the warm-up, or 0 after it.
     moves: Ints  # Addresses of routines that take a chain and a state.
     n_moves: int
+    n_row_moves: int  # The first moves, which are made once in `rows_every` iterations.
+    rows_every: int
     states: Ints  # Addresses, from the coldest on.
     n_levels: int
     prior: FeaturePriors

@@ -55,9 +55,10 @@ WIDE_SHARE = 0.2  # Of proposals that are twice as wide, to cover tails that a N
 
 def move_support(chain: ChainRecord, state: Replica) -> None:
     schedule = chain.schedule
-    turn, batch = divmod(chain.iteration, schedule.n_batches)
+    visit = chain.iteration // chain.rows_every
+    turn, batch = divmod(visit, schedule.n_batches)
     start, size = _batch(schedule, batch)
-    _visit(chain, state, 0, schedule.n_frequent, chain.iteration)
+    _visit(chain, state, 0, schedule.n_frequent, visit)
     _visit(chain, state, start, size, turn)
     for _ in range(schedule.n_replacements[state.level]):
         _replace(chain, state)

@@ -37,7 +37,8 @@ def _iterate(chain: ChainRecord) -> None:
         state = state_at(states[level])
         if chain.iteration % REBUILD_EVERY == 0:
             _refresh(chain, state)
-        for move in range(chain.n_moves):
+        first = chain.n_row_moves if chain.iteration % chain.rows_every else 0
+        for move in range(first, chain.n_moves):
             call_at(chain.moves[move], chain, state)
     for level in range(chain.iteration % 2, chain.n_levels - 1, 2):
         cold, hot = state_at(states[level]), state_at(states[level + 1])
