@@ -18,7 +18,9 @@ from bayes_sparse.results.checks.subjects import subject_doubts
 from bayes_sparse.results.discoveries import discovery_probabilities
 from bayes_sparse.results.fitted import Fitted, Response
 from bayes_sparse.results.training_range import training_range
+from bayes_sparse.structure.hyperprior_text import hyperprior_text
 from bayes_sparse.structure.regression import Regression
+from bayes_sparse.structure.training_set import TrainingSet
 
 LATTICE_DRAWS = 1000  # What stands for a posterior that is a mixture over hyperparameters.
 
@@ -46,6 +48,8 @@ def assemble(plan: FitPlan, solved: list[Posterior], seed: int) -> Fitted:
         priors=tuple(plan.prior.learned(each.model.prior) for each in solved if each.model),
         group_scale=_group_scales(plan.schema, solved),
         discovery=np.zeros(plan.schema.n_features),
+        n_rows=round(data.weight.sum()) if data.is_summary else _n_given_rows(data),
+        hyperprior=hyperprior_text(plan.regressions[0]),
     )
     inclusion = fitted.inclusion
     return replace(
@@ -67,6 +71,10 @@ def data_doubts(plan: FitPlan, solved: list[Posterior], X: Any) -> list[Doubt]:
             of_subjects = subject_doubts(plan.schema, X, first, solved[0])
             doubts += of_subjects or curvature_doubts(plan.schema, plan.regressions, solved)
     return list(dict.fromkeys(doubts))
+
+
+def _n_given_rows(data: TrainingSet) -> int:
+    return len(data.rows) if data.on_cluster else data.X.shape[0]
 
 
 def _without_rows(posterior: Posterior, seed: int) -> Posterior:

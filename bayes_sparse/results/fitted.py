@@ -71,6 +71,8 @@ class Fitted:
     training_range: TrainingRange | None = None  # Sums and z-scores show none.
     baseline: Baseline | None = None  # Of a survival model.
     doubts: tuple[Doubt, ...] = ()
+    hyperprior: str = ""  # As `hyperprior_text` writes it. Files before format 4 have none.
+    n_rows: int = 0  # Or the people that summary statistics stand for. Older files have 0.
 
     @property
     def models(self) -> list["Model"]:
