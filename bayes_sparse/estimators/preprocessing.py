@@ -14,9 +14,11 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.wording import option
+from bayes_sparse.features.encoding import as_pandas
 
 
 def _not_numbers(X: Matrix) -> list[int]:
+    X = as_pandas(X)
     dtypes = X.infer_objects().dtypes if isinstance(X, pd.DataFrame) else ()
     return [j for j, dtype in enumerate(dtypes) if dtype.kind not in "biuf"]
 
@@ -31,6 +33,7 @@ def _replaced(frame: pd.DataFrame, columns: dict[int, object]) -> pd.DataFrame:
 def _with_others_of(X: Matrix, result: Matrix) -> Matrix:
     if not (others := _not_numbers(X)):
         return result
+    X = as_pandas(X)
     return _replaced(pd.DataFrame(result, X.index, X.columns), {j: X.iloc[:, j] for j in others})
 
 
@@ -54,7 +57,7 @@ class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not reset:
             check_is_fitted(self)
         if others := _not_numbers(X):
-            X = _replaced(X, dict.fromkeys(others, 0.0))
+            X = _replaced(as_pandas(X), dict.fromkeys(others, 0.0))
         finite = "allow-nan" if self._allows_nan else True
         options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": finite}
         X = validate_data(self, X, reset=reset, copy=True, **options)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,18 @@ def looks_like_date(text: str) -> bool:
     return bool(_DAY_AND_TIME.fullmatch(text))
 
 
+def looks_like_serial(text: str) -> bool:
+    """Whether it may be a date that a spreadsheet shows as a count of days."""
+    return bool(re.fullmatch(r"\d{5}(\.\d+)?", text))
+
+
+def ambiguity(name: str, example: object) -> ValueError:
+    return ValueError(
+        f"the dates in {name!r}, such as {example!r}, are ambiguous: nothing shows the order of "
+        "day, month and year. Write them as 2024-01-31, make them a category, or leave them out."
+    )
+
+
 def formats_of(texts: Sequence[str]) -> list[str]:
     """The formats that read the most texts, one for each result. Several leave the order open."""
     if all(map(_ISO_DATE.fullmatch, texts)):
@@ -38,10 +51,12 @@ def formats_of(texts: Sequence[str]) -> list[str]:
         if dates.count() == most > 0 and not any(dates.equals(readings[f]) for f in best):
             best.append(form)
     if best and best[0].startswith("%d") and "%m" in best[0]:
-        # 23/01/31 may start with its year. Then its days, read as years, scatter over decades.
+        # 23/01/31 may start with its year. Then its days, read as years, scatter more widely.
         form = best[0][2].join(["%y", "%m", "%d"])
         rival, dates = to_dates(texts, form), readings[best[0]]
-        if rival.count() == most and 3 * (rival.max() - rival.min()) < dates.max() - dates.min():
+        if rival.count() > most:
+            return [form]
+        if rival.count() == most and rival.max() - rival.min() < dates.max() - dates.min():
             best.append(form)
     return best
 
@@ -52,6 +67,12 @@ def read_dates(cells: Array, trained: str, name: str) -> tuple[pd.Series, Array]
     is_filled = np.array([not is_missing(text) for text in distinct], bool)
     texts = distinct[is_filled].tolist()
     dates = to_dates(texts, _format_of_new_rows(texts, trained, name))
+    for i in np.flatnonzero(dates.dt.year > date.today().year + 1):
+        if not re.search(r"\d{4}", texts[i]):
+            raise ValueError(
+                f"the date {texts[i]!r} in {name!r} could be in {dates[i].year - 100} or in "
+                f"{dates[i].year}. Write the years in full."
+            )
     dates = dates.set_axis(np.flatnonzero(is_filled)).reindex(codes).reset_index(drop=True)
     return dates, is_filled[codes] & dates.isna().to_numpy()
 
@@ -62,10 +83,7 @@ def _format_of_new_rows(texts: Sequence[str], trained: str, name: str) -> str:
         return trained
     forms = formats_of(texts)
     if len(forms) > 1 and trained not in forms:
-        raise ValueError(
-            f"the dates in {name!r}, such as {texts[0]!r}, could have the day or the month first, "
-            "and are not written as in training. Write them as 2024-01-31."
-        )
+        raise ambiguity(name, texts[0])
     return forms[0] if len(forms) == 1 else trained
 
 

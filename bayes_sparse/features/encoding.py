@@ -3,7 +3,6 @@
 It takes pandas alone, so that a saved model predicts without waiting for scikit-learn's import.
 """
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -17,24 +16,26 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
 from bayes_sparse._runtime.shapes import Length, floats, integers
 from bayes_sparse.features import dates, numbers
+from bayes_sparse.features.ids import id_text, is_id_name, is_named_id, positions_among
 from bayes_sparse.features.kinds import (
+    AMBIGUOUS_DATE,
     CATEGORY,
     DATE,
     EMPTY,
     ID,
     NUMBER,
-    WHY_UNUSABLE,
     ColumnType,
     are_distinct_integers,
+    are_serial_numbers,
     column_type,
     nearly_all_distinct,
 )
+from bayes_sparse.features.missing import missing_marks
 
 UNUSED = "unused"
 MISSING_LEVEL = "(missing)"
 # In `DataFrame.attrs`: by name, the date format or unit of each column that was parsed from text.
 WRITTEN_AS = "written_as"
-_WHOLE = re.compile(r"^(-?\d+)\.0+$")  # A gap turns pandas' integers into floats.
 _FEWEST_GAPS = 5  # Fewer say nothing of why values are missing, and would only fit their own rows.
 _RARE_SHARE = 0.01  # Keeps the row of an unseen level to 100 entries, however many levels.
 _SPARSE_GAIN = 8  # In entries. A stored entry takes more bytes and more time than a dense one.
@@ -105,7 +106,8 @@ class TableEncoding:
             else _type_of(frame.iloc[:, j])
             for j, dtype in enumerate(frame.dtypes)
         ]
-        kinds = [each.kind for each in types]
+        ids = _ids_of(frame, types)
+        kinds = [ID if j in ids else each.kind for j, each in enumerate(types)]
         forms = [written_as.get(name, each.form) for name, each in zip(names, types, strict=True)]
         gaps = np.zeros(len(names), np.int64)
         levels: list[list[str]] = [[] for _ in names]
@@ -118,8 +120,8 @@ class TableEncoding:
             else:
                 levels[j] = seen
                 shares[j] = (counts[1:] if len(seen) == 2 else counts) / len(frame)
-        _warn_of_unusable(frame, kinds)
-        kinds = [UNUSED if kind in WHY_UNUSABLE else kind for kind in kinds]
+        _warn_of_ids(frame, kinds)
+        kinds = [UNUSED if kind == ID else kind for kind in kinds]
         commas = [
             j
             for j, dtype in enumerate(frame.dtypes)
@@ -256,10 +258,12 @@ class TableEncoding:
     ) -> tuple[Array, Array, Array]:
         """The rows, columns and values of a category's entries. It adds to `unseen`."""
         codes, texts = factorized(column)
-        exact = {level: k for k, level in enumerate(self.levels[j])}
-        whole = {_WHOLE.sub(r"\1", level): k for level, k in exact.items()}
-        places = [exact.get(text, whole.get(_WHOLE.sub(r"\1", text), -1)) for text in texts]
-        position = np.array(places)[codes]
+        levels = self.levels[j]
+        places = positions_among(texts, levels)
+        # An older model may have a mark such as "?" where a newer one has the level of gaps.
+        marks = missing_marks({*levels, *texts} - {MISSING_LEVEL}) | {MISSING_LEVEL}
+        of_gaps = max((k for k, level in enumerate(levels) if level in marks), default=-1)
+        position = np.where((places < 0) & np.isin(texts, list(marks)), of_gaps, places)[codes]
         offset = position - (len(self.levels[j]) == 2)
         marked, new = np.flatnonzero(offset >= 0), np.flatnonzero(position < 0)
         if len(new):
@@ -287,24 +291,45 @@ def _type_of(column: pd.Series) -> ColumnType:
         return ColumnType(CATEGORY)
     if held.startswith(("date", "period")):
         return ColumnType(DATE, dates.ISO)
-    if held == "empty" or held.startswith("timedelta"):
+    if held.startswith("timedelta"):
+        return ColumnType(NUMBER, numbers.DAYS)
+    if held == "empty":
         return ColumnType(NUMBER)
     if held == "complex":
         raise ValueError(f"Complex data not supported, as in the column {column.name!r}.")
     codes, cells = _cells(column)
     of_text = column_type(cells[codes])
+    if of_text.kind == AMBIGUOUS_DATE:
+        raise dates.ambiguity(str(column.name), column.dropna().iloc[0])
     return ColumnType(NUMBER) if of_text.kind == EMPTY else of_text
 
 
-def _warn_of_unusable(frame: pd.DataFrame, kinds: list[str]) -> None:
+def _ids_of(frame: pd.DataFrame, types: list[ColumnType]) -> set[int]:
+    """The columns that a file's reader would take for ids. Floats and Categoricals never are."""
+    ids = {
+        j
+        for j, (name, dtype) in enumerate(frame.dtypes.items())
+        if dtype.kind in "iuOU"
+        and dtype != "category"
+        and types[j].kind != DATE
+        and is_id_name(str(name))
+        and is_named_id(str(name), j, frame.iloc[:, j].dropna())
+    }
+    has_ids = ids or any(each.kind == ID for each in types)
+    if not has_ids and len(types) > 1 and frame.dtypes.iloc[0].kind in "iu":
+        first = frame.iloc[:, 0].to_numpy(float, na_value=np.nan)
+        return {0} if are_serial_numbers(first) else set()
+    return ids
+
+
+def _warn_of_ids(frame: pd.DataFrame, kinds: list[str]) -> None:
     names = [repr(str(name)) for name in frame.columns]
-    for kind, reason in WHY_UNUSABLE.items():
-        if unused := [name for name, each in zip(names, kinds, strict=True) if each == kind]:
-            if WHY_UNUSABLE.keys() >= set(kinds):
-                raise ValueError(f"X has no usable column. These {reason}: {_few(unused)}.")
-            why = "nearly every value is distinct text" if kind == ID else f"they {reason}"
-            warn(f"Not used, as {why}: {_few(unused)}.", DataWarning)
-    integers = [j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "iu"]
+    if unused := [name for name, kind in zip(names, kinds, strict=True) if kind == ID]:
+        remedy = "If one is a feature, convert it to float, or to category if it repeats."
+        if len(unused) == len(kinds):
+            raise ValueError(f"X has no usable column. These are ids: {_few(unused)}. {remedy}")
+        warn(f"Not used, as they name the rows as ids do: {_few(unused)}. {remedy}", DataWarning)
+    integers = [j for j, t in enumerate(frame.dtypes) if t.kind in "iu" and kinds[j] != ID]
     values = frame.iloc[:, integers].to_numpy(float, na_value=np.nan)
     consecutive = np.flatnonzero(np.ptp(values, axis=0) == len(frame) - 1)
     if serial := [names[integers[k]] for k in consecutive if are_distinct_integers(values[:, k])]:
@@ -330,15 +355,15 @@ def factorized(column: pd.Series) -> tuple[Array, list[str]]:
         raise TypeError(
             f"In the column {column.name!r}, each argument must be a string or a number ({error})."
         ) from error
-    texts = [
-        x.strip() if isinstance(x, str) else _WHOLE.sub(r"\1", str(x)) for x in values.tolist()
-    ]
-    return codes, [text or MISSING_LEVEL for text in [*texts, ""]]
+    return codes, [id_text(value) or MISSING_LEVEL for value in [*values.tolist(), ""]]
 
 
 def _levels_of(column: pd.Series) -> tuple[list[str], Array]:
     """The levels that occur, in a Categorical's order or else sorted, and their counts."""
     codes, texts = factorized(column)
+    if column.dtype != "category":
+        marks = missing_marks(set(texts) - {MISSING_LEVEL})
+        texts = [MISSING_LEVEL if text in marks else text for text in texts]
     order = dict.fromkeys(texts if column.dtype == "category" else sorted(texts))
     levels = pd.Index(sorted(order, key=MISSING_LEVEL.__eq__), dtype=object)
     counts = np.bincount(levels.get_indexer(texts)[codes], minlength=len(levels))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.features.numbers import Kind, kind_of
+from bayes_sparse.features.numbers import is_number
 
 _ID = re.compile(r"ids?|.*[ _.-]ids?|id[ _.-].*|(sample|patient|subject|row)id|unnamed: 0|rownames")
 _MAYBE_ID = re.compile(
@@ -26,16 +26,15 @@ def is_id_name(name: str, *, strict: bool = False) -> bool:
     return not strict and bool(_MAYBE_ID.fullmatch(name.casefold()))
 
 
-def is_named_id(name: str, position: int, cells: Iterable[object]) -> bool:
-    """Whether a column's name, borne out by its values, says that it names the rows."""
-    if not is_id_name(name):
-        return False
-    texts = list(map(id_text, cells))
+def is_named_id(name: str, position: int, cells: Array | pd.Series) -> bool:
+    """Whether the values of a column with an id's name bear out that it names the rows."""
+    distinct = pd.Series(cells.tolist() if cells.dtype.kind == "T" else cells).drop_duplicates()
+    texts = map(id_text, () if distinct.dtype.kind in "iu" else distinct.dropna())
     # "lipid_id" may head measurements, and "index" a body mass index.
-    has_fractions = any(kind_of(text) is Kind.NUMBER and not text.isdecimal() for text in texts)
-    if has_fractions and name.casefold() != "id":
+    fractions = (x for x in texts if not x.removesuffix(".0").isdecimal() and is_number(x))
+    if name.casefold() != "id" and any(fractions):
         return False
-    return is_id_name(name, strict=True) or position < 2 or len(set(texts)) == len(texts)
+    return is_id_name(name, strict=True) or position < 2 or len(distinct) == len(cells)
 
 
 def id_text(value: object) -> str:

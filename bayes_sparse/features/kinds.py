@@ -12,10 +12,6 @@ from bayes_sparse.features import dates, numbers
 
 NUMBER, DATE, CATEGORY, ID, EMPTY = "number", "date", "category", "id", "empty"
 AMBIGUOUS_DATE = "ambiguous date"
-WHY_UNUSABLE = {
-    ID: "hold text that is nearly all distinct",
-    AMBIGUOUS_DATE: "hold ambiguous dates (write them as 2024-01-31, or make them a category)",
-}
 _CODE = re.compile(r"0\d+")  # "007" names something, and measures nothing.
 _MANY_LEVELS = 10  # Fewer distinct values than this are a category, however few the rows.
 _FEW_LEVELS = 20  # No more are expected of a scale such as 0, 1, 2, 3+.
@@ -33,7 +29,9 @@ def column_type(cells: Array) -> ColumnType:
 
     A stray word among numbers or dates does not change their kind. Reading them then names it.
     """
-    if _are_plain_numbers(cells):  # The same answer as below, much sooner.
+    if cells.dtype.kind in "iuf" or _are_plain_numbers(
+        cells
+    ):  # The same answer as below, much sooner.
         return ColumnType(NUMBER)
     counts = Counter(cells.tolist())
     filled = {text: n for text, n in counts.items() if not numbers.is_missing(text)}
@@ -41,13 +39,12 @@ def column_type(cells: Array) -> ColumnType:
         return ColumnType(EMPTY)
     n_filled = sum(filled.values())
     if all(map(numbers.is_truth, filled)):
-        is_one_sided = len({numbers.TRUTH[text.casefold()] for text in filled}) == 1
-        if is_one_sided and len(filled) < len(counts):
-            said = numbers.TRUTH[next(iter(filled)).casefold()]
-            return ColumnType(NUMBER, numbers.YES_OR_BLANK if said else numbers.NO_OR_BLANK)
-        return ColumnType(NUMBER)
+        is_ticked = all(numbers.TRUTH[text.casefold()] for text in filled)
+        has_blanks = counts.keys() - filled.keys() == {""}  # "NA" is a gap, and not a no.
+        return ColumnType(NUMBER, numbers.YES_OR_BLANK if is_ticked and has_blanks else "")
     like_dates = list(filter(dates.looks_like_date, filled))
-    is_mostly_dates = sum(map(filled.__getitem__, like_dates)) > _NEARLY_ALL * n_filled
+    serials = list(filter(dates.looks_like_serial, filled)) if like_dates else []
+    is_mostly_dates = sum(map(filled.__getitem__, like_dates + serials)) > _NEARLY_ALL * n_filled
     if is_mostly_dates and (forms := dates.formats_of(like_dates)):
         return ColumnType(DATE, forms[0]) if len(forms) == 1 else ColumnType(AMBIGUOUS_DATE)
     if (unit := _unit_of_numbers(filled)) is not None:

@@ -26,10 +26,14 @@ def copies_of_label(X: Array, y: Array) -> Array:
     classes, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
     is_copy = np.zeros(X.shape[1], bool)
     if len(y) >= max(_FEWEST_ROWS, _ROWS_PER_CLASS * len(classes)):
-        by_class, starts = X[np.argsort(codes)], np.cumsum(sizes) - sizes
+        order, starts = np.argsort(codes), np.cumsum(sizes) - sizes
+        # Nearly every column differs within a class at once, and need not be read further.
+        pairs = np.flatnonzero(np.diff(codes[order]) == 0)[:_FEWEST_ROWS]
+        suspects = np.flatnonzero(~(np.abs(X[order[pairs]] - X[order[pairs + 1]]) > 0).any(axis=0))
+        by_class = X[:, suspects][order]
         low, high = np.fmin.reduceat(by_class, starts), np.fmax.reduceat(by_class, starts)
-        is_copy = (low == high).all(axis=0) & (low.min(axis=0) < low.max(axis=0))
-        is_copy &= (~np.isnan(X)).sum(axis=0) >= _FEWEST_ROWS
+        is_copy[suspects] = (low == high).all(axis=0) & (low.min(axis=0) < low.max(axis=0))
+        is_copy[suspects] &= (~np.isnan(by_class)).sum(axis=0) >= _FEWEST_ROWS
     elif len(y) >= _FEWEST_ROWS and y.dtype.kind in "iuf":
         with np.errstate(all="ignore"):
             correlation = (y - y.mean()) @ (X - X[0]) / (len(y) * y.std() * X.std(axis=0))

@@ -9,11 +9,10 @@ import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 
-_MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "?", ".", "-", "–", "—"}
-# A spreadsheet's errors, and the missing values of Stata and SAS.
-_NO_VALUE = re.compile(r"#(n/a|nv|[a-z/0]+[!?])|\.[a-z]?|\?")
+# With a spreadsheet's errors, and the missing values of Stata and SAS.
+_MISSING = re.compile(r"|n/?a|n\.a\.|-?nan|null|none|<na>|[?–—-]|#(n/?a|nv|[a-z/0]+[!?])|\.[a-z]?")
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-YES_OR_BLANK, NO_OR_BLANK = "yes or blank", "no or blank"
+YES_OR_BLANK, NO_OR_BLANK = "yes or blank", "no or blank"  # Only saved models have the second.
 _BLANK_MEANS = {YES_OR_BLANK: 0.0, NO_OR_BLANK: 1.0}
 _NUMBER = {
     mark: re.compile(
@@ -29,9 +28,12 @@ _DIGITS = r"(?P<digits>[+−-]?[.,]?\d(?:[\d.,'’ ]*\d)?)"
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|CAD|AUD|kr\.?"
 _PRICE = re.compile(rf"(?P<minus>[−(-]?)(?P<unit>{_CURRENCY}) ?{_DIGITS}\)?")
 # One letter straight after a number is a code, as in "3A", unless it is a usual unit.
-_MEASURE = re.compile(rf"{_DIGITS} ?(?P<unit>(?:[^\W\d]|[$€£¥₹₩₽°‰])(?:[^\W\d]|[$/.°·² ]|[23]$)*)")
-_CODE_LETTER = re.compile(r".*\d[^gmshlLdykKM$€£¥₹₩₽°‰\d]")
-_CLOCK = re.compile(r"(\d+):([0-5]\d(?:\.\d+)?)(?::([0-5]\d(?:\.\d+)?))?")
+_MEASURE = re.compile(rf"{_DIGITS} ?(?P<unit>(?:[^\W\d]|[$€£¥₹₩₽°‰%])(?:[^\W\d]|[$/.°·² ]|[23]$)*)")
+_CODE_LETTER = re.compile(r".*\d[^gmshlLdykKM$€£¥₹₩₽°‰%\d]")
+_CLOCK = re.compile(
+    r"(?:(?P<days>-?\d+) days?,? \+?)?(\d+):([0-5]\d(?:\.\d+)?)(?::([0-5]\d(?:\.\d+)?))?"
+)
+DAYS = "day"  # The unit of a duration.
 
 
 class Kind(Enum):
@@ -55,39 +57,30 @@ def is_truth(cell: str) -> bool:
     return cell.casefold() in TRUTH
 
 
-def is_absent(cell: str) -> bool:
-    """Whether a label or a level is missing. "None", "-" and "?" are plausible ones."""
-    return cell.casefold() in ("", "na", "n/a", "#n/a", "nan", "<na>", "null")
-
-
 def may_be_a_word(cell: str) -> bool:
     """Whether a mark of a missing number is also a plausible label or level."""
     return cell.casefold() in ("none", "-", "–", "—")
 
 
 def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING or is_no_value(cell)
-
-
-def is_no_value(cell: str) -> bool:
-    """Whether a program wrote the cell to say that it has no value."""
-    return bool(_NO_VALUE.fullmatch(cell.casefold()))
+    return bool(_MISSING.fullmatch(cell.casefold()))
 
 
 def unit_of(cell: str) -> str | None:
-    """The unit of "72 kg", "$3" or "1:35"; "" for a plain number; None for anything else."""
+    """The unit of "72 kg", "45%", "$3" or "1:35"; "" for a plain number; None for anything else."""
     digits, unit = split_unit(cell)
     return unit if is_number(digits) or _CLOCK.fullmatch(digits) else None
 
 
-def is_price(cell: str) -> bool:
-    return bool(re.fullmatch(_CURRENCY, (unit_of(cell) or "").upper()))
+def is_amount(cell: str) -> bool:
+    """Whether it is a price or a percentage, which is never the name of a class."""
+    return bool(re.fullmatch(f"{_CURRENCY}|%", (unit_of(cell) or "").upper()))
 
 
 def split_unit(cell: str) -> tuple[str, str]:
     """The digits, and the unit in lower case and in the singular."""
     if clock := _CLOCK.fullmatch(cell):
-        return cell, "h:mm:ss" if clock[3] else "h:mm"
+        return cell, DAYS if clock["days"] else "h:mm:ss" if clock[4] else "h:mm"
     if price := _PRICE.fullmatch(cell):
         return "-" * bool(price["minus"]) + price["digits"], price["unit"].lower()
     if (measure := _MEASURE.fullmatch(cell)) and not _CODE_LETTER.fullmatch(cell):
@@ -97,6 +90,8 @@ def split_unit(cell: str) -> tuple[str, str]:
 
 def proven_mark(column: Array) -> str | None:
     """The decimal mark shown by the first cell that can be read in only one way."""
+    if column.dtype.kind in "iuf":
+        return "."
     for cell in _cells_with_marks(column):
         digits, unit = split_unit(cell)
         point, comma = _parse(digits, "."), _parse(digits, ",")
@@ -121,6 +116,8 @@ def to_numbers(column: Array, mark: str, form: str = "") -> tuple[Array, Array]:
     if form in _BLANK_MEANS:
         values, unreadable = to_numbers(column, mark)
         return np.where(np.isnan(values), _BLANK_MEANS[form], values), unreadable
+    if column.dtype.kind in "iuf":
+        return column.astype(float, copy=False), np.isinf(column)
     other_mark = "," if mark == "." else "."
     # float() would take "1_2" for 12.
     if not (_has(column, other_mark).any() or _has(column, "_").any()):
@@ -153,7 +150,9 @@ def _in(unit: str, cell: str, mark: str) -> float | None:
     if own != unit:  # Beside "1.2 kg", "950" may be grams. Only 0 is the same in every unit.
         return 0.0 if cell == "0" else None
     if clock := _CLOCK.fullmatch(cell):
-        return sum(float(part or 0) / 60**k for k, part in enumerate(clock.groups()))
+        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
+        seconds += 60 * (minutes + 60 * (hours + 24 * days))
+        return seconds / (86_400 if clock["days"] else 3600)
     return _parse(digits, mark)
 
 
@@ -169,10 +168,9 @@ def _cells_with_marks(column: Array) -> Iterator[str]:
 def _parse(cell: str, mark: str) -> float | None:
     if cell.casefold() in TRUTH:
         return TRUTH[cell.casefold()]
-    digits = cell.replace("−", "-").removesuffix("%").rstrip()
+    digits = cell.replace("−", "-")
     if not _NUMBER[mark].fullmatch(digits):
         return None
-    value = float(
+    return float(
         re.sub(r"[ '’]", "", digits).replace("," if mark == "." else ".", "").replace(",", ".")
     )
-    return value / 100 if cell.endswith("%") else value

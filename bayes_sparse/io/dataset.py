@@ -32,8 +32,10 @@ class Layout:
     held_out: dict[str, float | None] | None = None  # The model's scores in folds of this file.
     forms: Annotated[tuple[str, ...], Length("features")] | None = None  # Date formats and units.
     label_form: str | None = None  # The labels' unit.
+    units: tuple[str, ...] | None = None  # The texts of a row of units, which new files may repeat.
     roles: dict[str, str] | None = None  # The column of each role in study.py.
     event_value: str | None = None  # What marks an event, if not 1 or yes.
+    event_codes: tuple[str, ...] | None = None  # Every value that the events had in training.
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Grid:
     delimiter: str | None = None
     transposed: bool = False
     has_samples_in_columns: bool = False  # Known from the format.
-    categories: tuple[str, ...] | None = None  # From a format that declares names and types.
+    categories: dict[str, list[str]] | None = None  # Their levels, if the format declares types.
     blank_rows: tuple[tuple[int, int], ...] = ()  # The number of each, and how many cells it had.
 
     @property

@@ -12,6 +12,7 @@ from bayes_sparse.io.dataset import some
 NEARLY_MATCH = "differ only by letter case, width or a full stop, and are kept apart"
 # "007" and long serial numbers would not survive being numbers.
 _CODE = re.compile(r"0\d+|\d{16,}")
+LARGEST_WHOLE = 10**15  # A float holds every whole number up to it.
 
 
 def typed_labels(texts: Sequence[str], numbers: Array) -> Array:
@@ -25,7 +26,9 @@ def typed_labels(texts: Sequence[str], numbers: Array) -> Array:
 
 def whole_if_possible(labels: Array) -> Array:
     """Integers in place of floats that are all whole, so that class 3 is not printed as 3.0."""
-    if labels.dtype.kind == "f" and np.all((labels == np.round(labels)) & (abs(labels) < 2**53)):
+    if labels.dtype.kind == "f" and np.all(
+        (labels == np.round(labels)) & (abs(labels) < LARGEST_WHOLE)
+    ):
         return labels.astype(np.int64)
     return labels
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from bayes_sparse.io.readers import (
 )
 from bayes_sparse.io.readers.delimited import read_delimited
 from bayes_sparse.io.readers.excel import read_workbook
+from bayes_sparse.io.readers.frame import NamedGrid
+from bayes_sparse.io.readers.plain import plain_frame
 from bayes_sparse.io.readers.table import read_table
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -141,7 +143,7 @@ def read(
     if feature_names is not None:
         with naming(feature_names):
             names_request = Request(os.fspath(feature_names), encoding=encoding)
-            lines = text.text_lines(_bytes(Path(feature_names)), names_request)
+            lines = text.lines_of(text.as_text(_bytes(Path(feature_names)), names_request))
             data = companions.with_feature_names(data, lines)
     with naming(path):
         return study.arranged(_finished(data, request), request)
@@ -218,8 +220,10 @@ def _layout_of(like: Dataset | Layout | FilePath | None) -> Layout | None:
 
 def _read_samples(path: Path, request: Request) -> Dataset:
     is_images = path.is_dir() or (images.is_image(path) and path.exists())
-    content = None if is_images else _content(path, request)
-    if isinstance(content, Grid):
+    content: Any = None if is_images else decoded(path, request)
+    if isinstance(content, str):
+        content = plain_frame(content, request) or _of_text(content, request)
+    if isinstance(content, Grid | NamedGrid):
         return read_table(content, request)
     if isinstance(content, dict):
         return arrays.read_arrays(content, request)
@@ -242,6 +246,12 @@ def _bytes(path: Path) -> bytes:
 
 
 def _content(path: Path, request: Request) -> _Content:
+    content = decoded(path, request)
+    return _of_text(content, request) if isinstance(content, str) else content
+
+
+def decoded(path: Path, request: Request) -> Grid | dict[str, Matrix] | str:
+    """The table or the arrays of a binary format, or else the file's text."""
     content = _bytes(path)
     stream = io.BytesIO(content)
     if npz.starts_with_manifest(content[:64]):
@@ -266,8 +276,11 @@ def _content(path: Path, request: Request) -> _Content:
     for magic, advice in _OTHER_FORMATS.items():
         if content.startswith(magic):
             raise ValueError(f"it is {advice}.")
-    lines = text.text_lines(content, request)
-    del content, stream
+    return text.as_text(content, request)
+
+
+def _of_text(content: str, request: Request) -> Grid | list[str]:
+    lines = text.lines_of(content)
     if geo.is_series_matrix(lines):
         return geo.read_series_matrix(lines, request)
     if request.delimiter is None and libsvm.is_libsvm(lines):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
+from bayes_sparse.features.ids import positions_among
 from bayes_sparse.features.numbers import TRUTH
 from bayes_sparse.io.dataset import Dataset, Layout, Request, quoted, some
 from bayes_sparse.io.labels import label_text
@@ -57,26 +58,31 @@ def arranged(data: Dataset, request: Request) -> Dataset:
     if absent := [role for role in roles if role not in values]:
         role = absent[0]
         raise ValueError(f"it lacks the model's {role}, {quoted(names[role])}. Pass --{role}.")
-    meant = request.event_value if "event" in request.roles else like.event_value
+    if "event" in request.roles and (request.event_value or request.like is None):
+        like = Layout(event_value=request.event_value)
     fields = {"time": data.y} | {role: values[role] for role in roles}
-    fields["event"] = _events(values["event"], names["event"], meant, request.like is None)
+    fields["event"], codes = _events(values["event"], names["event"], like, request.like is None)
     kinds = np.dtype([(name, column.dtype) for name, column in fields.items()])
     y = np.rec.fromarrays(list(fields.values()), kinds).view(np.ndarray)
-    return replace(data, y=y, _layout=replace(layout, event_value=meant))
+    return replace(
+        data, y=y, _layout=replace(layout, event_value=like.event_value, event_codes=codes)
+    )
 
 
-def _events(column: Array, name: str, meant: str | None, is_training: bool) -> Array:
+def _events(
+    column: Array, name: str, like: Layout, is_training: bool
+) -> tuple[Array, tuple[str, ...]]:
+    """Which rows had the event, and the column's distinct values."""
     distinct, codes = np.unique(column, return_inverse=True)
-    texts = [label_text(value) for value in distinct]
-    if meant is None:
-        known = {"0": 0.0, "1": 1.0, **TRUTH}
-        if not all(text.casefold() in known for text in texts):
-            raise ValueError(
-                f"the events in {quoted(name)} are {some(texts)}, not 0 and 1 or no and yes. Say "
-                f"which value means the event, as in --event {name}=VALUE."
-            )
-        return np.array([known[text.casefold()] == 1 for text in texts])[codes]
-    is_event = np.array([text.casefold() == meant.casefold() for text in texts])
-    if is_training and not is_event.any():
-        raise ValueError(f"{quoted(name)} is never {quoted(meant)}. It holds {some(texts)}.")
-    return is_event[codes]
+    texts = tuple(label_text(value).casefold() for value in distinct)
+    meant = ("1", "yes", "true") if like.event_value is None else (like.event_value.casefold(),)
+    known = like.event_codes if like.event_value else ("0", "1", *TRUTH)
+    is_event = positions_among(texts, meant) >= 0
+    if known and (positions_among(texts, known) < 0).any():
+        raise ValueError(
+            f"the events in {quoted(name)} are {some(distinct)}, and not among {some(known)}. Say "
+            f"which value means the event, as in --event {name}=VALUE."
+        )
+    if like.event_value and is_training and not is_event.any():
+        raise ValueError(f"{quoted(name)} is never {quoted(meant[0])}. It holds {some(distinct)}.")
+    return is_event[codes], texts

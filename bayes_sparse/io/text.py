@@ -7,6 +7,7 @@ import lzma
 import re
 import unicodedata
 import zlib
+from typing import Any
 
 import chardet
 
@@ -20,7 +21,7 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "cp932", "gb18030"),
 )
-_GARBLED = re.compile("[À-ÿ]{4,}")  # What a word of another script becomes in Windows-1252.
+_CYRILLIC_WORD = re.compile(rb"[\xc0-\xff]{2}")  # It takes a lone £ or é for a Cyrillic letter.
 _INVISIBLE = re.compile("[\0\x1a\ufeff\u200b]")
 _UNUSUAL_SPACE = re.compile("[\u00a0\u2007\u2009\u202f]")
 _CHUNK = 16 * 2**20
@@ -51,26 +52,28 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", _UNUSUAL_SPACE.sub(" ", _INVISIBLE.sub("", text)))
 
 
-def text_lines(content: bytes, request: Request) -> list[str]:
-    """Every line, blank ones included, without its line end."""
+def as_text(content: bytes, request: Request) -> str:
+    """With every line ended by a newline alone."""
     text = clean(_decode(content, request))
     if "\r" in text:
         # The first form is what Python's csv module writes on Windows without newline="".
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if not text or text.isspace():
         raise ValueError("the file is empty.")
+    return text
+
+
+def lines_of(text: str) -> list[str]:
     limits.require_reading_memory(2 * len(text) + 64 * text.count("\n"))
     return text.split("\n")
 
 
 def _decode(content: bytes, request: Request) -> str:
+    excluded = None if content.isascii() or _CYRILLIC_WORD.search(content) else ["cp1251"]
+    options: dict[str, Any] = {"include_encodings": _ENCODINGS, "exclude_encodings": excluded}
     encoding = (
         request.encoding
-        or (
-            chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)[
-                "encoding"
-            ]
-        )
+        or chardet.detect(content, max_bytes=len(content) + 1, **options)["encoding"]
     )
     try:
         text = content.decode(encoding or "binary")
@@ -81,7 +84,9 @@ def _decode(content: bytes, request: Request) -> str:
             + (f" ({error})." if encoding else ".")
         ) from error
     if not (request.encoding or text.isascii() or str(encoding).lower().startswith("utf")):
-        if encoding == "Windows-1252" and not _GARBLED.search(text):
+        if encoding == "Windows-1252" and not re.search(
+            "[À-ÿ]{4,}", text
+        ):  # As other scripts become.
             request.note("Read as Windows-1252, since it is not UTF-8.")
         else:
             example = quoted("".join(re.findall(r"[^\x00-\x7f]", text)[:12]))

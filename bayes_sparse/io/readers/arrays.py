@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse.features.missing import are_missing
 from bayes_sparse.io import limits, study
 from bayes_sparse.io import names as words
 from bayes_sparse.io.dataset import Dataset, Layout, Request, first_few, quoted, some
@@ -213,7 +214,7 @@ def _labels(vector: Array, name: str) -> Array:
 
 
 def _absent(vector: Array) -> Array:
-    return _text(vector) == "" if vector.dtype.kind in "US" else ~np.isfinite(vector)
+    return are_missing(_text(vector)) if vector.dtype.kind in "US" else ~np.isfinite(vector)
 
 
 def _text(vector: Array | None) -> Array:

@@ -1,5 +1,8 @@
 """The columns of a table: what each holds, and the roles that they can have."""
 
+import pandas as pd
+
+from bayes_sparse.features.ids import is_id_name, is_named_id
 from bayes_sparse.features.kinds import (
     AMBIGUOUS_DATE,
     CATEGORY,
@@ -8,13 +11,11 @@ from bayes_sparse.features.kinds import (
     ColumnType,
     column_type,
 )
-from bayes_sparse.features.numbers import Kind, kind_of
 from bayes_sparse.io import names as words
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Request, some
 from bayes_sparse.io.readers.frame import NamedGrid
 
-SAMPLED_CELLS = 200
 _FEW_LEVELS = 20
 
 
@@ -26,7 +27,7 @@ class TableColumns:
         self.index = words.NameIndex(frame.names)
         self._types: dict[int, ColumnType] = {}
         self.image_shape: tuple[int, int] | None = None
-        self.word = frame.body.column_word
+        self.word = frame.source.column_word
         self.label = self._named(request.label, "--label")
         self.has_no_id = request.id == "0" and self.index.find("0") is None
         self.id = None if self.has_no_id else self._named(request.id, "--id")
@@ -106,13 +107,13 @@ class TableColumns:
         return [j for j in range(len(self.frame.names)) if j not in taken]
 
     def cells(self, j: int) -> list[str]:
-        return self.frame.body.cells[:, j].tolist()
+        return self.frame.texts(j).tolist()
 
     def type(self, j: int) -> ColumnType:
         if j not in self._types:
             is_named = j in self.categories
             self._types[j] = (
-                ColumnType(CATEGORY) if is_named else column_type(self.frame.body.cells[:, j])
+                ColumnType(CATEGORY) if is_named else column_type(self.frame.columns[j])
             )
         return self._types[j]
 
@@ -122,8 +123,12 @@ class TableColumns:
     def is_date(self, j: int) -> bool:
         return self.type(j).kind in (DATE, AMBIGUOUS_DATE)
 
+    def n_distinct(self, j: int) -> int:
+        column = self.frame.columns[j]
+        return len(pd.unique(column) if self.frame.is_parsed(j) else set(column.tolist()))
+
     def is_distinct(self, j: int) -> bool:
-        return len(set(self.cells(j))) == len(self.frame.body.rows)
+        return self.n_distinct(j) == len(self.frame.rows)
 
     def names(self, positions: list[int]) -> str:
         return some(self.frame.names[j] for j in positions)
@@ -137,12 +142,6 @@ class TableColumns:
         return [j for j in free if (j == 0 and unnamed) or self._is_identifier(j, names[j])]
 
     def _is_identifier(self, j: int, name: str) -> bool:
-        if words.is_id_name(name) and not self.is_date(j):
-            # "lipid_id" may head measurements, and "index" a body mass index.
-            has_fractions = any(
-                kind_of(cell) is Kind.NUMBER and not cell.removesuffix(".0").isdecimal()
-                for cell in self.cells(j)
-            )
-            if name.casefold() == "id" or not has_fractions:
-                return words.is_id_name(name, strict=True) or j < 2 or self.is_distinct(j)
+        if is_id_name(name) and not self.is_date(j) and is_named_id(name, j, self.frame.columns[j]):
+            return True
         return self.is_text(j) and self.is_distinct(j) and not words.label_by_name([name])

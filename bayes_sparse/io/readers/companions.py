@@ -63,13 +63,13 @@ def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
     if groups is not None:
         data = replace(data, groups=labels_in(frame, groups, request, "group"))
         layout = replace(layout, groups=frame.names[groups])
-    layout = replace(layout, label_form=label_form(frame, label, request))
-    data = replace(data, y=labels_in(frame, label, request, "label"), _layout=layout)
+    layout = replace(layout, label_form=(unit := label_form(frame, label, request)))
+    data = replace(data, y=labels_in(frame, label, request, "label", unit), _layout=layout)
     return with_study_columns(data, frame, of_study, request)
 
 
 def _warn_of_unused_ids(frame: NamedGrid, used: set[int | None], request: Request) -> None:
-    for j, column in enumerate(frame.body.cells.T):
+    for j, column in enumerate(frame.columns):
         if j not in used and len(set(column.tolist())) == len(column):
             request.warn(
                 f"Its rows are taken to be in the order of the samples, which have no ids to match "
@@ -122,6 +122,6 @@ def _in_order(grid: Grid, n_samples: int, *, has_ids: bool) -> NamedGrid:
 
 
 def _frame(grid: Grid, rows: np.ndarray, header: int | None) -> NamedGrid:
-    names = grid.columns if header is None else grid.cells[header]
-    distinct = words.made_distinct([str(name) for name in names.tolist()])
-    return NamedGrid(grid.take_rows(rows), distinct, has_header=header is not None)
+    return NamedGrid.of(
+        grid.take_rows(rows), None if header is None else grid.cells[header].tolist()
+    )

@@ -3,7 +3,9 @@
 import datetime
 import warnings
 from itertools import islice
-from typing import IO
+from typing import IO, Any
+
+import pandas as pd
 
 from bayes_sparse.features.numbers import AMBIGUOUS, Kind, kind_of
 from bayes_sparse.io.dataset import Request, quoted, some
@@ -41,7 +43,7 @@ def _sheets(stream: IO[bytes], request: Request) -> dict[str, Grid]:
             for sheet in workbook.worksheets:
                 if request.sheet in (None, sheet.title):
                     sheet.reset_dimensions()  # The declared size is often wrong.
-                    rows = (list(map(cell_text, row)) for row in islice(sheet.values, _MAX_ROWS))
+                    rows = (list(map(_shown, row)) for row in islice(sheet.rows, _MAX_ROWS))
                     grids[sheet.title] = build_grid(enumerate(rows, 1))
         except Exception as error:  # A damaged workbook raises nearly anything.
             raise ValueError(f"the workbook is damaged or too large ({error}).") from error
@@ -49,6 +51,12 @@ def _sheets(stream: IO[bytes], request: Request) -> dict[str, Grid]:
         names = some(workbook.sheetnames)
         raise ValueError(f"it has no sheet {quoted(request.sheet)}, only {names}.")
     return {name: grid for name, grid in grids.items() if grid is not None}
+
+
+def _shown(cell: Any) -> str:
+    if type(cell.value) in (int, float) and cell.number_format.endswith("%"):
+        return cell_text(round(100.0 * cell.value, 12)) + "%"  # It stores 45% as 0.45.
+    return cell_text(cell.value)
 
 
 def cell_text(value: object) -> str:
@@ -63,7 +71,7 @@ def cell_text(value: object) -> str:
         return str(value).upper()  # As Excel shows it, and writes it to CSV.
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    return clean(str(value))
+    return clean(str(pd.Timedelta(value) if isinstance(value, datetime.timedelta) else value))
 
 
 def _holds_numbers(grid: Grid) -> bool:

@@ -2,10 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.dtypes import StringDType
 
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features.numbers import Kind, kind_of
 from bayes_sparse.io import names as words
 from bayes_sparse.io.dataset import Request, first_few, quoted, some
@@ -17,17 +20,37 @@ _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|median|s
 
 @dataclass(frozen=True)
 class NamedGrid:
-    """Rows of data, and a distinct name for each column: "1", "2", ... if there is no header."""
+    """Columns of data, and a distinct name for each: "1", "2", ... if there is no header."""
 
-    body: Grid
+    columns: list[Array]  # Text, unless pandas has parsed a column of plain numbers.
     names: tuple[str, ...]
+    rows: Array  # The number of each in the file.
     has_header: bool
+    source: Grid  # It says how the file was written.
     unnamed_first: bool = False
+    units: tuple[str, ...] = ()  # The texts that were left out below the header.
+    text_of_file: Callable[[int], Array] | None = None  # A parsed column as written, in every row.
+
+    @classmethod
+    def of(cls, body: Grid, header: Sequence[str] | None = None) -> "NamedGrid":
+        names = words.made_distinct(list(map(str, header or body.columns.tolist())))
+        return cls(list(body.cells.T), names, body.rows, header is not None, body)
+
+    def is_parsed(self, j: int) -> bool:
+        return self.columns[j].dtype.kind in "iuf"
+
+    def texts(self, j: int) -> Array:
+        if self.text_of_file and self.columns[j].dtype.kind == "f":  # "1.10" may be a code.
+            return self.text_of_file(j)[self.rows - 1]
+        return self.columns[j].astype(StringDType(), copy=False)
+
+    def take_rows(self, index: Array) -> "NamedGrid":
+        return replace(self, columns=[each[index] for each in self.columns], rows=self.rows[index])
 
     def place(self, i: int, j: int) -> str:
         """A cell's position, as the user sees it in the file."""
-        name = quoted(self.names[j]) if self.has_header else self.body.columns[j]
-        return f"{self.body.row_word} {self.body.rows[i]}, {self.body.column_word} {name}"
+        name = quoted(self.names[j]) if self.has_header else self.names[j]
+        return f"{self.source.row_word} {self.rows[i]}, {self.source.column_word} {name}"
 
 
 def find_frame(grid: Grid, request: Request) -> NamedGrid:
@@ -46,20 +69,21 @@ def find_frame(grid: Grid, request: Request) -> NamedGrid:
     if header is None:
         body = grid.take_rows(slice(start, None)).without_blank_columns()
         _check_row_lengths(body, Counter(body.last_columns.tolist()).most_common(1)[0][0])
-        return NamedGrid(body, tuple(map(str, body.columns.tolist())), has_header=False)
+        return NamedGrid.of(body)
     for i in range(header + 1, start):
         request.warn(
             f"Left out {grid.row_word} {grid.rows[i]}, which has no numbers and looks like units "
             f"or descriptions: {quoted(grid.text_of_row(i))}."
         )
+    units = tuple(sorted(set(grid.cells[header + 1 : start].ravel().tolist())))
     if top or start > 1:
         grid = grid.take_rows(np.r_[header, start : len(grid.rows)]).without_blank_columns()
-    return _named_frame(grid, request)
+    return replace(_named_frame(grid, request), units=units)
 
 
 def with_blank_rows(frame: NamedGrid, grid: Grid) -> NamedGrid:
     """The frame with its samples that have no value at all, which the grid leaves out."""
-    body = frame.body
+    body = frame.source
     above = grid.rows[grid.rows < body.rows[0]].max(initial=0)
     below = grid.rows[grid.rows > body.rows[-1]].min(initial=np.iinfo(int).max)
     # An empty line is spacing, unless a sample would be written just so.
@@ -74,11 +98,8 @@ def with_blank_rows(frame: NamedGrid, grid: Grid) -> NamedGrid:
     if body.transposed or not blank:
         return frame
     at = np.searchsorted(body.rows, blank)
-    rows = np.insert(body.rows, at, blank)
-    cells = np.zeros((len(rows), body.cells.shape[1]), body.cells.dtype)
-    cells[np.isin(rows, body.rows)] = body.cells
-    ends = np.insert(body.last_columns, at, body.columns[-1])
-    return replace(frame, body=replace(body, cells=cells, rows=rows, last_columns=ends))
+    columns = [np.insert(column, at, "") for column in frame.columns]
+    return replace(frame, columns=columns, rows=np.insert(body.rows, at, blank))
 
 
 def _is_a_new_sample(grid: Grid, i: int, request: Request, *, is_summary: bool) -> bool:
@@ -203,6 +224,4 @@ def _named_frame(grid: Grid, request: Request) -> NamedGrid:
         if request.label in repeated:
             raise ValueError(f"more than one {grid.column_word} is named {quoted(request.label)}.")
         request.warn(f"Repeated names were numbered in order: {some(repeated)}.")
-    return NamedGrid(
-        body, words.made_distinct(names), has_header=True, unnamed_first=header[0] == ""
-    )
+    return replace(NamedGrid.of(body, names), unnamed_first=header[0] == "")

@@ -23,13 +23,13 @@ def read_series_matrix(lines: list[str], request: Request) -> Grid:
         row = next(csv.reader([line], delimiter="\t")) or [""]
         if row[0].startswith("!Sample_characteristics"):
             # Each cell is "name: value", and samples may list theirs in different orders.
+            channel = row[0].removeprefix("!Sample_characteristics").removeprefix("_ch1")
             for k, cell in enumerate(row[1:], 1):
                 name, colon, value = cell.partition(":")
                 name, value = (name.strip(), value) if colon else ("characteristics", cell)
                 if value:
-                    described.setdefault(name, (number, [name] + [""] * (len(row) - 1)))[1][k] = (
-                        value
-                    )
+                    empty = [name + channel] + [""] * (len(row) - 1)
+                    described.setdefault(name + channel, (number, empty))[1][k] = value
         elif row[0].startswith("!Sample_"):
             name = row[0].removeprefix("!Sample_")
             described[name] = (number, [name, *row[1:]])
@@ -38,7 +38,8 @@ def read_series_matrix(lines: list[str], request: Request) -> Grid:
     if sum(any(row) for _, row in table) < 2:
         raise ValueError("this series matrix has no values. GEO keeps them in a separate file.")
     index, like = words.NameIndex(list(described)), request.like
-    roles = [request.label, request.groups, *([like.label, like.groups] if like else [])]
+    roles = [request.label, request.groups, request.offset, *request.roles.values()]
+    roles += [like.label, like.groups, like.offset, *(like.roles or {}).values()] if like else []
     asked = {index.find(name) for name in roles} - {None}
     if request.wants_labels and not like and index.find(request.label) is None:
         choices = [name for name, (_, row) in described.items() if 2 < len(set(row)) < len(row)]

@@ -45,8 +45,11 @@ def header_and_start(grid: Grid, request: Request) -> tuple[int | None, int]:
     # Rows of units or of group names have gaps and repeats; names have none.
     header = max(candidates, key=lambda i: (named[i], len(set(top.cells[i].tolist()) - {""})))
     start = header + 1
+    like = request.like
+    if like and like.units and start < len(top.rows):
+        start += set(grid.cells[start].tolist()) <= {"", *like.units}
     while start < first_data < len(top.rows) and top.is_units(start):
-        if request.like and set(_kinds(grid.cells[start].tolist())) == {Kind.MISSING}:
+        if like and set(_kinds(grid.cells[start].tolist())) == {Kind.MISSING}:
             break  # A row of dashes may be a sample, and then needs its prediction.
         start += 1
     return header, start

@@ -1,7 +1,6 @@
 """A table's column of labels, or of groups."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,24 +8,38 @@ import pandas as pd
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features import numbers
 from bayes_sparse.features.kinds import NUMBER, column_type
+from bayes_sparse.features.missing import are_missing
 from bayes_sparse.io.dataset import Request, some
-from bayes_sparse.io.labels import NEARLY_MATCH, lookalikes, typed_labels
+from bayes_sparse.io.labels import (
+    LARGEST_WHOLE,
+    NEARLY_MATCH,
+    lookalikes,
+    typed_labels,
+    whole_if_possible,
+)
 from bayes_sparse.io.readers.cells import decimal_marks, marked
 from bayes_sparse.io.readers.frame import NamedGrid
 
 _MOST_CLASSES = 20  # Labels with more values than this are taken for quantities.
+_FIRST_ROWS = 100  # They usually settle that.
 
 
-def labels_in(frame: NamedGrid, j: int, request: Request, what: str) -> Array:
+def labels_in(
+    frame: NamedGrid, j: int, request: Request, what: str, form: str | None = None
+) -> Array:
     """The labels or groups in column `j`, of which every sample must have one."""
-    column, is_label = frame.body.cells[:, j], what == "label"
-    texts, form = column.tolist(), label_form(frame, j, request) if is_label else ""
+    column = frame.columns[j]
+    if frame.is_parsed(j) and np.isfinite(column).all():
+        are_codes = column.dtype.kind == "f" and not (what == "label" and _are_many(column))
+        if not are_codes and np.abs(column).max() < LARGEST_WHOLE:
+            return whole_if_possible(column)
+    column, is_label, form = frame.texts(j), what == "label", form or ""
+    texts = column.tolist()
     values, unreadable = numbers.to_numbers(column, decimal_marks(frame, [j], request)[0], form)
-    absent = _are_absent(texts) if is_label else np.array(list(map(numbers.is_absent, texts)))
+    absent = are_missing(texts)
     # Among numbers, a rare word is a slip; it must not quietly turn them all into classes.
-    is_quantity = unreadable.mean() <= 0.1 and len(set(texts)) > _MOST_CLASSES
-    if is_label and (form or is_quantity):
-        absent |= ~np.isfinite(values)
+    if is_label and (form or (unreadable.mean() <= 0.1 and _are_many(column))):
+        absent = absent | ~np.isfinite(values)
     if absent.any():
         raise ValueError(
             f"no {what} at {marked(frame, [j], absent[:, None])}."
@@ -41,7 +54,7 @@ def labels_in(frame: NamedGrid, j: int, request: Request, what: str) -> Array:
         request.warn(f"These {what}s {NEARLY_MATCH}: {some(similar)}.")
     if labels.dtype.kind == "f" and not form:
         spellings = pd.Series(labels, texts)[~pd.Index(texts).duplicated()]
-        if len(merged := spellings.index[spellings.duplicated(keep=False)]):
+        if len(merged := spellings.index[spellings.duplicated(keep=False) & (spellings != 0)]):
             request.warn(
                 f"These {what}s are equal as numbers, and are merged: {some(merged)}. If they are "
                 "codes, put a letter before each."
@@ -53,9 +66,8 @@ def label_form(frame: NamedGrid, j: int, request: Request) -> str:
     """The unit of labels that are amounts. A few labels such as "3 stars" are names of classes."""
     if request.like and request.like.label_form is not None:
         return request.like.label_form
-    column = frame.body.cells[:, j]
-    distinct = set(column.tolist())
-    if len(distinct) <= _MOST_CLASSES and not any(map(numbers.is_price, distinct)):
+    column = frame.columns[j]
+    if frame.is_parsed(j) or not (_are_many(column) or any(map(numbers.is_amount, set(column)))):
         return ""
     kind, form = column_type(column)
     return form if kind == NUMBER else ""
@@ -63,20 +75,9 @@ def label_form(frame: NamedGrid, j: int, request: Request) -> str:
 
 def without_unlabelled(frame: NamedGrid, j: int, request: Request) -> tuple[NamedGrid, Array]:
     """The rows that have a label in column `j`, and their positions."""
-    rows = request.labelled_rows(~_are_absent(frame.body.cells[:, j].tolist()))
-    return replace(frame, body=frame.body.take_rows(rows)), rows
+    rows = request.labelled_rows(~are_missing(frame.columns[j].tolist()))
+    return frame.take_rows(rows), rows
 
 
-def _are_absent(texts: list[str]) -> Array:
-    """Which labels are missing. "None" and "-" are classes among words, but not among numbers."""
-    distinct = set(texts)
-    missing = set(filter(numbers.is_missing, distinct))
-    rest = distinct - missing
-    if missing and (len(rest) < 2 or any(numbers.unit_of(text) is None for text in rest)):
-        are_characters = len(rest) > _MOST_CLASSES and all(len(text) == 1 for text in rest)
-        missing = {
-            text
-            for text in missing
-            if numbers.is_absent(text) or (numbers.is_no_value(text) and not are_characters)
-        }
-    return np.array([text in missing for text in texts])
+def _are_many(column: Array) -> bool:
+    return any(len(set(part.tolist())) > _MOST_CLASSES for part in (column[:_FIRST_ROWS], column))

@@ -4,8 +4,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import IO
 
-import pandas as pd
-
+from bayes_sparse.features.encoding import as_pandas
 from bayes_sparse.io import limits
 from bayes_sparse.io.grid import BYTES_PER_CELL, Grid, build_grid
 from bayes_sparse.io.readers.excel import cell_text
@@ -23,7 +22,8 @@ def read_parquet(stream: IO[bytes]) -> Grid:
     try:
         shape = parquet.read_metadata(stream)
         limits.require_reading_memory(BYTES_PER_CELL * shape.num_rows * shape.num_columns)
-        table = pd.read_parquet(stream)
+        stored = parquet.read_table(stream)
+        table = stored.to_pandas() if stored.schema.pandas_metadata else as_pandas(stored)
     except (ArrowException, OSError) as error:
         raise ValueError(f"it is truncated or damaged ({error}). Copy it again.") from error
     if any(table.index.names) or table.index.dtype.kind != "i":
@@ -32,4 +32,12 @@ def read_parquet(stream: IO[bytes]) -> Grid:
     rows = (list(map(cell_text, row)) for row in chain([table.columns], values))
     if (grid := build_grid(enumerate(rows, 1))) is None:
         raise ValueError("it has no values.")
-    return replace(grid, categories=tuple(map(cell_text, table.select_dtypes("category").columns)))
+    # Arrow restores only the categories of text, but pandas has noted the others.
+    noted = (stored.schema.pandas_metadata or {}).get("columns", ())
+    coded = {column["name"] for column in noted if column["pandas_type"] == "categorical"}
+    categories = {
+        cell_text(name): list(map(cell_text, column.astype("category").cat.categories))
+        for name, column in table.items()
+        if column.dtype == "category" or str(name) in coded
+    }
+    return replace(grid, categories=categories)

@@ -5,10 +5,12 @@ from contextlib import suppress
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.features import kinds
+from bayes_sparse.features import dates, kinds
 from bayes_sparse.io import names as words
 from bayes_sparse.io.dataset import some
-from bayes_sparse.io.readers.columns import SAMPLED_CELLS, TableColumns
+from bayes_sparse.io.readers.columns import TableColumns
+
+_SAMPLED_CELLS = 200
 
 
 def guessed_features(columns: TableColumns) -> list[int]:
@@ -59,9 +61,11 @@ def _flaw(columns: TableColumns, j: int) -> str | None:
         return "are empty" if kind == kinds.EMPTY else None
     if like:
         return "hold text rather than numbers" if like.text_features == () else None
-    if len(set(columns.cells(j))) == 1:
+    if columns.n_distinct(j) == 1:
         return "hold one text throughout"
-    return kinds.WHY_UNUSABLE.get(kind)
+    if kind == kinds.AMBIGUOUS_DATE:
+        raise dates.ambiguity(columns.frame.names[j], max(columns.cells(j)))
+    return "hold text that is nearly all distinct" if kind == kinds.ID else None
 
 
 def _serial_numbers(columns: TableColumns, identifiers: list[int]) -> list[int]:
@@ -93,8 +97,8 @@ def _serial_numbers(columns: TableColumns, identifiers: list[int]) -> list[int]:
 
 def _integers(columns: TableColumns, j: int) -> Array:
     """The values of a column that starts with distinct whole numbers; of any other, none."""
-    cells = columns.frame.body.cells[:, j]
-    start = cells[:SAMPLED_CELLS].tolist()
+    cells = columns.frame.columns[j]
+    start = cells[:_SAMPLED_CELLS].tolist()
     with suppress(ValueError):
         may_be = float(start[0]).is_integer() and len(set(start)) == len(start)
         if may_be and np.isfinite(values := cells.astype(float)).all():
@@ -107,8 +111,10 @@ def guessed_label(columns: TableColumns) -> int:
     free, names = columns.free(), columns.frame.names
     named = [free[k] for k in words.label_by_name([names[j] for j in free])]
     texts = [j for j in free if columns.is_text(j)]
-    few = min(100, len(columns.frame.body.rows) / 2)
-    repetitive = [j for j in {*free[:50], *free[-50:]} if 1 < len(set(columns.cells(j))) <= few]
+    few = min(100, len(columns.frame.rows) / 2)
+    if len(named) == 1 and names[named[0]].casefold() != "y":
+        return named[0]
+    repetitive = [j for j in {*free[:50], *free[-50:]} if 1 < columns.n_distinct(j) <= few]
     ends = [j for j in free[:1] + free[1:][-1:] if j in repetitive]
     if named:
         is_coordinate = names[named[0]].casefold() == "y" and named[0] not in repetitive
@@ -136,17 +142,21 @@ def _which_label(columns: TableColumns, candidates: list[int]) -> ValueError:
     hint = f"Likely: {columns.names(candidates)}" if candidates else f"It has {some(frame.names)}"
     return ValueError(
         f"cannot tell which {columns.word} holds the labels. Pass --label {how}. {hint}."
-        + ("" if frame.body.transposed else " If samples are in columns, add --samples-in-columns.")
+        + (
+            ""
+            if frame.source.transposed
+            else " If samples are in columns, add --samples-in-columns."
+        )
     )
 
 
 def known_pixels(columns: TableColumns) -> list[int] | None:
     """The features of the USPS digits or the OCR letters, which have no header to name them."""
     frame, request = columns.frame, columns.request
-    cells, width = frame.body.cells[:SAMPLED_CELLS], len(frame.names)
+    cells, width = frame.source.cells[:_SAMPLED_CELLS], len(frame.names)
     if frame.has_header or request.ignore:
         return None
-    if width == 1 + 256 and frame.body.delimiter == " " and columns.label in (None, 0):
+    if width == 1 + 256 and frame.source.delimiter == " " and columns.label in (None, 0):
         digits = {f"{digit}{tail}" for digit in range(10) for tail in ("", ".0", ".0000")}
         if set(cells[:, 0].tolist()) <= digits and _are_pixels(cells[:, 1:]):
             request.note("Read as USPS digits: a label, then 16x16 pixels.")

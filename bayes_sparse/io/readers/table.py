@@ -25,10 +25,10 @@ _AMOUNTS = {"entry": "entry", "weights": "weight"}
 _CODES = {"event": "status", "strata": "stratum"}
 
 
-def read_table(grid: Grid, request: Request) -> Dataset:
-    if grid.categories is not None:
-        request = replace(request, header=1, categories=request.categories + grid.categories)
-    frame = find_frame(grid, request)
+def read_table(grid: Grid | NamedGrid, request: Request) -> Dataset:
+    if isinstance(grid, Grid) and grid.categories is not None:
+        request = replace(request, header=1, categories=(*request.categories, *grid.categories))
+    frame = find_frame(grid, request) if isinstance(grid, Grid) else grid
     columns = TableColumns(frame, request)
     if request.like is None:
         features = known_pixels(columns) or guessed_features(columns)
@@ -38,11 +38,12 @@ def read_table(grid: Grid, request: Request) -> Dataset:
     text_features = _text_features(columns, features)
     if request.drop_unlabelled and wanted_label is not None:
         frame, _ = without_unlabelled(frame, wanted_label, request)
-    if request.like and not request.wants_labels and columns.id is None:
+    if request.like and not request.wants_labels and columns.id is None and isinstance(grid, Grid):
         frame = with_blank_rows(frame, grid)  # With no ids, only its place names a prediction.
     forms = _forms(columns, features, text_features)
     X = _features(frame, features, text_features, forms, request)
-    y = None if wanted_label is None else labels_in(frame, wanted_label, request, "label")
+    unit = None if wanted_label is None else label_form(frame, wanted_label, request)
+    y = None if wanted_label is None else labels_in(frame, wanted_label, request, "label", unit)
     if y is not None and request.like is None:
         _warn_of_copies(columns, features, X, y)
         _warn_of_censoring(columns, features, X, y)
@@ -62,15 +63,16 @@ def read_table(grid: Grid, request: Request) -> Dataset:
             label=label,
             id=id,
             groups=groups,
-            samples_in_columns=frame.body.transposed,
+            samples_in_columns=frame.source.transposed,
             offset=offset,
             text_features=text_features,
             forms=forms,
-            label_form=None if wanted_label is None else label_form(frame, wanted_label, request),
+            label_form=unit,
+            units=frame.units or None,
         ),
     )
     if columns.id is not None:
-        data = replace(data, ids=np.array(frame.body.cells[:, columns.id].tolist(), str))
+        data = replace(data, ids=np.array(frame.texts(columns.id).tolist(), str))
     if columns.groups is not None:
         data = replace(data, groups=labels_in(frame, columns.groups, request, "group"))
     if columns.offset is not None:
@@ -102,6 +104,8 @@ def _text_features(columns: TableColumns, features: list[int]) -> tuple[int, ...
 
 def _is_text_to_pandas(columns: TableColumns, j: int) -> bool:
     """A pipeline from Python was trained on what pandas reads: "yes" is text, and "007" is 7."""
+    if columns.frame.is_parsed(j):
+        return False
     cells = {cell.casefold() for cell in columns.cells(j) if not numbers.is_missing(cell)}
     if all(map(numbers.is_number, cells)):
         return not cells.isdisjoint({"yes", "no"})

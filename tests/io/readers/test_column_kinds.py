@@ -43,17 +43,33 @@ SPELLINGS = {
     "born long ago": (["31/12/55", "13/01/70"] * 20, [-5115, 12] * 20),
     **{
         form: ([form.format(k) for k in WHOLE], WHOLE)
-        for form in ("{} kg", "{}kg", "R$ {},00", "${}", "{},00 €", "{} mg/dL", "{}.0 °C", "{} m2")
+        for form in (
+            "{} kg",
+            "{}kg",
+            "R$ {},00",
+            "${}",
+            "{},00 €",
+            "{} mg/dL",
+            "{}.0 °C",
+            "{} m2",
+            "{}%",
+            "{},0 %",
+        )
     },
     "thousands": ([f"${k},641.00" for k in WHOLE], 1000 * WHOLE + 641),
     "whole dollars": ([f"${k},641" for k in WHOLE], 1000 * WHOLE + 641),
     "debts": (["-$5.50", "($2.00)", "$3", "0"] * 10, [-5.5, -2, 3, 0] * 10),
     "a stray zero": (["05", "1.5"] * 20, [5, 1.5] * 20),
+    "durations": (
+        ["3 days 06:00:00", "2 days", "1 day, 12:00:00", "-1 days +18:00:00"] * 10,
+        [3.25, 2, 1.5, -0.25] * 10,
+    ),
+    "year first": (["97-01-26", "05-11-02"] * 20, [9887, 13089] * 20),
     "plural": (["1 year", "2 years"] * 20, [1, 2] * 20),
     "clock": ([f"{k // 60}:{k % 60:02}" for k in WHOLE], WHOLE / 60),
     **{
         f"{yes} or {no!r}": (np.where(TICKS, yes, no), TICKS)
-        for yes, no in [("Yes", ""), ("Yes", "None"), ("TRUE", "NA"), ("", "no"), ("YES", "no")]
+        for yes, no in [("Yes", ""), ("TRUE", ""), ("YES", "no")]
     },
 }
 
@@ -83,7 +99,10 @@ def test_numbers_that_share_no_unit_are_levels(read_text, levels):
     assert encoded(texts).shape == (N, 3)
 
 
-@pytest.mark.parametrize(("usual", "other"), [("{} kg", "160 lb"), ("{}k", "950"), ("${}", "€5")])
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [("{} kg", "160 lb"), ("{}k", "950"), ("${}", "€5"), ("{}%", "50"), ("{}", "45%")],
+)
 def test_a_second_unit_is_named(read_text, usual, other):
     texts = [*map(usual.format, WHOLE[1:]), other]
     with pytest.raises(ValueError, match=r"row 41, column 'x'.* one unit throughout"):
@@ -104,9 +123,9 @@ def test_new_dates_are_read_in_the_order_of_training(read_text, form, day):
 
 
 def test_dates_that_settle_nothing_are_never_guessed(read_text):
-    with pytest.raises(ValueError, match="the day or the month first"):
+    with pytest.raises(ValueError, match="are ambiguous"):
         read_text(csv(["01/10/2024"] * N), like=read_text(csv(DAYS)))
-    with pytest.warns(DataWarning, match="ambiguous dates"):
+    with pytest.raises(ValueError, match="are ambiguous"):
         read_text(csv(DAYS.where(DAYS.day < 29, DAYS[0]).strftime("%y/%m/%d")))
     with pytest.raises(ValueError, match=r"not a date at row 41, column 'x' \('unknown'\)"):
         read_text(csv([*DAYS[1:].strftime("%d.%m.%y"), "unknown"]))

@@ -66,7 +66,7 @@ def test_other_distinct_integers_are_kept_with_a_warning_unless_all_columns_are_
     [
         ["No", "No", "Av", "Gd"],
         ["0", "1", "2", "3+"],
-        ["None", "Mild", "-", "?"],
+        ["None", "Mild", "-", "Severe"],
         ["<18", "18-64", "65+", "65+"],
     ],
 )
@@ -97,10 +97,11 @@ def test_dates_are_kept_only_where_their_order_is_clear(read_text):
     days = pd.date_range("2024-01-01", periods=20).repeat(2)
     for form in ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y"):
         assert read_text(csv(label=CLASSES, day=days.strftime(form))).X.day[2] == "2024-01-02"
-    with pytest.warns(DataWarning, match="ambiguous dates"):
-        assert_array_equal(
-            read_text(csv(label=CLASSES, day=["01/02/2024", "03/02/2024"] * 20)).X, TABLE
-        )
+    content = csv(label=CLASSES, day=["01/02/2024", "03/02/2024"] * 20)
+    with pytest.raises(ValueError, match="'day', such as '03/02/2024', are ambiguous"):
+        read_text(content)
+    assert_array_equal(read_text(content, ignore="day").X, TABLE)
+    assert read_text(content, categories="day").X.day.dtype == "category"
 
 
 def test_a_guessed_label_names_its_rival(read_text):

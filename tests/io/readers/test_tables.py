@@ -164,7 +164,7 @@ def test_a_few_accents_among_numbers_are_western(read_text, name):
             ["1", "2"],
         ),
         ("0,1,label\n0.5,2.5,1\n1.5,3.5,0", [1, 0], [0.5, 2.5], None),
-        ("PatientID,smokes,share,target\n11,yes,50%,1\n12,no,5%,0", [1, 0], [1, 0.5], ["11", "12"]),
+        ("PatientID,smokes,share,target\n11,yes,50%,1\n12,no,5%,0", [1, 0], [1, 50], ["11", "12"]),
         ("x,kind\n0.5,None\n1.5,Mild\n2.5,None", ["None", "Mild", "None"], [0.5], None),
     ],
 )
