@@ -29,7 +29,7 @@ def random_table(rng):
         return pd.Series(values).mask(rng.random(N) < rng.choice([0, 0.05, 0.2]))
 
     columns = {
-        "amount": with_gaps(rng.normal(size=N).round(4) * 10.0 ** rng.integers(4)),
+        "amount": with_gaps(rng.normal(0, 10.0 ** rng.integers(4), N).round(3)),
         "count": with_gaps(rng.poisson(3, N)),
         "site": with_gaps(rng.choice(["north", "south", "None", "east, far"], N)),
         "arm": with_gaps(rng.choice(["a", "b"], N)).astype("category"),
@@ -70,6 +70,8 @@ def test_every_form_of_a_table_gives_the_same_predictions(tmp_path, seed):
         data = bs.io.read(tmp_path / name, label="label", allow_missing=True)
         assert_allclose(data.y, y)
         forms.append(pd.DataFrame(data.X, columns=data.feature_names))
+    for each in map(as_pandas, forms):
+        assert_array_equal(TableEncoding.learn(each).encode(each), TableEncoding.learn(X).encode(X))
     first, *others = (
         bs.GAMPRegressor(engine="ep").fit(each, y).predict(each) for each in map(as_pandas, forms)
     )
