@@ -40,7 +40,8 @@ def column_type(cells: Array) -> ColumnType:
     n_filled = sum(filled.values())
     if all(map(numbers.is_truth, filled)):
         is_ticked = all(numbers.TRUTH[text.casefold()] for text in filled)
-        has_blanks = counts.keys() - filled.keys() == {""}  # "NA" is a gap, and not a no.
+        marks = counts.keys() - filled.keys()  # "None" may be a no, but "NA" is a gap.
+        has_blanks = marks and all(not text or numbers.may_be_a_word(text) for text in marks)
         return ColumnType(NUMBER, numbers.YES_OR_BLANK if is_ticked and has_blanks else "")
     like_dates = list(filter(dates.looks_like_date, filled))
     serials = list(filter(dates.looks_like_serial, filled)) if like_dates else []

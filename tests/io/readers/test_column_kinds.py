@@ -69,7 +69,7 @@ SPELLINGS = {
     "clock": ([f"{k // 60}:{k % 60:02}" for k in WHOLE], WHOLE / 60),
     **{
         f"{yes} or {no!r}": (np.where(TICKS, yes, no), TICKS)
-        for yes, no in [("Yes", ""), ("TRUE", ""), ("YES", "no")]
+        for yes, no in [("Yes", ""), ("Yes", "None"), ("TRUE", ""), ("YES", "no")]
     },
 }
 
