@@ -28,15 +28,15 @@ SMALL = Situation(n_rows=100, n_weights=50, summing_cost=1e-4)
 WIDE = Situation(n_rows=70, n_weights=7000, summing_cost=0.1)
 CLUSTER = replace(TALL_CLASSES, n_rows=10**7, has_rows=False, summing_cost=20.0)
 NOTHING = Findings()
-PILOT = Findings(spent=0.05, gamp_converged=True, n_active=5, rows_iteration=1e-4)
-DENSE_PILOT = replace(PILOT, n_active=3000, rows_iteration=0.01)
+PILOT = Findings(spent=0.05, gamp_converged=True, n_active=5, n_features=5, rows_iteration=1e-4)
+DENSE_PILOT = replace(PILOT, n_active=3000, n_features=3000, rows_iteration=0.01)
 SUMMED = Findings(
     0.5, n_active=5, rows_iteration=0.02, expanded=Expand(None, 1), sums_iteration=1e-5
 )
 SMALL_SUMMED = replace(SUMMED, rows_iteration=1e-4)
 DRAWING = replace(
     SUMMED,
-    sampled=Sample(True, False, False, 100, 1),
+    sampled=Sample(True, 0, False, 100, 1),
     iterations=400,
     drawing_cost=0.1,
     shortfall=3,
@@ -56,13 +56,29 @@ CASES = {
     "tall data are summed at once": (TALL, NOTHING, ALL),
     "and so are a cluster's, at any cost": (CLUSTER, NOTHING, ALL),
     "unless the sums cannot stand for them": (replace(CLUSTER, sums_suffice=False), NOTHING, GAMP),
-    "sums beyond the budget are not begun": (replace(TALL_CLASSES, summing_cost=9), NOTHING, GAMP),
+    "the budget grows to cover dear sums": (replace(TALL_CLASSES, summing_cost=90), NOTHING, ALL),
+    "unless the user limits it": (
+        replace(TALL_CLASSES, summing_cost=9, max_time=20),
+        NOTHING,
+        GAMP,
+    ),
+    "and to cover dear iterations": (
+        replace(WIDE, easy_iteration=1),
+        replace(PILOT, rows_iteration=1),
+        SOME,
+    ),
+    "a wide category is left to the rows": (replace(TALL, widest_feature=700), PILOT, SOME),
+    "wide amounts need no pilot": (replace(WIDE, is_quadratic=True), NOTHING, SOME),
     "the hinge has no expansion": (replace(SMALL, is_smooth=False), PILOT, "rows"),
     "wide data start from GAMP": (WIDE, NOTHING, GAMP),
     "which is never taken as checked": (WIDE, PILOT, SOME),
     "a failed GAMP is no obstacle": (WIDE, replace(PILOT, gamp_converged=False), SOME),
     "sampling that cannot finish is not begun": (WIDE, DENSE_PILOT, APPROXIMATION),
-    "as where many features are in doubt": (WIDE, replace(PILOT, n_uncertain=300), APPROXIMATION),
+    "as where many features are in doubt": (
+        WIDE,
+        replace(PILOT, n_features=60, n_uncertain=50),
+        APPROXIMATION,
+    ),
     "lost chains give way to GAMP": (WIDE, LOST, APPROXIMATION),
     "unless it failed too": (WIDE, replace(LOST, gamp_converged=False), DRAWS),
     "or few features are active": (WIDE, replace(LOST, n_active=5), DRAWS),
@@ -79,8 +95,17 @@ CASES = {
     "rough sums are helped": (SMALL, replace(SMALL_SUMMED, roughness=0.3), "sums rows"),
     "useless sums are dropped": (SMALL, replace(SMALL_SUMMED, roughness=5), "rows"),
     "and so are dear ones": (SMALL, replace(SMALL_SUMMED, sums_iteration=0.1), "rows"),
-    "outliers leave tall data on sums": (TALL_CLASSES, replace(SUMMED, roughness=5), "sums"),
-    "some sums need the rows": (WIDE, replace(PILOT, expanded=Expand(PROMISING, 1)), "sums rows"),
+    "on tall data too": (TALL_CLASSES, replace(SUMMED, roughness=5), "rows"),
+    "sums would miss a narrow peak": (
+        replace(TALL, has_normal_slabs=False),
+        SMALL_SUMMED,
+        "sums rows",
+    ),
+    "some sums need the rows": (
+        WIDE,
+        replace(PILOT, expanded=Expand(PROMISING, 1)),
+        "sums rows rarely",
+    ),
     "a cluster's smooth sums": (CLUSTER, replace(SUMMED, spent=160, roughness=0.001), "sums"),
     "a cluster's rough sums": (CLUSTER, replace(SUMMED, roughness=0.5), GAMP),
     "chains go on": (TALL, DRAWING, "continue"),
@@ -107,8 +132,9 @@ def in_words(step):
         case Expand():
             return "sum", step.most
         case Sample():
-            moves = {"sums": step.by_sums, "rows": step.by_rows, "hot": step.is_tempered}
-            return " ".join(name for name, is_used in moves.items() if is_used)
+            moves = {"sums": step.by_sums, "rows": step.rows_every, "hot": step.is_tempered}
+            words = [name for name, is_used in moves.items() if is_used]
+            return " ".join(words + ["rarely"] * (step.rows_every > 1))
         case Continue():
             return "continue"
     return step
