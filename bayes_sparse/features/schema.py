@@ -23,7 +23,7 @@ from bayes_sparse.features.curves import (
     with_curves,
 )
 from bayes_sparse.features.encoding import TableEncoding, is_table
-from bayes_sparse.features.factors import GroupingFactor, indicators, new_codes
+from bayes_sparse.features.factors import GroupingFactor, group_columns, new_codes
 from bayes_sparse.structure.layout import beside
 
 NUMBER, SECOND_LEVEL, LEVEL, GAP, CURVE, GROUP = range(6)  # The kinds of column.
@@ -98,6 +98,19 @@ class Schema:
             )
         return replace(self, curves=tuple(curves))
 
+    def slope_columns(self, slopes: Any) -> dict[str, int]:
+        """The encoded column of each of these features, by the feature's name."""
+        columns, is_line = {}, np.isin(self.columns.kind, (NUMBER, SECOND_LEVEL))
+        for j in self.positions("slopes", slopes):
+            name = self.labels.tolist()[j]
+            if not len(own := np.flatnonzero(is_line & (self.columns.feature == j))):
+                raise ValueError(
+                    f"{option('slopes')} has {name!r}, which is neither a number nor a category of "
+                    f"two levels, so it has no slope. Make it another column of {option('groups')}."
+                )
+            columns[str(name)] = int(own[0])
+        return columns
+
     def encode(self, X: Matrix) -> Matrix:
         return self.encoding.encode(X) if self.encoding else X
 
@@ -108,7 +121,7 @@ class Schema:
     def design(self, X: Matrix, group_codes: list[Array]) -> Matrix:
         """Every column, from encoded rows."""
         X = with_curves(X, self.curves)
-        return beside(X, indicators(self.factors, group_codes)) if self.factors else X
+        return beside(X, group_columns(self.factors, group_codes, X)) if self.factors else X
 
     @cached_property
     def labels(self) -> Array:
@@ -174,5 +187,6 @@ class Schema:
         return (
             (not self.encoding or len(self.encoding.names) == self.n_features)
             and all(0 <= curve.column < self.n_encoded for curve in self.curves)
+            and all(0 <= (factor.slope or 0) < self.n_encoded for factor in self.factors)
             and bool(np.all((self.forced >= 0) & (self.forced < self.n_features)))
         )

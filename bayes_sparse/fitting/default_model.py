@@ -5,7 +5,7 @@ The design's columns come in this order, and each run of them is a term:
     sparse        numbers and pairs of levels, under the user's prior
     own scale     each category or curve, under the same prior stretched by a scale of its own
     forced        each always-included column, under a wide Normal prior
-    group         each grouping factor's intercepts, Normal with a scale of their own
+    group         each grouping factor's intercepts or slopes, Normal with a scale of their own
     intercept     under a wide Normal prior
 
 A background adds a small Normal part to each weight of the first term. With a kinship, it adds one
@@ -21,7 +21,7 @@ from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.features.schema import DesignColumns, Schema
 from bayes_sparse.fitting.integration import prior_mode
 from bayes_sparse.models.formula import is_symbolic
-from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
+from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.structure.hyperparameters import (
@@ -108,7 +108,7 @@ class Detectable:
         if (noise := likelihood.noise_scale) is not None:
             template = replace(template, **{"scale": None})
         error = _information(data, y, offset, template, unit) ** -0.5
-        ceiling = unit * (CLASS_CEILING if _is_of_classes(likelihood) else CEILING)
+        ceiling = unit * (CLASS_CEILING if likelihood.is_of_classes else CEILING)
         return cls(error, ceiling, 1.0 if noise is None else noise / unit)
 
     def most_background(self, data: TrainingSet, n_columns: int, kinship: Array | None) -> Scalar:
@@ -174,11 +174,12 @@ def default_regression(
     wide = assumptions.unit * (FLAT_SCALE if assumptions.max_sum else WIDE_SCALE)
     end = len(data.layout.columns)
     terms += _wide_terms(data.energy[len(candidates) : end - sum(n_levels)], wide, K)
-    for k, count in enumerate(n_levels):
+    for k, factor in enumerate(schema.factors):
         name = f"group_scale_{k}" if len(n_levels) > 1 else "group_scale"
-        term, scale = _group_term(count * K, GROUP_SCALE * assumptions.unit, name)
+        typical_effect = assumptions.unit / factor.unit
+        term, scale = _group_term(n_levels[k] * K, GROUP_SCALE * typical_effect, name)
         terms, scales = [*terms, term], scales + scale
-        start.append(math.log(assumptions.unit))
+        start.append(math.log(typical_effect))
     terms += _wide_terms(data.energy[end:], wide, K)
     model = Model(tuple(terms), likelihood, assumptions.max_sum)
     kinship = assumptions.kinship
@@ -235,7 +236,7 @@ def _background(log_top: Scalar) -> tuple[Scalar, Hyperparameters]:
 def _free_parameters(
     data: TrainingSet, candidates: DesignColumns, prior: Prior, likelihood: Likelihood, unit: float
 ) -> FreeParameters:
-    is_classes = _is_of_classes(likelihood)
+    is_classes = likelihood.is_of_classes
     return FreeParameters(
         prior,
         likelihood,
@@ -244,10 +245,6 @@ def _free_parameters(
         score_variance=CLASS_SCORE_VARIANCE if is_classes else unit**2 / 2,
         variance_spread=1.5 if is_classes else 1.0,  # The variance of y bounds that of the scores.
     )
-
-
-def _is_of_classes(likelihood: Likelihood) -> bool:
-    return isinstance(likelihood, BinaryLikelihood) or likelihood.n_scores > 1
 
 
 def _information(

@@ -74,7 +74,7 @@ def _of_residuals(likelihood: Likelihood, rows: Rows) -> Doubt | None:
 
 def _of_uneven_noise(likelihood: Likelihood, rows: Rows) -> Doubt | None:
     """Compare the errors of the lowest third of the predictions with those of the highest."""
-    if likelihood.is_discrete or _is_of_classes(likelihood):
+    if likelihood.is_discrete or likelihood.is_of_classes:
         return None
     variance, count = likelihood.predictive(rows.p, rows.tau_p)[1], len(rows.y) // 3
     if not count or np.var(rows.y - rows.p) < NEARLY_EXACT * np.var(rows.y):
@@ -118,7 +118,7 @@ def _losses(regression: Regression, posterior: Posterior) -> tuple[Array, Array,
         return None
     likelihood, (y, weight, p, tau_p) = posterior.model.likelihood, posterior.held_out
     with np.errstate(all="ignore"):
-        if _is_of_classes(likelihood):
+        if likelihood.is_of_classes:
             labels = np.unique(y, return_inverse=True)[1]
             constant = -np.log(np.bincount(labels, weight) / weight.sum())[labels]
             if isinstance(likelihood, BinaryLikelihood):
@@ -131,10 +131,6 @@ def _losses(regression: Regression, posterior: Posterior) -> tuple[Array, Array,
         means = [likelihood.predictive(score, 0 * score)[0] for score in scores]
         own, constant = ((likelihood.as_score(y) - likelihood.as_score(m)) ** 2 for m in means)
     return own, constant, weight
-
-
-def _is_of_classes(likelihood: Likelihood) -> bool:
-    return isinstance(likelihood, BinaryLikelihood) or likelihood.n_scores > 1
 
 
 def _is_clearly_positive(values: Array, weight: Array) -> bool:

@@ -37,7 +37,7 @@ class Coordinates:
         free = regression.free
         assert free
         first = len(coordinates(start.prior, free.prior.free))
-        end = first + len(free.likelihood.free)
+        end = first + len(coordinates(start.likelihood, free.likelihood.free))
         return cls(regression, free, free.position_of(start), slice(0, first), slice(first, end))
 
     def bounded(self, position: Array) -> Array:

@@ -254,7 +254,7 @@ def _loss(model: Model, held_out: Rows) -> float:
     with np.errstate(all="ignore"):
         if isinstance(likelihood, BinaryLikelihood):
             losses = np.logaddexp(0, -y * likelihood.log_odds(p, tau_p))
-        elif likelihood.is_discrete or likelihood.n_scores > 1:
+        elif likelihood.is_discrete or likelihood.is_of_classes:
             losses = -model.observe(y, p, tau_p)[0]
         else:
             losses = (y - p) ** 2

@@ -11,6 +11,7 @@ from bayes_sparse.models.likelihoods import (
     logistic,
     multinomial,
     negative_binomial,
+    ordinal,
     poisson,
     probit,
     student_t,
@@ -48,6 +49,7 @@ LIKELIHOODS: dict[str, Likelihood] = {
     "poisson": poisson.Poisson(),
     "negative-binomial": negative_binomial.NegativeBinomial(),
     "multinomial": multinomial.Multinomial(),
+    "ordinal": ordinal.Ordinal(),
     "cox": cox.Cox(),
 }
 

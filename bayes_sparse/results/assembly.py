@@ -34,7 +34,7 @@ class FitPlan:
     regressions: list[Regression]
     prior: Prior
     likelihood: Likelihood
-    input_doubts: tuple[Doubt, ...] = ()  # About the rows' weights, or the z-scores.
+    input_doubts: tuple[Doubt, ...] = ()  # About the z-scores.
 
 
 def assemble(plan: FitPlan, solved: list[Posterior], seed: int) -> Fitted:

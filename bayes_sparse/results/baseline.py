@@ -9,6 +9,8 @@ import pandas as pd
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.shapes import floats, integers
 from bayes_sparse._runtime.wording import phrase
+from bayes_sparse.features.ids import id_text, positions_among
+from bayes_sparse.features.missing import are_missing
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,13 @@ class Baseline:
         names = stratum_names(strata)
         if len(names) not in (1, n_rows):
             raise ValueError(f"strata has {len(names)} entries, but X has {n_rows} rows.")
-        if len(unknown := np.setdiff1d(names, self.strata)):
+        positions = positions_among(names, self.strata)
+        if (positions < 0).any():
             raise ValueError(
-                f"The stratum {str(unknown[0])!r} was not in training, so its baseline hazard is "
-                f"unknown. The model has {self.strata[:10]}."
+                f"The stratum {str(names[positions.argmin()])!r} was not in training, so its "
+                f"baseline hazard is unknown. The model has {self.strata[:10]}."
             )
-        return np.broadcast_to(np.searchsorted(self.strata, names), n_rows)
+        return np.broadcast_to(positions, n_rows)
 
     def is_consistent(self) -> bool:
         starts, times = self.starts, self.times
@@ -61,8 +64,9 @@ class Baseline:
 
 def stratum_names(strata: Any) -> Array:
     """As text, in which 2 and 2.0 are one stratum."""
-    codes, distinct = pd.factorize(np.ravel(np.asarray(strata, object)))
-    if (codes < 0).any():
-        raise ValueError(f"Row {codes.argmin()} has no stratum. Give every row one.")
-    plain = [int(x) if isinstance(x, float) and x.is_integer() else x for x in distinct]
-    return np.array(list(map(str, plain)))[codes]
+    values = np.ravel(np.asarray(strata, object))
+    is_categorical = isinstance(getattr(strata, "dtype", None), pd.CategoricalDtype)
+    if (is_gap := are_missing(strata if is_categorical else values)).any():
+        raise ValueError(f"Row {is_gap.argmax()} has no stratum. Give every row one.")
+    codes, distinct = pd.factorize(values)
+    return np.array(list(map(id_text, distinct)))[codes]

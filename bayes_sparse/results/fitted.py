@@ -30,11 +30,15 @@ class Response:
     centre: float = 0.0  # What is added to every score.
     unit: float = 1.0  # The size of a typical score.
     has_offset: bool = False
+    is_ordered: bool = False  # Whether the classes are, so that they share one score.
+    is_matched: bool = False  # Whether the fit was conditional on one case in each group.
 
     @property
     def n_scores(self) -> int:
-        """One for each of three or more classes, and otherwise one."""
-        return 1 if self.classes is None or len(self.classes) == 2 else len(self.classes)
+        """One for each of three or more unordered classes, and otherwise one."""
+        if self.classes is None or len(self.classes) == 2 or self.is_ordered:
+            return 1
+        return len(self.classes)
 
     def score_of(self, label: object) -> int:
         """Which score describes this class."""
@@ -144,6 +148,13 @@ class Fitted:
         is_line = layout.columns < self.schema.n_encoded
         at_centre = mean[:, layout.columns[is_line]] @ layout.centre[is_line]
         return self.response.centre + own - at_centre
+
+    @property
+    def cutpoints(self) -> Array | None:
+        """Of ordered classes, in the place of the intercept: P(y ≤ k) = σ(cutpoint k − Xw)."""
+        if not self.response.is_ordered:
+            return None
+        return self.models[0].likelihood.theta() - self.intercept[0]
 
     def _with_curves(self, of_lines: Array) -> tuple[Array, Array | None]:
         """The probability of a feature's line or curve, and that of its curve."""

@@ -72,7 +72,10 @@ def log_odds(fitted: Fitted, X: Matrix, groups: Any = None, kinship: Array | Non
     """Of each class against the rest, or with two classes of the second: (rows, classes or 1)."""
 
     def of_batch(rows: NewRows, _: slice) -> Array:
-        return np.vstack([_log_odds(rows, each) for each in fitted.posteriors]).T
+        if fitted.response.is_ordered:
+            return _ordered_log_odds(rows, fitted.posteriors[0]).T
+        odds = np.vstack([_log_odds(rows, each) for each in fitted.posteriors]).T
+        return odds + fitted.response.centre
 
     odds = by_batches(fitted, X, groups, of_batch, kinship)
     if fitted.response.class_factors is None:
@@ -82,6 +85,15 @@ def log_odds(fitted: Fitted, X: Matrix, groups: Any = None, kinship: Array | Non
     if odds.shape[1] == 1:
         return odds + (shift[1] - shift[0])
     return _against_the_rest((log_expit(odds) + shift).T).T
+
+
+def _ordered_log_odds(rows: NewRows, posterior: Posterior) -> Array:
+    """(classes, rows), with the cutpoints at their posterior mean."""
+    assert posterior.model
+    likelihood, (mean, variance) = posterior.model.likelihood, rows.posterior_scores(posterior)
+    classes = np.arange(len(likelihood.theta()) + 1.0)
+    logs = [likelihood.moments(k + 0 * mean, mean, variance)[0] for k in classes]
+    return _against_the_rest(np.array(logs))
 
 
 def _log_odds(rows: NewRows, posterior: Posterior) -> Array:
@@ -225,8 +237,9 @@ def _new_levels(fitted: Fitted, X: Matrix, codes: list[Array]) -> NewLevels | No
         pooling.append(
             np.isin(layout.columns, columns) / layout.scale**2 / (len(columns) + has_two)
         )
-    for columns, code in zip(fitted.schema.columns.of_kinds(GROUP), codes, strict=True):
-        marks.append(code < 0)
+    by_factor = fitted.schema.columns.of_kinds(GROUP)
+    for factor, columns, code in zip(fitted.schema.factors, by_factor, codes, strict=True):
+        marks.append((code < 0) * factor.multipliers(X) ** 2)
         pooling.append(np.isin(layout.columns, columns) / len(columns))
     if not np.any(marks):
         return None

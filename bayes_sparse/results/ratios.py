@@ -19,6 +19,7 @@ from bayes_sparse.features.schema import (
     Schema,
 )
 from bayes_sparse.models.likelihoods.logistic import Logistic
+from bayes_sparse.models.likelihoods.ordinal import Ordinal
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.results.fitted import Fitted
 from bayes_sparse.results.tables import with_curves_and_groups
@@ -72,7 +73,7 @@ def _ratio_name(fitted: Fitted) -> str:
                 f"{phrase('which summary() gives')}."
             )
         return "rate_ratio"
-    if not (isinstance(likelihood, Logistic) or likelihood.n_scores > 1):
+    if not (isinstance(likelihood, Logistic | Ordinal) or likelihood.n_scores > 1):
         raise UnsupportedModel(
             f"The weights of a {type(likelihood).__name__.lower()} model are not log odds ratios. "
             f"Fit with {option('likelihood', 'logistic')}."
@@ -96,7 +97,7 @@ def _between_classes(fitted: Fitted, positive: object) -> tuple[Array, Array | N
             f"{option('positive')} must be one of two classes. It is {positive!r}, and the classes "
             f"are {labels}."
         )
-    if len(labels) == 2:
+    if fitted.response.n_scores == 1:  # Of ordered classes, the odds are of a higher one.
         return np.array([[-1.0 if positive == labels[0] else 1.0]]), None
     if len(fitted.posteriors) > 1:
         return np.ones((1, 1)), classes

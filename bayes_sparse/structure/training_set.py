@@ -83,7 +83,7 @@ class TrainingSet:
             np.append(old.scale, np.ones(count)),
             old.intercept,
         )
-        shares = self.weight @ indicators[self.rows] / self.weight.sum()
+        shares = self.weight @ indicators[self.rows].power(2) / self.weight.sum()
         some = slice(self.sample.shape[0]) if self.sample_rows is None else self.sample_rows
         X = self._beside(indicators, stays_dense)
         return replace(

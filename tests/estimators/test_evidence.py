@@ -114,9 +114,10 @@ def test_survey_weights(size):
     rng = np.random.default_rng(0)
     X, weight = rng.normal(size=(300, 20)), rng.integers(500, 1500, 300) * size / 1000
     y = X[:, 0] + rng.normal(size=300)
-    with pytest.warns(bs.ApproximationWarning, match="weighting='relative'"):
-        bs.GAMPRegressor().fit(X, y, weight)
-    model = bs.GAMPRegressor(weighting="relative").fit(X, y, weight)
+    if size > 1:  # Whole numbers could be counts.
+        with pytest.raises(ValueError, match="weighting='relative'"):
+            bs.GAMPRegressor().fit(X, y, weight)
+    model = bs.GAMPRegressor(weighting="relative" if size > 1 else "auto").fit(X, y, weight)
     assert model.get_support(indices=True).tolist() == [0]
     assert model.coef_std_[0] == pytest.approx(np.sqrt(weight @ weight) / weight.sum(), rel=0.2)
 

@@ -201,8 +201,8 @@ def test_approximations_say_what_they_cannot_do(monkeypatch):
         bs.GAMPRegressor(engine="gamp").fit(X, Y, groups=GROUPS)
     bs.GAMPRegressor(engine="gamp").fit(X[:, :1], Y, groups=GROUPS)
     monkeypatch.setattr(base, "MOST_DENSE_ENTRIES", 1000)
-    with pytest.warns(bs.ApproximationWarning, match="60 groups were not fitted"):
-        assert not bs.GAMPRegressor(engine="ep").fit(X, Y, groups=GROUPS).group_scale_
+    with pytest.raises(bs.UnsupportedModel, match="60 groups are too many"):
+        bs.GAMPRegressor(engine="ep").fit(X, Y, groups=GROUPS)
 
 
 def test_a_row_of_no_weight_brings_no_group():

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.estimators.glm.settings import check_level, check_selection
-from bayes_sparse.features.encoding import is_table
+from bayes_sparse.features.encoding import as_pandas, is_table
 from bayes_sparse.results import selection, tables
 from bayes_sparse.results.fitted import Fitted
 from bayes_sparse.results.ratios import ratio_table
@@ -99,7 +99,10 @@ class FittedAttributes(SelectorMixin, BaseEstimator):
         return table
 
     def group_summary(self, level: float = 0.95) -> pd.DataFrame:
-        """For each column of `groups`, the standard deviation of its groups' intercepts."""
+        """For each column of `groups`, the standard deviation of its groups' intercepts.
+
+        With `slopes`, a row such as "dose|patient" gives that of the groups' slopes.
+        """
         check_level(level)
         return tables.group_summary(self._fitted(), level)
 
@@ -115,10 +118,11 @@ class FittedAttributes(SelectorMixin, BaseEstimator):
     def transform(self, X: Any) -> Matrix:
         """The selected features. A table with categories or gaps stays a table."""
         check_is_fitted(self)
+        given, X = X, as_pandas(X)
         if not is_table(X) or (
             all(t.kind in "biuf" for t in X.dtypes) and X.notna().all(axis=None)
         ):
-            return super().transform(X)
+            return super().transform(given)
         validate_data(self, X, skip_check_array=True, reset=False)
         return X.iloc[:, self.get_support()]
 

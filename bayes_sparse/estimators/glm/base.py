@@ -21,14 +21,21 @@ from bayes_sparse._runtime.passes import passes_on
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
-from bayes_sparse._runtime.wording import Doubt, announce, option, phrase
+from bayes_sparse._runtime.wording import announce, option, phrase
 from bayes_sparse.estimators.censoring import check_not_follow_up
 from bayes_sparse.estimators.glm.attributes import FittedAttributes
 from bayes_sparse.estimators.glm.kinship import checked_kinship, kinship_of_new_rows
-from bayes_sparse.estimators.glm.observations import warn_of_copies, weight_doubts
+from bayes_sparse.estimators.glm.observations import row_weights, warn_of_copies
 from bayes_sparse.features.curves import with_curves
-from bayes_sparse.features.encoding import is_table
-from bayes_sparse.features.factors import Grouping, group_table, indicators, learn_grouping
+from bayes_sparse.features.encoding import as_pandas, is_table
+from bayes_sparse.features.factors import (
+    Grouping,
+    GroupingFactor,
+    group_columns,
+    group_table,
+    learn_grouping,
+    with_slopes,
+)
 from bayes_sparse.features.schema import Schema
 from bayes_sparse.fitting.default_model import Assumptions, default_regression, scaled_as_wholes
 from bayes_sparse.fitting.options import Options
@@ -62,9 +69,11 @@ class GAMPEstimator(FittedAttributes):
     verbose: bool = False
     smooth: Any = None
     weighting: str = "auto"
+    slopes: Any = None
     background: bool | str = "auto"
 
-    # Under metadata routing, `groups` that are meant for another step must not be an error here.
+    # Under metadata routing, a search or a pipeline passes these on without being asked to.
+    __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__predict: ClassVar = {"groups": True}
     __metadata_request__score: ClassVar = {"groups": True}
 
@@ -83,7 +92,7 @@ class GAMPEstimator(FittedAttributes):
             options = self._options(self._calibrates(plan))
             each = replace(options, n_jobs=None) if len(plan.regressions) > 1 else options
             solved = thread_map(partial(solve, options=each), plan.regressions, options.n_jobs)
-            fitted = self._assembled(plan, solved, options.seed, data[0])
+            fitted = self._assembled(plan, solved, options.seed, as_pandas(data[0]))
             self.fitted_ = replace(fitted, doubts=(*fitted.doubts, *time_limit_doubts()))
         announce(self.fitted_.doubts, self.fitted_.converged)
 
@@ -106,6 +115,7 @@ class GAMPEstimator(FittedAttributes):
 
     def _checked(self, X: Any, y: Any, numeric: bool) -> tuple[Schema, Matrix, Array]:
         """The features of X, then X encoded, and y."""
+        X, y = as_pandas(X), as_pandas(y)
         check_not_follow_up(X, y)
         if is_dask_array(X):
             delayed_row_blocks(X)
@@ -128,9 +138,10 @@ class GAMPEstimator(FittedAttributes):
     def _schema(self, X: Matrix) -> Schema:
         return Schema.learn(X, getattr(self, "feature_names_in_", None), self.always_include)
 
-    def _weight_doubts(self, weight: Array) -> tuple[Doubt, ...]:
-        """A penalised optimum has no error bars for the weights' total to distort."""
-        return () if self.mode == "max-sum" else weight_doubts(weight, self.weighting)
+    def _row_weights(self, sample_weight: ArrayLike | None, X: Matrix) -> Array:
+        """A penalised optimum has no error bars, and weights its loss as other solvers do."""
+        is_loss = self.mode == "max-sum" and self.weighting == "auto"
+        return row_weights(sample_weight, X, "counts" if is_loss else self.weighting)
 
     def _training_set(
         self,
@@ -140,51 +151,54 @@ class GAMPEstimator(FittedAttributes):
         weight: Array,
         groups: ArrayLike | None,
         has_kinship: bool = False,
+        has_fixed_spread: bool = False,
     ) -> tuple[Schema, TrainingSet]:
         """The schema with its curves and factors, and the rows with their columns."""
-        if self.smooth is not None:
-            if is_dask_array(X):
+        for name in ("smooth", "slopes"):
+            if getattr(self, name) is not None and is_dask_array(X):
                 raise UnsupportedModel(
-                    f"{option('smooth')} needs X in memory, not a Dask array. Pass X.compute()."
+                    f"{option(name)} needs X in memory, not a Dask array. Pass X.compute()."
                 )
+        if self.smooth is not None:
             schema = schema.with_curves(X, self.smooth, weight)
             X = with_curves(X, schema.curves)
         # A table's columns never share a unit, however they are stored.
         standardize = True if schema.encoding and self.standardize == "auto" else self.standardize
         columns = Columns(standardize, self.fit_intercept, schema.forced_columns)
-        factors, codes, units, share = self._grouping(groups, X.shape[1], outcomes, weight)
+        grouping = Grouping([], [], None, np.ones(len(weight)))
+        if groups is not None:
+            grouping = learn_grouping(groups, outcomes, weight, has_fixed_spread)
+        if slopes := schema.slope_columns(self.slopes):
+            if groups is None:
+                raise ValueError(
+                    f"{option('slopes')} gives each group a slope of its own, and there are no "
+                    f"groups. Pass {option('groups')}, or leave it out."
+                )
+            grouping = with_slopes(grouping, X, slopes, weight)
+        factors, codes, units, share = grouping
+        self._require_room(factors, X)
+        if self.mode != "max-sum":  # A penalised optimum claims no evidence.
+            weight = weight * share
         if has_kinship:  # Rows that look alike may have different kin, and so are not merged.
             outcomes = [*outcomes, np.arange(len(weight))]
-        given = (outcomes + codes, weight * share, units, columns)
+        given = (outcomes + codes, weight, units, columns)
         if is_dask_array(X) and self.engine == "gibbs":
             X = gathered(X)
         data = (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
         if factors:
             schema = replace(schema, factors=tuple(factors))
-            data = data.with_indicators(indicators(factors, codes), self.backend == "jax")
+            data = data.with_indicators(group_columns(factors, codes, X), self.backend == "jax")
         candidates = schema.selectable(data.layout.columns)
         return schema, scaled_as_wholes(data, candidates) if standardize else data
 
-    def _grouping(
-        self, groups: Any, n_columns: int, outcomes: list[Array], weight: Array
-    ) -> Grouping:
-        """Which of the groups' intercepts this fit takes on."""
-        whole = np.ones(len(weight))
-        if groups is None:
-            return Grouping([], [], None, whole)
-        grouping = learn_grouping(groups, outcomes, weight)
-        if self.mode == "max-sum":  # A penalised optimum claims no evidence.
-            grouping = grouping._replace(share=whole)
-        n_levels = sum(len(factor.levels) for factor in grouping.factors)
-        is_large = n_levels > max(n_columns, MOST_DENSE_ENTRIES / len(weight))
+    def _require_room(self, factors: list[GroupingFactor], X: Matrix) -> None:
+        n_levels = sum(len(factor.levels) for factor in factors)
+        is_large = n_levels > max(X.shape[1], MOST_DENSE_ENTRIES / X.shape[0])
         if is_large and (self.engine == "ep" or self.backend == "jax"):
-            warn(
-                f"The intercepts of the {n_levels:,} groups were not fitted, as they are too many "
-                f"for {option('engine', 'ep')} and {option('backend', 'jax')}. So related rows "
-                "count as independent, and error bars are too narrow. Leave out those options."
+            raise UnsupportedModel(
+                f"The {n_levels:,} groups are too many for {option('engine', 'ep')} and "
+                f"{option('backend', 'jax')}. Leave out those options."
             )
-            return grouping._replace(factors=[], codes=[])
-        return grouping
 
     def _regressions(
         self,
@@ -224,7 +238,7 @@ class GAMPEstimator(FittedAttributes):
 
     def _encoded(self, X: Any) -> Matrix:
         """New rows, checked against those of the fit."""
-        schema = self._fitted().schema
+        schema, X = self._fitted().schema, as_pandas(X)
         if not (is_table(X) or schema.encoding):
             return validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         validate_data(self, X, skip_check_array=True, reset=False)

@@ -10,21 +10,29 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.cluster import is_dask_array
+from bayes_sparse._runtime.errors import DataWarning, UnsupportedModel, warn
+from bayes_sparse._runtime.wording import option, phrase
+from bayes_sparse.estimators.glm import matching
 from bayes_sparse.estimators.glm.attributes import attribute
 from bayes_sparse.estimators.glm.checking import CheckedClassifier
-from bayes_sparse.estimators.glm.observations import row_weights
-from bayes_sparse.estimators.glm.settings import for_classes, read_model
-from bayes_sparse.features.schema import (
-    GROUP,
-)
+from bayes_sparse.estimators.glm.settings import for_classes, for_ordered_classes, read_model
+from bayes_sparse.features.encoding import as_pandas
+from bayes_sparse.features.schema import GROUP, Schema
 from bayes_sparse.fitting.policy.regression import TALL
 from bayes_sparse.models.likelihoods.base import Likelihood
+from bayes_sparse.models.likelihoods.logistic import Logistic
+from bayes_sparse.models.likelihoods.ordinal import Ordinal
 from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.results import prediction
 from bayes_sparse.results.assembly import FitPlan
-from bayes_sparse.results.fitted import Response
+from bayes_sparse.results.fitted import Fitted, Response
 from bayes_sparse.structure.data import check_weights
+from bayes_sparse.structure.training_set import gathered
+
+LOGIT_UNIT = np.pi / np.sqrt(3)  # The deviation of the noise behind a logistic model.
 
 
 @dataclass(eq=False, repr=False)
@@ -39,7 +47,8 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         fixed, on the standardised scale. The rest are learned, under any NumPyro distribution
         given in their place.
     likelihood : str or a likelihood from `bayes_sparse.models`
-        "probit", "logistic", "logistic-bound" or "hinge".
+        "probit", "logistic", "logistic-bound", "hinge" or "ordinal". The last is for ordered
+        classes: in the order of an ordered Categorical, or else sorted.
     mode : "sum-product" or "max-sum"
         Posterior marginals, or the penalised optimum.
     tuning : "auto", "em", "loo" or "cv"
@@ -81,7 +90,10 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         Numeric features that get a curve beside their line. `curve` gives its shape.
     weighting : "auto", "counts" or "relative"
         Whether a `sample_weight` of k stands for k copies of the row, or only the weights' ratios
-        matter, as in a survey. "auto" takes them for counts, and warns if they do not look so.
+        matter, as in a survey. "auto" takes small whole numbers for counts and fractions for
+        relative weights, and refuses to guess about large whole numbers.
+    slopes : names, positions or a mask
+        With `groups`, the features on which each group has a slope of its own.
 
     Attributes
     ----------
@@ -92,6 +104,8 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
     curve_probability_ : None, or with `smooth` an array like `coef_`
         The probability that each feature's effect is not a line.
     intercept_ : array of shape (1 or n_classes,)
+    cutpoints_ : None, or with "ordinal" an array of shape (n_classes − 1,)
+        The log odds of at most class k are `cutpoints_[k] - X @ coef_[0]`.
     group_scale_, group_intercepts_ : dicts, with an entry for each column of `groups`
         The standard deviation of the groups' intercepts, and a table of the intercepts.
     prior_, likelihood_, engine_, history_
@@ -123,6 +137,7 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
     __metadata_request__decision_function: ClassVar = {"groups": True}
 
     classes_ = attribute(lambda fitted: fitted.response.classes)
+    cutpoints_ = attribute(lambda fitted: fitted.cutpoints)
 
     def fit(
         self,
@@ -137,12 +152,15 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
 
         Give `groups` when rows come in related sets, such as patients or runs. Each group then has
         an intercept, and calibration and held-out tuning hold out whole groups. Several columns
-        give nested or crossed groups.
+        give nested or crossed groups. Groups with one case each are matched sets, and get the
+        conditional logistic likelihood.
         """
         self._fit(X, y, sample_weight, groups, kinship)
         return self
 
     def _calibrates(self, plan: FitPlan) -> bool:
+        if plan.response.is_ordered or plan.response.is_matched:
+            return False  # Their held-out scores are not the odds of a class.
         if self.calibrate != "auto":
             return bool(self.calibrate)
         is_learned = bool(plan.prior.free or plan.prior.stated)
@@ -160,11 +178,16 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         groups: ArrayLike | None = None,
         kinship: ArrayLike | None = None,
     ) -> FitPlan:
+        y_type = getattr(as_pandas(y), "dtype", None)
         schema, X, y = self._checked(X, y, numeric=False)
+        settings = self.get_params(deep=False)
+        prior, likelihood = read_model(settings, classifies=True)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
-        weight = weighted = row_weights(sample_weight, len(y), self.weighting)
-        doubts, class_factors = self._weight_doubts(weight), None
+        if isinstance(likelihood, Ordinal):
+            classes, labels = _in_order(classes, labels, y_type)
+        weight = weighted = self._row_weights(sample_weight, X)
+        class_factors = None
         if self.class_weight is not None:
             with np.errstate(divide="ignore"):
                 factors = compute_class_weight(
@@ -178,28 +201,81 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
                 f"y has only one class, {present.tolist()[0]!r}, among the rows with positive "
                 "weight. A classifier needs at least two classes."
             )
-        settings = self.get_params(deep=False)
-        prior, likelihood = read_model(settings, classifies=True)
-        likelihood = for_classes(settings, likelihood, len(classes))
+        response = Response(classes, class_factors, is_ordered=isinstance(likelihood, Ordinal))
+        if isinstance(likelihood, Ordinal):
+            totals = np.bincount(labels, weight)
+            likelihood = for_ordered_classes(likelihood, totals, self.fit_intercept)
+        else:
+            likelihood = for_classes(settings, likelihood, len(classes))
+        may_be_matched = groups is not None and len(classes) == 2 and self.mode != "max-sum"
+        if may_be_matched and (sets := matching.matched_sets(groups, labels, weight)):
+            self._note_matching(likelihood, kinship)
+            return self._matched_plan(schema, response, X, labels, weight, sets, prior)
         # A penalised optimum claims no evidence, and weights its loss as other solvers do.
         weights_loss = self.mode == "max-sum" and self.class_weight is not None
         schema, data = self._training_set(
             schema, X, [labels], weighted if weights_loss else weight, groups, kinship is not None
         )
         if weights_loss:
-            data, class_factors = replace(data, needs_folds=True), None
+            data, response = replace(data, needs_folds=True), replace(response, class_factors=None)
         labels, positives = labels[data.rows], [1] if len(classes) == 2 else range(len(classes))
         targets = (
             [labels * 1.0]
-            if likelihood.n_scores > 1
+            if likelihood.n_scores > 1 or response.is_ordered
             else [np.where(labels == k, 1.0, -1.0) for k in positives]
         )
         structures = self._regressions(
             schema, data, targets, np.zeros(len(labels)), prior, likelihood, kinship=kinship
         )
-        return FitPlan(
-            schema, Response(classes, class_factors), structures, prior, likelihood, doubts
+        return FitPlan(schema, response, structures, prior, likelihood)
+
+    def _note_matching(self, likelihood: Likelihood, kinship: Any) -> None:
+        obstacles = {
+            option("engine", "ep"): self.engine == "ep",
+            option("backend", "jax"): self.backend == "jax",
+            option("tuning", self.tuning): self.tuning in ("loo", "cv"),
+            option("slopes"): self.slopes is not None,
+            option("kinship"): kinship is not None,
+        }
+        if any(obstacles.values()):
+            raise UnsupportedModel(
+                "Each group has one case, so these are matched sets, whose conditional likelihood "
+                f"cannot be used with {max(obstacles, key=obstacles.__getitem__)}. Leave that out."
+            )
+        if likelihood != Logistic():
+            warn(
+                "Each group has one case, so these are matched sets, and the fit is a conditional "
+                "logistic regression. Its weights are log odds ratios. Its probabilities rank the "
+                "rows of a set, and are not risks in a population. Pass "
+                f"{option('likelihood', 'logistic')} to accept this.",
+                DataWarning,
+            )
+
+    def _matched_plan(
+        self,
+        schema: Schema,
+        response: Response,
+        X: Matrix,
+        labels: Array,
+        weight: Array,
+        sets: matching.MatchedSets,
+        prior: Prior,
+    ) -> FitPlan:
+        X = gathered(X) if is_dask_array(X) else X  # A set's rows bear on each other.
+        schema, given = self._training_set(schema, X, [labels, sets.codes], weight, None)
+        data, zeros = matching.within_sets(given, sets), np.zeros(len(given.rows))
+        likelihood = matching.conditional_likelihood(sets, labels, data.rows)
+        start = likelihood.outcomes(np.exp(zeros), data.weight)
+        structures = self._regressions(schema, data, [start], zeros, prior, likelihood, LOGIT_UNIT)
+        response = replace(response, is_matched=True)
+        return matching.MatchedPlan(
+            schema, response, structures, prior, likelihood, given=given, labels=labels[data.rows]
         )
+
+    def _assembled(self, plan: FitPlan, solved: list[Posterior], seed: int, X: Any) -> Fitted:
+        if isinstance(plan, matching.MatchedPlan):
+            return matching.assemble_matched(plan, solved[0], seed)
+        return super()._assembled(plan, solved, seed, X)
 
     def decision_function(
         self, X: Any, groups: ArrayLike | None = None, *, kinship: ArrayLike | None = None
@@ -236,3 +312,17 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         return accuracy_score(
             y, self.predict(X, groups, kinship=kinship), sample_weight=sample_weight
         )
+
+
+def _in_order(classes: Array, labels: Array, y_type: Any) -> tuple[Array, Array]:
+    """Sorted classes and their labels, in the order of an ordered Categorical if y was one."""
+    if getattr(y_type, "ordered", False):
+        order = np.argsort(y_type.categories.get_indexer(classes))
+        return classes[order], np.argsort(order)[labels]
+    if isinstance(classes[0], str) and len(classes) > 2:
+        warn(
+            f"The classes are taken in alphabetical order: {' < '.join(classes[:10])}. To state "
+            f"their order, {phrase('make y an ordered Categorical')}.",
+            DataWarning,
+        )
+    return classes, labels

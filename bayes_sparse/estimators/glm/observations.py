@@ -5,46 +5,58 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
+from bayes_sparse._runtime.cluster import is_dask_array
 from bayes_sparse._runtime.errors import DataWarning, warn
-from bayes_sparse._runtime.wording import Doubt, phrase
+from bayes_sparse._runtime.wording import option, phrase
 from bayes_sparse.features.curves import dense_columns
 from bayes_sparse.features.encoding import TableEncoding
 from bayes_sparse.features.leaks import copies_of_label
-from bayes_sparse.structure.data import check_weights
+from bayes_sparse.structure.data import PART_ENTRIES, check_weights
 
-# Weights pass for counts if their mean is within this factor of 1, which changes error bars by a
-# fifth; or if they are whole numbers with a mean that repeated rows could well have.
-NEAR_ONE, USUAL_COUNT = 1.5, 10.0
+USUAL_COUNT = 10.0  # Whole weights with a larger mean may as well be a survey's as counts of rows.
+COMMON_SHARE = 0.05  # A column that is in fewer rows cannot show how the weights depend on it.
+BEYOND_CHANCE = 1.5  # Standard errors, past the largest that so many columns show by chance.
 
 
-def row_weights(sample_weight: ArrayLike | None, n_rows: int, weighting: str) -> Array:
+def row_weights(sample_weight: ArrayLike | None, X: Matrix, weighting: str) -> Array:
     """How many observations each row is worth."""
-    weight = check_weights(sample_weight, n_rows)
-    if weighting != "relative":
+    weight = check_weights(sample_weight, X.shape[0])
+    if weighting == "counts":
+        return weight
+    if weighting == "auto" and np.allclose(weight, weight.round(), rtol=1e-12, atol=0):
+        if (mean := weight[weight > 0].mean()) > USUAL_COUNT:
+            raise ValueError(
+                f"{option('sample_weight')} holds whole numbers that average {mean:.4g}, which "
+                "could be a survey's weights or counts of repeated rows. Say which, with "
+                f"{option('weighting', 'relative')} or {option('weighting', 'counts')}."
+            )
         return weight
     weight = weight / weight.max()
-    return weight * weight.sum() / (weight @ weight)  # They add up to Kish's effective size.
+    weight *= weight.sum() / (weight @ weight)  # They now add up to Kish's effective size.
+    return weight if is_dask_array(X) else weight / _design_effect(X, weight)
 
 
-def weight_doubts(weight: Array, weighting: str) -> tuple[Doubt, ...]:
-    mean = weight[weight > 0].mean()
-    are_counts = np.all(weight == np.round(weight)) and mean <= USUAL_COUNT
-    if weighting != "auto" or are_counts or 1 / NEAR_ONE <= mean <= NEAR_ONE:
-        return ()
-    finding = (
-        "{sample_weight} averages {mean:.4g}, so the {rows:,} rows count as {total:,.0f} "
-        "observations, and error bars and inclusion probabilities follow that number."
-    )
-    remedy = (
-        "For survey or other relative weights, pass {weighting:relative}. If they do count "
-        "repeated rows, pass {weighting:counts}."
-    )
-    facts = {
-        "mean": float(mean),
-        "rows": int(np.count_nonzero(weight)),
-        "total": float(weight.sum()),
-    }
-    return (Doubt("weights-not-counts", finding, remedy, facts),)
+def _design_effect(X: Matrix, weight: Array) -> float:
+    """The most by which Kish's size understates the variance of a feature's weight.
+
+    That variance is the sandwich Σw²x² / (Σwx²)², where the posterior's is 1 / Σwx². They differ
+    if the heaviest rows are those with extreme x, as under inverse-probability weights.
+    """
+    is_used = 1.0 * (weight > 0)
+    by_row = np.array([weight, weight**2, is_used / is_used.sum()])
+    if sparse.issparse(X):
+        X = X[:, is_used @ (X != 0) >= COMMON_SHARE * is_used.sum()]
+    effects = [1.0]
+    by_chance = np.sqrt(2 * np.log(X.shape[1] + 1)) + BEYOND_CHANCE
+    for columns in np.array_split(np.arange(X.shape[1]), 1 + np.prod(X.shape) // PART_ENTRIES):
+        x = dense_columns(X, columns)
+        with np.errstate(all="ignore"):
+            squares = (x - weight @ x / weight.sum()) ** 2
+            model, sandwich, mean = by_row @ squares
+            spread = np.sqrt(by_row[2] @ (squares - mean) ** 2) + 1e-9 * mean
+            is_clear = sandwich - model > by_chance * spread * np.linalg.norm(weight**2 - weight)
+            effects += (sandwich / model)[is_clear & (sandwich < np.inf)].tolist()
+    return max(effects)
 
 
 def warn_of_copies(encoding: TableEncoding, X: Matrix, y: Array) -> None:

@@ -1,7 +1,7 @@
 """Sparse Bayesian linear regression and feature selection."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,6 @@ from sklearn.metrics import r2_score
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.estimators.glm.checking import CheckedRegressor
-from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import check_level, read_model
 from bayes_sparse.estimators.glm.summaries import Summary, SummaryFits
 from bayes_sparse.models.likelihoods.base import Likelihood
@@ -40,6 +39,10 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
     random_state: Any = 0
     _: KW_ONLY
     backend: str = "numba"
+
+    __metadata_request__fit: ClassVar = {"groups": True, "offset": True}
+    __metadata_request__predict: ClassVar = {"groups": True, "offset": True}
+    __metadata_request__score: ClassVar = {"groups": True, "offset": True}
 
     def fit(
         self,
@@ -71,7 +74,7 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
         kinship: ArrayLike | None = None,
     ) -> FitPlan:
         schema, X, y = self._checked(X, y, numeric=True)
-        y, weight = y.astype(float), row_weights(sample_weight, len(y), self.weighting)
+        y, weight = y.astype(float), self._row_weights(sample_weight, X)
         if (largest := np.abs(y).max()) > 1e50 or 0 < largest < 1e-50:
             raise ValueError(f"y has values of about {largest:.0e}, too extreme to fit. Rescale y.")
         prior, likelihood = read_model(self.get_params(deep=False), classifies=False)
@@ -83,7 +86,8 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
             [y, shift],
             weight * (summary.weight if summary else 1),
             groups,
-            kinship is not None,
+            has_kinship=kinship is not None,
+            has_fixed_spread=likelihood.has_fixed_spread,
         )
         data = replace(data, is_summary=True) if summary else data
         y, shift = y[data.rows], shift[data.rows]
@@ -95,7 +99,7 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
         structures = self._regressions(
             schema, data, [y], centre + shift, prior, likelihood, unit, kinship
         )
-        doubts = summary.doubts if summary else self._weight_doubts(weight)
+        doubts = summary.doubts if summary else ()
         return FitPlan(schema, response, structures, prior, likelihood, doubts)
 
     def predict(

@@ -4,13 +4,17 @@ from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.threads import thread_count
 from bayes_sparse._runtime.wording import option
 from bayes_sparse.fitting.options import ENGINES
-from bayes_sparse.models.likelihoods.base import BinaryLikelihood, Likelihood
+from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.likelihoods.logistic import Logistic
 from bayes_sparse.models.likelihoods.multinomial import Multinomial
+from bayes_sparse.models.likelihoods.ordinal import Ordinal
 from bayes_sparse.models.likelihoods.probit import Probit
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.registry import LIKELIHOODS, PRIORS
@@ -40,7 +44,7 @@ def read_model(settings: dict[str, Any], classifies: bool) -> tuple[Prior, Likel
     thread_count(settings["n_jobs"])
     prior = _named("prior", settings["prior"], PRIORS, Prior)
     likelihood = _named("likelihood", settings["likelihood"], LIKELIHOODS, Likelihood)
-    if isinstance(likelihood, BinaryLikelihood | Multinomial) != classifies:
+    if likelihood.is_of_classes != classifies:
         right = "GAMPRegressor" if classifies else "GAMPClassifier"
         kind = "numbers" if classifies else "classes"
         raise UnsupportedModel(f"{type(likelihood).__name__} describes {kind}. Use {right} for it.")
@@ -77,6 +81,23 @@ def for_classes(settings: dict[str, Any], likelihood: Likelihood, n_classes: int
             f"The joint model cannot be used with {cause}. Use {option('multiclass', 'ovr')}."
         )
     return likelihood
+
+
+def for_ordered_classes(likelihood: Ordinal, totals: Array, fit_intercept: bool) -> Ordinal:
+    """`totals` are the classes' weights."""
+    if len(totals) < 3:
+        raise ValueError(
+            f"{option('likelihood', 'ordinal')} needs at least three ordered levels, and y has "
+            f"{len(totals)}. For two, {option('likelihood', 'logistic')} is the same model."
+        )
+    if not (totals.all() and fit_intercept):
+        raise ValueError(
+            "Each ordered level needs a cutpoint, and so both a row of positive weight and "
+            f"{option('fit_intercept', True)}."
+        )
+    if likelihood.gaps is not None and np.shape(likelihood.gaps) != (len(totals) - 2,):
+        raise ValueError(f"{len(totals)} levels need a list of {len(totals) - 2} gaps, or None.")
+    return likelihood.fill(frequencies=totals / totals.sum())
 
 
 def check_selection(settings: dict[str, Any]) -> None:

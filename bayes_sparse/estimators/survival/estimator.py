@@ -12,7 +12,6 @@ from bayes_sparse._runtime.cluster import is_dask_array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.wording import option
 from bayes_sparse.estimators.glm.checking import CheckedSurvival
-from bayes_sparse.estimators.glm.observations import row_weights
 from bayes_sparse.estimators.glm.settings import check_level, read_model
 from bayes_sparse.estimators.survival.baseline import drawn_baseline
 from bayes_sparse.estimators.survival.concordance import concordance
@@ -145,7 +144,7 @@ class GAMPSurvival(CheckedSurvival):
             raise UnsupportedModel(
                 f"EP has no survival model. Use {option('engine', 'gamp')} or 'gibbs'."
             )
-        weight = row_weights(sample_weight, X.shape[0], self.weighting)
+        weight = self._row_weights(sample_weight, X)
         if not weight @ follow_up.event:
             raise ValueError(
                 "y has no events: every row is censored, so there is nothing to learn from. Check "
@@ -158,10 +157,7 @@ class GAMPSurvival(CheckedSurvival):
         zeros = np.zeros(len(data.rows))
         start = likelihood.outcomes(np.exp(zeros), data.weight)
         structures = self._regressions(schema, data, [start], zeros, prior, likelihood, SCORE_UNIT)
-        doubts = self._weight_doubts(weight)
-        return SurvivalPlan(
-            schema, Response(), structures, prior, likelihood, doubts, follow_up=follow_up
-        )
+        return SurvivalPlan(schema, Response(), structures, prior, likelihood, follow_up=follow_up)
 
     def _assembled(self, plan: FitPlan, solved: list[Posterior], seed: int, X: Any) -> Fitted:
         assert isinstance(plan, SurvivalPlan)
@@ -173,7 +169,7 @@ class GAMPSurvival(CheckedSurvival):
         z = structure.block.design.project(posterior.mean, posterior.variance)[0]
         y = plan.likelihood.outcomes(relative_risk(z), structure.data.weight) * np.exp(-z.max())
         doubts = data_doubts(replace(plan, regressions=[replace(structure, y=y)]), solved, X)
-        if posterior.converged and not plan.input_doubts:
+        if posterior.converged:
             doubts += proportionality_doubts(plan.schema, structure, posterior, z)
         without_risk_sets = replace(kept, model=replace(model, likelihood=Cox()))
         baseline = drawn_baseline(structure, kept, plan.follow_up, seed)

@@ -8,6 +8,8 @@ import pandas as pd
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.wording import row_of
+from bayes_sparse.features.encoding import as_pandas
+from bayes_sparse.features.missing import are_missing
 from bayes_sparse.results.baseline import stratum_names
 
 COLUMNS = ("time", "event", "entry", "strata")
@@ -49,6 +51,7 @@ class FollowUp:
 
 
 def _as_table(y: Any) -> pd.DataFrame:
+    y = as_pandas(y)
     fields = getattr(getattr(y, "dtype", None), "names", None)
     if not (fields or isinstance(y, dict) or hasattr(y, "columns")):
         fault = "is None" if y is None else f"has no named columns, being a {type(y).__name__}"
@@ -83,8 +86,8 @@ def _times(column: pd.Series, name: str) -> Array:
 
 def _events(column: pd.Series) -> Array:
     values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-    if column.isna().any():
-        row = row_of(column.isna().argmax(), "y")
+    if (is_gap := are_missing(column)).any():
+        row = row_of(int(is_gap.argmax()), "y")
         raise ValueError(f"The event in {row} is missing. Give 1 or 0.")
     if not np.isin(values, (0, 1)).all():
         marks = column.unique().tolist()

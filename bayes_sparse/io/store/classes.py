@@ -130,7 +130,7 @@ RECORDS = {
     "estimators.sbsc.embedding": ("Embedding",),
     "features.curves": ("Curve",),
     "features.encoding": ("TableEncoding",),
-    "features.factors": ("GroupingFactor",),
+    "features.factors": ("GroupingFactor", "GroupColumn"),
     "features.schema": ("Schema",),
     "inference.coding.dictionary_learning": ("Coder", "Codebook"),
     "posterior.convergence": ("Convergence",),

@@ -37,6 +37,9 @@ class Likelihood(Component):
 
     smooth: ClassVar[bool] = True  # Whether the log likelihood has a second derivative everywhere.
     is_discrete: ClassVar[bool] = False
+    is_of_classes: ClassVar[bool] = False
+    # Whether one row can show an effect of its own, since nothing else could widen its noise.
+    has_fixed_spread: ClassVar[bool] = False
     is_quadratic: ClassVar[bool] = False  # In the score, so that an expansion is the same anywhere.
     logit_slope: ClassVar[float] = 1.0  # Where calibration starts: log odds for each unit of score.
 
@@ -169,6 +172,7 @@ class BinaryLikelihood(Likelihood):
 
     label_noise: Parameter = 0.0
     domains: ClassVar = {"label_noise": Domain.BELOW_HALF}
+    is_of_classes: ClassVar[bool] = True
 
     @property
     def is_noiseless(self) -> bool:

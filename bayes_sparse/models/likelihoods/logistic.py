@@ -40,7 +40,7 @@ VARIANCES, WEIGHTS = _probit_mixture()
 
 
 @formula
-def _accurate(y: Real, p: Real, tau_p: Real) -> tuple[Real, Real, Real]:
+def smoothed_logistic(y: Real, p: Real, tau_p: Real) -> tuple[Real, Real, Real]:
     # No finite mixture has the exponential left tail, but σ(z) = eᶻ σ(−z) reflects it away.
     margin = y * p
     reflect = margin < -tau_p / 2
@@ -81,9 +81,9 @@ def _bound(y: Real, p: Real, tau_p: Real) -> tuple[Real, Real, Real]:
 
 @formula
 def logistic_moments(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
-    kept = _accurate(y, p, tau_p)
+    kept = smoothed_logistic(y, p, tau_p)
     if somewhere(theta[0] > 0):
-        return add_label_noise(kept, _accurate(-y, p, tau_p), theta[0])
+        return add_label_noise(kept, smoothed_logistic(-y, p, tau_p), theta[0])
     return kept
 
 

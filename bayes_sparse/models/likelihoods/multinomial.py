@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import softmax
@@ -18,6 +18,7 @@ class Multinomial(Likelihood):
     """P(y = k) ∝ exp(z_k), for classes 0 to n_classes − 1. Scores have the classes first."""
 
     n_classes: int = 3
+    is_of_classes: ClassVar[bool] = True
 
     @property
     def n_scores(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import pdtr
@@ -27,6 +27,8 @@ poisson_moments, poisson_prox = averaged(_derivatives, "poisson")
 @dataclass(frozen=True, eq=False)
 class Poisson(CountLikelihood):
     """p(y) = μ^y exp(−μ) / y!, with μ = exp(z)."""
+
+    has_fixed_spread: ClassVar[bool] = True
 
     def distribution(self, z: Any) -> Any:
         from numpyro import distributions
