@@ -1,16 +1,18 @@
 """A case from its seed and its number."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from scipy import sparse
+from scipy.special import expit
 
 from benchmarks.audit.case import Array, Case, Columns
 from benchmarks.audit.columns import draw_columns
-from benchmarks.audit.effects import draw_effects
+from benchmarks.audit.effects import draw_effects, standardised
 from benchmarks.audit.models import MODELS
 
 
@@ -31,8 +33,14 @@ def draw_case(seed: int, number: int, data: Path | None) -> Case | None:
         return None
     effects = draw_effects(rng, columns)
     outcome = MODELS[model_of(seed, number)][0](rng, columns, effects)
-    storage, X_train, X_test = _stored(rng, columns, bool(outcome.options.get("smooth")))
-    weighting, weight = _weights(rng, columns.n_train)
+    needs_memory = any(map(outcome.options.get, ("smooth", "slopes", "interactions")))
+    storage, X_train, X_test = _stored(rng, columns, needs_memory)
+    weighting, weight = _weights(rng, columns)
+    if weight is not None:
+        if outcome.description.startswith("matched"):  # A weight is then a whole set's.
+            weight = weight[outcome.by_row["groups"][: len(weight)]]
+        kept = weight.mean() ** 2 / np.mean(weight**2)  # Kish's effective share of the rows.
+        outcome = replace(outcome, signal=outcome.signal * kept**0.5)
     words = [columns.description, effects.description, outcome.description, storage, weighting]
     description = "; ".join(filter(None, [*words, *outcome.by_row]))
     return Case(description, columns, effects, outcome, X_train, X_test, weight)
@@ -51,8 +59,14 @@ def _stored(rng: Generator, columns: Columns, needs_memory: bool) -> tuple[str, 
     return "dense", X[:n], X[n:]
 
 
-def _weights(rng: Generator, n: int) -> tuple[str, Array | None]:
+def _weights(rng: Generator, columns: Columns) -> tuple[str, Array | None]:
+    n = columns.n_train
     chance, weight = rng.random(), rng.uniform(0.6, 1.4, n)
     if chance < 0.015:
         return "survey weights near 1000", 1000 * weight
+    if chance < 0.06:
+        x = standardised(columns.numbers[:n, rng.integers(columns.numbers.shape[1])], n)
+        propensity = expit(x.clip(-3, 3))
+        is_treated = rng.random(n) < propensity
+        return "inverse-probability weights", 1 / np.where(is_treated, propensity, 1 - propensity)
     return ("weights near 1", weight) if chance < 0.1 else ("", None)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 from scipy.optimize import brentq
 from scipy.special import expit, ndtr, softmax, xlogy
@@ -15,7 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from benchmarks.audit.case import Array, Columns, Effects, Outcome
 from benchmarks.audit.columns import log_uniform
 from benchmarks.audit.effects import standardised
-from benchmarks.audit.terms import Model, curved, grouped
+from benchmarks.audit.terms import Model, curved, grouped, paired
 
 LARGEST_LOG_RATIO = 4.0  # No row's mean count is further than this from the typical row's.
 
@@ -167,11 +168,67 @@ def several_classes(rng: Generator, columns: Columns, effects: Effects) -> Outco
     )
 
 
-def survival(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
+def ordered_classes(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
+    count, size = rng.integers(3, 8), log_uniform(rng, 1, 4)
+    latent = size * effects.parts.sum(axis=1) + rng.logistic(size=len(effects.parts))
+    shares = np.cumsum(rng.uniform(1, 3, count))
+    y = np.digitize(latent, np.quantile(latent[: columns.n_train], shares[:-1] / shares[-1]))
+    return Outcome(
+        f"{count} ordered classes",
+        y,
+        "GAMPClassifier",
+        {"likelihood": "ordinal"},
+        # A logistic variable's information is a third, and less of it survives a strong signal.
+        **_signal(size * effects.parts, np.full(len(y), 1 / (4 + size))),
+        losses=_log_losses(columns, y, None),
+    )
+
+
+def matched(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
+    """Sets with one case each. The loss is the log loss of which row of a set is its case."""
+    rows, n, size = len(columns.numbers), columns.n_train, log_uniform(rng, 0.7, 2)
+    per_set, score = rng.integers(2, 6), size * effects.parts.sum(axis=1)
+    sets = np.append(np.arange(n) // per_set, n + np.arange(rows - n) // per_set)
+    noisy = pd.Series(score + rng.gumbel(size=rows))
+    y = (noisy == noisy.groupby(sets).transform("max")).to_numpy() * 1
+
+    def within_sets(scores: Array, sets: Array) -> Array:
+        odds = pd.Series(np.exp(scores))
+        return (odds / odds.groupby(sets).transform("sum")).to_numpy()
+
+    def losses(model: Any, X: Any, given: dict[str, Array]) -> dict[str, float]:
+        train, test = _for_ridge(columns)
+        scores = {
+            "model": model.decision_function(X),
+            "ridge": LogisticRegression(C=4.0).fit(train, y[:n]).decision_function(test),
+            "constant": np.zeros(len(test)),
+        }
+        return {
+            name: float(-np.log(within_sets(z, sets[n:])[y[n:] == 1]).mean())
+            for name, z in scores.items()
+        }
+
+    p = within_sets(score, sets)
+    return Outcome(
+        f"matched sets of {per_set}",
+        y,
+        "GAMPClassifier",
+        {"likelihood": "logistic"},
+        **_signal(size * effects.parts, p * (1 - p) / 2),  # Only differences within a set count.
+        losses=losses,
+        by_row={"groups": sets},
+        useful_rows=n // per_set,
+    )
+
+
+def survival(
+    rng: Generator, columns: Columns, effects: Effects, is_coarse: bool = False
+) -> Outcome:
     """Weibull times. The loss is the log loss of whether the event comes by a middle time."""
     rows, n, score = len(columns.numbers), columns.n_train, effects.parts.sum(axis=1)
     size = min(log_uniform(rng, 0.4, 1.5), 2 * LARGEST_LOG_RATIO / np.abs(score).max(initial=1))
     has_strata, has_entry, has_ties = (rng.random(3) < 0.25).tolist()
+    has_entry, has_ties = has_entry and not is_coarse, has_ties or is_coarse
     strata = np.arange(rows) % (3 if has_strata else 1)
     # Until the last step, time is measured in the first stratum's cumulative baseline hazard.
     baseline, length = 2.0**strata, log_uniform(rng, 0.3, 3)
@@ -180,6 +237,10 @@ def survival(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
     event, exposure = wait <= watched, np.minimum(wait, watched)
     middle = np.median((entry + exposure)[:n])
     step, shape = 1e-9 + has_ties * middle / 30, log_uniform(rng, 0.5, 2)
+    if is_coarse:  # As with a visit in each year, at which a quarter to a half of the rows end.
+        step = middle / rng.integers(1, 3)
+        watched = np.ceil(watched / step) * step
+        event, exposure = wait <= watched, np.minimum(wait, watched)
     start, stop = np.floor(entry / step) * step, np.ceil((entry + exposure) / step) * step
     fields = {"time": stop**shape, "event": event, "entry": start**shape, "strata": strata}
     fields = {name: x for name, x in fields.items() if name != "strata" or has_strata}
@@ -193,7 +254,7 @@ def survival(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
         given = given | ({"strata": strata[n:]} if has_strata else {})
         hazard = overall * baseline[n:] * middle
         chances = {
-            "model": model.predict_survival(X, middle**shape, **given)[:, 0],
+            "model": model.predict_survival(X, (middle + 1e-7) ** shape, **given)[:, 0],
             "ridge": np.exp(-hazard * ridge.predict(test)),
             "constant": np.exp(-hazard),
         }
@@ -203,6 +264,7 @@ def survival(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
         }
 
     extras = ", strata" * has_strata + ", delayed entry" * has_entry + ", ties" * has_ties
+    extras += " by the year" * is_coarse
     return Outcome(
         f"survival, {event[:n].sum()} events{extras}",
         np.rec.fromarrays(list(fields.values()), names=list(fields)),
@@ -228,7 +290,13 @@ MODELS: dict[str, tuple[Model, float]] = {
     "several classes": (several_classes, 1),
     "groups": (partial(grouped, models=BASES), 2),
     "curves": (partial(curved, models=BASES), 1.5),
+    "nested groups": (partial(grouped, models=BASES, is_nested=True), 0.7),
+    "slopes": (partial(grouped, models=BASES, has_slopes=True), 0.7),
+    "interactions": (partial(paired, models=BASES), 1),
+    "ordered classes": (ordered_classes, 1),
+    "matched sets": (matched, 0.7),
     "survival": (survival, 2),
+    "survival with heavy ties": (partial(survival, is_coarse=True), 0.7),
     "survival in groups": (partial(grouped, models=[survival]), 0.4),
     "survival with curves": (partial(curved, models=[survival]), 0.4),
 }

@@ -1,4 +1,4 @@
-"""Models with a further term: an intercept for each group of related rows, or curved effects."""
+"""Models with a further term: intercepts or slopes for groups of rows, curves, or pairs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,9 +13,17 @@ from benchmarks.audit.effects import standardised
 Model = Callable[[Generator, Columns, Effects], Outcome]
 BENDS = [np.abs, np.sin, np.cos, lambda z: np.tanh(3 * z), lambda z: np.exp(-(z**2))]
 MOST_CURVES, FEWEST_VALUES = 12, 3
+LARGEST_PART = 10.0  # In deviations. A rare value of a sparse column would overflow a count.
 
 
-def grouped(rng: Generator, columns: Columns, effects: Effects, models: Sequence[Model]) -> Outcome:
+def grouped(
+    rng: Generator,
+    columns: Columns,
+    effects: Effects,
+    models: Sequence[Model],
+    is_nested: bool = False,
+    has_slopes: bool = False,
+) -> Outcome:
     """Half of the held-out rows are of new groups. Half of the noise is constant within groups."""
     X, n = columns.numbers, columns.n_train
     count = max(5, round(n / log_uniform(rng, 4, 30)))
@@ -26,13 +34,22 @@ def grouped(rng: Generator, columns: Columns, effects: Effects, models: Sequence
         X[:, noise] = X[np.ix_(groups % len(X), noise)]
     scale = log_uniform(rng, 0.2, 1.5)
     shifts = scale * rng.standard_normal(groups.max() + 1)[groups]
+    options, extras = {}, ", numbered within others" * is_nested
+    if has_slopes:  # On a column that varies within the most groups.
+        order = np.argsort(groups[:n], kind="stable")
+        changes = np.diff(X[order], axis=0)[np.diff(groups[order]) == 0] != 0
+        j = np.argmax(changes.sum(axis=0) * _is_number(columns))
+        slopes = log_uniform(rng, 0.2, 0.8) * rng.standard_normal(groups.max() + 1)[groups]
+        shifts += slopes * standardised(X[:, j], n).clip(-LARGEST_PART, LARGEST_PART)
+        options, extras = {"slopes": [int(columns.feature[j])]}, ", and slopes"
     with_shifts = replace(effects, parts=np.column_stack([effects.parts, shifts]))
     outcome = models[rng.integers(len(models))](rng, columns, with_shifts)
     return replace(
         outcome,
-        description=f"{outcome.description}; {count} intercepts of scale {scale:.1f}",
+        description=f"{outcome.description}; {count} intercepts of scale {scale:.1f}{extras}",
+        options=outcome.options | options,
         signal=outcome.signal[..., :-1],
-        by_row=outcome.by_row | {"groups": groups},
+        by_row=outcome.by_row | {"groups": np.column_stack(np.divmod(groups, 3)) if is_nested else groups},
         useful_rows=min(outcome.useful_rows, n) - count,
     )
 
@@ -40,9 +57,8 @@ def grouped(rng: Generator, columns: Columns, effects: Effects, models: Sequence
 def curved(rng: Generator, columns: Columns, effects: Effects, models: Sequence[Model]) -> Outcome:
     """`smooth` names some numeric features, active or not. The active ones among them bend."""
     X, n = columns.numbers, columns.n_train
-    is_number = np.bincount(columns.feature)[columns.feature] == 1
     has_values = np.count_nonzero(np.diff(np.sort(X[:n], axis=0), axis=0), axis=0) + 1
-    numbers = rng.permutation(columns.feature[is_number & (has_values >= FEWEST_VALUES)])
+    numbers = rng.permutation(columns.feature[_is_number(columns) & (has_values >= FEWEST_VALUES)])
     active = numbers[np.isin(numbers, effects.active)][: MOST_CURVES // 2]
     smooth = np.append(active, numbers[~np.isin(numbers, active)])[:MOST_CURVES]
     parts = effects.parts.copy()
@@ -58,3 +74,22 @@ def curved(rng: Generator, columns: Columns, effects: Effects, models: Sequence[
         description=f"{outcome.description}; {len(smooth)} curves",
         options=outcome.options | {"smooth": sorted(smooth.tolist()) or None},
     )
+
+
+def paired(rng: Generator, columns: Columns, effects: Effects, models: Sequence[Model]) -> Outcome:
+    """All pairs are searched. In half of the cases, two active features do interact."""
+    n, product = columns.n_train, np.zeros(len(effects.parts))
+    if len(effects.active) > 1 and rng.random() < 0.5:
+        product = standardised(effects.parts[:, :2].prod(axis=1), n) * rng.uniform(0.2, 0.7)
+    with_product = replace(effects, parts=np.column_stack([effects.parts, product]))
+    outcome = models[rng.integers(len(models))](rng, columns, with_product)
+    return replace(
+        outcome,
+        description=f"{outcome.description}; {'one' if product.any() else 'no'} interaction",
+        signal=outcome.signal[..., :-1],
+        options=outcome.options | {"interactions": "all"},
+    )
+
+
+def _is_number(columns: Columns) -> Array:
+    return np.bincount(columns.feature)[columns.feature] == 1

@@ -123,12 +123,12 @@ def test_weights_that_depend_on_the_features_are_relative():
 
 def test_propensity_weights_select_no_noise_in_a_survival_model():
     n_false = 0
-    for seed in range(8):
+    for seed in range(20):
         X, score, weight = by_propensity(seed, noise=0)
         wait = np.random.default_rng(seed + 100).exponential(np.exp(-score))
         y = pd.DataFrame({"time": np.minimum(wait, 2), "event": wait < 2})
         n_false += bs.GAMPSurvival().fit(X, y, weight / weight.mean()).get_support()[2:].sum()
-    assert n_false <= 1
+    assert n_false <= 3  # As many as there are without weights.
 
 
 def test_a_search_routes_groups_and_offsets_without_being_asked():

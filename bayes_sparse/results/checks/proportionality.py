@@ -74,4 +74,7 @@ def _drift_statistic(sets: RiskSets, steps: Steps, weight: Array, risk: Array, x
     residual = sets.deaths(weight * x) - expected  # Schoenfeld's, added up by slot.
     rank = _time_ranks(sets, weight)
     rank -= np.average(rank, weights=information)
-    return float((rank @ residual) ** 2 / max(information @ rank**2, 1e-9))
+    # The model's own variance fails for a rare feature, of which one event can give all the score.
+    slot_mean = expected / np.maximum(sets.deaths(weight), 1e-300)
+    observed = sets.deaths(weight * (x - slot_mean[sets.left]) ** 2)
+    return float((rank @ residual) ** 2 / max(information @ rank**2, observed @ rank**2, 1e-9))
