@@ -49,7 +49,8 @@ def grouped(
         description=f"{outcome.description}; {count} intercepts of scale {scale:.1f}{extras}",
         options=outcome.options | options,
         signal=outcome.signal[..., :-1],
-        by_row=outcome.by_row | {"groups": np.column_stack(np.divmod(groups, 3)) if is_nested else groups},
+        by_row=outcome.by_row
+        | {"groups": np.column_stack(np.divmod(groups, 3)) if is_nested else groups},
         useful_rows=min(outcome.useful_rows, n) - count,
     )
 
