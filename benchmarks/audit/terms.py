@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from benchmarks.audit.case import Columns, Effects, Outcome
+from benchmarks.audit.case import Array, Columns, Effects, Outcome
 from benchmarks.audit.columns import log_uniform
 from benchmarks.audit.effects import standardised
 

@@ -11,11 +11,12 @@ from bayes_sparse._runtime.wording import option, phrase
 from bayes_sparse.features.curves import dense_columns
 from bayes_sparse.features.encoding import TableEncoding
 from bayes_sparse.features.leaks import copies_of_label
-from bayes_sparse.structure.data import PART_ENTRIES, check_weights
+from bayes_sparse.structure.data import check_weights
 
 USUAL_COUNT = 10.0  # Whole weights with a larger mean may as well be a survey's as counts of rows.
 COMMON_SHARE = 0.05  # A column that is in fewer rows cannot show how the weights depend on it.
 BEYOND_CHANCE = 1.5  # Standard errors, past the largest that so many columns show by chance.
+ENTRIES_AT_ONCE = 4_000_000
 
 
 def row_weights(sample_weight: ArrayLike | None, X: Matrix, weighting: str) -> Array:
@@ -48,7 +49,7 @@ def _design_effect(X: Matrix, weight: Array) -> float:
         X = X[:, is_used @ (X != 0) >= COMMON_SHARE * is_used.sum()]
     effects = [1.0]
     by_chance = np.sqrt(2 * np.log(X.shape[1] + 1)) + BEYOND_CHANCE
-    for columns in np.array_split(np.arange(X.shape[1]), 1 + np.prod(X.shape) // PART_ENTRIES):
+    for columns in np.array_split(np.arange(X.shape[1]), 1 + np.prod(X.shape) // ENTRIES_AT_ONCE):
         x = dense_columns(X, columns)
         with np.errstate(all="ignore"):
             squares = (x - weight @ x / weight.sum()) ** 2
