@@ -1,8 +1,8 @@
 """How the features of X become the columns of a design, and what each of those columns is.
 
-The columns are those of the encoded X, then the curves', then the groups', which belong to no
-feature. A term is a run of columns that are in or out of the model together. A feature has one
-term, and may have more, such as a curve.
+The columns are those of the encoded X, then the curves', then the groups' and the pairs', which
+belong to no feature. A term is a run of columns that are in or out of the model together. A feature
+has one term, and may have more, such as a curve.
 """
 
 from dataclasses import dataclass, replace
@@ -24,9 +24,10 @@ from bayes_sparse.features.curves import (
 )
 from bayes_sparse.features.encoding import TableEncoding, is_table
 from bayes_sparse.features.factors import GroupingFactor, group_columns, new_codes
+from bayes_sparse.features.pairs import Pair, with_products
 from bayes_sparse.structure.layout import beside
 
-NUMBER, SECOND_LEVEL, LEVEL, GAP, CURVE, GROUP = range(6)  # The kinds of column.
+NUMBER, SECOND_LEVEL, LEVEL, GAP, CURVE, GROUP, PAIR = range(7)  # The kinds of column.
 NO_FEATURE = -1
 
 
@@ -68,6 +69,7 @@ class Schema:
     forced: Annotated[Array, integers()]  # The features that are in every model.
     curves: tuple[Curve, ...] = ()
     factors: tuple[GroupingFactor, ...] = ()
+    pairs: tuple[Pair, ...] = ()
 
     @classmethod
     def learn(cls, X: Matrix, names: Array | None = None, always_include: Any = None) -> Self:
@@ -121,7 +123,8 @@ class Schema:
     def design(self, X: Matrix, group_codes: list[Array]) -> Matrix:
         """Every column, from encoded rows."""
         X = with_curves(X, self.curves)
-        return beside(X, group_columns(self.factors, group_codes, X)) if self.factors else X
+        X = beside(X, group_columns(self.factors, group_codes, X)) if self.factors else X
+        return with_products(X, self.pairs)
 
     @cached_property
     def labels(self) -> Array:
@@ -147,10 +150,25 @@ class Schema:
         curve = np.repeat(np.arange(len(curves)), [each.values.shape[1] for each in curves])
         column = np.array([each.column for each in curves], np.intp)[curve]
         factor = np.repeat(np.arange(len(factors)), [len(each.levels) for each in factors])
+        pair = np.repeat(np.arange(len(self.pairs)), [each.size for each in self.pairs])
+        added = [curve, len(curves) + factor, len(curves) + len(factors) + pair]
         return DesignColumns(
-            np.concatenate([feature, feature[column], np.full(len(factor), NO_FEATURE)]),
-            np.concatenate([term, term[-1] + 1 + curve, term[-1] + 1 + len(curves) + factor]),
-            np.concatenate([kind, np.full(len(curve), CURVE), np.full(len(factor), GROUP)]),
+            np.concatenate(
+                [feature, feature[column], np.full(len(factor) + len(pair), NO_FEATURE)]
+            ),
+            np.append(term, term[-1] + 1 + np.concatenate(added)),
+            np.append(kind, np.repeat([CURVE, GROUP, PAIR], list(map(len, added)))),
+        )
+
+    @property
+    def products(self) -> tuple[Array, list[str], list[str | None]]:
+        """The pairs' columns, each one's name, and the levels in it if it has any."""
+        levels = self.encoding.level if self.encoding else [None] * self.n_features
+        parts = [both for pair in self.pairs for both in pair.columns.T]
+        return (
+            np.flatnonzero(self.columns.kind == PAIR),
+            [":".join(map(str, self.labels[self.columns.feature[both]])) for both in parts],
+            [":".join(filter(None, (levels[k] for k in both))) or None for both in parts],
         )
 
     @property
@@ -165,7 +183,9 @@ class Schema:
 
     def selectable(self, columns: Array) -> DesignColumns:
         """Those of these columns that have the sparse prior. A layout has them first."""
-        is_open = (self.columns.kind[columns] != GROUP) & ~np.isin(columns, self.forced_columns)
+        is_open = (self.columns.feature[columns] != NO_FEATURE) & ~np.isin(
+            columns, self.forced_columns
+        )
         return self.columns.at(columns[is_open])
 
     def positions(self, option_name: str, given: Any) -> Array:
@@ -188,5 +208,6 @@ class Schema:
             (not self.encoding or len(self.encoding.names) == self.n_features)
             and all(0 <= curve.column < self.n_encoded for curve in self.curves)
             and all(0 <= (factor.slope or 0) < self.n_encoded for factor in self.factors)
+            and all(np.all((x.columns >= 0) & (x.columns < self.n_encoded)) for x in self.pairs)
             and bool(np.all((self.forced >= 0) & (self.forced < self.n_features)))
         )

@@ -4,6 +4,7 @@ The design's columns come in this order, and each run of them is a term:
 
     sparse        numbers and pairs of levels, under the user's prior
     own scale     each category or curve, under the same prior stretched by a scale of its own
+    pairs         products of features, under the same slab and a sparsity of their own
     forced        each always-included column, under a wide Normal prior
     group         each grouping factor's intercepts or slopes, Normal with a scale of their own
     intercept     under a wide Normal prior
@@ -41,6 +42,7 @@ from bayes_sparse.symbolic.expression import (
     log,
     maximum,
     minimum,
+    sigmoid,
     softplus,
     substitute,
 )
@@ -77,6 +79,15 @@ Bounds = tuple[Scalar, Scalar]
 
 
 @dataclass(frozen=True)
+class PairOdds:
+    """Prior odds, as shares of the expected number of pairs."""
+
+    of_pairs: Array  # For each of the schema's.
+    by_parts_in: Array  # This and the next are for pairs with 0, 1 and 2 parts in the model.
+    n_left_out: Array  # Pairs that were searched, and have no columns.
+
+
+@dataclass(frozen=True)
 class Assumptions:
     """What the user chose. A parameter is a number, None if free, or a symbol of `stated`."""
 
@@ -87,6 +98,7 @@ class Assumptions:
     max_sum: bool = False
     background: bool | str = False  # Or "auto".
     kinship: Array | None = None  # Among the rows that the user gave.
+    pairs: PairOdds | None = None
     prior_weights: Array | None = None  # Each feature's prior odds are in proportion to its own.
     standard_error: float | None = None  # Of a standardised column's weight, if it is known.
 
@@ -171,9 +183,15 @@ def default_regression(
         term, scale = _own_scale_term(prior, candidates.at(columns), K, name, bounds)
         terms, scales = [*terms, term], scales + scale
         start.append(sum(bounds) / 2)
+    if assumptions.pairs:
+        term, sparsity = _pair_term(prior, schema, assumptions.pairs, K)
+        terms, stated = [*terms, term], stated + sparsity
+        known |= dict.fromkeys(sparsity.position, 0.0)
     wide = assumptions.unit * (FLAT_SCALE if assumptions.max_sum else WIDE_SCALE)
     end = len(data.layout.columns)
-    terms += _wide_terms(data.energy[len(candidates) : end - sum(n_levels)], wide, K)
+    terms += _wide_terms(
+        data.energy[sum(x.size for x in terms) // K : end - sum(n_levels)], wide, K
+    )
     for k, factor in enumerate(schema.factors):
         name = f"group_scale_{k}" if len(n_levels) > 1 else "group_scale"
         typical_effect = assumptions.unit / factor.unit
@@ -325,6 +343,26 @@ def _own_scale_term(
     density = log_uniform(log_scale, *bounds)
     scale = Hyperparameters((f"slab_scale_of_{name}",), (log_scale,), density, (exp(log_scale),))
     return replace(term, role=Role.OWN_SCALE), scale
+
+
+def _pair_term(
+    prior: Prior, schema: Schema, odds: PairOdds, n_scores: int
+) -> tuple[Term, Hyperparameters]:
+    """The expected number of pairs has a median of 1, and a tail that the data can overrule.
+
+    Like a hyperprior that the user states, it is integrated over and not tuned.
+    """
+    sizes = n_scores * np.array([pair.size for pair in schema.pairs])
+    starts = np.cumsum(sizes) - sizes if sizes.max() > 1 else None
+    if not prior.has_spike:
+        return Term(prior, int(sizes.sum()), starts, Role.PAIRS), Hyperparameters()
+    log_count = Expression()
+    density = log_count - 2 * softplus(log_count)
+    for each, count in zip(odds.by_parts_in.tolist(), odds.n_left_out.tolist(), strict=True):
+        density -= count * softplus(log_count + math.log(each))
+    prior = prior.including(sigmoid(log_count))
+    term = Term(prior, int(sizes.sum()), starts, Role.PAIRS, odds.of_pairs.repeat(sizes))
+    return term, Hyperparameters(("expected_pairs",), (log_count,), density, (exp(log_count),))
 
 
 def _group_term(size: int, width: float, name: str) -> tuple[Term, Hyperparameters]:

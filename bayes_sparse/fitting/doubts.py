@@ -17,6 +17,7 @@ from bayes_sparse.posterior.draws import MAX_SEQUENTIAL, as_sample
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.posterior.selection import Correlations, shared_sets
+from bayes_sparse.structure.model import Role
 from bayes_sparse.structure.regression import Regression
 
 # Against MCMC, GAMP's error bars hold up at a correlation of 0.5 and are 3 times too narrow at 0.9.
@@ -75,8 +76,9 @@ class _Features:
         self.regression, self.posterior, model = regression, posterior, posterior.model
         X, columns = regression.data.sample, regression.data.layout.columns
         starts, scores = model.feature_starts()[:-1], model.likelihood.n_scores
-        of_factors = [model.spans()[b][1].start for b in model.factors]
-        starts = starts[(starts < scores * len(columns)) & ~np.isin(starts, of_factors)]
+        by_term = [term.role not in (Role.GROUP, Role.PAIRS) for term in model.terms]
+        is_feature = np.repeat(by_term, [term.size for term in model.terms])[starts]
+        starts = starts[(starts < scores * len(columns)) & is_feature]
         self.inclusion, self.before, strength = np.zeros((3, X.shape[1]))
         self.weight = np.zeros(X.shape[1], int)
         at, deviation = columns[starts // scores], posterior.deviation()

@@ -174,7 +174,7 @@ def _weight_log_z(state: State, model: Model) -> Array:
     return np.concatenate(
         [
             model.terms[k].log_evidence(state.h[spans[k]], state.A[spans[k]])
-            for k in (0, *model.having(Role.OWN_SCALE))
+            for k in (0, *model.having(Role.OWN_SCALE, Role.PAIRS))
         ]
     )
 

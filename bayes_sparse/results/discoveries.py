@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.special import ndtr
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.features.schema import CURVE, LEVEL, NO_FEATURE, DesignColumns, Schema
+from bayes_sparse.features.schema import CURVE, LEVEL, NO_FEATURE, PAIR, DesignColumns, Schema
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.structure.regression import Regression
 
@@ -16,7 +16,10 @@ from bayes_sparse.structure.regression import Regression
 def discovery_probabilities(
     schema: Schema, by_feature: Array, regressions: list[Regression], solved: list[Posterior]
 ) -> Array:
-    """Each feature's inclusion probability, `by_feature`, less the part that is no finding."""
+    """Each feature's inclusion probability, `by_feature`, less the part that is no finding.
+
+    A pair needs both its parts, so they are at least as probable as it is.
+    """
     layout = regressions[0].data.layout
     columns = schema.columns.at(layout.columns)
     credited, included = np.zeros((2, schema.n_features))
@@ -27,7 +30,11 @@ def discovery_probabilities(
         np.maximum.at(included, columns.feature[own], inclusion[own])
         np.maximum.at(credited, columns.feature[own], believed[own])
     share = np.divide(credited, included, out=np.ones_like(credited), where=included > 0)
-    return by_feature * np.minimum(share, 1)
+    discovery = by_feature * np.minimum(share, 1)
+    for pair, products in zip(schema.pairs, columns.of_kinds(PAIR), strict=True):
+        of_pair = max(layout.by_column(each.inclusion)[products[0], 0] for each in solved)
+        np.maximum.at(discovery, schema.columns.feature[pair.columns[:, 0]], of_pair)
+    return discovery
 
 
 def _by_column(

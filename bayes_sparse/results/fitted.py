@@ -118,12 +118,15 @@ class Fitted:
         is_joint = len(self.posteriors) == 1
         return (self.posteriors[0], score) if is_joint else (self.posteriors[score], 0)
 
-    def by_encoded_column(self, values: list[Array], in_units: bool = True) -> Array:
-        """From a value for each weight of each posterior: (scores, columns of the encoded X)."""
+    def by_column(self, values: list[Array], in_units: bool = True) -> Array:
+        """From a value for each weight of each posterior: (scores, the schema's columns)."""
         rows = np.hstack([self.layout.by_column(each) for each in values]).T
         placed = np.zeros((len(rows), len(self.schema.columns)))
         placed[:, self.layout.columns] = rows / (self.layout.scale if in_units else 1)
-        return placed[:, : self.schema.n_encoded]
+        return placed
+
+    def by_encoded_column(self, values: list[Array], in_units: bool = True) -> Array:
+        return self.by_column(values, in_units)[:, : self.schema.n_encoded]
 
     @cached_property
     def weights(self) -> FeatureWeights:

@@ -33,24 +33,30 @@ def ratio_table(
     name, layout, terms = _ratio_name(fitted), fitted.layout, fitted.schema.columns
     class_contrasts, classes = _between_classes(fitted, positive)
     contrasts, levels = _against_references(fitted.schema, reference)
+    products, product_names, product_levels = fitted.schema.products
+    feature, shown = terms.feature[: len(levels)], np.append(np.arange(len(levels)), products)
+    order = np.lexsort([terms.kind[: len(levels)] == GAP, feature])
+    order = np.append(order, np.arange(len(levels), len(shown)))
+    names = pd.Index([*fitted.schema.labels[feature].tolist(), *product_names], name="feature")
+    of_products = sparse.eye_array(len(terms), format="csc")[:, products]
+    contrasts, levels = sparse.hstack([contrasts, of_products], "csr"), levels + product_levels
     # From the design's weights to the table's rows.
     scaled = sparse.diags_array(1 / layout.scale) @ contrasts[layout.columns]
     scaled.resize((len(layout.columns) + layout.intercept, scaled.shape[1]))
     weights_to_rows = sparse.kron(scaled, class_contrasts, "csc")
-    feature, by_class = terms.feature[: len(levels)], []
+    by_class = []
     for posterior in fitted.posteriors:
         inclusion = np.zeros(len(terms.feature))
         inclusion[layout.columns] = layout.by_column(posterior.inclusion)[:, 0]
-        inclusion = inclusion[: len(levels)].repeat(class_contrasts.shape[1])
+        inclusion = inclusion[shown].repeat(class_contrasts.shape[1])
         logs = _log_ratios(posterior, weights_to_rows, inclusion, level)
         with np.errstate(over="ignore"):
             by_class.append(np.vstack([inclusion, np.exp(logs)]).reshape(7, len(levels), -1))
-    is_gap = terms.kind[: len(levels)] == GAP
-    order, figures = np.lexsort([is_gap, feature]), np.concatenate(by_class, axis=2)
+    figures = np.concatenate(by_class, axis=2)
     rows, headings = order.repeat(figures.shape[2]), [name, "lower", "upper"]
     table = pd.DataFrame(
         figures[:, order].reshape(7, -1).T,
-        pd.Index(fitted.schema.labels[feature[rows]], name="feature"),
+        names[rows],
         ["inclusion_probability", *headings, *(f"{each}_if_included" for each in headings)],
     )
     if classes is not None:

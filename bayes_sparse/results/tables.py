@@ -25,7 +25,7 @@ CURVE_POINTS = 200
 
 
 def summary(fitted: Fitted, level: float) -> pd.DataFrame:
-    schema, encoding, by_column = fitted.schema, fitted.schema.encoding, fitted.by_encoded_column
+    schema, encoding, by_column = fitted.schema, fitted.schema.encoding, fitted.by_column
     posteriors = [_with_levels_centred(fitted, each) for each in fitted.posteriors]
     limits = [posterior.limits(level) for posterior in posteriors]
     errors = [_monte_carlo_errors(fitted, posterior) for posterior in posteriors]
@@ -38,7 +38,7 @@ def summary(fitted: Fitted, level: float) -> pd.DataFrame:
         "mcse_inclusion": by_column([each[0] for each in errors], in_units=False),
         "mcse_mean": by_column([each[1] for each in errors]),
     }
-    n_rows, n_columns = columns["mean"].shape
+    n_rows, n_columns = len(columns["mean"]), schema.n_encoded
     feature, membership = schema.columns.feature[:n_columns], np.full(schema.n_features, np.nan)
     for number, members in reversed(list(enumerate(credible_sets(fitted)))):
         membership[members] = number
@@ -47,20 +47,24 @@ def summary(fitted: Fitted, level: float) -> pd.DataFrame:
     is_indicator = np.zeros(len(source), bool)
     is_indicator[:n_columns] = encoding.is_indicator if encoding else False
     order = np.lexsort([is_indicator, source])
-    source, padding = np.repeat(source[order], n_rows), ((0, 0), (0, len(source) - n_columns))
-    names = schema.labels[source]
+    names = schema.labels[source[order]]
     if names.dtype == object:  # So that the feature's own name still finds its one row.
-        names[np.repeat(is_indicator[order], n_rows)] += f" {MISSING_LEVEL}"
+        names[is_indicator[order]] += f" {MISSING_LEVEL}"
+    levels = np.full(len(source), None)
+    levels[:n_columns] = encoding.level if encoding else None
+    products, product_names, product_levels = schema.products
+    shown = np.append(np.where(order < n_columns, order, -1), products)  # −1 is a column of zeros.
     table = pd.DataFrame(
-        {name: np.pad(values, padding).T[order].ravel() for name, values in columns.items()},
-        index=pd.Index(names, name="feature"),
+        {name: np.pad(x, ((0, 0), (0, 1))).T[shown].ravel() for name, x in columns.items()},
+        index=pd.Index([*names.tolist(), *product_names], name="feature").repeat(n_rows),
     )
-    table.insert(5, "credible_set", pd.array(membership[source], "Int64"))
+    sets = np.append(membership[source[order]], np.full(len(products), np.nan))
+    table.insert(5, "credible_set", pd.array(sets.repeat(n_rows), "Int64"))
     if n_rows > 1 and (classes := fitted.response.classes) is not None:
         table.insert(0, "class", np.resize(classes, len(table)))
-    if encoding and any(encoding.level):
-        levels = np.array([*encoding.level, *[None] * padding[1][1]], object)
-        table.insert(0, "level", np.repeat(levels[order], n_rows))
+    if any(levels):
+        levels = np.array([*levels[order], *product_levels], object)
+        table.insert(0, "level", levels.repeat(n_rows))
     return with_curves_and_groups(fitted, table)
 
 
@@ -115,9 +119,8 @@ def _monte_carlo_errors(fitted: Fitted, posterior: Posterior) -> Array:
         np.array([share * (1 - share), posterior.variance])
         / min(posterior.convergence.ess, sample.size)
     )
-    is_shown = np.append(
-        fitted.layout.columns < fitted.schema.n_encoded, [True] * fitted.layout.intercept
-    )
+    is_shown = np.isin(fitted.columns.kind, (CURVE, GROUP), invert=True)
+    is_shown = np.append(is_shown, [True] * fitted.layout.intercept)
     shown = np.flatnonzero(is_shown.repeat(len(share) // len(is_shown)))
     watched = shown[np.argsort(-share[shown], kind="stable")[:WATCHED]]
     errors[:, watched] = sample.monte_carlo_errors(watched)[:2]

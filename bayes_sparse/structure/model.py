@@ -19,6 +19,7 @@ from bayes_sparse.models.priors.base import Prior
 class Role:
     SPARSE = "sparse"  # Features that are selected, under one prior.
     OWN_SCALE = "own scale"  # A category or a curve, under that prior stretched.
+    PAIRS = "pairs"  # Products of features, under that prior with a sparsity of their own.
     FORCED = "forced"  # Columns that are in every model.
     DENSE = "dense"  # Normal weights with a scale of their own, on columns of any kind.
     GROUP = "group"  # The intercepts of a grouping factor's levels, with a scale of their own.
@@ -131,7 +132,7 @@ class Model:
     @property
     def selected(self) -> slice:
         """The weights under the user's prior, stretched or not. They come first."""
-        others = self.having(Role.OWN_SCALE)
+        others = self.having(Role.OWN_SCALE, Role.PAIRS)
         return slice(sum(self.terms[k].size for k in (0, *others)))
 
     def using(self, prior: Prior, likelihood: Likelihood | None = None) -> "Model":

@@ -38,6 +38,7 @@ from bayes_sparse.features.factors import (
 )
 from bayes_sparse.features.schema import Schema
 from bayes_sparse.fitting.default_model import Assumptions, default_regression, scaled_as_wholes
+from bayes_sparse.fitting.interactions import with_interactions
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.models.likelihoods.base import Likelihood
@@ -70,6 +71,7 @@ class GAMPEstimator(FittedAttributes):
     smooth: Any = None
     weighting: str = "auto"
     slopes: Any = None
+    interactions: Any = None
     background: bool | str = "auto"
 
     # Under metadata routing, a search or a pipeline passes these on without being asked to.
@@ -154,7 +156,7 @@ class GAMPEstimator(FittedAttributes):
         has_fixed_spread: bool = False,
     ) -> tuple[Schema, TrainingSet]:
         """The schema with its curves and factors, and the rows with their columns."""
-        for name in ("smooth", "slopes"):
+        for name in ("smooth", "slopes", "interactions"):
             if getattr(self, name) is not None and is_dask_array(X):
                 raise UnsupportedModel(
                     f"{option(name)} needs X in memory, not a Dask array. Pass X.compute()."
@@ -210,7 +212,8 @@ class GAMPEstimator(FittedAttributes):
         likelihood: Likelihood,
         unit: float = 1.0,
         kinship: Any = None,
-    ) -> list[Regression]:
+    ) -> tuple[Schema, list[Regression]]:
+        """The schema with its pairs, and a regression for each target."""
         if np.shape(prior.inclusion) not in ((), (schema.n_features,)) and not prior.stated:
             raise ValueError(
                 "The prior's sparsity must be one number, or one for each of the "
@@ -233,8 +236,16 @@ class GAMPEstimator(FittedAttributes):
         if kinship is not None:
             kinship = checked_kinship(kinship, data)
         assumptions = Assumptions(prior, likelihood, stated, unit, max_sum, background, kinship)
-        first = default_regression(schema, data, targets[0], offset, assumptions)
-        return [replace(first, y=target) for target in targets]
+
+        def regressions(assumptions: Assumptions) -> list[Regression]:
+            first = default_regression(schema, data, targets[0], offset, assumptions)
+            return [replace(first, y=target) for target in targets]
+
+        if self.interactions is not None:
+            additive = regressions(replace(assumptions, background=False, kinship=None))
+            schema, data, odds = with_interactions(schema, data, additive, self.interactions)
+            assumptions = replace(assumptions, pairs=odds)
+        return schema, regressions(assumptions)
 
     def _encoded(self, X: Any) -> Matrix:
         """New rows, checked against those of the fit."""

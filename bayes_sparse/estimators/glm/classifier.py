@@ -92,6 +92,8 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         Whether a `sample_weight` of k stands for k copies of the row, or only the weights' ratios
         matter, as in a survey. "auto" takes small whole numbers for counts and fractions for
         relative weights, and refuses to guess about large whole numbers.
+    interactions : "all", or a list of pairs such as ("age", "dose") or "age:dose"
+        Products of two features, which are selected too. `summary()` has a row "age:dose".
     slopes : names, positions or a mask
         With `groups`, the features on which each group has a slope of its own.
 
@@ -224,7 +226,7 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
             if likelihood.n_scores > 1 or response.is_ordered
             else [np.where(labels == k, 1.0, -1.0) for k in positives]
         )
-        structures = self._regressions(
+        schema, structures = self._regressions(
             schema, data, targets, np.zeros(len(labels)), prior, likelihood, kinship=kinship
         )
         return FitPlan(schema, response, structures, prior, likelihood)
@@ -235,6 +237,7 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
             option("backend", "jax"): self.backend == "jax",
             option("tuning", self.tuning): self.tuning in ("loo", "cv"),
             option("slopes"): self.slopes is not None,
+            option("interactions"): self.interactions is not None,
             option("kinship"): kinship is not None,
         }
         if any(obstacles.values()):
@@ -266,7 +269,9 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         data, zeros = matching.within_sets(given, sets), np.zeros(len(given.rows))
         likelihood = matching.conditional_likelihood(sets, labels, data.rows)
         start = likelihood.outcomes(np.exp(zeros), data.weight)
-        structures = self._regressions(schema, data, [start], zeros, prior, likelihood, LOGIT_UNIT)
+        schema, structures = self._regressions(
+            schema, data, [start], zeros, prior, likelihood, LOGIT_UNIT
+        )
         response = replace(response, is_matched=True)
         return matching.MatchedPlan(
             schema, response, structures, prior, likelihood, given=given, labels=labels[data.rows]

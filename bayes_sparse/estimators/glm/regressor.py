@@ -96,7 +96,7 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
             centre, unit = 0.0, float(np.hypot(centre, unit))
         unit = max(unit, 1e-10 * abs(centre)) or 1.0
         response = Response(centre=float(centre), unit=float(unit), has_offset=bool(shift.any()))
-        structures = self._regressions(
+        schema, structures = self._regressions(
             schema, data, [y], centre + shift, prior, likelihood, unit, kinship
         )
         doubts = summary.doubts if summary else ()

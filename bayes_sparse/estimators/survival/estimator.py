@@ -156,7 +156,9 @@ class GAMPSurvival(CheckedSurvival):
         _require_comparisons(likelihood, data)
         zeros = np.zeros(len(data.rows))
         start = likelihood.outcomes(np.exp(zeros), data.weight)
-        structures = self._regressions(schema, data, [start], zeros, prior, likelihood, SCORE_UNIT)
+        schema, structures = self._regressions(
+            schema, data, [start], zeros, prior, likelihood, SCORE_UNIT
+        )
         return SurvivalPlan(schema, Response(), structures, prior, likelihood, follow_up=follow_up)
 
     def _assembled(self, plan: FitPlan, solved: list[Posterior], seed: int, X: Any) -> Fitted:

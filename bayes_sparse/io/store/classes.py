@@ -131,6 +131,7 @@ RECORDS = {
     "features.curves": ("Curve",),
     "features.encoding": ("TableEncoding",),
     "features.factors": ("GroupingFactor", "GroupColumn"),
+    "features.pairs": ("Pair",),
     "features.schema": ("Schema",),
     "inference.coding.dictionary_learning": ("Coder", "Codebook"),
     "posterior.convergence": ("Convergence",),
