@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from bayes_sparse.fitting.policy.regression import LIMIT_DRAWS, refines_limits
 from bayes_sparse._runtime.clock import seconds_left
 from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.held_out import left_out
@@ -197,11 +198,14 @@ class Work:
         return replace(posterior, held_out=left_out(regression, posterior))
 
     def _of_selection(self) -> Posterior:
-        """With as many draws as were asked for."""
+        """With as many draws as were asked for, or as precise limits need if those are cheap."""
         options, sampled = self.options, self.sampled
         assert sampled
-        if options.draws and sampled.draws[0].shape[0] < options.draws and seconds_left() > 0:
-            thin = -(-sampled.iterations // options.draws)
-            plan = Plan(0, thin * options.draws, options.draws, 0.0)
+        draws = options.draws
+        if not (draws or options.max_iter) and refines_limits(self.situation, self.findings):
+            draws = LIMIT_DRAWS
+        if draws and sampled.draws[0].shape[0] < draws and seconds_left() > 0:
+            thin = -(-sampled.iterations // draws)
+            plan = Plan(0, thin * draws, draws, 0.0)
             sampled = self.sampler.run(plan, options.n_jobs, options.progress)
         return self.sampler.posterior(sampled)

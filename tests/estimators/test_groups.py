@@ -255,6 +255,7 @@ def test_a_column_of_ids_is_noticed_if_the_residuals_cluster_by_it():
     for estimator, y in (bs.GAMPRegressor, Y), (bs.GAMPClassifier, Y > 0):
         with pytest.warns(bs.ApproximationWarning, match="'subject' looks like a subject's id"):
             estimator().fit(table, y)
+        assert not estimator().fit(table[["x"]], y, groups=table["subject"]).doubts_
     bs.GAMPRegressor().fit(table, X[:, 0] + rng.normal(size=len(Y)))
     # Text in which few values repeat is left out of the model.
     ids = np.append(np.arange(150), np.arange(1000))
@@ -268,6 +269,14 @@ def test_a_curved_effect_of_whole_numbers_is_no_id():
     with pytest.warns(bs.ApproximationWarning, match="is curved") as told:
         bs.GAMPRegressor().fit(age[:, None], np.sin(age / 6) + X[:, 0] / 2)
     assert "subject" not in str(told[0].message)
+
+
+@unrelated
+def test_an_effect_of_one_whole_number_is_no_id():
+    rng = np.random.default_rng(4)
+    years = rng.integers(15, size=(1500, 1))
+    model = bs.GAMPRegressor().fit(years, 1.5 * (years[:, 0] == 7) + rng.normal(size=1500))
+    assert "subject" not in str(model.doubts_)
 
 
 def test_validate_uses_the_groups(model):

@@ -45,6 +45,9 @@ OVERESTIMATE = 4.0  # Early estimates of the work that remains run high by up to
 GROWTH = 4.0  # How much a run grows between two decisions.
 TEMPERATURES = 4  # Three did not free the chains on microarrays, and five cost more.
 STUCK = 4.0  # Chains that need this many times their length are far from mixed.
+# The limits of a 95% interval need ten times the draws that a mean does. A model small enough to be
+# printed whole gets so many in each chain, if they cost no more than a wait that nobody notices.
+LIMIT_DRAWS, MOST_PRINTED, UNNOTICED = 2000, 50, 0.2
 QUICK_COMPANION = 0.5  # Up to this cost EP is the companion, whose held-out scores beat GAMP's.
 
 
@@ -315,6 +318,13 @@ def _give_up(situation: Situation, findings: Findings) -> Finish:
     """Among many active features, chains that are far from mixed predict worse than GAMP does."""
     is_lost = findings.shortfall > STUCK and findings.n_active >= FEW_ACTIVE
     return Finish(not (is_lost and findings.gamp_converged and situation.engine != "gibbs"))
+
+
+def refines_limits(situation: Situation, findings: Findings) -> bool:
+    """At the finish: whether the chains go on to make `LIMIT_DRAWS`."""
+    cost = findings.drawing_cost * LIMIT_DRAWS / max(findings.iterations, 1)
+    is_cheap = cost <= UNNOTICED and situation.n_weights <= MOST_PRINTED
+    return findings.converged and situation.has_rows and is_cheap
 
 
 def is_cut_short(situation: Situation, findings: Findings) -> bool:

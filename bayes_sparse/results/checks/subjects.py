@@ -20,6 +20,7 @@ from bayes_sparse.structure.regression import Regression
 FEWEST_SUBJECTS, LARGEST_SHARE = 10, 0.2  # An id has many values, and none is in most rows.
 LEAST_Z = 6.0  # With the fewest subjects, independent rows pass this once in 10,000 columns.
 LEAST_CORRELATION = 0.05  # Between two residuals of one subject.
+MOST_IN_TWO = 0.85  # Of that correlation. Two of even ten subjects seldom give so much of it.
 MOST_COLUMNS, PROBED_ROWS = 50, 100  # These keep the check far cheaper than the fit.
 
 
@@ -90,6 +91,8 @@ def _correlation(residuals: Array, codes: Array, is_ordered: bool) -> float:
         within = products / (sizes @ (sizes - 1))
         # The curved effect of a measurement, such as age, is shared by neighbouring values too.
         between = sums[1:] @ sums[:-1] / (sizes[1:] @ sizes[:-1])
-        if z > LEAST_Z and not (is_ordered and between > within / 2):
+        # Or it lies in one or two values, such as the first years in a job.
+        in_two_values = np.sort(sums**2 - squares)[-2:].sum() > MOST_IN_TWO * products
+        if z > LEAST_Z and not (is_ordered and (between > within / 2 or in_two_values)):
             best = max(best, min(float(within / np.mean(residual**2)), 1.0))
     return best
