@@ -6,7 +6,6 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from bayes_sparse.fitting.policy.regression import LIMIT_DRAWS, refines_limits
 from bayes_sparse._runtime.clock import seconds_left
 from bayes_sparse.fitting.approximation import approximate
 from bayes_sparse.fitting.held_out import left_out
@@ -14,6 +13,7 @@ from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.policy import models as function_policy
 from bayes_sparse.fitting.policy.regression import (
     AUTO_TOLERANCE,
+    LIMIT_DRAWS,
     TEMPERATURES,
     Approximate,
     Continue,
@@ -23,6 +23,7 @@ from bayes_sparse.fitting.policy.regression import (
     SampleScales,
     Situation,
     budget_for,
+    refines_limits,
 )
 from bayes_sparse.inference.mcmc.chains import Plan, Sampled
 from bayes_sparse.inference.mcmc.scales import engine as scales

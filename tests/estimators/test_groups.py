@@ -248,7 +248,7 @@ def test_bad_groups_are_refused(groups, message):
         bs.GAMPRegressor().fit(X, Y, groups=groups)
 
 
-@pytest.mark.filterwarnings("ignore:Not used, as nearly")
+@pytest.mark.filterwarnings("ignore:Not used, as")
 def test_a_column_of_ids_is_noticed_if_the_residuals_cluster_by_it():
     rng = np.random.default_rng(3)
     table = pd.DataFrame({"x": X[:, 0], "subject": GROUPS})

@@ -23,6 +23,7 @@ def test_noise_by_patient_is_not_selected(data_folder, outcome):
     assert {"albumin", "protime"} <= set(model.get_feature_names_out()) <= set(X)
 
 
+@pytest.mark.filterwarnings("ignore:Not used, as")
 def test_a_patients_id_is_noticed(data_folder):
     X, outcomes, patient = pbcseq(data_folder)
     with pytest.warns(bs.ApproximationWarning, match="'id' looks like a subject's id"):
