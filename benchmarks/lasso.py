@@ -51,14 +51,11 @@ def run(data: Path) -> str:
     rows, excesses = zip(*(compare(X, *level) for level in levels), strict=True)
     solve = partial(bs.weighted_lasso, X, *problem(X, NOISES[1], False)[:2])
     memory, codes = with_peak_memory(solve)
-    solve(backend="jax")
-    slower = timed(partial(solve, backend="jax"))[0] / timed(solve, 3)[0]
     return (
         f"{len(X)} USPS SIFT features and 256 atoms after {ROUNDS} EM rounds, against SPAMS's "
         "`lassoWeighted`; = marks equal weights. Warm starts from the previous round's codes. The "
         "limit counts only the product of signals and atoms.\n\n"
         f"{table(['Non-zeros', 'SPAMS, µs', 'Cold', 'Warm', 'Limit'], rows)}\n\n"
         f"Our objective exceeds SPAMS's by {max(excesses):.0e} at most. Peak memory is "
-        f"{memory / 2**20:.0f} MiB, of which the codes are {codes.nbytes / 2**20:.0f}. "
-        f'`backend="jax"` takes {slower:.0f} times as long on this CPU.'
+        f"{memory / 2**20:.0f} MiB, of which the codes are {codes.nbytes / 2**20:.0f}."
     )

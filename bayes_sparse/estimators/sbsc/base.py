@@ -134,7 +134,7 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def _make_coder(self, noise: float) -> Coder:
         numbers = (float(self.alpha), float(self.beta), float(self.beta_0))
-        return Coder(self.coder, float(noise), self.e_step, *numbers, self.backend)
+        return Coder(self.coder, float(noise), self.e_step, *numbers)
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -167,6 +167,13 @@ class CodingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _checked(self, X: Matrix, *, reset: bool) -> Matrix:
         if isinstance(X, pd.DataFrame):
             _refuse_text(X, type(self).__name__)
+        n_axes = 1 + np.ndim(X[0]) if isinstance(X, list | tuple) and X else getattr(X, "ndim", 2)
+        if n_axes > 2:
+            raise ValueError(
+                f"{type(self).__name__} takes a row of features for each sample, and X looks like "
+                "a stack of images. Put SIFTFeatures() before it in a Pipeline, or use the pixels, "
+                "as np.reshape(X, (len(X), -1))."
+            )
         allowed = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
         X = validate_data(self, X, accept_sparse="csr", ensure_all_finite=allowed, reset=reset)
         try:

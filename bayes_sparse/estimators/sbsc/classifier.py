@@ -68,6 +68,7 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
     warm_start : bool
         Keep the last fit's noise and whitening, and continue from its classes' dictionaries.
     backend : "numba" or "jax"
+        Both run the compiled solver.
     verbose : bool
         Print progress to standard error.
     n_jobs : int, optional
@@ -358,9 +359,8 @@ class SBSCClassifier(ClassifierMixin, CodingEstimator):
         return embedding, rows, plan
 
     def _predictor(self) -> Predictor:
-        coder = replace(self.coder_, backend=self.backend)
         return Predictor(
-            self.codebooks_, coder, self.rule_, self.embedding_, self.contrast_, self._n_jobs
+            self.codebooks_, self.coder_, self.rule_, self.embedding_, self.contrast_, self._n_jobs
         )
 
     def _apply(

@@ -174,8 +174,7 @@ class SparseDictionary(CodingEstimator):
         return [(np.arange(len(units)), CodedRows(X, units, self.codebook_))]
 
     def _encode(self, X: Matrix, n_jobs: int | None) -> Array:
-        coder = replace(self.coder_, backend=self.backend)
-        codes = encode_with_gaps(_rescaled(X, self.scale_), self.codebook_, coder, n_jobs)
+        codes = encode_with_gaps(_rescaled(X, self.scale_), self.codebook_, self.coder_, n_jobs)
         codes *= self.scale_
         return codes
 

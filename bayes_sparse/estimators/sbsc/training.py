@@ -75,7 +75,7 @@ class TrainingPlan:
         return replace(self, shared_atoms=atoms)
 
     def _learn_shared(self, X: Matrix, n_jobs: int | None) -> Array:
-        coder = Coder("l1", PAPER_L1_WEIGHT / 2, beta_0=1.0, backend=self.coder.backend)
+        coder = Coder("l1", PAPER_L1_WEIGHT / 2, beta_0=1.0)
         atoms = sampled_atoms(X, self.n_atoms, self.seed, fill=True)
         book = new_codebook(atoms, coder, X.shape[0])
         book = learn_codebook(X, book, coder, max_iter=_SHARED_ROUNDS, tol=_TOL, n_jobs=n_jobs)

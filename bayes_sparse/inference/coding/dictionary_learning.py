@@ -52,7 +52,7 @@ class Coder:
     alpha: float = 1.0
     beta: float = 1.0
     beta_0: float = 0.01
-    backend: str = "numba"
+    backend: str = "numba"  # Model files hold it, and nothing reads it.
 
     def rate_posterior(self, total_size: Array, n_signals: int) -> tuple[Array, Array]:
         """Equation 22. The paper's simplified E step is the same with α = 0 and β = n·β₀."""
@@ -189,7 +189,7 @@ def for_each_block(
 ) -> None:
     """Code blocks of rows, and `use` each with its correlations while they are in the cache."""
     # An atom that may not be used is zeroed, which keeps the others' numbers.
-    lasso = Lasso(book.atoms * book.usable[:, None], coder.backend)
+    lasso = Lasso(book.atoms * book.usable[:, None])
     first_weights = 2 * coder.noise * coder.rates(book)
 
     def solve_block(rows: slice, correlations: Array, codes: Array) -> int:

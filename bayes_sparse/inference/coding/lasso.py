@@ -44,16 +44,18 @@ def weighted_lasso(
     warm_start : (n_signals, n_atoms), optional
         Codes of a nearby problem, to start from. They change only the time taken.
     backend : "numba" or "jax"
-        "jax" runs on JAX's default device, and always starts from zero.
+        Both run the compiled solver, which is quicker on one thread than JAX is on a GPU.
 
     Returns
     -------
     codes : (n_signals, n_atoms), or (n_atoms,) for one signal
     """
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}.")
     if np.ndim(X) == 1 and not sparse.issparse(X):
         start = None if warm_start is None else np.atleast_2d(warm_start)
         row = np.atleast_2d(X)
-        return weighted_lasso(row, dictionary, weights, warm_start=start, backend=backend)[0]
+        return weighted_lasso(row, dictionary, weights, warm_start=start)[0]
     X, dictionary = checked_signals(X, dictionary)
     shape = (X.shape[0], len(dictionary))
     weights = _finite("weights", weights)
@@ -71,7 +73,7 @@ def weighted_lasso(
     need = 8.0 * shape[0] * shape[1] + 12.0 * min(shape[1], MAX_ATOMS) ** 2
     require_memory(need, f"Coding {shape[0]} signals", "Code them in batches.")
     with single_threaded_blas():
-        return Lasso(dictionary, backend).codes(X, weights, warm_start, n_jobs)
+        return Lasso(dictionary).codes(X, weights, warm_start, n_jobs)
 
 
 def checked_signals(X: Matrix, dictionary: Array) -> tuple[Matrix, Array]:
@@ -142,13 +144,10 @@ def row_blocks(n_rows: int, size: int) -> list[slice]:
 class Lasso:
     """A dictionary made ready for coding. Its methods do not check their input."""
 
-    def __init__(self, dictionary: Array, backend: str = "numba") -> None:
-        if backend not in BACKENDS:
-            raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}.")
+    def __init__(self, dictionary: Array) -> None:
         self.n_atoms, n_features = dictionary.shape
         if self.n_atoms > MAX_ATOMS:
             raise ValueError(f"The dictionary has {self.n_atoms} atoms; the limit is {MAX_ATOMS}.")
-        self.backend = backend
         self.rank = min(dictionary.shape)
         self.lengths = row_lengths(dictionary)
         self.lengths[self.lengths == 0] = 1.0
@@ -206,22 +205,16 @@ class Lasso:
             weights = np.ascontiguousarray(np.atleast_2d(weights / self.lengths))
             if start is not None and not self.has_unit_atoms:
                 start = start * self.lengths
-        if self.backend == "jax":
-            from bayes_sparse.inference.coding.lasso_jax import solve_batch
-
-            padded, converged = solve_batch(self.gram, correlations, weights, self.rank)
-            codes[:] = padded[:, : self.n_atoms]
-        else:
-            converged = np.empty(len(codes), bool)
-            # Numba would compile again for an array that is read-only or strided.
-            starts = codes[:0] if start is None else np.require(start, requirements=["C", "W", "A"])
-            problem = (self.gram, self.gram32, correlations, weights, starts, codes, converged)
-            if not hasattr(self.per_thread, "scratch"):
-                self.per_thread.scratch = workspace(len(self.atoms), self.rank)
-            row = 0
-            while row < len(codes):
-                stop_if_cancelled()
-                row = solve_rows(*problem, row, self.per_thread.scratch)
+        converged = np.empty(len(codes), bool)
+        # Numba would compile again for an array that is read-only or strided.
+        starts = codes[:0] if start is None else np.require(start, requirements=["C", "W", "A"])
+        problem = (self.gram, self.gram32, correlations, weights, starts, codes, converged)
+        if not hasattr(self.per_thread, "scratch"):
+            self.per_thread.scratch = workspace(len(self.atoms), self.rank)
+        row = 0
+        while row < len(codes):
+            stop_if_cancelled()
+            row = solve_rows(*problem, row, self.per_thread.scratch)
         if not self.has_unit_atoms:
             with np.errstate(over="ignore"):
                 codes /= self.lengths

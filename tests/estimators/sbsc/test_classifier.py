@@ -212,6 +212,13 @@ def test_sparse_input_and_jax_match_the_dense_compiled_path():
         np.testing.assert_allclose(fit.decision_function(form(X_TEST[:30])), expected, atol=1e-7)
 
 
+@pytest.mark.parametrize("form", [np.array, list])
+@pytest.mark.parametrize("estimator", [bs.SBSCClassifier(), bs.SparseDictionary()])
+def test_a_stack_of_images_is_told_of_sift(estimator, form):
+    with pytest.raises(ValueError, match=r"stack of images\. Put SIFTFeatures"):
+        estimator.fit(form(np.ones((10, 8, 8))), np.arange(10) % 2)
+
+
 def test_progress_goes_to_standard_error(capsys):
     bs.SBSCClassifier(noise=0.01, verbose=True).fit(X[:60], y[:60] % 2)
     out, err = capsys.readouterr()
