@@ -85,7 +85,7 @@ def simulate(model: TracedModel, draws: Point, n: int, sites: Collection[str], s
         whole = {x: value for x, value in point.items() if value.shape == model.start[x].shape}
         free = _Unobserve(handlers.substitute(model.function, data=whole), set(sites) - set(whole))
         extended = _Extend(free, {x: value for x, value in point.items() if x not in whole})
-        trace = trace_of(handlers.seed(extended, key))
+        trace = trace_of(handlers.seed(_RefuseImproper(extended), key))
         arguments = {
             f"{name} {k}": leaf
             for name in sites
@@ -187,6 +187,22 @@ class _Extend(Messenger):
     def postprocess_message(self, message: Message) -> None:
         if message["type"] == "sample" and (known := self.known.get(message["name"])) is not None:
             message["value"] = message["value"].at[tuple(map(slice, known.shape))].set(known)
+
+
+class _RefuseImproper(Messenger):
+    def process_message(self, message: Message) -> None:
+        if message["type"] != "sample" or message["value"] is not None:
+            return
+        family = unwrap(message["fn"])
+        while isinstance(family, dist.MaskedDistribution | dist.TransformedDistribution):
+            family = unwrap(family.base_dist)
+        if type(family).sample is dist.Distribution.sample or isinstance(
+            family, dist.ImproperUniform
+        ):
+            raise ValueError(
+                f"Site {message['name']!r} has the prior {type(family).__name__}, from which "
+                "nothing can be drawn. To simulate, give it a proper prior, such as a wide Normal."
+            )
 
 
 class _Unobserve(Messenger):

@@ -212,3 +212,13 @@ def test_scoped_names_are_exported_to_a_data_tree(monkeypatch):
     fit = bs.infer(model, zoo.X, zoo.LABELS, draws=10)
     assert fit.posterior["a.w"].dims == ("chain", "draw", "a.column")
     assert bs.predict(model, fit, zoo.X[:2])["y"].shape == (40, 2)
+
+
+@pytest.mark.parametrize("simulate", [bs.prior_predictive, bs.simulation_based_calibration])
+def test_an_improper_prior_is_named_where_it_must_be_drawn_from(simulate):
+    def model(y=None):
+        mean = numpyro.sample("mean", dist.ImproperUniform(dist.constraints.real, (), ()))
+        numpyro.sample("y", dist.Normal(mean).expand([3]), obs=y)
+
+    with pytest.raises(ValueError, match=r"'mean' has the prior ImproperUniform.*proper prior"):
+        simulate(model, np.zeros(3))

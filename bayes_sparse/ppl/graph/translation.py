@@ -24,6 +24,10 @@ _REDUCTIONS |= {"reduce_and": "min", "reduce_or": "max"}
 _INDICES = {"gather": slice(1, 2), "scatter": slice(1, 2), "select_n": slice(0, 1)}
 _INDICES |= {"dynamic_slice": slice(1, None), "dynamic_update_slice": slice(2, None)}
 SAMPLE_THE_STATES = "For a series, sample each state given the ones before, in a scan or a factor."
+FIX_THE_COVARIANCE = (
+    "For a Gaussian process, fix the length scale and sample only the amplitude, or write it as "
+    "Normal weights on fixed basis functions, whose scales may depend on both."
+)
 
 
 class Untranslatable(Exception):
@@ -239,7 +243,7 @@ def _cholesky(graph: Graph, matrix: Names) -> Names:
         raise Untranslatable(
             f"has a sampled covariance matrix of {matrix.shape[-1]} rows, which hides any sparse "
             "structure that it has",
-            SAMPLE_THE_STATES,
+            FIX_THE_COVARIANCE,
         )
     root = graph.constant(np.zeros(matrix.shape)).copy()
     for i, j in zip(*np.tril_indices(matrix.shape[-1]), strict=True):
