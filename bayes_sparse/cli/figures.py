@@ -4,15 +4,19 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.cli.model import FileModel
 from bayes_sparse.cli.selection import Rule, common_scale, ranked_rows
 from bayes_sparse.diagnostics.plots.comparison import plain
 from bayes_sparse.features.encoding import MISSING_LEVEL
+from bayes_sparse.features.schema import NUMBER
 from bayes_sparse.io.labels import label_text
+from bayes_sparse.results.fitted import Fitted
 
 PLOTTED_FEATURES = 20
 _MOST_ROWS = 40  # A category has one for each level.
@@ -36,9 +40,7 @@ def png(
 def features_png(model: FileModel) -> bytes:
     """The leading rows of `select`: each one's probability, credible set and interval."""
     rows = ranked_rows(model, Rule(top=PLOTTED_FEATURES)).head(_MOST_ROWS)
-    scale = common_scale(model.gamp())[rows["feature"]]
-    if "level" in rows:
-        scale[rows["level"] == MISSING_LEVEL] = 1  # A gap does not share its feature's unit.
+    scale = standardising(model.gamp(), rows)
     weights = rows[["mean", "lower", "upper"]].mul(scale, 0)
     names = pd.Series(model.feature_names()).iloc[rows["feature"]].set_axis(rows.index)
     for column, form in (("level", " = {}"), ("class", " ({})")):
@@ -55,6 +57,20 @@ def features_png(model: FileModel) -> bytes:
     )
 
 
+def standardising(fitted: Fitted, rows: pd.DataFrame) -> Array:
+    """What each row's weight is multiplied by, so that a number's is for one standard deviation."""
+    scale = common_scale(fitted)
+    if limits := fitted.training_range:
+        # A column's variance reaches this bound only if it has just two values, as yes and no do.
+        layout, is_line = fitted.layout, fitted.layout.columns < fitted.schema.n_encoded
+        (least, greatest), mean = limits.seen[:, layout.columns[is_line]], layout.centre[is_line]
+        has_two = np.isclose((greatest - mean) * (mean - least), layout.scale[is_line] ** 2)
+        has_two &= (greatest - least == 1) & (fitted.columns.kind[is_line] == NUMBER)
+        scale[fitted.columns.feature[is_line][has_two]] = 1
+    is_gap = rows["level"] == MISSING_LEVEL if "level" in rows else False
+    return np.where(is_gap, 1, scale[rows["feature"].to_numpy(int)])
+
+
 def _features(rows: pd.DataFrame, ax: Sequence[Axes]) -> None:
     (left, right), places, sets = ax, range(len(rows)), rows["credible_set"]
     colours = ["0.6" if pd.isna(k) else f"C{k % 7}" for k in sets]  # C7 is grey too.
@@ -66,4 +82,4 @@ def _features(rows: pd.DataFrame, ax: Sequence[Axes]) -> None:
     right.axvline(0, color="0.6", linewidth=1)
     right.hlines(places, rows["lower"], rows["upper"], colours, alpha=0.6, linewidth=2)
     right.scatter(rows["mean"], places, s=16, c=colours)
-    right.set(ylim=left.get_ylim(), yticks=[], xlabel="Weight: mean and 95% interval")
+    right.set(ylim=left.get_ylim(), yticks=[], xlabel="Standardised weight: mean and 95% interval")

@@ -11,19 +11,19 @@ from sklearn.base import BaseEstimator
 
 from bayes_sparse import __version__, plot
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.cli import methods, page, summary
+from bayes_sparse.cli import methods, summary
 from bayes_sparse.cli.evaluation import ScoredPredictions, risks_by_group
-from bayes_sparse.cli.figures import PLOTTED_FEATURES, features_png, png
+from bayes_sparse.cli.figures import PLOTTED_FEATURES, features_png, png, standardising
 from bayes_sparse.cli.model import FileModel
 from bayes_sparse.cli.selection import (
     Rule,
     Table,
     as_table,
-    credible_sets,
     ranked_rows,
     ratios_as_table,
     weight_scale,
 )
+from bayes_sparse.diagnostics.display import page, sections
 from bayes_sparse.diagnostics.plots.comparison import plain
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.labels import label_text
@@ -32,7 +32,6 @@ from bayes_sparse.results.fitted import Fitted
 if TYPE_CHECKING:
     from bayes_sparse.diagnostics.report import Report
 
-_MOST_ROWS = 500
 _MOST_PLOTTED_CLASSES = 50
 _MOST_PLOTTED_CURVES = 12
 
@@ -52,22 +51,26 @@ def write_report(
     check: "Report | None" = None,
 ) -> None:
     """Describe `model`, with its selected features, its scores or its check against MCMC."""
-    body = [page.facts(summary.readable(facts))]
+    outcome = {"outcome": model.layout.label} if model.layout.label else {}
+    body = [page.facts(summary.readable({**outcome, **facts, **_baseline(evaluation)}))]
     if warnings := [*warnings, *_earlier_doubts(model, warnings)]:
         body += [page.heading("Warnings"), page.warnings(warnings)]
-    if evaluation is not None:
-        body += _predictions(evaluation)
     if check is not None:
         body += _check(check)
-    if fitted := model.fitted:
-        body += _features(model, table)
+    if model.fitted:
+        fitted = model.gamp()
+        body += [*sections.credible_sets(fitted), *_features(model, fitted, table)]
         if ratios is not None and len(ratios):
             body += _ratios(model, ratios, positive)
         if note := methods.source_of_predictions(fitted):
             body.append(page.paragraph(note))
-        body += [*_curves(model, fitted), *_groups(model), *_diagnostics(model.final, fitted)]
+        body += [*_curves(model, fitted), *sections.groups(fitted, weight_scale(model))]
+        body += sections.background(fitted)
+    if evaluation is not None:
+        body += _predictions(evaluation)
+    if model.fitted:
         text = methods.paragraph(model, facts, rule or Rule(), len(warnings))
-        body += [page.heading("Methods"), page.paragraph(text)]
+        body += [*_diagnostics(model.final, fitted), page.heading("Methods"), page.paragraph(text)]
     elif hasattr(model.final, "dictionaries_"):
         body += _dictionaries(model.final)
     text = page.document(title, f"{model.description}, from bayes_sparse {__version__}", body)
@@ -81,37 +84,35 @@ def _earlier_doubts(model: FileModel, warnings: Sequence[str]) -> list[str]:
     return [doubt for doubt in doubts if not any(doubt in warning for warning in warnings)]
 
 
-def _features(model: FileModel, table: Table | None) -> Iterator[str]:
-    yield page.heading("Credible sets")
-    sets = credible_sets(model, most=30)
-    if sets["size"]:
-        yield page.paragraph(
-            "Each set holds at least one feature that matters, with probability 0.95. The data "
-            "cannot tell its members apart. Each one's own probability is in brackets."
-        )
-        yield page.table({name: rows[:_MOST_ROWS] for name, rows in sets.items()})
-    else:
-        yield page.paragraph("No feature, and no set of correlated ones, is 95% sure to matter.")
+def _baseline(evaluation: ScoredPredictions | None) -> dict[str, float]:
+    """An accuracy means little without that of a model which knows nothing."""
+    if evaluation is None or evaluation.predictions.classes is None:
+        return {}
+    counts = np.unique(evaluation.truth, return_counts=True)[1]
+    return {"accuracy by the commonest class": float(counts.max() / counts.sum())}
+
+
+def _features(model: FileModel, fitted: Fitted, table: Table | None) -> Iterator[str]:
     yield page.heading("Selected features")
     table = as_table(model, ranked_rows(model, Rule())) if table is None else table
     if count := len(set(table["feature"])):
-        cut = f", and {_MOST_ROWS} rows are listed" if len(table["feature"]) > _MOST_ROWS else ""
+        cut = (
+            f", and {sections.MOST_ROWS} rows are listed"
+            if len(table["feature"]) > sections.MOST_ROWS
+            else ""
+        )
         yield page.paragraph(f"{count:,} of {model.final.n_features_in_:,} are selected{cut}.")
     else:
         yield page.paragraph("None is selected. These are the most probable.")
         table = as_table(model, ranked_rows(model, Rule(top=PLOTTED_FEATURES)))
-    classes = getattr(model.final, "classes_", [])
-    yield page.paragraph(
-        "The inclusion probability is the model's probability that a weight is not 0. Lower and "
-        "upper bound its central 95% interval, on the scale named."
-        + (f" Positive weights point to {label_text(classes[1])}." if len(classes) == 2 else "")
-    )
-    shown = [name for name in ("feature", "level") if name in table] + list(table)
-    used = (name for name in shown if name != "group" and any(x is not None for x in table[name]))
-    yield page.table({name: table[name][:_MOST_ROWS] for name in used})
+    rows = pd.DataFrame(table, dtype=object).rename(columns={"weight": "mean", "weight_std": "sd"})
+    places = {name: j for j, name in enumerate(model.feature_names())}
+    factors = standardising(fitted, rows.assign(feature=rows["feature"].map(places)))
+    yield from sections.features(fitted, rows.assign(standardised=rows["mean"] * factors))
     caption = (
-        "The most probable features, coloured by credible set, with their weights on a common "
-        f"scale, in {weight_scale(model)}."
+        "The most probable features, coloured by credible set. Their weights, in "
+        f"{weight_scale(model)}, are the table's standardised ones: a number's is for one standard "
+        "deviation, and a level or a feature with two values keeps its own."
     )
     yield page.side_by_side([page.figure(features_png(model), caption, wide=True)])
 
@@ -128,8 +129,10 @@ def _ratios(model: FileModel, rows: pd.DataFrame, positive: str | None) -> Itera
         "has no effect, and the second suppose that it has one."
         + (curves if "curve_probability" in rows else "")
     )
-    table = ratios_as_table(rows[:_MOST_ROWS])
-    yield page.table({k: v for k, v in table.items() if any(x is not None for x in v)})
+    table = pd.DataFrame(ratios_as_table(rows[: sections.MOST_ROWS]), dtype=object)
+    short = {"inclusion_probability": "probability", "credible_set": "set"}
+    table = table.rename(columns=lambda x: str(short.get(x, x)).replace("_if_included", "_if_in"))
+    yield page.table(table.dropna(axis=1, how="all"))
     if count := min(rows[f"{name}_if_included"].count(), PLOTTED_FEATURES):
         picture = png(partial(plot.ratios, top=count), rows, size=(7, 1.2 + 0.25 * count))
         yield page.side_by_side([page.figure(picture, "Ratios with 95% intervals.", wide=True)])
@@ -158,36 +161,19 @@ def _curve(estimator: BaseEstimator, position: int, name: str, ax: Axes) -> None
     plot.curve(estimator, position, ax=ax).set_xlabel(plain(name))
 
 
-def _groups(model: FileModel) -> Iterator[str]:
-    if model.final.group_scale_:
-        yield page.heading("Groups")
-        yield page.paragraph(
-            "Each group has an intercept. The table gives the standard deviation of those "
-            f"intercepts, in {weight_scale(model)}. The sampler also gives its 95% interval."
-        )
-        table = model.final.group_summary().dropna(axis=1).rename(columns={"mean": "scale"})
-        yield page.table(table.reset_index().to_dict("list"))
-
-
 def _diagnostics(estimator: BaseEstimator, fitted: Fitted) -> Iterator[str]:
-    yield page.heading("Diagnostics")
-    yield page.facts(summary.readable(facts := summary.of_fit(fitted)))
-    if summary.sampler_runs(fitted):
-        sentences = (methods.convergence(fitted), methods.stricter_standard(fitted))
-        yield page.paragraph(" ".join(filter(None, sentences)))
-    if facts["engine"] != ["gibbs"]:  # Chains wander, and do not settle.
+    yield from sections.diagnostics(fitted)
+    if advice := methods.stricter_standard(fitted):
+        yield page.paragraph(advice)
+    if any(each.engine != "gibbs" for each in fitted.posteriors):  # Chains do not settle.
         picture = png(plot.convergence, estimator, size=(5, 3))
         yield page.side_by_side([page.figure(picture, "How far each iteration moved the answer.")])
 
 
 def _dictionaries(estimator: BaseEstimator) -> Iterator[str]:
     yield page.heading("Dictionaries")
-    yield page.table(
-        {
-            "class": list(map(label_text, estimator.classes_)),
-            "atoms": list(map(len, estimator.dictionaries_)),
-        }
-    )
+    classes, atoms = map(label_text, estimator.classes_), map(len, estimator.dictionaries_)
+    yield page.table(pd.DataFrame({"class": list(classes), "atoms": list(atoms)}))
     if len(estimator.classes_) <= _MOST_PLOTTED_CLASSES:
         picture = png(plot.class_rates, estimator, size=(8, 4))
         caption = "Each class's Laplace rates. The lower the rate, the more it relies on the atom."
@@ -195,7 +181,7 @@ def _dictionaries(estimator: BaseEstimator) -> Iterator[str]:
     if len(estimator.tuning_["noise"]):
         yield page.heading("Diagnostics")
         yield page.paragraph("Noise levels tried on held-out training samples. The first was kept.")
-        yield page.table({name: values.tolist() for name, values in estimator.tuning_.items()})
+        yield page.table(pd.DataFrame(estimator.tuning_))
 
 
 def _predictions(evaluation: ScoredPredictions) -> Iterator[str]:
@@ -248,7 +234,7 @@ def _risks(risks: Array, ax: Axes) -> None:
 
 def _check(report: "Report") -> Iterator[str]:
     yield page.heading("Check against MCMC")
-    yield f'<div class="scroll" style="max-height: none">{report._repr_html_()}</div>'
+    yield f'<div class="scroll">{report._repr_html_()}</div>'
     if not report.table.empty:
         panels = 2 + bool(report.table["fast_inclusion"].notna().any())
         picture = png(plot.fast_vs_mcmc, report, size=(3.4 * panels, 3.4), panels=panels)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import date
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,11 +12,6 @@ from bayes_sparse.cli.model import FileModel
 from bayes_sparse.features.numbers import NO_OR_BLANK, YES_OR_BLANK
 from bayes_sparse.io.dataset import Dataset, first_few
 from bayes_sparse.io.labels import label_text
-from bayes_sparse.posterior.convergence import Convergence
-
-if TYPE_CHECKING:
-    from bayes_sparse.models.component import Component
-    from bayes_sparse.results.fitted import Fitted
 
 _TITLES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R squared"}
 
@@ -44,33 +38,13 @@ def of_model(model: FileModel, data: Dataset | None = None) -> dict[str, object]
         facts["engine"] = ", ".join(np.unique(final.engine_))
         facts["converged"] = bool(final.converged_)
         facts["group_scale"] = final.group_scale_ or None
+        if model.fitted.posteriors[0].background:
+            facts["background_share"] = model.fitted.background_share
     facts |= {f"held_out_{name}": score for name, score in (model.layout.held_out or {}).items()}
     if hasattr(final, "dictionaries_"):
         facts["n_atoms"] = sum(map(len, final.dictionaries_))
         facts["noise"] = final.noise_
     return {name: value for name, value in facts.items() if value is not None}
-
-
-def of_fit(fitted: Fitted) -> dict[str, object]:
-    """What a GAMP estimator learned, and how. Classes fitted apart have a posterior each."""
-    likelihoods = [model.likelihood for model in fitted.models]
-    facts: dict[str, object] = {
-        "engine": sorted({each.engine for each in fitted.posteriors}),
-        "converged": bool(fitted.converged),
-        "iterations": max(each.convergence.iterations for each in fitted.posteriors),
-        "prior": list(dict.fromkeys(map(of_component, fitted.priors))),
-        "likelihood": list(dict.fromkeys(map(of_component, likelihoods))),
-    }
-    if runs := sampler_runs(fitted):
-        facts["largest R-hat"] = max(run.r_hat for run in runs)
-        facts["least effective sample size"] = min(run.ess for run in runs)
-        facts["Monte Carlo error of inclusion"] = max(run.inclusion_error for run in runs)
-    return facts
-
-
-def sampler_runs(fitted: Fitted) -> list[Convergence]:
-    """How each run of Markov chains ended."""
-    return [each.convergence for each in fitted.posteriors if each.engine == "gibbs"]
 
 
 def of_columns(data: Dataset) -> dict[str, list[str]]:
@@ -88,14 +62,6 @@ def of_columns(data: Dataset) -> dict[str, list[str]]:
             kind = "categories" if k in texts else f"numbers in {form}" if form else "numbers"
         by_kind[kind].append(layout.columns[j])
     return dict(by_kind)
-
-
-def of_component(component: Component) -> str:
-    values = {name: np.ravel(getattr(component, name)) for name in component.domains}
-    parts = (
-        f"{name} {first_few([f'{x:.3g}' for x in v[:3]], 3, len(v))}" for name, v in values.items()
-    )
-    return f"{type(component).__name__} ({', '.join(parts).replace('_', ' ')})".removesuffix(" ()")
 
 
 def readable(facts: Mapping[str, object]) -> dict[str, str]:

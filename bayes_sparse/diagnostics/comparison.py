@@ -91,9 +91,8 @@ def compare(
     reference: Sample,
     labels: list[str],
     has_spike: Array,
-    scale: Array | float = 1.0,
 ) -> tuple[pd.DataFrame, list[Check]]:
-    """A row for each weight and shared hyperparameter. The table shows weights over `scale`."""
+    """A row for each weight and shared hyperparameter."""
     both = (fast, reference)
     (fast_mean, fast_variance, fast_share), (mean, variance, share) = (s.moments() for s in both)
     watched = np.argsort(-np.maximum(fast_share, share), kind="stable")[:_MOST_WATCHED]
@@ -110,7 +109,7 @@ def compare(
         return Gap(means[0], means[1], deviations[0], deviations[1], noise, r_hat[1], ess[1])
 
     shares = np.array([fast_share, share])
-    weights = gap(np.array([fast_mean, mean]) / scale, np.sqrt([fast_variance, variance]) / scale)
+    weights = gap(np.array([fast_mean, mean]), np.sqrt([fast_variance, variance]))
     included, table = gap(shares, np.sqrt(shares * (1 - shares))), weights.table(labels)
     table["fast_inclusion"], table["mcmc_inclusion"] = np.where(has_spike, shares, np.nan)
     table["inclusion_error"] = np.where(has_spike, included.size, np.nan)

@@ -12,6 +12,8 @@ from bayes_sparse.diagnostics.arviz_data import ArviZData
 Verdict: TypeAlias = Literal["pass", "warn", "fail", "inconclusive"]
 
 _COLOURS = {"pass": "#1a7f37", "warn": "#9a6700", "fail": "#cf222e", "inconclusive": "#59636e"}
+_NAMES = {"gibbs": "The sampler", "vem": "Variational EM"}
+_REFERENCES = {"gibbs": "the exact sampler", "mcmc": "NumPyro's MCMC"}
 _WORST_SHOWN = 5
 _WORST_COLUMNS = ("fast_mean", "mcmc_mean", "error", "sd_ratio", "fast_inclusion", "mcmc_inclusion")
 
@@ -38,7 +40,8 @@ class Report:
     `table` has a row for each parameter; its `error` is that of the mean, in posterior standard
     deviations. `checks` has a row for each figure that the verdict rests on. `fast` and `mcmc` are
     ArviZ data, and `fast` is None if no fast engine solves the model. If anything but the whole
-    fitted posterior was judged, `cut` says what, and is shown beside the verdict.
+    fitted posterior was judged, `cut` says what, and is shown beside the verdict. `reference` is
+    "mcmc" for NumPyro's samplers, and "gibbs" for our own.
     """
 
     verdict: Verdict
@@ -50,6 +53,7 @@ class Report:
     fast: ArviZData
     mcmc: ArviZData
     cut: str = ""
+    reference: str = "mcmc"
 
     @property
     def worst(self) -> pd.DataFrame:
@@ -88,7 +92,13 @@ class Report:
 
     @property
     def _title(self) -> str:
-        return "MCMC alone" if self.fast is None else f"{self.method.upper()} against MCMC"
+        if self.fast is None:
+            return "MCMC alone"
+        if self.method == self.reference == "gibbs":
+            return "The sampler against a second run of itself"
+        return (
+            f"{_NAMES.get(self.method, self.method.upper())} against {_REFERENCES[self.reference]}"
+        )
 
     @property
     def _scope(self) -> str:

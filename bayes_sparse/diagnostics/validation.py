@@ -93,7 +93,15 @@ def verdict_on(
         notes.append(f"{method.upper()} did not converge.")
     frame = pd.DataFrame(checks).set_index("name").assign(verdict=[c.verdict for c in checks])
     return Report(
-        verdict, method, table, frame, tuple(notes), tuple(advice), fast.data, reference.data
+        verdict,
+        method,
+        table,
+        frame,
+        tuple(notes),
+        tuple(advice),
+        fast.data,
+        reference.data,
+        reference=reference.convergence.method,
     )
 
 

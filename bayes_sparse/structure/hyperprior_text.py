@@ -43,6 +43,7 @@ def hyperprior_text(regression: Regression) -> str:
         "start": regression.start.tolist(),
         "log_prior": parameter(hyperparameters.log_prior),
         "background": parameter(model.background),
+        "odds": [None if term.odds is None else term.odds.tolist() for term in model.terms],
         "values": dict(zip(hyperparameters.names, write(hyperparameters.values), strict=True)),
         "parts": [{name: parameter(getattr(x, name)) for name in x.symbolic} for x in parts],
     }
@@ -68,8 +69,8 @@ def with_hyperprior(model: Model, text: str) -> tuple[Model, Hyperparameters, Ar
         {name: parameter(place) for name, place in part.items()} for part in content["parts"]
     )
     terms = tuple(
-        replace(term, prior=replace(term.prior, **symbols))
-        for term, symbols in zip(model.terms, of_terms, strict=True)
+        replace(term, prior=replace(term.prior, **symbols), odds=odds and np.array(odds))
+        for term, symbols, odds in zip(model.terms, of_terms, content["odds"], strict=True)
     )
     hyperparameters = Hyperparameters(
         names=tuple(content["values"]),

@@ -1,4 +1,4 @@
-"""Plots of one posterior. Each takes a fitted estimator, or the ArviZ data that `infer` returns."""
+"""Plots of one posterior. Each takes a fitted estimator or Pipeline, or ArviZ data."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse.diagnostics import credible
 from bayes_sparse.diagnostics.arviz_data import ArviZData, draws_of, entry_labels, posterior_of
+from bayes_sparse.diagnostics.pipelines import named
 from bayes_sparse.diagnostics.plots.axes import axes_or_new, plain
 
 Fit: TypeAlias = ArviZData  # Or a fitted estimator, which is in a layer above this one.
@@ -36,7 +37,7 @@ def inclusion(
 
     `site` names the indicators in ArviZ data. `label` picks a class of a multiclass estimator.
     """
-    if hasattr(fit, "posterior"):
+    if hasattr(fit := named(fit), "posterior"):
         site = _site(fit, site, "indicator_site", "included")
         names, probability = np.array(entry_labels(fit, site)), _flat(fit, site).mean(axis=0)
     else:
@@ -64,7 +65,7 @@ def credible_sets(
     ArviZ data needs `X`, and perhaps `site`, as for `bs.credible_sets`. An estimator does not.
     `positions` gives each feature's place along the axis, such as a variant's on its chromosome.
     """
-    if not hasattr(fit, "posterior"):
+    if not hasattr(fit := named(fit), "posterior"):
         sets = _attribute(fit, "credible_sets_")
         probability = np.atleast_2d(fit.inclusion_probability_).max(axis=0)
         names = _feature_names(fit, len(probability))
@@ -137,7 +138,7 @@ def curve(
 
     `feature` is a name or a position. It is drawn as a line unless `smooth` gave it a curve.
     """
-    _attribute(fit, "fitted_")
+    _attribute(fit := named(fit), "fitted_")
     table = fit.curve(feature, interval, label=label)
     ax = axes_or_new(ax, (5, 3.2))
     ax.axhline(0, color="0.6", linewidth=1)
@@ -149,7 +150,7 @@ def curve(
 
 def convergence(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """How far each iteration of a fast engine moved. For MCMC, each chain's energy."""
-    if hasattr(fit, "posterior"):
+    if hasattr(fit := named(fit), "posterior"):
         attrs = posterior_of(fit).attrs
         curves = [attrs["change_per_iteration"]] if "change_per_iteration" in attrs else []
         converged = attrs.get("converged", True)
@@ -174,7 +175,7 @@ def convergence(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 
 def _weight_summary(fit: Fit, interval: float, site: str | None, label: object) -> _Summary:
-    if not hasattr(fit, "posterior"):
+    if not hasattr(fit := named(fit), "posterior"):
         centre = _row(fit, "coef_", label)
         reach = ndtri((1 + interval) / 2) * _row(fit, "coef_std_", label)
         return _Summary(_feature_names(fit, len(centre)), centre, centre - reach, centre + reach)
