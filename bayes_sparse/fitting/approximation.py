@@ -1,8 +1,10 @@
 """A posterior by GAMP or EP: free parameters tuned, stated ones integrated over."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
+from scipy.special import softmax
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.fitting.doubts import of_run
@@ -17,6 +19,9 @@ from bayes_sparse.structure.model import Model, Term
 from bayes_sparse.structure.regression import Regression
 
 UNCONVERGED_MASS = 0.05  # Of the hyperparameters' posterior, that may lie in cells that failed.
+WELL_DETERMINED = 8.0  # With more active weights, the mode can stand for the prior's parameters.
+# In logit sparsity and log scale. The mode is often at the slab's floor, which is a cell's edge.
+AROUND_THE_MODE = np.arange(-3.5, 2), np.arange(-0.9, 4, 0.6)
 
 
 def approximate(regression: Regression, options: Options) -> Posterior:
@@ -61,6 +66,29 @@ def _at_fixed(regression: Regression, options: Options) -> Posterior:
         tuner.held_out(fit) if options.calibrate else fit.engine.held_out(fit.state, fit.model)
     )
     return replace(fit.posterior(of_run(fit), spread), held_out=tuner.as_predictions(held_out))
+
+
+def averaged_over_the_prior(regression: Regression, posterior: Posterior) -> Posterior:
+    """Inclusion over a grid of the sparsity and the slab's scale, with the cavities held still.
+
+    A few features tell little of either. At the mode the slab is then as narrow as it can be, which
+    makes weak effects look twice as probable as they are.
+    """
+    model, free, h, A = posterior.model, regression.free, posterior.h, posterior.A
+    if not (model and free and posterior.converged) or regression.n_stated or model.max_sum:
+        return posterior
+    are_learned = len(free.prior.free) == 2 and free.prior.inclusion is None
+    if not are_learned or posterior.inclusion[model.selected].sum() > WELL_DETERMINED:
+        return posterior
+    mode = regression.position_of(model)
+    grid = mode + np.pad(list(product(*AROUND_THE_MODE)), ((0, 0), (0, len(mode) - 2)))
+    cells = np.array([regression.model_at(at).denoise(h, A)[::3] for at in grid])
+    density = cells[:, 0].sum(axis=1) + regression.hyperparameters.log_density(grid.T)
+    inclusion = np.minimum(softmax(density) @ cells[:, 1], 1)
+    ratio = inclusion / np.maximum(posterior.inclusion, 1e-300)
+    mean = ratio * posterior.mean
+    variance = np.maximum(ratio * (posterior.variance + posterior.mean**2) - mean**2, 0)
+    return replace(posterior, mean=mean, variance=variance, inclusion=inclusion)
 
 
 def probit_trial(prior: BernoulliGaussian, delta: float, n: int, rng: np.random.Generator) -> Array:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayes_sparse._runtime.clock import seconds_left
-from bayes_sparse.fitting.approximation import approximate
+from bayes_sparse.fitting.approximation import approximate, averaged_over_the_prior
 from bayes_sparse.fitting.held_out import left_out
 from bayes_sparse.fitting.options import Options
 from bayes_sparse.fitting.policy import models as function_policy
@@ -109,7 +109,9 @@ class Work:
         assert self.approximation
         if self._is_pilot and self.regression.n_stated:
             return approximate(self.regression, replace(self.options, engine="gamp"))
-        return self.approximation
+        if self.situation.is_tuned_by_gamp or self.options.tuning != "auto":
+            return self.approximation
+        return averaged_over_the_prior(self.regression, self.approximation)
 
     def _sample_scales(self) -> None:
         options = self.options

@@ -8,6 +8,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import bayes_sparse as bs
 from bayes_sparse import models as m
+from bayes_sparse.fitting.policy import regression as policy
 from bayes_sparse.inference.mcmc.selection.engine import Sampler
 
 
@@ -48,27 +49,26 @@ def sentences(rng, rows=1500, words=20_000):
 
 
 def test_shuffled_labels_on_text_select_nothing():
-    rng, most_included = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
     for _ in range(4):
         X = sentences(rng)
         model = bs.GAMPClassifier(engine="gamp", calibrate=False).fit(X, rng.random(1500) < 0.5)
-        most_included = max(most_included, np.sum(model.inclusion_probability_ > 0.5))
+        assert model.inclusion_probability_.sum() < 5
         assert not model.get_support().any()
         assert not model.set_params(fdr=0.2).get_support().any()
         assert model.credible_sets_ == []
-    assert most_included > 1000
 
 
-def test_noise_is_seldom_selected_where_the_slab_has_shrunk_to_nothing():
-    selected = included = 0
+def test_noise_is_seldom_selected():
+    included = 0
     for seed in range(40):
         rng = np.random.default_rng(seed)
         model = bs.GAMPRegressor().fit(rng.normal(size=(60, 100)), rng.normal(size=60))
-        selected += model.get_support().any()
         included += model.inclusion_probability_.max() > 0.5
-    assert selected <= 4 < included
+    assert included <= 4
 
 
+@pytest.mark.filterwarnings("ignore:The hazards are not proportional")
 def test_chains_do_not_start_where_the_sums_of_rare_words_have_run_away(monkeypatch):
     starts, use = [], Sampler.use
 
@@ -88,9 +88,11 @@ def test_rare_words_are_not_selected_for_their_prior_alone():
     rng = np.random.default_rng(0)
     X = sentences(rng)
     w = 8 * rng.normal(size=X.shape[1])
-    model = bs.GAMPClassifier(engine="gamp", calibrate=False, fdr=0.1)
-    chosen = model.fit(X, X @ w + rng.normal(size=1500) > np.median(X @ w)).get_support()
-    assert np.sum(model.inclusion_probability_ > 0.5) > 1000 > chosen.sum() > 10
+    w[[5, 9]] = 60, -60
+    model = bs.GAMPClassifier(engine="gamp", calibrate=False)
+    model.fit(X, X @ w + rng.normal(size=1500) > np.median(X @ w))
+    chosen = model.inclusion_probability_[0] > 0.5
+    assert chosen[[5, 9]].all() and (X > 0).sum(axis=0)[chosen].min() > 10
     assert np.mean(model.coef_[0, chosen] * w[chosen] < 0) < 0.2
 
 
@@ -150,11 +152,12 @@ def test_gamp_warns_of_one_group_of_near_copies_among_independent_features(corre
         bs.GAMPRegressor(engine="gamp").fit(X, y)
 
 
-def test_an_unchecked_list_says_so_only_where_it_is_read():
+def test_an_unchecked_list_says_so_only_where_it_is_read(monkeypatch):
     X = np.random.default_rng(0).normal(size=(60, 4))
     y = X[:, 0] + X[::-1, 1] > 0
-    # The sampler has no JAX back end, so "auto" is left with an approximation.
-    model = bs.GAMPClassifier(likelihood="logistic", backend="jax").fit(X, y)
+    monkeypatch.setattr(policy, "BUDGET", 0.0)  # So "auto" is left with an approximation.
+    monkeypatch.setattr(policy, "EASY_ITERATIONS", 0)
+    model = bs.GAMPClassifier(likelihood="logistic").fit(X, y)
     assert model.engine_ != "gibbs"
     model.predict_proba(X)
     readers = [

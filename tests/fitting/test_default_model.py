@@ -37,22 +37,17 @@ def test_the_sampler_draws_the_default_posterior(unit):
     levels = levels - levels.mean(axis=0)
     a, b = stats.zscore(table[["a", "b"]].to_numpy()).T
     kernels = np.outer(a, a), np.outer(b, b), levels @ levels.T / levels.var(axis=0).sum()
-    sparsity = special.expit(np.linspace(-8, 5, 40))
-    slabs, owns, noises = np.exp(np.linspace([-5, -1.6, -1.2], [3, 3, 0.6], 36).T)
-    floor = 3 * 3**0.25 * noises / np.sqrt(n)
+    slabs, owns, noises = np.exp(np.linspace([-1.1, -1.6, -1.2], [3, 3, 0.6], 36).T)
+    shared_floor, floor = 3 / np.sqrt(n), 3 * 3**0.25 * noises / np.sqrt(n)
     mass = np.zeros((2, 2, 2, len(slabs), len(owns), len(noises)))
     for included, (i, slab), (j, own) in product(
         product([0, 1], repeat=3), enumerate(slabs), enumerate(owns)
     ):
         scales = np.multiply(included, [slab, slab, own])
         covariance = 5.0**2 + sum(s**2 * kernel for s, kernel in zip(scales, kernels, strict=True))
-        of_sparsity = (
-            stats.norm.pdf(special.logit(sparsity), special.logit(0.2), 1.5)
-            * stats.norm.pdf(np.log(3 * sparsity * slab**2), np.log(0.5), 1.0)
-            * sparsity ** sum(included)
-            * (1 - sparsity) ** (3 - sum(included))
-        ).sum()
-        prior = of_sparsity * log_uniform(own, floor, np.maximum(1, 2 * floor))
+        prior = special.beta(1 + sum(included), 1 + 3 - sum(included))  # Beta(1, features / 3).
+        prior *= log_uniform(slab, shared_floor, max(1, 2 * shared_floor))
+        prior *= log_uniform(own, floor, np.maximum(1, 2 * floor))
         prior = prior * np.exp(-0.5 * (np.log(noises / 0.5**0.5) / 0.75) ** 2)
         mass[(*included, i, j)] = prior * np.exp(log_evidence(y, covariance, noises))
     mass /= mass.sum()
@@ -71,3 +66,13 @@ def test_the_sampler_draws_the_default_posterior(unit):
         logs = np.log(drawn[name].to_numpy() / spread)
         assert logs.mean() == pytest.approx(mean, abs=0.1 * deviation)
         assert logs.std() == pytest.approx(deviation, rel=0.1)
+
+
+@pytest.mark.parametrize("engine", ["gamp", "ep"])
+def test_approximations_average_over_what_a_few_features_leave_open(engine):
+    for seed in (0, 2, 5):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(500, 5)), rng.normal(size=500) > 0
+        exact = bs.GAMPClassifier(engine="gibbs", tol=0.01).fit(X, y).inclusion_probability_
+        found = bs.GAMPClassifier(engine=engine).fit(X, y).inclusion_probability_
+        np.testing.assert_allclose(found, exact, atol=0.1)

@@ -80,6 +80,7 @@ CASES = {
         APPROXIMATION,
     ),
     "lost chains give way to GAMP": (WIDE, LOST, APPROXIMATION),
+    "which is run then, if it has not been": (WIDE, replace(LOST, gamp_converged=None), GAMP),
     "unless it failed too": (WIDE, replace(LOST, gamp_converged=False), DRAWS),
     "or few features are active": (WIDE, replace(LOST, n_active=5), DRAWS),
     "unless it was asked for": (replace(WIDE, engine="gibbs"), DENSE_PILOT, SOME),
@@ -93,6 +94,11 @@ CASES = {
     "exact sums need no rows": (TALL, SUMMED, "sums"),
     "nor do nearly exact ones": (SMALL, replace(SMALL_SUMMED, roughness=0.01), "sums"),
     "rough sums are helped": (SMALL, replace(SMALL_SUMMED, roughness=0.3), "sums rows"),
+    "but not with very many active": (
+        SMALL,
+        replace(SUMMED, roughness=0.4, n_active=100, n_features=100),
+        GAMP,
+    ),
     "useless sums are dropped": (SMALL, replace(SMALL_SUMMED, roughness=5), "rows"),
     "and so are dear ones": (SMALL, replace(SMALL_SUMMED, sums_iteration=0.1), "rows"),
     "on tall data too": (TALL_CLASSES, replace(SUMMED, roughness=5), "rows"),
@@ -110,7 +116,7 @@ CASES = {
     "a cluster's rough sums": (CLUSTER, replace(SUMMED, roughness=0.5), GAMP),
     "chains go on": (TALL, DRAWING, "continue"),
     "until they converge": (TALL, replace(DRAWING, converged=True), DRAWS),
-    "or the budget is spent": (TALL, replace(DRAWING, spent=BUDGET), DRAWS),
+    "or the budget is spent": (TALL, replace(DRAWING, spent=TALL.budget), DRAWS),
     "or they plainly cannot finish": (TALL, replace(DRAWING, shortfall=1e5), DRAWS),
     "chains that stick under an expansion get the rows' moves": (
         SMALL,

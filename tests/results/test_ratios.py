@@ -25,6 +25,7 @@ def trial():
 def test_odds_ratios_match_walds(trial, engine):
     X, y = trial
     model = bs.GAMPClassifier(likelihood="logistic", engine=engine, always_include=list(X))
+    model.set_params(tol=0.01 if engine == "gibbs" else None)  # A quantile needs many draws.
     reference = {"arm": "placebo", "sex": "m"}
     table = model.fit(X, y).summary(ratios=True, reference=reference, positive="ill")
     assert table["level"].tolist()[1:] == ["f", "high", "low", "placebo"]

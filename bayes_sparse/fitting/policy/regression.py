@@ -202,7 +202,9 @@ def next_step(situation: Situation, findings: Findings) -> Step:
         return approximation
     iteration = by_sums * findings.sums_iteration
     iteration += findings.rows_iteration / rows_every if rows_every else 0.0
-    run = USUAL_DRAWS * (1 + bool(rows_every)) * iteration if by_sums else _rows_run(findings)
+    run = USUAL_DRAWS * (1 + bool(rows_every)) * iteration
+    if not by_sums or findings.roughness * findings.n_active > FEW_ACTIVE * ROUGH:
+        run = iteration * _rows_iterations(findings)  # The sums' moves will seldom be accepted.
     if not (is_named or _is_affordable(situation, findings, run)):
         return approximation
     return _start(situation, findings, by_sums, rows_every, False, iteration)
@@ -237,8 +239,12 @@ def _sums_cover_all(situation: Situation) -> bool:
 
 def _rows_run(findings: Findings) -> float:
     """The cost of one chain that moves by rows alone."""
+    return findings.rows_iteration * _rows_iterations(findings)
+
+
+def _rows_iterations(findings: Findings) -> float:
     for_each = ITERATIONS_PER_ACTIVE + ITERATIONS_PER_PAIR * findings.n_uncertain
-    return findings.rows_iteration * (USUAL_DRAWS + for_each * findings.n_features)
+    return USUAL_DRAWS + for_each * findings.n_features
 
 
 def _is_affordable(situation: Situation, findings: Findings, chain: float) -> bool:
@@ -314,10 +320,14 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
     return Continue(findings.spent + min(left, (GROWTH - 1) * findings.drawing_cost))
 
 
-def _give_up(situation: Situation, findings: Findings) -> Finish:
+def _give_up(situation: Situation, findings: Findings) -> Step:
     """Among many active features, chains that are far from mixed predict worse than GAMP does."""
     is_lost = findings.shortfall > STUCK and findings.n_active >= FEW_ACTIVE
-    return Finish(not (is_lost and findings.gamp_converged and situation.engine != "gibbs"))
+    if not is_lost or situation.engine == "gibbs":
+        return Finish(True)
+    if findings.gamp_converged is None:
+        return Approximate("gamp")
+    return Finish(not findings.gamp_converged)
 
 
 def refines_limits(situation: Situation, findings: Findings) -> bool:

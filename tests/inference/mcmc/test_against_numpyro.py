@@ -185,6 +185,7 @@ def test_both_front_ends_have_the_same_doubts(cause):
     _, ours = doubts_of(lambda: bs.infer(models.sparse_glm, design, y, method="gamp", **settings))
     _, theirs = doubts_of(lambda: estimator.fit(design, y))
     assert cause in ours[0]  # The figures differ a little, since infer's tolerance is tighter.
+    ours = [text.replace("method=", "engine=") for text in ours]
     assert [re.sub(r"\d", "", x) for x in ours] == [re.sub(r"\d", "", x) for x in theirs]
 
 

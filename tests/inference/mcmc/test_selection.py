@@ -218,7 +218,7 @@ def test_a_learned_sparsity_and_scale():
     share = special.softmax(special.log_ndtr(y * (w @ X.T)).sum(axis=1))
     prior = m.BernoulliGaussian(Beta(1.0, 4.0), LogNormal(-1.0, 0.7))
     plain = {"standardize": False, "fit_intercept": False, "calibrate": False}
-    model = bs.GAMPClassifier(prior, engine="gibbs", max_iter=4000, **plain).fit(X, y)
+    model = bs.GAMPClassifier(prior, engine="gibbs", max_iter=20_000, **plain).fit(X, y)
     found = model.fitted_.posteriors[0].sample.hyperparameters
     assert found["sparsity"].mean() == pytest.approx(share @ sparsity, abs=0.015)
     assert np.log(found["slab_scale"]).mean() == pytest.approx(share @ np.log(scale), abs=0.05)
