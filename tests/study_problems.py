@@ -15,6 +15,14 @@ def matched(n_sets=600, size=2, seed=0):
     return X, (scores == scores.max(axis=1, keepdims=True)).ravel() * 1, sets
 
 
+def matched_with_two_cases():
+    """Sets of five, of which only those that happen to have two cases are kept."""
+    X, _, sets = matched(1000, 5)
+    y = np.random.default_rng(1).random(len(X)) < expit(np.log(3) * X[:, 0] - 1 - X[:, 1] / 2)
+    is_kept = np.bincount(sets, y)[sets] == 2
+    return X[is_kept], y[is_kept], sets[is_kept]
+
+
 def schools(is_nested, seed=0):
     """15 schools of 4 rooms of 15 pupils, and 20 columns of noise that a room's pupils share."""
     rng, room = np.random.default_rng(seed), np.arange(900) // 15

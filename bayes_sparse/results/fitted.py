@@ -31,7 +31,7 @@ class Response:
     unit: float = 1.0  # The size of a typical score.
     has_offset: bool = False
     is_ordered: bool = False  # Whether the classes are, so that they share one score.
-    is_matched: bool = False  # Whether the fit was conditional on one case in each group.
+    is_matched: bool = False  # Whether the fit was conditional on each group's number of cases.
 
     @property
     def n_scores(self) -> int:

@@ -90,9 +90,14 @@ def log_odds(fitted: Fitted, X: Matrix, groups: Any = None, kinship: Array | Non
 def _ordered_log_odds(rows: NewRows, posterior: Posterior) -> Array:
     """(classes, rows), with the cutpoints at their posterior mean."""
     assert posterior.model
-    likelihood, (mean, variance) = posterior.model.likelihood, rows.posterior_scores(posterior)
-    classes = np.arange(len(likelihood.theta()) + 1.0)
-    logs = [likelihood.moments(k + 0 * mean, mean, variance)[0] for k in classes]
+    likelihood = posterior.model.likelihood
+    marks = np.eye(len(likelihood.theta()) + 1)
+    if posterior.sample:
+        z = rows.draws(posterior)
+        logs = [logsumexp(likelihood.log_density([*mark], [*z]), axis=1) for mark in marks]
+    else:
+        mean, variance = rows.posterior_scores(posterior)
+        logs = [likelihood.moments(k + 0 * mean, mean, variance)[0] for k in range(len(marks))]
     return _against_the_rest(np.array(logs))
 
 

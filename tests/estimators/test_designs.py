@@ -11,7 +11,14 @@ from sklearn import config_context
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 import bayes_sparse as bs
-from tests.study_problems import by_propensity, matched, overdispersed, schools, with_own_slopes
+from tests.study_problems import (
+    by_propensity,
+    matched,
+    matched_with_two_cases,
+    overdispersed,
+    schools,
+    with_own_slopes,
+)
 
 
 def conditional_fit(x, y, size):
@@ -47,6 +54,16 @@ def test_matched_sets_get_the_conditional_likelihood(size, form):
     assert of_case[y == 1].mean() > of_case[y == 0].mean()
 
 
+def test_sets_of_two_cases_get_the_exact_conditional_likelihood():
+    X, y, sets = matched_with_two_cases()
+    model = bs.GAMPClassifier(likelihood="logistic").fit(X, y, groups=sets)
+    estimate, error = 1.0570, 0.1437  # From clogit, with its exact method.
+    assert model.coef_[0, 0] == pytest.approx(estimate, abs=error / 3)
+    assert model.coef_std_[0, 0] == pytest.approx(error, rel=0.15)
+    with pytest.raises(bs.UnsupportedModel, match="no likelihood row by row"):
+        model.to_arviz(X=X, y=y, groups=sets)
+
+
 def test_matched_sets_take_the_logit_and_say_so(tmp_path):
     X, y, sets = matched()
     kept = np.arange(len(y)) % 41 > 0  # Some pairs have lost a member.
@@ -70,9 +87,9 @@ def test_the_weight_of_a_matched_set_repeats_it():
 
 
 def test_sets_that_the_conditional_likelihood_cannot_fit_are_refused():
-    X, y, sets = matched()
+    X, y, sets = matched(1800)
     for options, groups, message in [
-        ({}, sets // 2, "some have several"),
+        ({}, sets // 6, "too many cases in each"),
         ({}, [sets, np.arange(len(y)) % 3], "varies within them"),
         ({"engine": "ep"}, sets, "cannot be used with engine='ep'"),
     ]:

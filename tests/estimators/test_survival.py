@@ -88,7 +88,7 @@ def test_it_selects_and_gives_hazard_ratios(fitted):
     limits = best.x + np.outer([-1.96, 1.96], np.sqrt(np.diag(best.hess_inv)))
     np.testing.assert_allclose(np.log(table[["lower", "upper"]]).T, limits, atol=0.07)
     np.testing.assert_allclose(fitted.predict(X), (X - X.mean(axis=0)) @ fitted.coef_, atol=1e-10)
-    assert fitted.to_arviz(50).posterior["w"].shape == (1, 50, 6)
+    assert fitted.to_arviz(48).posterior["w"].size == 48 * 6
 
 
 def test_curves_are_efrons_under_the_fitted_weights(fitted):
@@ -263,6 +263,14 @@ def test_times_in_whole_years_agree_with_coxph(engine):
     # Without the noise, the rows are a dozen with large counts.
     merged = bs.GAMPSurvival(engine=engine).fit(X[:, :1], y)
     assert merged.coef_[0] == pytest.approx(estimate, abs=error / 3)
+
+
+def test_a_strong_straight_effect_on_whole_years_raises_no_doubt():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2500, 2))
+    wait = rng.exponential(np.exp(-1.5 * X[:, 0]))
+    y = pd.DataFrame({"time": np.minimum(np.ceil(wait), 4), "event": wait < 4})
+    assert not bs.GAMPSurvival().fit(X, y).doubts_
 
 
 def test_the_median_is_where_the_curve_reaches_a_half(fitted):

@@ -219,11 +219,6 @@ class CheckedEstimator(GAMPEstimator):
         return rows._replace(weight=weight * share)
 
 
-CheckedClassifier = CheckedEstimator
-CheckedRegressor = CheckedEstimator
-CheckedSurvival = CheckedEstimator
-
-
 def _in_matched_sets(rows: "Observed", groups: Any, naming: Naming) -> "Observed":
     """Each set's case stands for its event, and so needs a high score whatever its class."""
     assert rows.y is not None

@@ -16,7 +16,7 @@ from bayes_sparse._runtime.errors import DataWarning, UnsupportedModel, warn
 from bayes_sparse._runtime.wording import option, phrase
 from bayes_sparse.estimators.glm import matching
 from bayes_sparse.estimators.glm.attributes import attribute
-from bayes_sparse.estimators.glm.checking import CheckedClassifier
+from bayes_sparse.estimators.glm.checking import CheckedEstimator
 from bayes_sparse.estimators.glm.settings import for_classes, for_ordered_classes, read_model
 from bayes_sparse.features.encoding import as_pandas
 from bayes_sparse.features.schema import GROUP, Schema
@@ -36,7 +36,7 @@ LOGIT_UNIT = np.pi / np.sqrt(3)  # The deviation of the noise behind a logistic 
 
 
 @dataclass(eq=False, repr=False)
-class GAMPClassifier(ClassifierMixin, CheckedClassifier):
+class GAMPClassifier(ClassifierMixin, CheckedEstimator):
     """A linear classifier with a sparse prior, which tunes itself and selects features.
 
     Parameters
@@ -154,8 +154,8 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
 
         Give `groups` when rows come in related sets, such as patients or runs. Each group then has
         an intercept, and calibration and held-out tuning hold out whole groups. Several columns
-        give nested or crossed groups. Groups with one case each are matched sets, and get the
-        conditional logistic likelihood.
+        give nested or crossed groups. Groups with a fixed number of cases are matched sets, and
+        get the conditional logistic likelihood.
         """
         self._fit(X, y, sample_weight, groups, kinship)
         return self
@@ -242,14 +242,15 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         }
         if any(obstacles.values()):
             raise UnsupportedModel(
-                "Each group has one case, so these are matched sets, whose conditional likelihood "
-                f"cannot be used with {max(obstacles, key=obstacles.__getitem__)}. Leave that out."
+                "The groups have a fixed number of cases, so they are matched sets. Their "
+                "conditional likelihood cannot be used with "
+                f"{max(obstacles, key=obstacles.__getitem__)}. Leave that out."
             )
         if likelihood != Logistic():
             warn(
-                "Each group has one case, so these are matched sets, and the fit is a conditional "
-                "logistic regression. Its weights are log odds ratios. Its probabilities rank the "
-                "rows of a set, and are not risks in a population. Pass "
+                "The groups have a fixed number of cases, so they are matched sets, and the fit is "
+                "a conditional logistic regression. Its weights are log odds ratios. Its "
+                "probabilities rank the rows of a set, and are not risks in a population. Pass "
                 f"{option('likelihood', 'logistic')} to accept this.",
                 DataWarning,
             )
@@ -265,16 +266,17 @@ class GAMPClassifier(ClassifierMixin, CheckedClassifier):
         prior: Prior,
     ) -> FitPlan:
         X = gathered(X) if is_dask_array(X) else X  # A set's rows bear on each other.
-        schema, given = self._training_set(schema, X, [labels, sets.codes], weight, None)
-        data, zeros = matching.within_sets(given, sets), np.zeros(len(given.rows))
-        likelihood = matching.conditional_likelihood(sets, labels, data.rows)
+        distinct = np.arange(len(labels))  # Rows that look alike are still separate members.
+        schema, given = self._training_set(schema, X, [distinct], weight, None)
+        data, likelihood = matching.conditional(given, sets, labels)
+        zeros = np.zeros(len(data.rows))
         start = likelihood.outcomes(np.exp(zeros), data.weight)
         schema, structures = self._regressions(
             schema, data, [start], zeros, prior, likelihood, LOGIT_UNIT
         )
         response = replace(response, is_matched=True)
         return matching.MatchedPlan(
-            schema, response, structures, prior, likelihood, given=given, labels=labels[data.rows]
+            schema, response, structures, prior, likelihood, given=given, labels=labels[given.rows]
         )
 
     def _assembled(self, plan: FitPlan, solved: list[Posterior], seed: int, X: Any) -> Fitted:

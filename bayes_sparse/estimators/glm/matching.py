@@ -1,19 +1,21 @@
 """Matched case–control sets, whose number of cases was fixed by design.
 
-An intercept for each set would be learned to be 0, and pull the odds ratios toward 1. Given one
-case in each set the intercepts cancel, which leaves Cox's likelihood with a stratum for each set
-(Breslow and Day 1980).
+An intercept for each set would be learned to be 0, and pull the odds ratios toward 1. Given the
+number of cases in each set, the intercepts cancel (Breslow and Day 1980). What is left is a choice
+among all the subsets of that size, by their summed scores. That is Cox's likelihood, with a stratum
+for each set and a row for each subset.
 """
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq
-from scipy.special import bdtrc, expit
+from scipy.special import bdtrc, comb, expit
 
-from bayes_sparse._runtime.arrays import Array
+from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.wording import option
 from bayes_sparse.features.factors import is_constant_within, partitions
@@ -23,6 +25,7 @@ from bayes_sparse.models.likelihoods.risk_sets import RiskSets
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.results.assembly import FitPlan, assemble
 from bayes_sparse.results.fitted import Fitted
+from bayes_sparse.structure.layout import Layout
 from bayes_sparse.structure.training_set import TrainingSet
 
 # Some sets lose a member, so the design shows in this share of them. Without a design, at most
@@ -30,16 +33,17 @@ from bayes_sparse.structure.training_set import TrainingSet
 INTACT_SHARE, BY_CHANCE = 0.8, 1e-4
 # Larger groups with equal classes are the balanced blocks of an experiment, such as a scan's runs.
 LARGEST_SET = 12
+MOST_SUBSETS = 200_000  # Beyond one for each row. So many take about a minute to sample.
 
 
 class MatchedSets(NamedTuple):
     codes: Array
-    case: int  # The class of which each set has one row.
+    case: int  # The class of which the sets have fewer rows.
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatchedPlan(FitPlan):
-    given: TrainingSet  # The rows before `within_sets`,
+    given: TrainingSet  # The rows before `conditional`,
     labels: Array  # and the class of each.
 
 
@@ -55,15 +59,15 @@ def matched_sets(groups: Any, labels: Array, weight: Array) -> MatchedSets | Non
     ]
     if not designs:
         return None
-    count, negated_case, k = min(designs)
+    _, negated_case, k = min(designs)
     name, codes = found[k]
-    if count > 1:
+    sizes, cases = np.bincount(codes[is_used]), np.bincount(codes[is_used], labels[is_used])
+    if comb(sizes, cases).sum() > len(labels) + MOST_SUBSETS:
         raise UnsupportedModel(
-            f"The groups of {name!r} look like matched sets, with their number of cases fixed by "
-            "design, and some have several. Intercepts would pull the odds ratios toward 1, and "
-            "the conditional likelihood here needs one case in each set. Split the sets so, or "
-            f"leave out {option('groups')} and name what they were matched on in "
-            f"{option('always_include')}."
+            f"The groups of {name!r} look like matched sets, with too many cases in each for the "
+            "conditional likelihood, and intercepts would pull the odds ratios toward 1. Split "
+            f"them into smaller sets, or leave out {option('groups')} and name what they were "
+            f"matched on in {option('always_include')}."
         )
     for other, code in found:
         if not is_constant_within(codes[is_used], code[is_used]):
@@ -75,7 +79,7 @@ def matched_sets(groups: Any, labels: Array, weight: Array) -> MatchedSets | Non
 
 
 def _fixed_count(codes: Array, is_case: Array) -> int:
-    """The most cases in a set that has controls, if their number was fixed by design, or else 0."""
+    """The usual number of cases in a set, if that was fixed by design, or else 0."""
     sizes, cases = np.bincount(codes), np.bincount(codes[is_case], minlength=codes.max() + 1)
     is_mixed = (cases > 0) & (cases < sizes)
     if not is_mixed.any():
@@ -86,35 +90,64 @@ def _fixed_count(codes: Array, is_case: Array) -> int:
         n_intact >= INTACT_SHARE * n_groups and bdtrc(n_intact - 1, n_groups, 0.5) < BY_CHANCE
     )
     if (usual == 1 and n_intact == len(sizes)) or is_design:
-        return int(cases[is_mixed].max()) if usual == 1 or np.median(sizes) <= LARGEST_SET else 0
+        return int(usual) if usual == 1 or np.median(sizes) <= LARGEST_SET else 0
     return 0
 
 
-def within_sets(data: TrainingSet, sets: MatchedSets) -> TrainingSet:
-    """Only differences within a set count, so a column that was matched on exactly is dropped.
+def conditional(data: TrainingSet, sets: MatchedSets, labels: Array) -> tuple[TrainingSet, Cox]:
+    """A row for each subset, less its set's mean. So a column that was matched on is dropped.
 
     Where the cases are of the first class the scores are negated, so that the weights are still
     those of the second.
     """
-    layout, codes, n_rows = data.layout, sets.codes[data.rows], data.X.shape[0]
-    shares = data.weight / np.bincount(codes, data.weight)[codes]
-    means = sparse.csr_array((shares, (codes, data.rows)), (sets.codes.max() + 1, n_rows)) @ data.X
-    differences = data.X - means[sets.codes]
-    squares = differences.power(2) if sparse.issparse(differences) else differences**2
-    variance = data.weight @ squares[data.rows] / data.weight.sum()
+    is_case = 1.0 * (labels[data.rows] == sets.case)
+    members, strata = _subsets(sets.codes[data.rows], is_case)
+    size = members.sum(axis=1)
+    weight = members @ data.weight / size
+    shares = (1 / np.bincount(strata)[strata], (strata, np.arange(len(strata))))
+    X = members @ data.X[data.rows]
+    X = sparse.csr_array(X) if sparse.issparse(X) else X
+    X = X - (sparse.csr_array(shares) @ X)[strata]
+    layout, variance = data.layout, weight @ (X * X) / weight.sum()
     energy = variance[layout.columns] / layout.scale**2
     is_kept = energy > 1e-12 * data.energy[: len(energy)]
-    columns, centre, scale = (x[is_kept] for x in (layout.columns, layout.centre, layout.scale))
-    if not len(columns):
+    if not is_kept.any():
         raise ValueError("No feature varies within a matched set, so no odds can be compared.")
-    layout = replace(layout, columns=columns, centre=0 * centre, intercept=False)
-    layout = replace(layout, scale=scale if sets.case else -scale)
-    return replace(data, X=differences, sample=differences, layout=layout, energy=energy[is_kept])
+    scale = layout.scale[is_kept] * (1 if sets.case else -1)
+    layout = Layout(layout.columns[is_kept], 0 * scale, scale, intercept=False)
+    risk_sets = RiskSets.of(np.ones(len(strata)), members @ is_case == size, None, strata)
+    return (
+        TrainingSet(X, layout, np.arange(len(strata)), weight, strata, X, energy[is_kept]),
+        Cox(replace(risk_sets, has_ties=False)),
+    )
 
 
 def conditional_likelihood(sets: MatchedSets, labels: Array, rows: Array) -> Cox:
+    """Of these rows as they are, which are the subsets if each set has one case."""
     is_case, strata = labels[rows] == sets.case, sets.codes[rows]
+    cases = np.bincount(strata, is_case)
+    if np.any((cases > 1) & (cases < np.bincount(strata))):
+        raise UnsupportedModel(
+            "Matched sets with several cases have no likelihood row by row, so this needs sets of "
+            "one case each."
+        )
     return Cox(replace(RiskSets.of(np.ones(len(rows)), is_case, None, strata), has_ties=False))
+
+
+def _subsets(codes: Array, is_case: Array) -> tuple[Matrix, Array]:
+    """Each way to choose the cases of a set that has controls too: (subsets, rows); and its set."""
+    order = np.argsort(codes, kind="stable")
+    by_set = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    subsets = [
+        list(combinations(rows.tolist(), count))
+        for rows in by_set
+        if 0 < (count := int(is_case[rows].sum())) < len(rows)
+    ]
+    chosen = [subset for of_set in subsets for subset in of_set]
+    starts = np.cumsum([0, *map(len, chosen)])
+    members = (np.ones(starts[-1]), np.concatenate(chosen), starts)
+    strata = np.repeat(np.arange(len(subsets)), list(map(len, subsets)))
+    return sparse.csr_array(members, (len(chosen), len(codes))), strata
 
 
 def assemble_matched(plan: MatchedPlan, posterior: Posterior, seed: int) -> Fitted:

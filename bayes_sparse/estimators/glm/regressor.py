@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse.estimators.glm.checking import CheckedRegressor
+from bayes_sparse.estimators.glm.checking import CheckedEstimator
 from bayes_sparse.estimators.glm.settings import check_level, read_model
 from bayes_sparse.estimators.glm.summaries import Summary, SummaryFits
 from bayes_sparse.models.likelihoods.base import Likelihood
@@ -20,7 +20,7 @@ from bayes_sparse.results.fitted import Response
 
 
 @dataclass(eq=False, repr=False)
-class GAMPRegressor(RegressorMixin, SummaryFits, CheckedRegressor):
+class GAMPRegressor(RegressorMixin, SummaryFits, CheckedEstimator):
     """Linear regression with a sparse prior, which tunes itself and selects features.
 
     The parameters and attributes are those of `GAMPClassifier`, except that `coef_` has shape

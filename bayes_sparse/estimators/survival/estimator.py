@@ -11,7 +11,7 @@ from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import is_dask_array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.wording import option
-from bayes_sparse.estimators.glm.checking import CheckedSurvival
+from bayes_sparse.estimators.glm.checking import CheckedEstimator
 from bayes_sparse.estimators.glm.settings import check_level, read_model
 from bayes_sparse.estimators.survival.baseline import drawn_baseline
 from bayes_sparse.estimators.survival.concordance import concordance
@@ -29,6 +29,8 @@ from bayes_sparse.structure.training_set import TrainingSet, gathered
 
 # The log cumulative hazard at an event is minus the score plus Gumbel noise of this deviation.
 SCORE_UNIT = np.pi / np.sqrt(6)
+# A hazard that 5% survive, and the share of the events at it that misleads the residuals' tests.
+SURE_HAZARD, SURE_SHARE = 3.0, 0.03
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +39,7 @@ class SurvivalPlan(FitPlan):
 
 
 @dataclass(eq=False, repr=False)
-class GAMPSurvival(CheckedSurvival):
+class GAMPSurvival(CheckedEstimator):
     """Cox's proportional hazards with a sparse prior, which tunes itself and selects features.
 
     The parameters and attributes are those of `GAMPRegressor`, and a weight is a log hazard ratio.
@@ -171,7 +173,9 @@ class GAMPSurvival(CheckedSurvival):
         z = structure.block.design.project(posterior.mean, posterior.variance)[0]
         y = plan.likelihood.outcomes(relative_risk(z), structure.data.weight) * np.exp(-z.max())
         doubts = data_doubts(replace(plan, regressions=[replace(structure, y=y)]), solved, X)
-        if posterior.converged:
+        if _ties_hide_the_shape(plan.likelihood, z, structure.data.weight):
+            doubts = [doubt for doubt in doubts if doubt.code != "curved"]
+        elif posterior.converged:
             doubts += proportionality_doubts(plan.schema, structure, posterior, z)
         without_risk_sets = replace(kept, model=replace(model, likelihood=Cox()))
         baseline = drawn_baseline(structure, kept, plan.follow_up, seed)
@@ -188,6 +192,15 @@ def _without_intercept(data: TrainingSet) -> TrainingSet:
     if not len(data.layout.columns):
         raise ValueError("X has 1 sample, or only constant columns, so no hazard can differ.")
     return replace(data, layout=replace(data.layout, intercept=False), energy=data.energy[:-1])
+
+
+def _ties_hide_the_shape(likelihood: Cox, z: Array, weight: Array) -> bool:
+    """Rows that are sure to have their event within one tied time cannot be ranked, so a straight
+    and lasting effect seems to level off among them."""
+    sets, risk = likelihood.risk_sets, relative_risk(z)
+    assert sets
+    is_sure = risk * sets.hazard(risk, weight).steps[sets.left] > SURE_HAZARD
+    return bool(np.average(is_sure, weights=weight * sets.event) > SURE_SHARE)
 
 
 def _require_comparisons(likelihood: Cox, data: TrainingSet) -> None:
