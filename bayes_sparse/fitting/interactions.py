@@ -89,6 +89,8 @@ def _named_pairs(schema: Schema, wanted: Any) -> list[tuple[int, int]]:
     pairs = {}
     for pair in [wanted] if isinstance(wanted, str) else wanted:
         parts = pair.split(":") if isinstance(pair, str) else pair
+        if isinstance(pair, str) and schema.names is None:  # As `summary` names it.
+            parts = [int(part) if part.isdecimal() else part for part in parts]
         if np.shape(np.array(parts, object)) != (2,):
             raise ValueError(
                 f"{option('interactions')} must be 'all' or a list of pairs of features, such as "

@@ -91,15 +91,18 @@ def with_curves_and_groups(fitted: Fitted, table: pd.DataFrame) -> pd.DataFrame:
 def _with_levels_centred(fitted: Fitted, posterior: Posterior) -> Posterior:
     """Each level's effect against the average row, since what all levels share is unknowable."""
     layout, is_level = fitted.layout, fitted.columns.kind == LEVEL
-    if not (is_level.any() and layout.intercept):
+    if not layout.centre[is_level].any():  # With no intercept or baseline, the levels replace it.
         return posterior
     feature, size = fitted.columns.feature * is_level, len(posterior.mean)
+    n_columns = len(feature) + layout.intercept
     members = sparse.csr_array(
         (is_level * 1.0, (np.arange(len(feature)), feature)),
-        (len(feature) + 1, fitted.schema.n_features),
+        (n_columns, fitted.schema.n_features),
     )
-    share, scale = np.append(layout.centre / layout.scale, 0), np.append(layout.scale, 0)
-    each = sparse.eye_array(size // (len(feature) + 1))
+    share, scale = (
+        np.pad(x, (0, int(layout.intercept))) for x in (layout.centre / layout.scale, layout.scale)
+    )
+    each = sparse.eye_array(size // n_columns)
     gather, spread = (sparse.kron(members * by[:, None], each, "csr") for by in (share, scale))
     if sample := posterior.sample:
         sample = replace(

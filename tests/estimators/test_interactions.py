@@ -54,7 +54,7 @@ def test_a_search_that_cannot_cover_all_pairs_says_which(monkeypatch):
     with pytest.warns(bs.io.DataWarning, match="each of the 3 strongest features"):
         model = bs.GAMPRegressor(interactions="all").fit(sparse.csr_array(X), y)
     assert pairs_of(model) == ["0:1", "2:5"]
-    assert pairs_of(model.set_params(interactions=[(6, 7)]).fit(X, y)) == ["6:7"]
+    assert pairs_of(model.set_params(interactions=["6:7"]).fit(X, y)) == ["6:7"]
 
 
 def trial(n=1200):
@@ -129,3 +129,9 @@ def test_bad_pairs_are_refused(pairs, message):
     X, score, _ = trial(100)
     with pytest.raises(ValueError, match=message):
         bs.GAMPRegressor(interactions=pairs).fit(X.assign(one=1.0), score)
+
+
+def test_sums_of_rows_cannot_show_pairs():
+    X, y = planted(p=8)
+    with pytest.raises(bs.UnsupportedModel, match="or fit the rows"):
+        bs.GAMPRegressor(interactions="all").fit_statistics(X.T @ X, X.T @ y, y @ y, len(y))

@@ -273,6 +273,14 @@ def test_a_strong_straight_effect_on_whole_years_raises_no_doubt():
     assert not bs.GAMPSurvival().fit(X, y).doubts_
 
 
+def test_levels_are_compared_with_the_average_row():
+    X, y = cohort(n=900, is_plain=True)
+    table = pd.DataFrame({"x": X[:, 0], "kind": pd.qcut(X[:, 1], 3, labels=list("abc"))})
+    levels = bs.GAMPSurvival().fit(table, y).summary().loc["kind"]
+    assert levels["mean"].sum() == pytest.approx(0, abs=1e-9)
+    assert levels["sd"].max() < 0.1  # What all levels share would add its whole prior spread.
+
+
 def test_the_median_is_where_the_curve_reaches_a_half(fitted):
     rows, strata = np.vstack([X[:20], [-2.5, 2.5, 0, 0, 0, 0]]), np.resize(["a", "b"], 21)
     times = np.arange(y.groupby("strata").time.max().min() + 1)

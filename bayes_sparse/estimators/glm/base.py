@@ -242,6 +242,11 @@ class GAMPEstimator(FittedAttributes):
             return [replace(first, y=target) for target in targets]
 
         if self.interactions is not None:
+            if data.is_summary:
+                raise UnsupportedModel(
+                    "Sums and z-scores say nothing of products of features. Leave out "
+                    f"{option('interactions')}, or fit the rows."
+                )
             additive = regressions(replace(assumptions, background=False, kinship=None))
             schema, data, odds = with_interactions(schema, data, additive, self.interactions)
             assumptions = replace(assumptions, pairs=odds)
