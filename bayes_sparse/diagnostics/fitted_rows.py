@@ -83,7 +83,8 @@ def row_groups(
     """A row of weight k has the log likelihood of one of its k copies."""
     z = scores.z if likelihood.n_scores > 1 else scores.z[..., 0]
     if sets := rows.risk_sets:  # Each event has its term of the partial likelihood.
-        events = np.flatnonzero(sets.event * rows.weight)
+        has_rivals = sets.totals(1.0 * (rows.weight > 0) + 1e-9)[sets.left] > 1.5
+        events = np.flatnonzero(sets.event * rows.weight * has_rivals)  # Any other's term is 0.
         terms = [
             np.log(risk[events]) + sets.hazard(risk, rows.weight).log_rate[sets.left[events]]
             for risk in map(relative_risk, z)

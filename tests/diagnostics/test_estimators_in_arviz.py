@@ -63,6 +63,8 @@ def test_loo_compare_and_a_predictive_plot_work(name):
     assert drawn.std() == pytest.approx(seen.std(), rel=0.25)
     if IS_OLD:
         az.plot_ppc(data, num_pp_samples=5)
+    elif name == "classes":
+        az.plot_ppc_pava(data, backend="matplotlib")
     else:
         az.plot_ppc_dist(data, num_samples=5, kind="ecdf", backend="matplotlib")
     plt.close("all")
@@ -94,8 +96,9 @@ def test_the_log_likelihood_and_log_prior_are_the_models():
 def test_survival_has_a_term_of_the_partial_likelihood_for_each_event():
     y = pd.DataFrame({"time": RNG.exponential(np.exp(-SCORE)), "event": RNG.random(N) < 0.7})
     data = bs.GAMPSurvival().fit(X, y).to_arviz(400, X=X, y=y)
+    events = np.flatnonzero(y.event & (y.time < y.time.max()))
     z = X.to_numpy() @ data.posterior["w"].to_numpy()[0, 0]
-    expected = [z[i] - logsumexp(z[y.time >= y.time[i]]) for i in np.flatnonzero(y.event)]
+    expected = [z[i] - logsumexp(z[y.time >= y.time[i]]) for i in events]
     np.testing.assert_allclose(data.log_likelihood["y"][0, 0], expected, atol=1e-8)
     assert elpd(data)[0] < sum(expected) + 3
 
