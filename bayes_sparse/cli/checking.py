@@ -13,10 +13,6 @@ from bayes_sparse.io.labels import class_indices, label_text
 
 def class_to_check(model: FileModel, name: str | None) -> object:
     """Where each class was fitted against the rest: the one named, or else the first."""
-    if model.is_survival:
-        raise ValueError(
-            "validate does not check survival models. Fit with --engine gibbs, which is exact."
-        )
     fitted = model.gamp("Checking against MCMC")
     classes = getattr(model.final, "classes_", ())
     names = list(map(label_text, classes))

@@ -40,6 +40,7 @@ def png(
 def features_png(model: FileModel) -> bytes:
     """The leading rows of `select`: each one's probability, credible set and interval."""
     rows = ranked_rows(model, Rule(top=PLOTTED_FEATURES)).head(_MOST_ROWS)
+    rows = rows[rows["feature"].isin(range(model.final.n_features_in_))].infer_objects()
     scale = standardising(model.gamp(), rows)
     weights = rows[["mean", "lower", "upper"]].mul(scale, 0)
     names = pd.Series(model.feature_names()).iloc[rows["feature"]].set_axis(rows.index)
@@ -68,7 +69,7 @@ def standardising(fitted: Fitted, rows: pd.DataFrame) -> Array:
         has_two &= (greatest - least == 1) & (fitted.columns.kind[is_line] == NUMBER)
         scale[fitted.columns.feature[is_line][has_two]] = 1
     is_gap = rows["level"] == MISSING_LEVEL if "level" in rows else False
-    return np.where(is_gap, 1, scale[rows["feature"].to_numpy(int)])
+    return np.where(is_gap, 1, pd.Series(scale).reindex(rows["feature"]))  # A pair gets NaN.
 
 
 def _features(rows: pd.DataFrame, ax: Sequence[Axes]) -> None:

@@ -43,8 +43,8 @@ class Observed(NamedTuple):
 class EstimatorModel:
     """Call it as `function(X, y=None, ...)`, with whatever else `fit` takes by row.
 
-    Each hyperparameter is a site under its own name. `included` has an indicator for each feature
-    or curve that may be left out, and `slab` has each weight over the spread of its prior.
+    Each hyperparameter is a site under its own name. `included` has an indicator for each feature,
+    curve or pair that may be left out, and `slab` has each weight over the spread of its prior.
     `always_in` and `background` are the same for the weights that are not selected, such as the
     intercept, and for a background or kinship. From those follow `standardised_w`, which leaves out
     the background, and in the units of X, `w` and `intercept`. The data are `y`.
@@ -109,10 +109,7 @@ class EstimatorModel:
 
     def _slabs(self, model: Model) -> Traced:
         """The weights if all were in, each as its prior's spread times a standard draw."""
-        is_shaped = [
-            term.prior.has_spike or term.role in (Role.SPARSE, Role.OWN_SCALE)
-            for term in model.terms
-        ]
+        is_shaped = [x.role in (Role.SPARSE, Role.OWN_SCALE, Role.PAIRS) for x in model.terms]
         is_slab, draws = _by_weight(model, is_shaped), []
         if count := int(is_slab.sum()):
             draws.append(self._standard_slab(model.prior, count))

@@ -46,6 +46,8 @@ class Naming:
             names[column] += "" if level is None else f"={level}"
         for columns in schema.columns.of_kinds(CURVE):
             names[columns] += [f" (curve {k})" for k in range(len(columns))]
+        for column, name, levels in zip(*schema.products, strict=True):
+            names[column] = name if levels is None else f"{name}={levels}"
         for factor in schema.factors:
             names[self.sites[_site(factor)]] = list(map(str, factor.levels))
         return np.array(names.tolist())

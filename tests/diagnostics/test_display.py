@@ -84,3 +84,12 @@ def test_the_report_names_the_outcome_and_plots_what_its_table_has(tmp_path, mon
     assert standardised == pytest.approx(weight * X["age"].std(), rel=0.02)
     assert cells(html, "smokes")[2] == cells(html, "smokes")[6]
     assert "by itself: " in html
+
+
+def test_the_shell_validates_a_survival_model(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    days = rng.exponential(100 * np.exp(-X["dose"])).round() + 1
+    X[["dose", "c"]].assign(days=days, died=rng.random(300) < 0.8).to_csv("t.csv", index=False)
+    assert main(["validate", "t.csv", "--time", "days", "--event", "died", "--max-rows", "1"]) == 0
+    assert capsys.readouterr().out.startswith("The sampler against a second run of itself: pass")

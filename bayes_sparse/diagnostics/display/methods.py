@@ -56,6 +56,7 @@ def paragraph(
         *study.design,
         *_columns(fitted),
         *_priors(estimator, fitted),
+        *_pairs(estimator, fitted),
         background(fitted),
         *engine(fitted),
         _selection(*rule),
@@ -150,6 +151,20 @@ def _columns(fitted: Fitted) -> Iterator[str]:
             "These features also had a penalised spline, which was in or out of the model as a "
             f"whole: {_named(fitted, schema.curved_features)}."
         )
+
+
+def _pairs(estimator: Any, fitted: Fitted) -> Iterator[str]:
+    if not fitted.schema.pairs:
+        return
+    names = list(dict.fromkeys(fitted.schema.products[1]))
+    yield (
+        f"Products of {_counted(len(names), 'pair')} of centred features had the same slab and a "
+        "sparsity of their own, under which a pair is likelier when its parts are in."
+    )
+    if isinstance(getattr(estimator, "interactions", None), str):
+        yield "Those were the most promising in a search of the pairs."
+    else:
+        yield f"They were named in advance: {listed(names)}."
 
 
 def _hyperpriors(fitted: Fitted, asked: Prior) -> Iterator[str]:
