@@ -149,7 +149,11 @@ def _log_prior(posterior: Posterior, sample: Sample, hyperprior: str) -> dict[st
     for term, (prior, span) in zip(model.terms, model.spans(), strict=True):
         stored = sample.weights[:, span].tocoo()
         at = dict(zip(position, sample.positions[stored.row].T, strict=False))
-        (slabs,) = evaluate([prior.log_slab(weight)], {weight: stored.data, **at})
+        if prior.slab.symbolic:
+            (slabs,) = evaluate([prior.log_slab(weight)], {weight: stored.data, **at})
+        else:
+            own = {name: x[stored.col] for name, x in prior.slab.by_column().items()}
+            slabs = replace(prior.slab, **own).log_slab(stored.data)
         total += np.bincount(stored.row, slabs, sample.size)
         if prior.has_spike and term.size:
             starts = np.arange(term.size) if term.starts is None else term.starts

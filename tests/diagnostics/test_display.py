@@ -91,5 +91,5 @@ def test_the_shell_validates_a_survival_model(tmp_path, monkeypatch, capsys):
     rng = np.random.default_rng(0)
     days = rng.exponential(100 * np.exp(-X["dose"])).round() + 1
     X[["dose", "c"]].assign(days=days, died=rng.random(300) < 0.8).to_csv("t.csv", index=False)
-    assert main(["validate", "t.csv", "--time", "days", "--event", "died", "--max-rows", "1"]) == 0
+    assert main(["validate", "t.csv", "--time", "days", "--event", "died", "--max-rows", "2"]) == 0
     assert capsys.readouterr().out.startswith("The sampler against a second run of itself: pass")

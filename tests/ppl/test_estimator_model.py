@@ -140,6 +140,17 @@ def test_slopes_have_a_site_of_their_own():
     assert "a Normal slope on 'a'" in estimator.methods()
 
 
+def test_a_pair_has_a_weight_and_an_indicator():
+    y = NOISY + X["a"] * X["c"]
+    estimator = bs.GAMPRegressor(interactions=["a:c", "b:d"]).fit(X, y)
+    expected = estimator.summary()["inclusion_probability"]
+    ours = estimator.to_arviz().posterior["included"].mean(("chain", "draw")).to_series()
+    assert list(ours.index) == [*"abcd", "a:c", "b:d"] and ours["a:c"] > 0.95
+    refit = bs.infer(estimator.to_numpyro(), X, y).posterior["included"].mean(("chain", "draw"))
+    np.testing.assert_allclose([ours, refit], [expected, expected], atol=0.1)
+    assert "named in advance: a:c, b:d." in estimator.methods()
+
+
 def test_the_indicators_are_in_the_order_of_the_features():
     function = bs.GAMPRegressor().fit(TABLE, NOISY).to_numpyro()
     sites = traced(handlers.substitute(function, {"included": np.array([0, 1, 0, 0])}), TABLE)

@@ -161,8 +161,8 @@ def _pairs(estimator: Any, fitted: Fitted) -> Iterator[str]:
         f"Products of {_counted(len(names), 'pair')} of centred features had the same slab and a "
         "sparsity of their own, under which a pair is likelier when its parts are in."
     )
-    if isinstance(getattr(estimator, "interactions", None), str):
-        yield "Those were the most promising in a search of the pairs."
+    if isinstance(estimator.interactions, str) and estimator.interactions == "all":
+        yield "Those were the most promising in a search, and the prior allowed for all it covered."
     else:
         yield f"They were named in advance: {listed(names)}."
 
