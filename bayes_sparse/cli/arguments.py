@@ -35,12 +35,14 @@ _EXAMPLES = {
         "select train.csv --label diagnosis --ratios --positive tumour --reference site=north",
     ],
     "summaries": [
+        "summaries gwas.tsv.gz --panel reference.bed --region 1:1000000-2000000 -o sets.csv",
+        "summaries gwas.tsv.gz --panel reference.bed --regions regions.tsv -o sets.csv",
         "summaries scores.csv --correlation ld.csv --n 50000",
         "summaries sums.npz --fdr 0.05 --report report.html",
     ],
     "validate": ["validate train.csv --label diagnosis", "validate model.npz train.csv --json"],
 }
-_DATA_HELP = "CSV, TSV, Excel, Parquet, LIBSVM, NPZ or MATLAB, compressed or not, or images"
+_DATA_HELP = "CSV, TSV, Excel, Parquet, LIBSVM, NPZ, MATLAB or PLINK (.bed), or images"
 # Passed to the estimator only when given, so that its defaults stand in one place.
 SETTINGS = {
     "prior": "GAMP: {PRIORS}",
@@ -199,8 +201,14 @@ def _add_ratios(parser: argparse.ArgumentParser) -> None:
 def _add_summaries(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="FILE", help="a table of z-scores; or NPZ or MATLAB with XtX, Xty, yty")
-    add("--correlation", metavar="FILE", help="the signed correlations of the features")
-    add("--n", type=_integer(3), metavar="N", help="the number of samples in the study")
+    of_panel = parser.add_mutually_exclusive_group().add_argument
+    of_panel("--panel", metavar="FILE.bed", help="PLINK genotypes, which give the correlations")
+    of_panel("--correlation", metavar="FILE", help="the signed correlations of the features")
+    of_regions = parser.add_mutually_exclusive_group().add_argument
+    of_regions("--region", metavar="CHR:START-END", help="default: each chromosome of the panel")
+    of_regions("--regions", metavar="FILE", help="a chromosome, a start and an end on each row")
+    add("--prior-weights", metavar="COLUMN", help="each variant's relative prior probability")
+    add("--n", type=_integer(3), metavar="N", help="the study's size (default: the column N)")
     add("--z", metavar="COLUMN", help="the z-scores (default: z, or else beta over se)")
     add("--id", metavar="COLUMN", help="the names of the features")
     add("--matrix", metavar="NAME", help="the array of correlations in an NPZ or MATLAB file")

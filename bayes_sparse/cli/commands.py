@@ -9,16 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
-
 from bayes_sparse.cli import summary
 from bayes_sparse.cli.arguments import SETTINGS
 from bayes_sparse.cli.console import Console, print_summary, print_table, printable, to_json
 from bayes_sparse.cli.model import FileModel
 from bayes_sparse.io.atomic import check_writable
-from bayes_sparse.io.dataset import Dataset, Layout, Request, count_gaps, outer_groups, quoted, some
-from bayes_sparse.io.reading import naming, read, read_summary
+from bayes_sparse.io.dataset import Dataset, count_gaps, outer_groups, quoted, some
+from bayes_sparse.io.reading import naming, read
 from bayes_sparse.io.store.model_file import is_model_file, read_model, write_model
 
 if TYPE_CHECKING:
@@ -32,6 +29,10 @@ _READING = (
 _RECIPE = (
     *("method", "task", "impute", "log", "tfidf", "standardize_within_groups"),
     *("image_shape", "column_major", "grid", "smooth"),
+)
+_INPUTS = (
+    *("data", "model", "source", "label_file", "feature_names"),
+    *("correlation", "panel", "regions", "kinship"),
 )
 _LISTED_COLUMNS = 20
 _REPORT_TITLES = {
@@ -121,34 +122,14 @@ def select(arguments: Namespace, console: Console) -> None:
 
 
 def summaries(arguments: Namespace, console: Console) -> None:
-    from bayes_sparse.cli.recipe import final_estimator
-    from bayes_sparse.cli.selection import STANDARDISED
+    from bayes_sparse.cli.fine_mapping import fit_summaries
 
     _check_outputs(arguments)
-    request = Request(arguments.source, arguments.z, arguments.id, matrix=arguments.matrix)
-    with console.working(f"Reading {arguments.source}", transient=True):
-        given = read_summary(request, arguments.correlation)
-    for note in request.notes:
-        console.note(note)
-    given |= {"n": arguments.n} if arguments.n else {}
-    if "n" not in given:
-        raise ValueError("The number of samples in the study is needed. Pass --n.")
-    if (has_z := "z" in given) and "correlation" not in given:
-        raise ValueError("z-scores need the features' correlations. Pass --correlation.")
-    labels = (axis for x in given.values() for axis in getattr(x, "axes", ()))
-    if has_z and not any(axis.inferred_type == "string" for axis in labels):
-        # So that a warning numbers the variants from 1, as the table does.
-        given["z"] = pd.Series(z := np.ravel(given["z"]), np.arange(1, len(z) + 1).astype(str))
-    own = {"n_jobs": arguments.jobs, "verbose": not arguments.quiet}
-    estimator = final_estimator("GAMPRegressor", own | _settings(arguments))
-    with console.working("Fitting GAMPRegressor"), naming(arguments.source):
-        (estimator.fit_z_scores if has_z else estimator.fit_statistics)(**given)
-    names = tuple(getattr(estimator, "feature_names_in_", ())) or None
-    layout = Layout(estimator.n_features_in_, names, label_form=STANDARDISED if has_z else None)
-    model = FileModel(estimator, layout)
-    selected, parts = _print_selection(arguments, console, model)
-    source = {"n_samples": int(given["n"]), "fitted_to": "z-scores" if has_z else "sums"}
-    _report(arguments, console, model, source | summary.of_model(model) | selected, **parts)
+    if fitted := fit_summaries(arguments, _settings(arguments), console):
+        model = fitted.model
+        selected, parts = _print_selection(arguments, console, model, fitted.table)
+        facts = fitted.facts | summary.of_model(model) | selected
+        _report(arguments, console, model, facts, **parts)
 
 
 def _wants_ratios(arguments: Namespace) -> bool:
@@ -159,7 +140,7 @@ def _selection(arguments: Namespace, model: FileModel) -> dict[str, Any]:
     """The selected features, as the keywords of `write_report`."""
     from bayes_sparse.cli.selection import Rule, as_table, ranked_rows, ratio_rows
 
-    rule = Rule(*(getattr(arguments, name, None) for name in Rule._fields))
+    rule = Rule.asked(arguments)
     rows = ranked_rows(model, rule)
     parts = {"table": as_table(model, rows), "rule": rule}
     if _wants_ratios(arguments) or model.is_survival:
@@ -169,13 +150,14 @@ def _selection(arguments: Namespace, model: FileModel) -> dict[str, Any]:
 
 
 def _print_selection(
-    arguments: Namespace, console: Console, model: FileModel
+    arguments: Namespace, console: Console, model: FileModel, table: dict[str, Any] | None = None
 ) -> tuple[dict[str, object], dict[str, Any]]:
     """Returns the facts and the keywords that a report adds."""
     from bayes_sparse.cli.selection import credible_sets, left_out, ratios_as_table
 
     parts = _selection(arguments, model)
-    table = ratios_as_table(parts["ratios"]) if _wants_ratios(arguments) else parts["table"]
+    if table is None:
+        table = ratios_as_table(parts["ratios"]) if _wants_ratios(arguments) else parts["table"]
     count = len(set(parts["table"]["feature"]))
     console.note(
         f"Selected {count:,} of {model.final.n_features_in_:,} features."
@@ -246,9 +228,7 @@ def _source(arguments: Namespace) -> str:
 
 def _check_outputs(arguments: Namespace) -> None:
     given = vars(arguments)
-    inputs = map(
-        given.get, ("data", "model", "source", "label_file", "feature_names", "correlation")
-    )
+    inputs = map(given.get, _INPUTS)
     taken = {os.path.realpath(path) for path in inputs if path}
     for path in filter(None, (given.get("output"), given.get("report"))):
         check_writable(path)

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import TextIO
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -25,13 +26,25 @@ class Console:
     def __init__(self, *, quiet: bool) -> None:
         self.quiet = quiet
         self.warnings: list[str] = []
+        self._subject = ContextVar("subject", default="")
+
+    @contextmanager
+    def about(self, subject: str) -> Iterator[None]:
+        """Start each message of this thread with what it is about."""
+        token = self._subject.set(f"{subject}: ")
+        try:
+            yield
+        finally:
+            self._subject.reset(token)
 
     def note(self, message: str) -> None:
         if not self.quiet:
-            print(printable(message), file=sys.stderr, flush=True)
+            print(
+                printable(f"{self._subject.get()}{message}\n"), end="", file=sys.stderr, flush=True
+            )
 
     def warning(self, message: str) -> None:
-        if message not in self.warnings:
+        if (message := self._subject.get() + message) not in self.warnings:
             self.warnings.append(message)
             print(f"warning: {printable(message)}", file=sys.stderr, flush=True)
 

@@ -1,11 +1,13 @@
 """The features that a fitted GAMP estimator selects, and its credible sets, as tables."""
 
+from argparse import Namespace
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from bayes_sparse._runtime.arrays import Array
@@ -22,6 +24,7 @@ from bayes_sparse.results.ratios import ratio_table
 
 Table: TypeAlias = dict[str, list[Any]]
 STANDARDISED = "standard deviations"  # The unit of an outcome that is known by its z-scores.
+Z_SCALE = "z"  # That of one whose number of people is not known.
 _LEVEL = 0.95  # Of the intervals.
 
 # What a weight adds to. Any other likelihood of a regression describes the label itself.
@@ -39,6 +42,10 @@ class Rule(NamedTuple):
     threshold: float | None = None
     top: int | None = None
     fdr: float | None = None
+
+    @classmethod
+    def asked(cls, arguments: Namespace) -> "Rule":
+        return cls(*(getattr(arguments, name, None) for name in cls._fields))
 
     def of(self, estimator: BaseEstimator) -> tuple[float, int | None, float | None]:
         if self == Rule():
@@ -63,14 +70,15 @@ def left_out(estimator: BaseEstimator, rule: Rule) -> str:
     )
 
 
-def ranked_rows(model: FileModel, rule: Rule) -> pd.DataFrame:
+def ranked_rows(model: FileModel, rule: Rule, also: ArrayLike = ()) -> pd.DataFrame:
     """The rows of `summary()` that the rule keeps, most probable first, named by position.
 
-    With more than two classes, a row describes the class that most surely uses the feature.
+    Those at the positions `also` are kept too. With more than two classes, a row describes the
+    class that most surely uses the feature.
     """
     fitted = model.gamp("Selection")
     rows = tables.summary(replace(fitted, schema=replace(fitted.schema, names=None)), _LEVEL)
-    rows = rows[rule.support(model.final)[rows.index]].reset_index()
+    rows = rows[rule.support(model.final)[rows.index] | np.isin(rows.index, also)].reset_index()
     rows = rows.assign(strength=(rows["mean"].abs() / rows["sd"]).replace([np.inf, np.nan], 0))
     sureness = ["inclusion_probability", "strength"]
     if "class" in rows:
@@ -127,6 +135,8 @@ def weight_scale(model: FileModel) -> str:
     otherwise = "score" if hasattr(model.final, "classes_") else model.layout.label or "outcome"
     if model.layout.label_form == STANDARDISED:
         return f"{STANDARDISED} of the outcome"
+    if model.layout.label_form == Z_SCALE:
+        return "z-score"
     return _SCALES.get(type(likelihood).__name__, otherwise)
 
 
@@ -138,7 +148,7 @@ def _per(model: FileModel, j: int, level: str | None) -> str:
         return "against the median"
     if encoding and encoding.kinds[j] == DATE:
         return "per day"
-    if encoding is None and model.layout.label_form == STANDARDISED:
+    if encoding is None and model.layout.label_form in (STANDARDISED, Z_SCALE):
         return "per standard deviation"
     return "per unit after preprocessing" if len(steps_of(model.estimator)) > 1 else "per unit"
 

@@ -7,7 +7,11 @@ from bayes_sparse.cli.arguments import SETTINGS
 
 _FLAGS = {
     **{name: f"--{name.replace('_', '-')}" for name in SETTINGS},
-    **{name: f"--{name}" for name in ("smooth", "reference", "positive", "groups", "offset")},
+    **{
+        name: f"--{name}"
+        for name in ("smooth", "reference", "positive", "groups", "offset", "n", "kinship")
+    },
+    "prior_weights": "--prior-weights",
     "max_time": "--max-time",
     "sample_weight": "--weights",
 }

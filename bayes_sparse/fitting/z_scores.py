@@ -23,8 +23,8 @@ from bayes_sparse.fitting.default_model import (
     log_uniform,
 )
 from bayes_sparse.models.likelihoods.gaussian_noise import GaussianNoise
-from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.posterior.posterior import Posterior
+from bayes_sparse.posterior.sample import Sample
 from bayes_sparse.structure.layout import Layout
 from bayes_sparse.structure.regression import Regression
 from bayes_sparse.structure.spectrum import SpectralNoise
@@ -41,20 +41,20 @@ LEAST_Z_RANGE = 10.0  # Without n, the slab may be this wide, or as wide as the 
 
 def z_score_regression(
     schema: Schema,
+    used: Array,
     d: Array,
     vectors: Array,
     z: Array,
-    n: Array | float | None,
-    prior: Prior,
-    prior_weights: Array | None = None,
+    n: Array | None,
+    assumptions: Assumptions,
 ) -> Regression:
     """`d` and `vectors` are R's eigenvalues, rising, and its eigenvectors as rows.
 
+    R, `z` and `n` describe the features at the positions `used`. The others get no weight.
+    `z` holds score statistics, which are √(n − 1) times each variant's correlation with the trait.
     The weights are those of standardised variants, in deviations of the trait. Without `n` they are
     on the scale of z.
     """
-    if n is not None:
-        z = z * np.sqrt((n - 1) / (z**2 + n - 2))  # With the trait's variance (Zou et al. 2022).
     rotated, first = vectors @ z, int(np.searchsorted(d, NULL_EIGENVALUE))
     d, vectors, root_n = d[first:], vectors[first:], np.sqrt(1.0 if n is None else n - 1)
     # The null rows are pooled in the last one.
@@ -63,20 +63,19 @@ def z_score_regression(
         np.matmul((vectors * root_n) @ vectors.T * d, vectors, out=X[:-1])
     else:
         np.multiply(vectors, np.mean(root_n) * d[:, None], out=X[:-1])
+    X = _spread(X, used, schema.n_features)
     outcome = np.append(rotated[first:], np.sqrt(np.sum(rotated[:first] ** 2) / max(first, 1)))
-    order = np.argsort(np.isin(np.arange(len(z)), schema.forced_columns), kind="stable")
-    layout = replace(Layout.unchanged(len(z)), columns=order)
-    rows, ones = np.arange(len(X)), np.ones(len(z))
-    data = TrainingSet(
-        X, layout, rows, weight, rows, _with_correlations(d, vectors), ones, is_summary=True
-    )
+    order = np.argsort(np.isin(used, schema.forced_columns), kind="stable")
+    layout = replace(Layout.unchanged(len(z)), columns=used[order])
+    rows, sample = np.arange(len(X)), _spread(_with_correlations(d, vectors), used, X.shape[1])
+    data = TrainingSet(X, layout, rows, weight, rows, sample, np.ones(len(z)), is_summary=True)
     start = {"scale": max(outcome[-1], 0.1), "linear": 1.1, "quadratic": MOST_BACKGROUND / 8}
-    assumptions = Assumptions(
-        prior,
-        SpectralNoise(None, None, None, start),
+    assumptions = replace(
+        assumptions,
+        likelihood=SpectralNoise(None, None, None, start),
+        background=False,  # It is part of the noise.
         unit=1.0 if n is not None else max(np.abs(z).max(), LEAST_Z_RANGE),
         standard_error=1 / float(np.median(root_n)),
-        prior_weights=prior_weights,
     )
     regression = default_regression(schema, data, np.append(d, 0), -outcome, assumptions)
     named = regression.hyperparameters
@@ -93,6 +92,15 @@ def _log_density(log_noise: Scalar, log_inflation: Scalar, log_background: Scala
     return log_uniform(log_noise, math.log(LEAST_NOISE), 0.0) + of_background - 0.5 * of_inflation
 
 
+def _spread(rows: Array, used: Array, n_features: int) -> Array:
+    """With a column of zeros for each feature that is not used."""
+    if len(used) == n_features:
+        return rows
+    wide = np.zeros((len(rows), n_features))
+    wide[:, used] = rows
+    return wide
+
+
 def _with_correlations(d: Array, vectors: Array) -> Array:
     """Centred rows whose correlations are R: its root, after a Householder reflection."""
     rows = np.zeros((len(d) + 1, vectors.shape[1]))
@@ -105,11 +113,12 @@ def _with_correlations(d: Array, vectors: Array) -> Array:
     return rows
 
 
-def inexactness(posterior: Posterior) -> tuple[float, float]:
-    """c and λ. They are about 1 and 0 if the correlations are the study's own."""
-    noise = posterior.model and posterior.model.likelihood
-    assert isinstance(noise, SpectralNoise)
-    return noise.linear**2, noise.scale**2
+def inexactness(sample: Sample) -> dict[str, float] | None:
+    """The medians of c and λ, if these are draws for z-scores."""
+    if "inflation" not in (draws := sample.hyperparameters):
+        return None
+    sites = {"inflation": "inflation", "noise": "noise_floor"}
+    return {name: float(np.median(draws[site] ** 2)) for name, site in sites.items()}
 
 
 def of_the_trait(posterior: Posterior) -> Posterior:

@@ -33,6 +33,7 @@ class Layout:
     forms: Annotated[tuple[str, ...], Length("features")] | None = None  # Date formats and units.
     label_form: str | None = None  # The labels' unit.
     units: tuple[str, ...] | None = None  # The texts of a row of units, which new files may repeat.
+    alleles: tuple[str, ...] | None = None  # The one that each variant of a PLINK file counts.
     roles: dict[str, str] | None = None  # The column of each role in study.py.
     event_value: str | None = None  # What marks an event, if not 1 or yes.
     event_codes: tuple[str, ...] | None = None  # Every value that the events had in training.

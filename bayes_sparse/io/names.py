@@ -1,6 +1,6 @@
 """What the name of a column or an array says about its role."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from bayes_sparse.features.ids import is_id_name
@@ -41,6 +41,9 @@ class NameIndex:
         if name is None:
             return None
         return self._exact.get(name, self._loose.get(_loose(name)))
+
+    def find_any(self, names: Iterable[str | None]) -> int | None:
+        return next((j for j in map(self.find, names) if j is not None), None)
 
     def require(self, name: str, option: str, what: str) -> int:
         """The position of `name`, or an error that lists what there is."""

@@ -18,12 +18,14 @@ from bayes_sparse.io.grid import Grid
 from bayes_sparse.io.names import NameIndex
 from bayes_sparse.io.readers import (
     arrays,
+    associations,
     companions,
     geo,
     images,
     libsvm,
     matlab,
     parquet,
+    plink,
     summaries,
 )
 from bayes_sparse.io.readers.delimited import read_delimited
@@ -71,7 +73,7 @@ def read(
     strata: str | int | None = None,
     weights: str | int | None = None,
 ) -> Dataset:
-    """Read CSV, TSV, Excel, Parquet, LIBSVM, NPZ or MATLAB, compressed or not, or images.
+    """Read CSV, TSV, Excel, Parquet, LIBSVM, NPZ, MATLAB or PLINK files, or images.
 
     The format is recognised by content. Whatever is not given is worked out from the file, and
     listed in the result's `notes`; where that would be a guess, a ValueError says what to pass.
@@ -149,30 +151,27 @@ def read(
         return study.arranged(_finished(data, request), request)
 
 
-def read_summary(request: Request, correlation: FilePath | None) -> dict[str, Matrix]:
-    """The arguments of `fit_statistics` or of `fit_z_scores`, as far as these files hold them."""
+def read_summary(request: Request, weights: str | None = None) -> dict[str, Matrix]:
+    """A table of variants as "variants", or else the arrays of sums or of z-scores by role."""
     with naming(request.source):
+        if (table := associations.in_chunks(request, weights)) is not None:
+            return {"variants": table}
         content = _content(Path(request.source), request)
-        if isinstance(content, Grid):
-            arguments = {"z": summaries.z_scores_in(content, request)}
-        elif isinstance(content, list):
+        if isinstance(content, list):
             raise ValueError("it is a LIBSVM file, where z-scores or sums are expected.")
-        elif correlation is None:
-            arguments = summaries.summary_in(content, request)
-        else:
-            only_z = replace(request, label=request.label or "z", matrix=None)
-            arguments = summaries.summary_in(content, only_z)
-    if correlation is not None:
-        with naming(correlation):
-            content = _content(Path(correlation), Request(os.fspath(correlation)))
-            if isinstance(content, list):
-                raise ValueError("it is a LIBSVM file, where a matrix is expected.")
-            arguments["correlation"] = (
-                summaries.square_in(content)
-                if isinstance(content, Grid)
-                else content[summaries.square_name(content, request)]
-            )
-    return arguments
+        if isinstance(content, Grid):
+            return {"variants": associations.in_grid(content, request, weights)}
+        return summaries.summary_in(content, request, weights)
+
+
+def read_matrix(path: FilePath, name: str | None = None) -> Matrix:
+    """Correlations or kinships: a DataFrame if the file names its rows or its columns."""
+    request = Request(os.fspath(path), matrix=name)
+    with naming(path):
+        content = _decoded(Path(path), request)
+        if isinstance(content, dict):
+            return content[summaries.matrix_name(content, request)]
+        return summaries.matrix_in(content)
 
 
 def _names(columns: Iterable[str | int] | int) -> tuple[str, ...]:
@@ -219,8 +218,9 @@ def _layout_of(like: Dataset | Layout | FilePath | None) -> Layout | None:
 
 
 def _read_samples(path: Path, request: Request) -> Dataset:
+    is_bed = plink.is_bed(path)
     is_images = path.is_dir() or (images.is_image(path) and path.exists())
-    content: Any = None if is_images else decoded(path, request)
+    content: Any = None if is_bed or is_images else _decoded(path, request)
     if isinstance(content, str):
         content = plain_frame(content, request) or _of_text(content, request)
     if isinstance(content, Grid | NamedGrid):
@@ -231,7 +231,7 @@ def _read_samples(path: Path, request: Request) -> Dataset:
         option = next(iter(request.roles)).split()[0]
         raise ValueError(f"it has no column for --{option}. Give those in a --label-file.")
     if content is None:
-        return images.read_images(path, request)
+        return (plink.read_genotypes if is_bed else images.read_images)(path, request)
     return libsvm.read_libsvm(content, request)
 
 
@@ -246,11 +246,11 @@ def _bytes(path: Path) -> bytes:
 
 
 def _content(path: Path, request: Request) -> _Content:
-    content = decoded(path, request)
+    content = _decoded(path, request)
     return _of_text(content, request) if isinstance(content, str) else content
 
 
-def decoded(path: Path, request: Request) -> Grid | dict[str, Matrix] | str:
+def _decoded(path: Path, request: Request) -> Grid | dict[str, Matrix] | str:
     """The table or the arrays of a binary format, or else the file's text."""
     content = _bytes(path)
     stream = io.BytesIO(content)

@@ -7,6 +7,7 @@ import lzma
 import re
 import unicodedata
 import zlib
+from types import ModuleType
 from typing import Any
 
 import chardet
@@ -28,10 +29,13 @@ _CHUNK = 16 * 2**20
 WORKING_COPIES = 3
 
 
+def decompressor(start: bytes) -> ModuleType | None:
+    return next((m for magic, m in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+
+
 def unpacked(content: bytes) -> bytes:
     """`content` itself, or what it holds if it is gzip, bzip2 or xz."""
-    module = next((m for magic, m in _DECOMPRESSORS.items() if content.startswith(magic)), None)
-    if module is None:
+    if (module := decompressor(content)) is None:
         return content
     chunks: list[bytes] = []
     try:

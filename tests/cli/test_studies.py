@@ -170,5 +170,5 @@ def test_summaries_are_read_in_each_form(run, samples):
     assert "120 samples, of which we had the z-scores" in page("r.html")
     weights = run("summaries sums.npz").table.sort_values("feature")["weight"]
     assert_allclose(weights, np.linalg.lstsq(X[["g0", "g3"]], y)[0], atol=0.05)
-    assert "--n" in run("summaries z.csv --correlation ld.csv", status=1).err
+    assert "on the scale of z" in run("summaries z.csv --correlation ld.csv").err
     assert "--correlation" in run("summaries z.csv --n 120", status=1).err

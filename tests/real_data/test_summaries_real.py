@@ -23,3 +23,21 @@ def test_the_flipped_variant_is_named_and_the_one_set_is_true(data_folder):
     z[flipped] *= -1
     for model in (flawed, bs.GAMPRegressor().fit_z_scores(z, given["ldref"], 10_000)):
         assert [signal in members for members in model.credible_sets_] == [True]
+
+
+@pytest.mark.parametrize("has_sizes", [False, True])
+def test_variants_typed_in_fewer_people_add_no_set(data_folder, has_sizes):
+    gram = np.load(data_folder / "genotypes/FinemappingConvergence.npz")["XtX"]
+    R, rng = gram / np.sqrt(np.outer(gram.diagonal(), gram.diagonal())), np.random.default_rng(0)
+    share = np.where(rng.random(200) < 0.3, 0.8, 1)
+    first, second = rng.multivariate_normal(np.zeros(200), R, 2, method="eigh")
+    z = share**0.5 * (25 * R[86] + first) + (1 - share) ** 0.5 * second
+    model = bs.GAMPRegressor().fit_z_scores(z, R, 300_000 * (share if has_sizes else 1))
+    assert [86 in members for members in model.credible_sets_] == [True]
+
+
+@pytest.mark.parametrize("digits", [2, 3, 6])
+def test_squared_correlations_are_refused_however_they_are_rounded(data_folder, digits):
+    given = np.load(data_folder / "genotypes/SummaryConsistency.npz")
+    with pytest.raises(ValueError, match="r²"):
+        bs.GAMPRegressor().fit_z_scores(given["z"], (given["ldref"] ** 2).round(digits), 10_000)

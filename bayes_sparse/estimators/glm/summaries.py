@@ -1,31 +1,38 @@
-"""Published sums or z-scores, checked and turned into rows that have the same posterior.
+"""Fits to published sums, and to z-scores.
 
 With Gaussian noise, the data enter only through the sums of products of [X, y] and the number of
 rows. So any few weighted rows with those sums can stand for them, in every engine.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import fft, linalg
+from scipy import fft
+from sklearn.utils.validation import validate_data
 
 from bayes_sparse._runtime.arrays import Array
-from bayes_sparse._runtime.clock import timed_fit
-from bayes_sparse._runtime.errors import UnsupportedModel
+from bayes_sparse._runtime.clock import time_limit_doubts, timed_fit
+from bayes_sparse._runtime.errors import DataWarning, UnsupportedModel, warn
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse._runtime.threads import single_threaded_blas
-from bayes_sparse._runtime.wording import Doubt, option, phrase
-from bayes_sparse.estimators.glm.agreement import agreement
-from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse._runtime.wording import Doubt, announce, option, phrase
+from bayes_sparse.estimators.glm.agreement import Agreement, cancelling_doubts
+from bayes_sparse.estimators.glm.base import GAMPEstimator, _with_stated_symbols
 from bayes_sparse.estimators.glm.settings import read_model
+from bayes_sparse.estimators.glm.variants import Variants, check_symmetric, describe
+from bayes_sparse.features.encoding import as_pandas
+from bayes_sparse.fitting.default_model import Assumptions
+from bayes_sparse.fitting.solve import solve
+from bayes_sparse.fitting.z_scores import inexactness, of_the_trait, z_score_regression
+from bayes_sparse.models.likelihoods.base import Likelihood
+from bayes_sparse.models.priors.base import Prior
+from bayes_sparse.results.assembly import FitPlan, assemble
+from bayes_sparse.results.fitted import Response
+from bayes_sparse.structure.spectrum import eigen
 
-ROUNDING = 0.011  # Correlations are published to two decimals at worst.
-NEAR_ZERO = 0.01  # The square of what a panel of a hundred people shows by chance.
 LARGEST_REPAIR = 0.1  # Of one correlation. Two panels of a few hundred people differ by this much.
 
 
@@ -40,123 +47,75 @@ class Summary:
 
     @classmethod
     def of_statistics(cls, XtX: Any, Xty: ArrayLike, yty: float, n: int) -> "Summary":
-        gram, products, names = _aligned(XtX, Xty, "XtX", "Xty", n)
+        gram, products, names = _aligned(as_pandas(XtX), as_pandas(Xty), n)
         if not (np.size(yty) == 1 and 0 < np.ravel(yty)[0] < np.inf):
             raise ValueError(f"yty must be one positive number, the sum of y², not {yty!r}.")
         if gram.diagonal().min() < 0:
             raise ValueError("XtX has a negative diagonal entry, so it is not X.T @ X. Check it.")
         size = np.sqrt(np.append(gram.diagonal(), yty))
         unit = np.where(size > 0, size, 1)
-        joint = _bordered(gram / np.outer(unit[:-1], unit[:-1]), products / unit[:-1] / unit[-1])
-        _check_symmetric(joint, "XtX")
-        root = _root(joint, "XtX, with Xty and yty,", "All three must be sums over the same rows.")
-        return cls._of_root(root * size, n, names)
-
-    @classmethod
-    def of_z_scores(cls, z: ArrayLike, correlation: Any, n: int) -> "Summary":
-        matrix, scores, names = _aligned(correlation, z, "correlation", "z", n)
-        _check_symmetric(matrix, "correlation")
-        _check_correlations(matrix)
-        root = _root(matrix, "correlation", "Compute all of it from the same people.")
-        with_y = scores / np.sqrt(scores**2 + n - 2)  # Zou and others 2022.
-        checked = agreement(root.T @ root, with_y, n, names)
-        joint = _bordered(checked.correlation, checked.with_y)
-        advice = " ".join(map(str, checked.doubts)) or "Check n, and the order of the variants."
-        root = _root(joint, "correlation, with z,", advice)
-        return cls._of_root(root * np.sqrt(n - 1), n, names, checked.doubts)
-
-    @classmethod
-    def _of_root(
-        cls, root: Array, n: int, names: pd.Index | None, doubts: tuple[Doubt, ...] = ()
-    ) -> "Summary":
+        scaled, with_y = gram / np.outer(unit[:-1], unit[:-1]), products / unit[:-1] / unit[-1]
+        joint = np.block([[scaled, with_y[:, None]], [with_y, 1.0]])
+        check_symmetric(joint, "XtX")
+        root = _root((joint + joint.T) / 2) * size
         # This rotation centres the columns, and mixes the rows so that any share of them is fair.
         rows = fft.idct(np.vstack([0 * root[0], root]), axis=0, norm="ortho")
         weight = n / len(rows)
         X, y = rows[:, :-1] / np.sqrt(weight), rows[:, -1] / np.sqrt(weight)
-        return cls(X if names is None else pd.DataFrame(X, columns=names), y, weight, doubts)
+        return cls(X if names is None else pd.DataFrame(X, columns=names), y, weight)
 
 
-def _aligned(
-    matrix: Any, vector: Any, of_matrix: str, of_vector: str, n: int
-) -> tuple[Array, Array, pd.Index | None]:
+def _aligned(XtX: Any, Xty: Any, n: int) -> tuple[Array, Array, pd.Index | None]:
     """Both as floats, in one order, and the features' names if either has them."""
     if not (np.size(n) == 1 and 2 < np.ravel(n)[0] < np.inf):
-        raise ValueError(f"n must be the number of people or rows, at least 3, not {n!r}.")
-    vector = vector.squeeze(axis=1) if isinstance(vector, pd.DataFrame) else vector
-    shape, count = np.shape(matrix), np.size(vector)
-    if not count or shape != (count, count) or np.squeeze(vector).ndim > 1:
+        raise ValueError(f"n must be the number of rows, at least 3, not {n!r}.")
+    count = np.size(Xty)
+    require_memory(64.0 * count**2, f"XtX of {count} features", "Fit fewer features.")
+    features = Variants.of(Xty, XtX, called=("Xty", "XtX"))
+    gram = np.asarray(features.correlation[np.ix_(*features.places)], float)
+    if len(gram) < max(count, len(XtX)) or not (
+        np.isfinite(gram).all() and np.isfinite(features.z).all()
+    ):
         raise ValueError(
-            f"{of_matrix} has shape {shape} and {of_vector} has shape {np.shape(vector)}. Give a "
-            "square matrix and a vector, with one entry for each of the same features."
+            f"XtX and Xty have features that cannot be used: {describe(features.left_out)}. Give "
+            "finite sums for the same features in both."
         )
-    require_memory(64.0 * count**2, f"{of_matrix} of {count} features", "Fit smaller regions.")
-    labels = [getattr(matrix, "columns", None), getattr(vector, "axes", [None])[0]]
-    named = [each for each in labels if each is not None and each.inferred_type == "string"]
-    if named and named[0].has_duplicates:
-        raise ValueError(f"{named[0][named[0].duplicated()][0]!r} is named twice. Keep one.")
-    if len(named) == 2:
-        if len(missing := named[0].difference(named[1])):
-            raise ValueError(
-                f"{of_vector} lacks {missing[0]!r}, which {of_matrix} has. Match them."
-            )
-        vector = vector[named[0]]
-    if labels[0] is not None and set(matrix.index) == set(matrix.columns):
-        matrix = matrix.loc[matrix.columns]
-    matrix, vector = np.asarray(matrix, float), np.asarray(vector, float).ravel()
-    for name, is_finite in ((of_vector, np.isfinite(vector)), (of_matrix, np.isfinite(matrix))):
-        if not is_finite.all():
-            j = int(is_finite.reshape(count, -1).sum(axis=1).argmin())
-            raise ValueError(
-                f"{name} has a missing or infinite value at {named[0][j] if named else j!r}. "
-                f"Drop that feature from both {of_vector} and {of_matrix}."
-            )
-    return matrix, vector, named[0] if named else None
+    return gram, features.z, features.names
 
 
-def _bordered(correlation: Array, with_y: Array) -> Array:
-    return np.block([[correlation, with_y[:, None]], [with_y, 1.0]])
-
-
-def _check_symmetric(correlation: Array, name: str) -> None:
-    gap = np.abs(correlation - correlation.T)
-    if gap.max() > ROUNDING:
-        i, j = np.unravel_index(gap.argmax(), gap.shape)
-        raise ValueError(
-            f"{name} is not symmetric: its entries [{i}, {j}] and [{j}, {i}] differ. Give the "
-            "whole matrix, and not one triangle, with its rows and columns in the same order."
-        )
-
-
-def _check_correlations(matrix: Array) -> None:
-    if np.abs(matrix.diagonal() - 1).max() > ROUNDING or np.abs(matrix).max() > 1 + ROUNDING:
-        raise ValueError(
-            "correlation must have 1 on its diagonal, and entries from -1 to 1. Divide a "
-            f"covariance matrix by its deviations, or {phrase('pass sums to fit_statistics')}."
-        )
-    # Estimates that crowd around 0 fall on both sides of it, unless they were squared. A matrix
-    # from a formula, such as 0.9 ** distance, has no more distinct values than rows.
-    entries = matrix[np.triu_indices(len(matrix), 1)]
-    if entries.min(initial=0) >= 0 and len(np.unique(entries[entries < NEAR_ZERO])) > len(matrix):
-        raise ValueError(
-            "correlation has many entries near 0 and no negative one, so it seems to hold r². "
-            "Give the signed correlations r, as from PLINK's --r and not --r2."
-        )
-
-
-def _root(correlation: Array, name: str, advice: str) -> Array:
+def _root(correlation: Array) -> Array:
     """Rows whose sums of products are the nearest valid matrix with the same diagonal."""
-    correlation = (correlation + correlation.T) / 2
-    values, vectors = linalg.eigh(correlation, driver="evd")
-    is_kept = values > len(values) * np.finfo(float).eps * values[-1]
-    # What is cut off is a covariance, whose largest entry is on its diagonal.
-    repair = (vectors[:, ~is_kept] ** 2 @ -values[~is_kept]).max()
+    d, vectors = eigen(correlation)
+    _check_definite(d, vectors, "XtX, with Xty and yty,", "Take all three from the same rows.")
+    is_kept = d > len(d) * np.finfo(float).eps * d[-1]
+    root = vectors[is_kept] * np.sqrt(d[is_kept, None])
+    return root * np.sqrt(correlation.diagonal() / np.maximum(np.sum(root**2, axis=0), 1e-300))
+
+
+def _check_definite(d: Array, vectors: Array, name: str, advice: str) -> None:
+    # What must be cut off is a covariance, whose largest entry is on its diagonal.
+    repair = np.einsum("ij,ij,i->j", vectors, vectors, np.maximum(-d, 0)).max()
     if repair > LARGEST_REPAIR:
         raise ValueError(
             f"{name} is far from positive definite: no data could give it, and the nearest valid "
             f"matrix differs by {repair:.2g} in a correlation. {advice}"
         )
-    root = (vectors[:, is_kept] * np.sqrt(values[is_kept])).T
-    return root * np.sqrt(correlation.diagonal() / np.maximum(np.sum(root**2, axis=0), 1e-300))
+
+
+def _decomposed(variants: Variants) -> tuple[Variants, Array, Array, list[Doubt]]:
+    """The variants that agree with the rest, and their correlations' eigenvalues and vectors."""
+    d, vectors = eigen(variants.matrix(), overwrite=True)
+    _check_definite(d, vectors, "correlation", "Compute all of it from the same people.")
+    used = np.flatnonzero(variants.usable)
+    z, n = variants.z.copy(), None if variants.n is None else variants.n[used]
+    agreement = Agreement.of(z[used], n, d, vectors)
+    names = used if variants.names is None else variants.names[used]
+    doubts, z[used] = agreement.doubts(z[used], names.tolist()), agreement.scores
+    variants = replace(variants, z=z).without(used[list(agreement.flipped)])
+    if agreement.flipped:
+        del vectors
+        d, vectors = eigen(variants.matrix(), overwrite=True)
+    return variants, d, vectors, doubts
 
 
 class SummaryFits(GAMPEstimator):
@@ -168,26 +127,83 @@ class SummaryFits(GAMPEstimator):
         The posterior is that of `fit` on those rows, so `predict` takes and gives centred values.
         A DataFrame or a Series gives the features their names.
         """
-        return self._fit_summary(partial(Summary.of_statistics, XtX, Xty, yty, n))
+        self._summary_model()
+        with timed_fit():
+            with single_threaded_blas():
+                summary = Summary.of_statistics(XtX, Xty, yty, n)
+            self._fit(summary.X, summary.y, None, None, None, summary)
+        return self
 
-    def fit_z_scores(self, z: ArrayLike, correlation: Any, n: int) -> Self:
-        """Fit to each feature's own z-score in a study of n people, and their signed correlations.
+    def fit_z_scores(
+        self, z: ArrayLike, correlation: Any, n: Any = None, prior_weights: Any = None
+    ) -> Self:
+        """Fit to each variant's own z-score, and the signed correlations of a study or a panel.
 
-        The weights are those of standardised features, in deviations of the trait. A warning names
-        the features whose z-scores disagree with the correlations.
+        `n` is the number of people: one number, one for each variant, or None. The weights are
+        those of standardised variants, in deviations of the trait, or without `n` on the scale of
+        z. Each variant's prior probability is in proportion to its entry of `prior_weights`.
+        Arguments with names are matched by them, and their common variants are used.
         """
-        return self._fit_summary(partial(Summary.of_z_scores, z, correlation, n))
+        self.__dict__.pop("fitted_", None)
+        with timed_fit():
+            variants = Variants.of(z, correlation, n, prior_weights)
+            if variants.left_out.total():
+                warn(f"Variants were left out: {describe(variants.left_out)}.", DataWarning)
+            with single_threaded_blas():
+                plan = self._z_score_plan(variants)
+            options = self._options()
+            solved = of_the_trait(solve(plan.regressions[0], options))
+            of_effects = cancelling_doubts(solved, variants)
+            doubts = (*(plan.input_doubts or of_effects), *solved.doubts, *time_limit_doubts())
+            people = 0 if variants.n is None else round(variants.n[variants.usable].max())
+            fitted = assemble(plan, [solved], options.seed)
+            self.fitted_ = replace(fitted, doubts=doubts, n_rows=people)
+        announce(self.fitted_.doubts, self.fitted_.converged)
+        return self
 
-    def _fit_summary(self, summarise: Callable[[], Summary]) -> Self:
-        likelihood = read_model(self.get_params(deep=False), classifies=False)[1]
-        if likelihood.noise_precision is None or self.smooth or self.tuning in ("loo", "cv"):
+    @property
+    def inexactness_(self) -> dict[str, float] | None:
+        """How far the z-scores strayed from the correlations, if the sampler fitted z-scores.
+
+        Their variance was "inflation" times what the correlations imply, plus "noise". Those are
+        about 1 and 0 for the study's own correlations.
+        """
+        sample = self._fitted().posteriors[0].sample
+        return inexactness(sample) if sample else None
+
+    def _z_score_plan(self, variants: Variants) -> FitPlan:
+        prior, likelihood = self._summary_model()
+        if self.mode == "max-sum":
+            raise UnsupportedModel(
+                f"The correlations' error is learned only by {option('mode', 'sum-product')}. "
+                f"For a penalised fit, {phrase('pass sums to fit_statistics')}."
+            )
+        no_rows = pd.DataFrame(np.zeros((0, len(variants.z))), columns=variants.names)
+        validate_data(self, no_rows, skip_check_array=True)
+        schema = self._schema(no_rows.to_numpy())
+        if np.shape(prior.inclusion) not in ((), (schema.n_features,)) and not prior.stated:
+            raise ValueError("Give each variant's prior probability in prior_weights.")
+        with_symbols, stated = _with_stated_symbols(prior)
+        variants, d, vectors, doubts = _decomposed(variants)
+        used = np.flatnonzero(variants.usable)
+        n = None if variants.n is None else variants.n[used]
+        assumptions = Assumptions(
+            with_symbols,
+            likelihood,
+            stated,
+            background=self.background,
+            prior_weights=variants.prior_weights,
+        )
+        regression = z_score_regression(schema, used, d, vectors, variants.z[used], n, assumptions)
+        return FitPlan(schema, Response(), [regression], prior, likelihood, tuple(doubts))
+
+    def _summary_model(self) -> tuple[Prior, Likelihood]:
+        prior, likelihood = read_model(self.get_params(deep=False), classifies=False)
+        needs_rows = (self.smooth, *(getattr(self, x, None) for x in ("slopes", "interactions")))
+        if likelihood.noise_precision is None or any(needs_rows) or self.tuning in ("loo", "cv"):
             raise UnsupportedModel(
                 "Sums and z-scores hold all that the rows say only about lines with Gaussian "
                 f"noise. Use {option('likelihood', 'gaussian')} and {option('tuning', 'auto')} "
-                f"without {option('smooth')}, or fit the rows."
+                f"without {option('smooth')}, slopes or interactions, or fit the rows."
             )
-        with timed_fit():
-            with single_threaded_blas():
-                summary = summarise()
-            self._fit(summary.X, summary.y, None, None, None, summary)
-        return self
+        return prior, likelihood

@@ -126,7 +126,7 @@ def read_arrays(variables: Mapping[str, Matrix], request: Request) -> Dataset:
     names = next((v for k, v in vectors.items() if k.casefold() in _FEATURE_NAMES), None)
     has_names = names is not None and X.shape[1:] == names.shape
     data = Dataset(
-        _checked_matrix(X, matrix_name, request),
+        checked_matrix(X, matrix_name, request),
         y=_labels(vectors[label], label) if label and request.wants_labels else None,
         ids=_labels(vectors[id], id).astype(str) if id else None,
         groups=_labels(vectors[groups], groups) if groups else None,
@@ -184,7 +184,7 @@ def _has_samples_last(X: Matrix, labels: Array | None, like: Layout) -> bool:
     return like.samples_in_columns and (X.ndim > 2 or X.shape[0] == like.n_features)
 
 
-def _checked_matrix(X: Matrix, name: str, request: Request) -> Matrix:
+def checked_matrix(X: Matrix, name: str, request: Request) -> Matrix:
     if 0 in X.shape:
         raise ValueError(f"{quoted(name)} is empty: its shape is {X.shape}.")
     if sparse.issparse(X):

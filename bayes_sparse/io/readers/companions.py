@@ -47,6 +47,7 @@ def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:
         label = index.require(request.label, "--label", "column")
     else:
         free = [j for j in range(len(frame.names)) if j not in (join, groups, *of_study.values())]
+        free = [j for j in free if frame.names[j] not in ("FID", "#FID")]  # PLINK's families.
         saved = index.find(request.like.label) if request.like else None
         named = words.label_by_name(frame.names) if saved is None else [saved]
         if len(candidates := named or free) != 1:

@@ -23,7 +23,7 @@ def read_delimited(lines: list[str], request: Request) -> Grid:
         if not line.startswith("# "):
             break
         lines[k] = line[2:]  # NumPy's savetxt writes its header as a comment.
-    chosen = request.delimiter or (declared[1] if declared else _sniff(lines))
+    chosen = request.delimiter or (declared[1] if declared else sniff(lines))
     delimiter = _DELIMITER_NAMES.get(chosen, chosen)
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ValueError(
@@ -63,7 +63,7 @@ def _swallows_rows(row: list[str], delimiter: str) -> bool:
     return False
 
 
-def _sniff(lines: list[str]) -> str:
+def sniff(lines: list[str]) -> str:
     """The delimiter under which most of the text is numbers."""
     filled = list(islice((line for line in lines if line.strip()), 400))
     # Titles are at the top, and a long line is judged by its start.
