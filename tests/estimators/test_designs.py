@@ -221,3 +221,12 @@ def test_frames_of_another_library_are_read_as_pandas():
     assert_allclose(model.predict(table, groups=groups.select("room", "school")), expected)
     with pytest.raises(ValueError, match="mark of a missing value"):
         model.fit(table, y, groups=np.resize(["a", "b", "."], len(y)))
+
+
+@pytest.mark.parametrize("mark", [".", "?", "NA", ""])
+def test_a_mark_of_a_missing_label_is_no_class(mark):
+    X, _ = overdispersed()
+    y = np.resize(["ill", "well", mark], len(X))
+    with pytest.raises(ValueError, match="row 2 of y"):
+        bs.GAMPClassifier().fit(X, y)
+    assert mark in bs.GAMPClassifier(engine="gamp").fit(X[:, :1], pd.Categorical(y)).classes_

@@ -4,12 +4,15 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from bayes_sparse.features.missing import are_missing
+from bayes_sparse._runtime.wording import row_of
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import is_dask_array
 from bayes_sparse._runtime.errors import DataWarning, UnsupportedModel, warn
@@ -186,6 +189,12 @@ class GAMPClassifier(ClassifierMixin, CheckedEstimator):
         prior, likelihood = read_model(settings, classifies=True)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
+        if not isinstance(y_type, pd.CategoricalDtype) and (is_gap := are_missing(classes)).any():
+            row = int(is_gap[labels].argmax())
+            raise ValueError(
+                f"The label in {row_of(row, 'y')} is {str(y[row])!r}, which marks a missing value. "
+                "Leave out such rows. If it really is a class, make y a Categorical."
+            )
         if isinstance(likelihood, Ordinal):
             classes, labels = _in_order(classes, labels, y_type)
         weight = weighted = self._row_weights(sample_weight, X)
