@@ -11,17 +11,16 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from bayes_sparse.features.missing import are_missing
-from bayes_sparse._runtime.wording import row_of
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.cluster import is_dask_array
 from bayes_sparse._runtime.errors import DataWarning, UnsupportedModel, warn
-from bayes_sparse._runtime.wording import option, phrase
+from bayes_sparse._runtime.wording import option, phrase, row_of
 from bayes_sparse.estimators.glm import matching
 from bayes_sparse.estimators.glm.attributes import attribute
 from bayes_sparse.estimators.glm.checking import CheckedEstimator
 from bayes_sparse.estimators.glm.settings import for_classes, for_ordered_classes, read_model
 from bayes_sparse.features.encoding import as_pandas
+from bayes_sparse.features.missing import are_missing
 from bayes_sparse.features.schema import GROUP, Schema
 from bayes_sparse.fitting.policy.regression import TALL
 from bayes_sparse.models.likelihoods.base import Likelihood

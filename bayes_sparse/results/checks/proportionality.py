@@ -41,7 +41,8 @@ def proportionality_doubts(
         "hazard ratio is an average over the follow-up, and may hide the effect."
     )
     remedy = (
-        'If it is a category that you only adjust for, {phrase:make it the column "strata" of y}.'
+        'If you only adjust for it, {phrase:make it the column "strata" of y}, with a number cut '
+        "into a few bands."
     )
     return [Doubt("not-proportional", finding, remedy, {"features": names})]
 
