@@ -184,6 +184,7 @@ class Work:
             iterations=sampled.iterations,
             shortfall=sampler.precision.shortfall,
             inclusion_shortfall=sampler.precision.inclusion_shortfall,
+            has_drifted=sampler.has_drifted(sampled),
             drawing_cost=sampled.work - sampled.warmup_work,
         )
 

@@ -97,7 +97,8 @@ class Block:
                 mean += value
         z, slope, curvature, shares = means / (1 if draws is None else len(draws))
         if K == 1:
-            return Quadratics(slope + curvature * z, curvature)
+            factor = likelihood.typical_precision(self.y)
+            return Quadratics((slope + curvature * z) / factor, curvature / factor)
         curvature = self.weight * shares
         slope += curvature * (z - (shares * z).sum(axis=0))
         return Quadratics(slope, curvature, np.sqrt(self.weight) * shares)

@@ -43,6 +43,9 @@ class SpectralNoise(Likelihood):
     def variance(self, d: Real) -> Real:
         return self.scale**2 + d * (self.linear**2 + d * self.quadratic**2)
 
+    def typical_precision(self, y: Array) -> Real:
+        return 1 / self.variance(float(np.median(y[y > 0])) if (y > 0).any() else 0.0)
+
     def sum_product(self) -> Formula:
         return spectral_moments
 

@@ -49,6 +49,7 @@ class Outcome:
     # the held-out X and the held-out part of `by_row`.
     losses: Callable[[Any, Any, dict[str, Array]], dict[str, float]]
     by_row: dict[str, Array] = field(default_factory=dict)  # For both `fit` and `predict`.
+    kinship: Array | None = None  # Among all the rows.
     useful_rows: float = np.inf  # Fewer than the training rows where events are rare.
     has_intervals: bool = False
     is_coarse: bool = False  # Limits that are small whole numbers must cover more than is asked.

@@ -15,10 +15,11 @@ from benchmarks.audit.case import Array, Columns
 HELD_OUT_ROWS = 400
 # The ranges of rows and of columns, and how often each shape is drawn.
 SHAPES = {
-    "tall": ((600, 3000), (4, 30), 0.35),
-    "square": ((120, 400), (30, 120), 0.3),
-    "wide": ((100, 250), (250, 600), 0.23),
-    "very wide": ((60, 150), (1000, 2000), 0.12),
+    "small": ((80, 800), (6, 40), 0.25),
+    "tall": ((600, 3000), (4, 30), 0.25),
+    "square": ((120, 400), (30, 120), 0.22),
+    "wide": ((100, 250), (250, 600), 0.18),
+    "very wide": ((60, 150), (1000, 2000), 0.1),
 }
 
 

@@ -34,6 +34,7 @@ def draw_case(seed: int, number: int, data: Path | None) -> Case | None:
     effects = draw_effects(rng, columns)
     outcome = MODELS[model_of(seed, number)][0](rng, columns, effects)
     needs_memory = any(map(outcome.options.get, ("smooth", "slopes", "interactions")))
+    needs_memory |= outcome.kinship is not None
     storage, X_train, X_test = _stored(rng, columns, needs_memory)
     weighting, weight = _weights(rng, columns)
     if weight is not None:

@@ -2,17 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from textwrap import shorten
 
 import numpy as np
 
-from benchmarks.audit.scoring import FDR, Score
+from benchmarks.audit.scoring import BANDS, FDR, Score
 from benchmarks.audit.verdict import gross_errors, is_silently_wrong
 
 
 def _mean(values: Iterable[float], unit: str = "fits") -> str:
     found = list(values)
     return f"{np.mean(found):.1%} of {len(found)} {unit}" if found else "no such case"
+
+
+def _bands(scores: Sequence[Score]) -> list[tuple[str, str, str]]:
+    totals = np.sum([np.zeros((len(BANDS) - 1, 3)), *(s.bands for s in scores)], axis=0)
+    return [
+        (
+            f"Features with an inclusion probability of {low} to {high}",
+            f"stated {stated / count:.2f}, true {true / count:.2f}, of {count:.0f}",
+            "within 0.1",
+        )
+        for (low, high), (count, stated, true) in zip(pairwise(BANDS), totals, strict=True)
+        if count
+    ]
 
 
 def figures(scores: Sequence[Score]) -> str:
@@ -22,8 +36,17 @@ def figures(scores: Sequence[Score]) -> str:
     seconds = [s.seconds for s in fitted] or [np.nan]
     against_ridge = [s.losses["model"] / s.losses["ridge"] for s in fitted] or [np.nan]
     engines = Counter(s.engine for s in fitted).most_common()
+    precisions = [s.average_precision for s in fitted if s.average_precision is not None]
     rows = [
         ("Grossly wrong without a warning", _mean(map(is_silently_wrong, scores)), "at most 1%"),
+        (
+            "Grossly wrong with a warning",
+            _mean(bool(gross_errors(s)) and not is_silently_wrong(s) for s in scores),
+            "",
+        ),
+        ("Sampled to convergence", _mean(s.is_exact for s in scores), "at least 98%"),
+        *_bands(fitted),
+        ("Mean average precision", f"{np.mean(precisions or [np.nan]):.3f}", ""),
         (
             f"False share at `fdr={FDR}`, without a warning",
             _mean(s.n_false / max(s.n_selected, 1) for s in quiet),

@@ -1,6 +1,7 @@
 """The outcomes. A model draws y from the effects, and says how predictions of it are scored."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,10 +35,20 @@ def _signal(parts: Array, precision: Array) -> dict[str, Array]:
     return {"signal": parts * np.sqrt(precision)[..., None], "precision": precision}
 
 
-def amounts(rng: Generator, columns: Columns, effects: Effects, is_heavy: bool = False) -> Outcome:
+def amounts(
+    rng: Generator,
+    columns: Columns,
+    effects: Effects,
+    is_heavy: bool = False,
+    is_weak: bool = False,
+    background: Array | float = 0.0,
+) -> Outcome:
+    """`background` is added to each row, in deviations of the noise."""
     rows, n = len(columns.numbers), columns.n_train
     ratio, unit = log_uniform(rng, 0.5, 5), 10 ** rng.uniform(-2, 4)
-    noise = rng.standard_t(4, rows) if is_heavy else rng.standard_normal(rows)
+    if is_weak:  # A typical effect is a few standard errors.
+        ratio = rng.uniform(2.5, 6) * np.sqrt(len(effects.active) / n)
+    noise = background + (rng.standard_t(4, rows) if is_heavy else rng.standard_normal(rows))
     by_row = {"offset": unit * rng.standard_normal(rows)} if rng.random() < 0.1 else {}
     rest = unit * (rng.uniform(-10, 10) + ratio * effects.parts.sum(axis=1) + noise)
 
@@ -61,6 +72,24 @@ def amounts(rng: Generator, columns: Columns, effects: Effects, is_heavy: bool =
         by_row=by_row,
         has_intervals=True,
     )
+
+
+def polygenic(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
+    """Every column also has an effect, of less than one standard error."""
+    Z, n = standardised(columns.numbers, columns.n_train), columns.n_train
+    size = min(rng.uniform(0.3, 0.8) / np.sqrt(n), np.sqrt(rng.uniform(0.2, 1) / Z.shape[1]))
+    outcome = amounts(rng, columns, effects, background=Z @ rng.normal(0, size, Z.shape[1]))
+    return replace(outcome, description=f"{outcome.description}, with a background")
+
+
+def related(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
+    """Rows that are alike in some columns are alike in their outcomes, as relatives are."""
+    Z = standardised(columns.numbers, columns.n_train)
+    ancestry = np.tanh(Z @ rng.standard_normal((Z.shape[1], 30)) / np.sqrt(Z.shape[1]))
+    family = np.eye(len(Z) // 5)[rng.integers(len(Z) // 5, size=len(Z))]
+    root = np.hstack([ancestry / np.sqrt(30), family / np.sqrt(2)])
+    outcome = amounts(rng, columns, effects, background=root @ rng.standard_normal(root.shape[1]))
+    return replace(outcome, description=f"{outcome.description}, related", kinship=root @ root.T)
 
 
 def counts(rng: Generator, columns: Columns, effects: Effects, is_poisson: bool = True) -> Outcome:
@@ -281,6 +310,9 @@ BASES: list[Model] = [amounts, amounts, counts, partial(two_classes, link="logis
 # Each model, and how often it is drawn.
 MODELS: dict[str, tuple[Model, float]] = {
     "gaussian": (amounts, 6),
+    "weak effects": (partial(amounts, is_weak=True), 3),
+    "a background": (polygenic, 3),
+    "related rows": (related, 1.5),
     "student-t": (partial(amounts, is_heavy=True), 1.5),
     "poisson": (counts, 3),
     "negative-binomial": (partial(counts, is_poisson=False), 1.5),

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
+from sklearn.metrics import average_precision_score
 
 import bayes_sparse as bs
 from benchmarks.audit.case import Array, Case
@@ -16,6 +17,7 @@ FDR = 0.1
 SURE = 0.99
 STRONG_LOG_EVIDENCE = 30.0  # For one column, an effect of about 8 standard errors.
 PROXY_CORRELATION = 0.9
+BANDS = (0.1, 0.3, 0.5, 0.7, 0.9)  # The edges of the bands of stated inclusion.
 
 
 @dataclass
@@ -41,6 +43,10 @@ class Score:
     losses: dict[str, float] = field(default_factory=dict)
     coverage: float | None = None
     is_coarse: bool = False
+    is_exact: bool = False  # Sampled to convergence.
+    average_precision: float | None = None
+    # For each band: its features, the sum of their probabilities, and how many are true.
+    bands: list[list[float]] = field(default_factory=list)
 
 
 @contextmanager
@@ -68,6 +74,8 @@ def _measure(case: Case, score: Score) -> None:
         {name: values[rows] for name, values in outcome.by_row.items()}
         for rows in (slice(n), slice(n, None))
     )
+    if outcome.kinship is not None:
+        train["kinship"], test["kinship"] = outcome.kinship[:n, :n], outcome.kinship[n:, :n]
     with _noting(score.warnings):
         start = time.process_time()
         model.fit(case.X_train, outcome.y[:n], sample_weight=case.sample_weight, **train)
@@ -81,6 +89,11 @@ def _measure(case: Case, score: Score) -> None:
     score.n_selected, score.n_false = int(selected.sum()), int((selected & is_false).sum())
     score.n_sure_and_false = int((is_false & (inclusion >= SURE)).sum())
     score.n_sets, score.n_empty_sets = len(sets), sum(bool(is_false[s].all()) for s in sets)
+    score.is_exact = score.engine == "gibbs" and bool(model.converged_)
+    if score.n_active:
+        score.average_precision = float(average_precision_score(~is_false, inclusion))
+    sums = (np.histogram(inclusion, BANDS, weights=x)[0] for x in (None, inclusion, 1.0 - is_false))
+    score.bands = np.column_stack([*sums]).tolist()
     strong = strong_features(case)
     score.n_strong = len(strong)
     score.n_missed = sum(bool(inclusion[_proxies(case, j)].sum() < 0.5) for j in strong)

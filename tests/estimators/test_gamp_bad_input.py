@@ -99,12 +99,12 @@ def test_a_far_row_with_the_wrong_label(engine):
 @ENGINES
 def test_pure_noise_seldom_selects_anything(engine):
     selected = 0
-    for seed in range(40):
+    for seed in range(100):
         rng = np.random.default_rng(seed)
         noise, target = rng.normal(size=(500, 5)), rng.normal(size=500)
         selected += bs.GAMPClassifier(engine=engine).fit(noise, target > 0).get_support().any()
         selected += bs.GAMPRegressor(engine=engine).fit(noise, target).get_support().any()
-    assert selected <= 8
+    assert selected <= 20  # A tenth of the fits.
 
 
 def test_a_duplicated_column_is_shared_or_named():

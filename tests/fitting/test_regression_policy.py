@@ -123,6 +123,11 @@ CASES = {
         replace(DRAWING, rows_iteration=1e-4, inclusion_shortfall=50),
         "sums rows",
     ),
+    "stuck chains that have drifted warm up again": (
+        TALL,
+        replace(DRAWING, inclusion_shortfall=50, has_drifted=True),
+        "sums",
+    ),
     "trapped chains are tempered": (TALL, replace(DRAWING, inclusion_shortfall=50), "sums hot"),
     "at the time limit draws are kept": (TALL, replace(DRAWING, is_late=True), DRAWS),
     "unless there are hardly any": (

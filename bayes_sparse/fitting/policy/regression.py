@@ -162,6 +162,7 @@ class Findings:
     shortfall: float = math.inf  # How many times as many the chains need.
     inclusion_shortfall: float = 0.0  # The same for the inclusion probabilities alone.
     drawing_cost: float = 0.0  # Of those iterations.
+    has_drifted: bool = False  # Whether the chains have left the variances that the sums assume.
 
 
 def next_step(situation: Situation, findings: Findings) -> Step:
@@ -305,6 +306,10 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
     if can_add_rows and is_cheap and findings.inclusion_shortfall > STUCK:
         iteration = findings.sums_iteration + findings.rows_iteration
         return _start(situation, findings, True, 1, False, iteration)
+    if findings.has_drifted and findings.inclusion_shortfall > STUCK:  # A warm-up sums again.
+        iteration = findings.drawing_cost / (situation.n_chains * findings.iterations)
+        moves = sampled.by_sums, sampled.rows_every, sampled.is_tempered
+        return _start(situation, findings, *moves, iteration)
     is_trapped = findings.iterations * findings.inclusion_shortfall > TRAPPED
     if is_trapped and findings.n_active < FEW_ACTIVE and not sampled.is_tempered:
         iteration = (

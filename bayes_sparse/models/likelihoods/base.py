@@ -58,6 +58,10 @@ class Likelihood(Component):
         """If y is z plus Normal noise, 1 / its variance. Then XᵀX and Xᵀy say all that rows do."""
         return None
 
+    def typical_precision(self, y: Array) -> Real:
+        """A factor that sums leave out, so that they still serve when the noise changes."""
+        return 1.0 if self.noise_precision is None else self.noise_precision
+
     @property
     def coupling(self) -> "risk_sets.RiskSets | None":
         """What ties the rows together, if they are independent only given a baseline hazard."""

@@ -158,6 +158,10 @@ class Sampler:
         for chain in self.chains:
             chain.forget()
 
+    def has_drifted(self, sampled: Sampled) -> bool:
+        latest = self._sample([draws[-1:] for draws in sampled.draws]).positions[:, :-1]
+        return bool(self.views.sums) and self.expander.has_drifted(latest.mean(axis=0))
+
     def run(
         self, plan: Plan, n_jobs: int | None, progress: Progress, earlier: Sampled | None = None
     ) -> Sampled:

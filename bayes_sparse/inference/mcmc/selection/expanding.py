@@ -99,12 +99,15 @@ class Expander:
             return True
         if self.is_final or self.is_dear:
             return False
-        if not self.target.model.likelihood.is_quadratic:
-            return True
+        return not self.target.model.likelihood.is_quadratic or self.has_drifted(position)
+
+    def has_drifted(self, position: Array) -> bool:
+        """Whether a quadratic likelihood's variances are no longer those of the sums."""
+        if self.target.is_gaussian or not self.target.model.likelihood.is_quadratic:
+            return False
         y = self.target.regression.y
-        old, new = (
-            self.likelihood_at(x).moments(y, 0 * y, 0 * y)[2] for x in (self.position, position)
-        )
+        likelihoods = map(self.likelihood_at, (self.position, position))
+        old, new = (x.moments(y, 0 * y, 0 * y)[2] / x.typical_precision(y) for x in likelihoods)
         return bool(np.abs(np.log(new / old)).max() > STALE_VARIANCE)
 
     @cached_property
@@ -235,11 +238,12 @@ class Expander:
 
     def _roughness(self, view: SumsView, draws: Array, position: Array) -> float:
         excess = self._log_likelihoods(draws, position)
+        scale = self.target.derive(position)[NOISE_PRECISION]
         if view.rows:
             z = self.observations.here.design.times(draws)
-            excess -= z @ view.rows.slope[0] - z**2 @ view.rows.curvature[0] / 2
+            excess -= scale * (z @ view.rows.slope[0] - z**2 @ view.rows.curvature[0] / 2)
         else:
-            excess -= view.sums.log_likelihood(draws)
+            excess -= scale * view.sums.log_likelihood(draws)
         if not np.isfinite(excess).all():
             return np.inf
         return float(np.var(excess, ddof=1) / max(np.count_nonzero(draws) / len(draws), 1))

@@ -115,8 +115,8 @@ class Target:
     @cached_property
     def derive(self) -> Program:
         """From the position to a state's `derived`."""
-        precision = self.model.likelihood.noise_precision
-        outputs = [self.hyperparameters.log_prior, 1.0 if precision is None else precision]
+        precision = self.model.likelihood.typical_precision(self.regression.y)
+        outputs = [self.hyperparameters.log_prior, precision]
         for block in self.model.terms:
             variance, inclusion = block.prior.slab_variance(), block.prior.inclusion
             outputs.append(variance if is_symbolic(variance) else 1.0)
