@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from bayes_sparse import __version__
 
@@ -52,6 +53,7 @@ SETTINGS = {
     "engine": "GAMP: auto, gamp (the fastest), ep or gibbs (exact)",
     "multiclass": "GAMP: auto, joint or ovr",
     "weighting": "GAMP: whether --weights are counts or relative",
+    "background": "GAMP: auto, yes or no; a small effect of every feature",
     "coder": "SBSC: bayes, l1 or reweighted",
     "n_atoms": "SBSC: atoms in each class",
 }
@@ -214,7 +216,9 @@ def _add_summaries(parser: argparse.ArgumentParser) -> None:
     add("--matrix", metavar="NAME", help="the array of correlations in an NPZ or MATLAB file")
     _add_selection(parser)
     _add_common(parser, report=True)
-    _add_settings(parser.add_argument_group("model").add_argument, ("prior", "engine"))
+    _add_settings(
+        parser.add_argument_group("model").add_argument, ("prior", "engine", "background")
+    )
 
 
 def _add_model_and_data(parser: argparse.ArgumentParser, model_help: str) -> None:
@@ -252,6 +256,7 @@ def _add_reading(parser: argparse.ArgumentParser, *, training: bool) -> None:
     add("--samples-in-columns", "--transpose", action="store_true", help="as in expression data")
     add("--label-file", metavar="FILE", help="a table joined on ids, or one label per line")
     add("--offset", metavar="COLUMN", help="added to the linear predictor, such as log exposure")
+    add("--kinship", metavar="FILE", help="how alike each sample is to each one of training")
     if training:
         add("--time", metavar="COLUMN", help="for survival, in place of --label")
         add("--event", metavar="COLUMN[=VALUE]", help="1, or VALUE, if the time ended in the event")
@@ -302,18 +307,30 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="give a numeric feature a curve, or 'all' of them; repeatable",
     )
+    add(
+        "--interactions", action="append", metavar="A:B", help="a pair to try, or 'all'; repeatable"
+    )
+    add(
+        "--slopes",
+        action="append",
+        metavar="COLUMN",
+        help="each of --groups has its own; repeatable",
+    )
+    add("--order", metavar="LOW,...,HIGH", help="of the classes, for --likelihood ordinal")
     _add_settings(add, SETTINGS)
 
 
 def _add_settings(add: Callable[..., object], names: Iterable[str]) -> None:
     add("--max-time", type=_seconds, metavar="SECONDS", help="stop each fit then, with a warning")
     for name in names:
-        kind = _integer(1) if name == "n_atoms" else str
+        kind = {"n_atoms": _integer(1), "background": _choice}.get(name, str)
+        is_switch: dict[str, Any] = {"nargs": "?", "const": True} if name == "background" else {}
         add(
             f"--{name.replace('_', '-')}",
             type=kind,
             metavar="VALUE",
             help=SETTINGS[name].format_map(_registered()),
+            **is_switch,
         )
     add(
         "--set",
@@ -344,6 +361,19 @@ def _integer(least: int, most: float = float("inf")) -> Callable[[str], int]:
         return int(text)
 
     return integer
+
+
+def _choice(text: str) -> bool | str:
+    meanings: dict[str, bool | str] = {
+        "auto": "auto",
+        "yes": True,
+        "true": True,
+        "no": False,
+        "false": False,
+    }
+    if text.casefold() not in meanings:
+        raise argparse.ArgumentTypeError(f"must be auto, yes or no, not {text}")
+    return meanings[text.casefold()]
 
 
 def _share(text: str) -> float:

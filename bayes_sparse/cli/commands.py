@@ -15,7 +15,8 @@ from bayes_sparse.cli.console import Console, print_summary, print_table, printa
 from bayes_sparse.cli.model import FileModel
 from bayes_sparse.io.atomic import check_writable
 from bayes_sparse.io.dataset import Dataset, count_gaps, outer_groups, quoted, some
-from bayes_sparse.io.reading import naming, read
+from bayes_sparse.io.readers.companions import with_kinship
+from bayes_sparse.io.reading import naming, read, read_matrix
 from bayes_sparse.io.store.model_file import is_model_file, read_model, write_model
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _READING = (
 )
 _RECIPE = (
     *("method", "task", "impute", "log", "tfidf", "standardize_within_groups"),
-    *("image_shape", "column_major", "grid", "smooth"),
+    *("image_shape", "column_major", "grid", "smooth", "slopes", "interactions"),
 )
 _INPUTS = (
     *("data", "model", "source", "label_file", "feature_names"),
@@ -153,11 +154,13 @@ def _print_selection(
     arguments: Namespace, console: Console, model: FileModel, table: dict[str, Any] | None = None
 ) -> tuple[dict[str, object], dict[str, Any]]:
     """Returns the facts and the keywords that a report adds."""
-    from bayes_sparse.cli.selection import credible_sets, left_out, ratios_as_table
+    from bayes_sparse.cli.selection import credible_sets, left_out, ratios_as_table, with_pairs
 
     parts = _selection(arguments, model)
     if table is None:
         table = ratios_as_table(parts["ratios"]) if _wants_ratios(arguments) else parts["table"]
+        if not _wants_ratios(arguments):
+            table = with_pairs(model, table, parts["rule"])
     count = len(set(parts["table"]["feature"]))
     console.note(
         f"Selected {count:,} of {model.final.n_features_in_:,} features."
@@ -239,7 +242,9 @@ def _check_outputs(arguments: Namespace) -> None:
 
 def _load(arguments: Namespace, path: str) -> FileModel:
     model = FileModel(*read_model(path, bare=arguments.command == "predict"))
-    if fixed := [name for name in (*_RECIPE, *SETTINGS, "set") if getattr(arguments, name, None)]:
+    if fixed := [
+        name for name in (*_RECIPE, *SETTINGS, "set", "order") if getattr(arguments, name, None)
+    ]:
         raise ValueError(
             f"--{fixed[0].replace('_', '-')} is an option for fitting, and {path} already has its "
             f"steps ({model.description}). Leave it out, or fit again."
@@ -261,6 +266,18 @@ def _read(
     options["allow_missing"] = model is None or model.takes_gaps
     with console.working(f"Reading {path}", transient=True):
         data = read(path, labelled=labelled, **options)
+    if arguments.kinship:
+        is_new = model and arguments.command != "validate" and not vars(arguments).get("cv")
+        kin, matrix = _kin(model) if model and is_new else None, read_matrix(arguments.kinship)
+        with naming(arguments.kinship):
+            data = with_kinship(data, matrix, kin)
+    elif model and model.layout.kin:
+        console.note("There is no --kinship, so each sample is taken to be unrelated to training.")
+    if order := vars(arguments).get("order"):
+        if arguments.likelihood != "ordinal":
+            raise ValueError("--order is for ordered classes. Pass --likelihood ordinal.")
+        classes = tuple(name.strip() for name in order.split(","))
+        data = replace(data, _layout=replace(data._layout, class_order=classes))
     if model is None and data._layout.text_features and _needs_numbers(arguments):
         from bayes_sparse.cli.recipe import without_text
 
@@ -271,6 +288,14 @@ def _read(
     for kind, names in summary.of_columns(data).items() if model is None else ():
         console.note(f"  Taken for {kind}: {some(names, _LISTED_COLUMNS)}.")
     return data
+
+
+def _kin(model: FileModel) -> tuple[str, ...]:
+    """The names of the training samples. A model from Python knows only how many there were."""
+    background = model.fitted and model.fitted.posteriors[0].background
+    if not background or background.duals is None:
+        raise ValueError("The model was fitted without --kinship. Leave it out here too.")
+    return model.layout.kin or tuple(str(i + 1) for i in range(len(background.duals)))
 
 
 def _needs_numbers(arguments: Namespace) -> bool:

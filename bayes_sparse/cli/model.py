@@ -14,7 +14,8 @@ from scipy import sparse
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.memory import require_memory
 from bayes_sparse.features.encoding import WRITTEN_AS
-from bayes_sparse.io.dataset import Dataset, Layout, outer_groups
+from bayes_sparse.features.ids import positions_among
+from bayes_sparse.io.dataset import Dataset, Layout, outer_groups, some
 from bayes_sparse.io.labels import label_text
 from bayes_sparse.results import prediction, survival
 from bayes_sparse.results.fitted import Fitted
@@ -66,6 +67,7 @@ class Predictions:
 class FileModel:
     estimator: BaseEstimator
     layout: Layout
+    kin: Array | None = None  # Which columns of a kinship it was fitted to, if only some were.
 
     @property
     def final(self) -> BaseEstimator:
@@ -115,13 +117,17 @@ class FileModel:
         estimator = clone(self.estimator)
         *steps, final = steps_of(estimator)
         labels = np.asarray(data.y)
-        if labels.dtype.kind == "f" and is_classifier(final):
+        if str(getattr(final, "likelihood", "")).casefold() == "ordinal":
+            labels = _ordered(labels, self.layout.class_order)
+        elif labels.dtype.kind == "f" and is_classifier(final):
             labels = labels.astype(str)  # scikit-learn takes 0.5 for a measurement, not a class.
         X = _first_input(data, (*steps, final)[0], named=True)
         for step in steps:
             X = step.fit_transform(X, labels, **_groups_for(step, data))
         final.fit(X, labels, **by_row(final, data))
-        return FileModel(estimator, data._layout)
+        return FileModel(
+            estimator, data._layout, None if data._kinship is None else data._kinship.index
+        )
 
     def features(self, data: Dataset) -> Matrix:
         """What the final estimator sees."""
@@ -162,9 +168,14 @@ class FileModel:
         X = _encoded(fitted, X)
         if fitted.baseline:
             return _survival(fitted, X, times, interval, data.strata, groups)
+        kinship = data._kinship
+        if kinship is not None:
+            kinship = (kinship if self.kin is None else kinship[self.kin]).to_numpy()
         if fitted.response.classes is None:
-            return _outcomes(fitted, X, data.offset, interval, groups)
-        return _classified(fitted.response.classes, prediction.probabilities(fitted, X, groups))
+            return _outcomes(fitted, X, data.offset, interval, groups, kinship)
+        return _classified(
+            fitted.response.classes, prediction.probabilities(fitted, X, groups, kinship)
+        )
 
 
 def input_names(layout: Layout) -> list[str]:
@@ -184,16 +195,30 @@ def _encoded(fitted: Fitted, X: Matrix) -> Matrix:
     return sparse.csr_matrix(X, dtype=float) if sparse.issparse(X) else np.asarray(X, float)
 
 
+def _ordered(labels: Array, order: tuple[str, ...] | None) -> Matrix:
+    if order is None and labels.dtype.kind != "f":
+        return labels
+    order = order or tuple(map(label_text, np.unique(labels)))
+    if ((codes := positions_among(labels, order)) < 0).any():
+        raise ValueError(f"--order lacks the classes {some(np.unique(labels[codes < 0]))}.")
+    return pd.Series(pd.Categorical.from_codes(codes, order, ordered=True))
+
+
 def _classified(classes: Array, probabilities: Array) -> Predictions:
     return Predictions(classes[probabilities.argmax(axis=1)], classes, probabilities)
 
 
 def _outcomes(
-    fitted: Fitted, X: Matrix, offset: Array | None, level: float | None, groups: Matrix
+    fitted: Fitted,
+    X: Matrix,
+    offset: Array | None,
+    level: float | None,
+    groups: Matrix,
+    kinship: Array | None,
 ) -> Predictions:
     if fitted.response.has_offset and offset is None:
         raise ValueError("the model was fitted with an offset. Name its column with --offset.")
-    scores = prediction.scores(fitted, X, groups)
+    scores = prediction.scores(fitted, X, groups, kinship)
     mean, spread = prediction.outcome_moments(fitted, scores, offset)
     limits = None if level is None else prediction.interval(fitted, scores, offset, level)
     are_counts = fitted.models[0].likelihood.is_discrete
@@ -224,6 +249,10 @@ def by_row(final: BaseEstimator, data: Dataset) -> dict[str, Matrix]:
     if data.weights is not None and not _fit_takes(final, "sample_weight"):
         raise ValueError(f"{type(final).__name__} takes no --weights. Pass --method gamp.")
     given = {"offset": data.offset, "sample_weight": data.weights}
+    if (kinship := data._kinship) is not None:
+        if not _fit_takes(final, "kinship"):
+            raise ValueError(f"{type(final).__name__} takes no --kinship. Leave it out.")
+        given["kinship"] = kinship[kinship.index].to_numpy()
     if (groups := _named_groups(data, data._layout)) is not None and _fit_takes(final, "groups"):
         groups = groups.loc[:, groups.nunique() > 1]  # A fold may be left with one group.
         # Another library's estimator takes one plain column.

@@ -16,6 +16,7 @@ from bayes_sparse.io.dataset import Dataset, count_gaps, quoted, some
 from bayes_sparse.io.labels import label_text
 from bayes_sparse.io.names import NameIndex
 from bayes_sparse.models.likelihoods.base import BinaryLikelihood
+from bayes_sparse.models.likelihoods.ordinal import Ordinal
 from bayes_sparse.models.registry import LIKELIHOODS
 
 _MOST_CLASSES_GUESSED = 20
@@ -36,6 +37,8 @@ class PipelinePlan:
     column_major: bool = False
     grid: int | None = None
     smooth: Sequence[str] = ()
+    slopes: Sequence[str] = ()
+    interactions: Sequence[str] = ()
     wants_ratios: bool = False
     settings: Mapping[str, object] = field(default_factory=dict)
 
@@ -71,7 +74,7 @@ def build_estimator(recipe: PipelinePlan, data: Dataset) -> BaseEstimator:
         if steps and not is_flat and not isinstance(data.X, list):
             shape = data.X.shape[1:]  # The earlier steps flatten the images, channels and all.
         steps.append(SIFTFeatures(shape, **({} if recipe.grid is None else {"grid": recipe.grid})))
-    settings = {**recipe.settings, **_smoothed(recipe.smooth, data)}
+    settings = {**recipe.settings, **_of_features(recipe, data)}
     if "weighting" in settings and data.weights is None:
         raise ValueError("--weighting says what the weights mean. Name their column in --weights.")
     if is_survival:
@@ -91,14 +94,28 @@ def build_estimator(recipe: PipelinePlan, data: Dataset) -> BaseEstimator:
     return make_pipeline(*steps, final) if steps else final
 
 
-def _smoothed(asked: Sequence[str], data: Dataset) -> dict[str, object]:
-    """The option `smooth`, by position, since a step before the estimator may drop the names."""
-    if not asked or "all" in asked:
-        return {"smooth": "all"} if asked else {}
-    names = input_names(data._layout)
-    index = NameIndex(names)
-    each = (x for text in asked for x in (text.split(",") if index.find(text) is None else [text]))
-    return {"smooth": [index.require(name, "--smooth", "feature") for name in each]}
+def _of_features(recipe: PipelinePlan, data: Dataset) -> dict[str, object]:
+    """The options that name features, by position, since an earlier step may drop the names."""
+    asked = {
+        x: getattr(recipe, x) for x in ("smooth", "slopes", "interactions") if getattr(recipe, x)
+    }
+    index = NameIndex(input_names(data._layout) if asked else ())
+
+    def place(name: str, option: str) -> int | tuple[int, ...]:
+        if option != "interactions":
+            return index.require(name, f"--{option}", "feature")
+        if name.count(":") != 1:
+            raise ValueError(f"--interactions takes 'all' or a pair, as in age:dose, not {name}.")
+        return tuple(index.require(part, "--interactions", "feature") for part in name.split(":"))
+
+    settings: dict[str, object] = {}
+    for option, texts in asked.items():
+        names = [
+            x for text in texts for x in (text.split(",") if index.find(text) is None else [text])
+        ]
+        is_all = "all" in names and option != "slopes"
+        settings[option] = "all" if is_all else [place(name, option) for name in names]
+    return settings
 
 
 def without_text(data: Dataset, source: str) -> Dataset:
@@ -140,7 +157,9 @@ def _is_regression(recipe: PipelinePlan, method: str, data: Dataset) -> bool:
     task = recipe.task
     likelihood = LIKELIHOODS.get(str(recipe.settings.get("likelihood")).lower().replace("_", "-"))
     if task == "auto" and likelihood:
-        task = "classification" if isinstance(likelihood, BinaryLikelihood) else "regression"
+        task = (
+            "classification" if isinstance(likelihood, BinaryLikelihood | Ordinal) else "regression"
+        )
     if task == "auto" and data.offset is not None:
         task = "regression"
     if task == "regression" and method == "sbsc":

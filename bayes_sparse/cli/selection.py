@@ -30,7 +30,7 @@ _LEVEL = 0.95  # Of the intervals.
 # What a weight adds to. Any other likelihood of a regression describes the label itself.
 _SCALES = {
     "Probit": "probit score",
-    **dict.fromkeys(("Logistic", "Multinomial"), "log odds"),
+    **dict.fromkeys(("Logistic", "Multinomial", "Ordinal"), "log odds"),
     **dict.fromkeys(("Poisson", "NegativeBinomial"), "log mean"),
     "Cox": "log hazard",
 }
@@ -78,6 +78,8 @@ def ranked_rows(model: FileModel, rule: Rule, also: ArrayLike = ()) -> pd.DataFr
     """
     fitted = model.gamp("Selection")
     rows = tables.summary(replace(fitted, schema=replace(fitted.schema, names=None)), _LEVEL)
+    rows = rows[~rows.index.isin(replace(fitted.schema, names=None).products[1])]
+    rows = rows.set_axis(rows.index.astype(int))
     rows = rows[rule.support(model.final)[rows.index] | np.isin(rows.index, also)].reset_index()
     rows = rows.assign(strength=(rows["mean"].abs() / rows["sd"]).replace([np.inf, np.nan], 0))
     sureness = ["inclusion_probability", "strength"]
@@ -108,6 +110,26 @@ def as_table(model: FileModel, rows: pd.DataFrame) -> Table:
     return table | {"scale": [f"{scale} {_per(model, *pair)}" for pair in pairs]}
 
 
+def with_pairs(model: FileModel, table: Table, rule: Rule) -> Table:
+    """With a row for each product of the pairs that are probably in."""
+    fitted = model.gamp()
+    if not fitted.schema.pairs:
+        return table
+    rows = tables.summary(fitted, _LEVEL).rename(columns={"mean": "weight", "sd": "weight_std"})
+    rows = rows.loc[_probable_pairs(fitted, rows, rule)].reset_index()
+    rows = rows.assign(scale=f"{weight_scale(model)} per unit of the product")
+    more = {name: _plain(column) for name, column in rows.reindex(columns=list(table)).items()}
+    return {name: values + more[name] for name, values in table.items()}
+
+
+def _probable_pairs(fitted: Fitted, rows: pd.DataFrame, rule: Rule) -> list[str]:
+    if not (names := list(dict.fromkeys(fitted.schema.products[1]))):
+        return []
+    inclusion = rows.loc[names, "inclusion_probability"].groupby(level=0).max()
+    threshold = 0.5 if rule.threshold is None else rule.threshold
+    return inclusion[inclusion > threshold].sort_values(ascending=False).index.tolist()
+
+
 def ratio_rows(
     model: FileModel, ranked: pd.DataFrame, reference: list[tuple[str, str]], positive: str | None
 ) -> pd.DataFrame:
@@ -119,6 +141,7 @@ def ratio_rows(
     table = ratio_table(fitted, _LEVEL, levels, classes.get(positive or "", positive))
     features = ranked.drop_duplicates("feature")
     sets = pd.Series(features["credible_set"].array, [names[j] for j in features["feature"]])
+    sets = sets.reindex([*sets.index, *_probable_pairs(fitted, table, Rule())])
     table = table.loc[sets.index.intersection(table.index, sort=False)].rename_axis("feature")
     table = table.drop(columns=table.filter(regex="^group_scale").columns)
     return table.assign(credible_set=sets[table.index].array)

@@ -9,7 +9,17 @@ _FLAGS = {
     **{name: f"--{name.replace('_', '-')}" for name in SETTINGS},
     **{
         name: f"--{name}"
-        for name in ("smooth", "reference", "positive", "groups", "offset", "n", "kinship")
+        for name in (
+            "smooth",
+            "reference",
+            "positive",
+            "groups",
+            "offset",
+            "n",
+            "kinship",
+            "slopes",
+            "interactions",
+        )
     },
     "prior_weights": "--prior-weights",
     "max_time": "--max-time",
@@ -25,6 +35,7 @@ _PHRASES = {
     "which summary() gives": "which select gives without --ratios",
     "pass sums to fit_statistics": "give a file of sums",
     "a smaller tol": "a smaller tol (--set tol=VALUE)",
+    "make y an ordered Categorical": "pass --order LOW,...,HIGH",
     "of X": "of the data",
 }
 

@@ -34,6 +34,8 @@ class Layout:
     label_form: str | None = None  # The labels' unit.
     units: tuple[str, ...] | None = None  # The texts of a row of units, which new files may repeat.
     alleles: tuple[str, ...] | None = None  # The one that each variant of a PLINK file counts.
+    class_order: tuple[str, ...] | None = None  # Lowest first, if the labels do not sort so.
+    kin: tuple[str, ...] | None = None  # The training samples, as a kinship's columns name them.
     roles: dict[str, str] | None = None  # The column of each role in study.py.
     event_value: str | None = None  # What marks an event, if not 1 or yes.
     event_codes: tuple[str, ...] | None = None  # Every value that the events had in training.
@@ -68,6 +70,8 @@ class Dataset:
     _layout: Layout = field(default=Layout(), repr=False)
     weights: Array | None = None
     strata: Array | None = None
+    # A DataFrame of samples by training samples. A subset keeps each row's number, and all columns.
+    _kinship: Matrix = field(default=None, repr=False)
     _roles: dict[str, Array] = field(default_factory=dict, repr=False)  # Only while it is read.
 
     def __len__(self) -> int:
@@ -86,7 +90,7 @@ def subset(data: Dataset, rows: Array) -> Dataset:
     X = [X[i] for i in rows] if isinstance(X, list) else X[rows]
     vectors = {
         name: getattr(vector, "iloc", vector)[rows]
-        for name in ("y", "ids", "groups", "offset", "weights", "strata")
+        for name in ("y", "ids", "groups", "offset", "weights", "strata", "_kinship")
         if (vector := getattr(data, name)) is not None
     }
     return replace(data, X=X, **vectors, _roles={k: v[rows] for k, v in data._roles.items()})

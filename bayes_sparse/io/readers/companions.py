@@ -4,8 +4,11 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from bayes_sparse._runtime.arrays import Matrix
+from bayes_sparse.features.ids import positions_among
 from bayes_sparse.io import names as words
 from bayes_sparse.io import study
 from bayes_sparse.io.dataset import Dataset, Request, quoted, some, subset
@@ -28,6 +31,31 @@ def with_feature_names(data: Dataset, lines: list[str]) -> Dataset:
     if len(lines) != X.shape[1]:
         raise ValueError(f"it has {len(lines):,} names, but there are {X.shape[1]:,} features.")
     return replace(data, X=X, feature_names=words.made_distinct([line.strip() for line in lines]))
+
+
+def with_kinship(data: Dataset, matrix: Matrix, kin: tuple[str, ...] | None) -> Dataset:
+    """`kin` names the training samples, unless these are they. Ids are matched, if given."""
+    is_named = isinstance(matrix, pd.DataFrame) and data.ids is not None
+    own = np.arange(1, len(data) + 1).astype(str) if data.ids is None else data.ids
+    columns = own if kin is None else np.array(kin)
+    if is_named:
+        wanted = own, columns
+        places = [positions_among(ids, axis) for ids, axis in zip(wanted, matrix.axes, strict=True)]
+        for ids, found, part in zip(wanted, places, ("row", "column"), strict=True):
+            if (found < 0).any():
+                raise ValueError(f"it has no {part} for the samples {some(ids[found < 0])}.")
+        matrix = matrix.to_numpy()[np.ix_(*places)]
+    if matrix.shape != (len(own), len(columns)):
+        raise ValueError(
+            f"it has the shape {matrix.shape}. It needs a row for each of {len(own):,} samples, "
+            f"and a column for each of the {len(columns):,} of training."
+        )
+    values = matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+    return replace(
+        data,
+        _kinship=pd.DataFrame(values),
+        _layout=replace(data._layout, kin=tuple(columns.tolist())),
+    )
 
 
 def with_labels(data: Dataset, grid: Grid, request: Request) -> Dataset:

@@ -68,6 +68,9 @@ def read_table(grid: Grid | NamedGrid, request: Request) -> Dataset:
             text_features=text_features,
             forms=forms,
             label_form=unit,
+            class_order=tuple(declared)
+            if (declared := (frame.source.categories or {}).get(label or ""))
+            else None,
             units=frame.units or None,
         ),
     )
