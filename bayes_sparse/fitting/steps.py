@@ -19,11 +19,11 @@ from bayes_sparse.fitting.policy.regression import (
     Continue,
     Expand,
     Findings,
+    Refine,
     Sample,
     SampleScales,
     Situation,
     budget_for,
-    refines_limits,
 )
 from bayes_sparse.inference.mcmc.chains import Plan, Sampled
 from bayes_sparse.inference.mcmc.scales import engine as scales
@@ -50,7 +50,7 @@ class Work:
     def findings(self) -> Findings:
         return replace(self._findings, is_late=seconds_left() <= 0)
 
-    def take(self, step: Approximate | SampleScales | Expand | Sample | Continue) -> None:
+    def take(self, step: Approximate | SampleScales | Expand | Sample | Continue | Refine) -> None:
         match step:
             case Approximate():
                 self._approximate(step)
@@ -62,6 +62,8 @@ class Work:
                 self._start(step)
             case Continue():
                 self._run(Plan(0, 0, self._kept, step.until - self._spent_before), self.sampled)
+            case Refine():
+                self._refine()
 
     def _note(self, cost: float, n_active: float, **findings: object) -> None:
         self._findings = replace(
@@ -173,6 +175,12 @@ class Work:
             plan = Plan(length // 4, max(length, 4), self._kept, 0.0)
         self._run(plan, None)
 
+    def _refine(self) -> None:
+        findings = self._findings
+        self._findings, self._spent_before = replace(findings, is_refined=True), findings.spent
+        thin = -(-findings.iterations // LIMIT_DRAWS)
+        self._run(Plan(0, thin * LIMIT_DRAWS, LIMIT_DRAWS, 0.0), None)
+
     def _run(self, plan: Plan, earlier: Sampled | None) -> None:
         sampler, options = self.sampler, self.options
         plan = replace(plan, used=(self._spent_before, self.situation.budget))
@@ -202,14 +210,11 @@ class Work:
         return replace(posterior, held_out=left_out(regression, posterior))
 
     def _of_selection(self) -> Posterior:
-        """With as many draws as were asked for, or as precise limits need if those are cheap."""
+        """With as many draws as were asked for."""
         options, sampled = self.options, self.sampled
         assert sampled
-        draws = options.draws
-        if not (draws or options.max_iter) and refines_limits(self.situation, self.findings):
-            draws = LIMIT_DRAWS
-        if draws and sampled.draws[0].shape[0] < draws and seconds_left() > 0:
-            thin = -(-sampled.iterations // draws)
-            plan = Plan(0, thin * draws, draws, 0.0)
+        if options.draws and sampled.draws[0].shape[0] < options.draws and seconds_left() > 0:
+            thin = -(-sampled.iterations // options.draws)
+            plan = Plan(0, thin * options.draws, options.draws, 0.0)
             sampled = self.sampler.run(plan, options.n_jobs, options.progress)
         return self.sampler.posterior(sampled)

@@ -38,7 +38,9 @@ def test_the_posterior_is_that_of_enumeration(given):
     y = X @ np.resize([0.6, 0.2, -0.2], p) + noise * rng.normal(size=n)
     kinship = np.kron(np.eye(6), np.ones((4, 4))) if given == "kinship" else None
     settings = {"background": True, "fit_intercept": False, "engine": "gibbs", "tol": 0.005}
-    model = bs.GAMPRegressor(m.BernoulliGaussian(sparsity, slab), m.GaussianNoise(noise), **settings)
+    model = bs.GAMPRegressor(
+        m.BernoulliGaussian(sparsity, slab), m.GaussianNoise(noise), **settings
+    )
     model.fit(X, y, kinship=kinship)
 
     unit = model.fitted_.response.unit

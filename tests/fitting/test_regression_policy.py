@@ -14,6 +14,7 @@ from bayes_sparse.fitting.policy.regression import (
     Expand,
     Findings,
     Finish,
+    Refine,
     Sample,
     SampleScales,
     Situation,
@@ -45,6 +46,7 @@ LOST = replace(DRAWING, spent=BUDGET, gamp_converged=True, n_active=300, shortfa
 GAMP, APPROXIMATION, DRAWS = Approximate("gamp"), Finish(False), Finish(True)
 ALL, SOME = ("sum", None), ("sum", PROMISING)
 
+CHEAP = replace(DRAWING, converged=True, drawing_cost=1e-3)
 CASES = {
     "a named approximation runs": (replace(TALL, engine="ep"), NOTHING, Approximate("ep")),
     "and is the answer": (replace(TALL, engine="gamp"), PILOT, APPROXIMATION),
@@ -115,6 +117,13 @@ CASES = {
     "a cluster's smooth sums": (CLUSTER, replace(SUMMED, spent=160, roughness=0.001), "sums"),
     "a cluster's rough sums": (CLUSTER, replace(SUMMED, roughness=0.5), GAMP),
     "chains go on": (TALL, DRAWING, "continue"),
+    "a small model then refines its limits": (Situation(), CHEAP, Refine()),
+    "once": (Situation(), replace(CHEAP, is_refined=True), DRAWS),
+    "and goes on if that shows a rare mode": (
+        Situation(),
+        replace(CHEAP, is_refined=True, converged=False, shortfall=2.0),
+        "continue",
+    ),
     "until they converge": (TALL, replace(DRAWING, converged=True), DRAWS),
     "or the budget is spent": (TALL, replace(DRAWING, spent=TALL.budget), DRAWS),
     "or they plainly cannot finish": (TALL, replace(DRAWING, shortfall=1e5), DRAWS),

@@ -134,11 +134,16 @@ class Continue:
 
 
 @dataclass(frozen=True)
+class Refine:
+    """Make `LIMIT_DRAWS`. If they show a mode that the first draws missed, sampling goes on."""
+
+
+@dataclass(frozen=True)
 class Finish:
     with_draws: bool  # Or else with the approximation.
 
 
-Step: TypeAlias = Approximate | SampleScales | Expand | Sample | Continue | Finish
+Step: TypeAlias = Approximate | SampleScales | Expand | Sample | Continue | Refine | Finish
 
 
 @dataclass(frozen=True)
@@ -158,6 +163,7 @@ class Findings:
     has_sampled_scales: bool = False
     sampled: Sample | None = None
     converged: bool = False
+    is_refined: bool = False
     iterations: int = 0  # Of each chain, so far.
     shortfall: float = math.inf  # How many times as many the chains need.
     inclusion_shortfall: float = 0.0  # The same for the inclusion probabilities alone.
@@ -296,6 +302,8 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
         has_moved = findings.iterations >= FEWEST_DRAWS
         return Finish(has_moved or is_named or not findings.gamp_converged)
     left = situation.budget - (findings.spent if situation.has_rows else findings.drawing_cost)
+    if findings.converged and _is_worth_refining(situation, findings):
+        return Refine()
     if findings.converged or (is_named and situation.max_iter):
         return Finish(True)
     if left <= 0:
@@ -335,11 +343,11 @@ def _give_up(situation: Situation, findings: Findings) -> Step:
     return Finish(not findings.gamp_converged)
 
 
-def refines_limits(situation: Situation, findings: Findings) -> bool:
-    """At the finish: whether the chains go on to make `LIMIT_DRAWS`."""
+def _is_worth_refining(situation: Situation, findings: Findings) -> bool:
+    if findings.is_refined or situation.max_iter or not situation.has_rows:
+        return False
     cost = findings.drawing_cost * LIMIT_DRAWS / max(findings.iterations, 1)
-    is_cheap = cost <= UNNOTICED and situation.n_weights <= MOST_PRINTED
-    return findings.converged and situation.has_rows and is_cheap
+    return cost <= UNNOTICED and situation.n_weights <= MOST_PRINTED
 
 
 def is_cut_short(situation: Situation, findings: Findings) -> bool:
