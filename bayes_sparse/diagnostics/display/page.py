@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from html import escape
+from math import floor, log10
 from typing import Any
 
 import pandas as pd
@@ -102,6 +103,8 @@ def table(rows: pd.DataFrame) -> str:
 def _cell(value: Any) -> str:
     if pd.isna(value):
         return ""
+    if isinstance(value, float) and 1e-6 < abs(value - 1) < 0.005:  # As a ratio for one dollar is.
+        return f"{value:.{1 - floor(log10(abs(value - 1)))}f}"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
     return escape(str(value))
