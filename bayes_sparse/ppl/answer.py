@@ -19,6 +19,7 @@ from bayes_sparse.posterior.convergence import Convergence, Mixing, check_mixing
 from bayes_sparse.posterior.draws import draw_weights
 from bayes_sparse.posterior.posterior import Posterior
 from bayes_sparse.ppl.coding_answer import coding_answer
+from bayes_sparse.ppl.conjugate import as_normal_weights
 from bayes_sparse.ppl.mcmc import Chains
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.independent import Independent
@@ -33,6 +34,7 @@ from bayes_sparse.structure.regression import Regression
 
 METHODS = (*ENGINES, "vem", "mcmc")
 TOLERANCE = 3e-3  # Tighter than an estimator's, whose tuning is the larger error.
+_FEWEST_TO_MOVE = 50  # Draws of a chain. So many are never all alike by chance.
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,23 @@ def approximate(
             )
         if isinstance(recognition, Mixture):
             return _of_mixture(recognition, options)
-        return _of_independent(recognition, options, n)
+        return _rewritten(model, recognition, options) or _of_independent(recognition, options, n)
+
+
+def _rewritten(model: TracedModel, stated: Independent, options: Options) -> Answer | None:
+    """A hierarchy of Beta or Gamma numbers is sampled far sooner as one of Normal weights."""
+    is_sampled = options.engine not in ("ep", "gamp")
+    if not (other := is_sampled and as_normal_weights(model, stated.reading.weights)):
+        return None
+    try:
+        if not isinstance(mixture := recognise(other, options.engine), Mixture):
+            return None
+        answer = _of_mixture(mixture, options)
+    except UnsupportedModel:
+        return None
+    draws = {name: answer.draws[name] for name in model.latent | model.deterministic}
+    description = _exact_draws(answer.statistics["lp"].size, check_mixing(draws))
+    return replace(answer, draws=draws, description=description, recognition=stated, statistics={})
 
 
 def _sampled(reading: Reading) -> str:
@@ -181,7 +199,8 @@ def _of_independent(independent: Independent, options: Options, n: int) -> Answe
     if options.engine in ("ep", "gamp"):
         options = replace(options, tol=TOLERANCE)
     least = options.draws or _spare_draws(independent.regression, options.chains)
-    posterior = solve(independent.regression, replace(options, draws=least))
+    with np.errstate(invalid="ignore"):  # A density of 0 at the start is told of below.
+        posterior = solve(independent.regression, replace(options, draws=least))
     if sample := posterior.sample:
         chains = sample.n_chains
         sample = sample.thinned(options.draws or min(sample.size // chains, n), chains)
@@ -191,6 +210,7 @@ def _of_independent(independent: Independent, options: Options, n: int) -> Answe
         coordinates = independent.coordinates(sample.positions, slab, ~np.isnan(slab), rng)
         _fill_from_the_prior(reading, *coordinates, rng)
         draws = _named(reading, coordinates, chains, "gibbs")
+        _require_movement(reading, draws)
         mixing = check_mixing(draws)
         doubts = posterior.doubts
         if mixing.unmixed and not posterior.converged:
@@ -217,6 +237,18 @@ def _of_independent(independent: Independent, options: Options, n: int) -> Answe
         doubts=(*posterior.doubts, *independent.doubts),
         log_evidence=posterior.log_evidence + independent.log_constant,
     )
+
+
+def _require_movement(reading: Reading, draws: Point) -> None:
+    """Chains that start where the density is 0 refuse every move, and so agree perfectly."""
+    for name, site in reading.sites.model.latent.items():
+        values = draws[name]
+        if (
+            not site.is_discrete
+            and values.shape[1] >= _FEWEST_TO_MOVE
+            and not np.ptp(values, 1).any()
+        ):
+            raise UnsupportedModel(f"In our sampler the chains never moved at {name!r}.")
 
 
 def _spare_draws(regression: Regression, chains: int) -> int:

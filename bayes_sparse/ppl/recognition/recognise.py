@@ -10,6 +10,7 @@ from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse.fitting.integration import MOST_INTEGRATED
 from bayes_sparse.fitting.policy.models import HIERARCHY, Form, next_step
 from bayes_sparse.inference.mcmc.scales import engine as scales
+from bayes_sparse.ppl.conjugate import CORRECTION
 from bayes_sparse.ppl.recognition.coding import RecognisedCoding
 from bayes_sparse.ppl.recognition.dependencies import Dependencies
 from bayes_sparse.ppl.recognition.families import SCALE_MIXTURES
@@ -115,7 +116,8 @@ def _verified(reading: Reading) -> tuple[tuple[Rows, ...], list[likelihoods.Clos
         noise = likelihoods.gaussian_noise(reading, rows)
         form = None if noise else likelihoods.closed_form(reading, rows, source)
         product = likelihoods.product(reading, rows)
-        if not (noise or form or product):
+        # A correction dips where the Normal that it cancels has its peak.
+        if not (noise or form or product or source.site.endswith(CORRECTION)):
             likelihoods.require_one_peak(reading, rows, source)
         parts.append(form.rewritten(rows) if form else replace(rows, noise=noise, product=product))
         forms.append(form)
