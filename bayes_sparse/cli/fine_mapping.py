@@ -152,10 +152,12 @@ def _of_z_scores(
     members = np.concatenate([[], *sets]) if arguments.panel and rule == Rule() else ()
     table = as_table(model, ranked_rows(model, rule, also=members))
     described = variants[~variants.index.duplicated()].reindex(names).convert_dtypes()
-    for name in described.columns.intersection(_DESCRIBED):
+    for name in (name for name in _DESCRIBED if name in described):
         table[name] = described.loc[table["feature"], name].to_numpy(object, na_value=None).tolist()
     rows, columns = used.places
-    least = [float(np.abs(used.correlation[np.ix_(rows[s], columns[s])]).min()) for s in sets]
+    least = [
+        float(np.abs(used.correlation[np.ix_(rows[s], columns[s])]).min(initial=1)) for s in sets
+    ]
     of_sets: Table = {"set_size": list(map(len, sets)), "set_least_correlation": least}
     for name, values in of_sets.items():
         table[name] = [None if k is None else values[k] for k in table["credible_set"]]

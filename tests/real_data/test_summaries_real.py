@@ -1,9 +1,11 @@
 """Published summaries of real genotypes, on which a greedy search or a flipped allele misleads."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayes_sparse as bs
+from bayes_sparse.cli import main
 
 
 def test_the_posterior_that_a_greedy_search_misses(data_folder):
@@ -41,3 +43,21 @@ def test_squared_correlations_are_refused_however_they_are_rounded(data_folder, 
     given = np.load(data_folder / "genotypes/SummaryConsistency.npz")
     with pytest.raises(ValueError, match="r²"):
         bs.GAMPRegressor().fit_z_scores(given["z"], (given["ldref"] ** 2).round(digits), 10_000)
+
+
+@pytest.mark.parametrize("region", [[], ["--region", "1:46000001-49000001"]])
+def test_one_command_takes_published_files_to_sets(data_folder, tmp_path, capsys, region):
+    folder, output = data_folder / "genotypes/polyfun", tmp_path / "sets.csv"
+    table = pd.read_csv(folder / "chr1.finemap_sumstats.txt.gz", sep="\t")
+    swapped = table.assign(A1=table["A2"], A2=table["A1"], Z=-table["Z"])
+    elsewhere = table.assign(CHR=2, SNP="x" + table["SNP"])
+    pd.concat([elsewhere, swapped[::-1]]).to_csv(tmp_path / "changed.csv", index=False)
+    results = []
+    for path in (folder / "chr1.finemap_sumstats.txt.gz", tmp_path / "changed.csv"):
+        options = ["--panel", folder / "chr1.bed", "--prior-weights", "SNPVAR", "-o", output]
+        assert main(list(map(str, ["summaries", path, *options, *region]))) == 0
+        results.append(pd.read_csv(output))
+    pd.testing.assert_frame_equal(*results)
+    alone = set(results[0].query("set_size == 1")["feature"])
+    assert {"rs2088102"} <= alone and ("rs10494780" in alone) != bool(region)
+    assert "warning" not in capsys.readouterr().err

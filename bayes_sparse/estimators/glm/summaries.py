@@ -135,7 +135,7 @@ class SummaryFits(GAMPEstimator):
         return self
 
     def fit_z_scores(
-        self, z: ArrayLike, correlation: Any, n: Any = None, prior_weights: Any = None
+        self, z: ArrayLike, correlation: Any, n: Any, prior_weights: Any = None
     ) -> Self:
         """Fit to each variant's own z-score, and the signed correlations of a study or a panel.
 

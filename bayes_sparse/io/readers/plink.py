@@ -22,6 +22,7 @@ _OTHER_GENOTYPES = {
     ".pgen": "--pfile",
     ".ped": "--pedmap",
 }
+_LINKED = 5e6  # Base pairs. Variants that are farther apart are hardly ever correlated.
 _BLOCK = 2**24  # Genotypes.
 
 
@@ -82,7 +83,11 @@ class Genotypes:
         return self.bed.read((people, np.asarray(columns)), "float64", "C", num_threads=1)
 
     def correlations(self, columns: Array) -> Array:
-        """A gap counts as its variant's mean. A constant variant has NaN."""
+        """A gap counts as its variant's mean. A constant variant has NaN.
+
+        In a long region most pairs are unlinked, and the panel's chance correlations between them
+        would outweigh the real ones. So there they fade with distance (Wen and Stephens 2010).
+        """
         task = f"The correlations of {len(columns):,} variants"
         require_memory(32.0 * len(columns) ** 2, task, "Give a smaller --region.")
         step = max(1, _BLOCK // len(columns))
@@ -97,6 +102,10 @@ class Genotypes:
         size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.nan))
         gram /= size
         gram /= size[:, None]
+        places = self.bed.bp_position[np.asarray(columns)] / _LINKED
+        if np.ptp(places) > 2:  # A Normal curve keeps the matrix positive definite.
+            for row, place in zip(gram, places, strict=True):
+                row *= np.exp(-0.5 * (places - place) ** 2)
         return gram
 
 
