@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bayes_sparse._runtime.errors import ApproximationWarning, UnsupportedModel
     from bayes_sparse._runtime.settings import settings
     from bayes_sparse.diagnostics.credible import credible_sets
+    from bayes_sparse.diagnostics.pipelines import named
     from bayes_sparse.estimators.glm.classifier import GAMPClassifier
     from bayes_sparse.estimators.glm.regressor import GAMPRegressor
     from bayes_sparse.estimators.sbsc.classifier import SBSCClassifier
@@ -48,6 +49,7 @@ __all__ = [
     "load",
     "log_likelihood",
     "models",
+    "named",
     "plot",
     "predict",
     "predictions",
@@ -66,6 +68,7 @@ _HOMES = {
     "UnsupportedModel": "_runtime.errors",
     "settings": "_runtime.settings",
     "credible_sets": "diagnostics.credible",
+    "named": "diagnostics.pipelines",
     "infer": "workflow",
     "explain": "workflow",
     "log_likelihood": "workflow",

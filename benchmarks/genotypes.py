@@ -33,13 +33,17 @@ class Found:
     seconds: Array  # For each trait.
 
 
-def traits(X: Array, count: int) -> tuple[Array, Array]:
-    """The traits (count, people), and which sites affect each (count, sites)."""
+def traits(X: Array, count: int, background: float = 0.0) -> tuple[Array, Array]:
+    """The traits (count, people), and which sites affect each (count, sites).
+
+    A `background` adds a tiny effect to every site. It is the sum of their variances.
+    """
     rng, weights, Y = np.random.default_rng(0), np.zeros((count, X.shape[1])), []
     for w in weights:
         w[rng.choice(len(w), EFFECTS, replace=False)] = rng.normal(0, EFFECT_SCALE, EFFECTS)
         Y.append(X @ w + rng.standard_normal(len(X)))
-    return np.array(Y), weights != 0
+    tiny = rng.normal(0, np.sqrt(background / X.shape[1]), weights.shape)
+    return np.array(Y) + tiny @ X.T, weights != 0
 
 
 def by_ours(X: Array, Y: Array, binary: bool) -> Found:
@@ -73,10 +77,10 @@ def scores(found: Found, truth: Array) -> list[str]:
     ]
 
 
-def run(data: Path, binary: bool = False, count: int = TRAITS) -> str:
+def run(data: Path, binary: bool = False, count: int = TRAITS, background: float = 0.0) -> str:
     warnings.simplefilter("ignore")
     X = genotypes(data)
-    Y, truth = traits(X, count)
+    Y, truth = traits(X, count, background)
     Y = (Y > 0) * 1 if binary else Y
     rows = [["Ours", *scores(by_ours(X, Y, binary), truth)]]
     if has_r("susieR"):

@@ -122,8 +122,10 @@ def cross_validate(
             part = model.fitted_to(subset(data, train)).predict(subset(data, test), times=times)
         if part.survival is not None:
             survival[test], fold[test] = part.survival, number
-        for each in caught:  # Doubts that differ only in their figures are one doubt.
-            doubts.setdefault(re.sub(r"[\d.,-]+", "", str(each.message)), {})[number] = each
+        for each in caught:  # Doubts that differ only in figures or in names are one doubt.
+            doubts.setdefault(re.sub(r"'[^']*'|[\d\s.,-]+", "", str(each.message)), {})[number] = (
+                each
+            )
         values[test] = class_indices(part.values, classes) if classifies else part.values
         if probabilities is not None and part.classes is not None:
             probabilities[np.ix_(test, class_indices(part.classes, classes))] = part.probabilities

@@ -130,7 +130,8 @@ class _Features:
 
     def _is_one_prior(self, weights: Array) -> bool:
         block = self.regression.model.terms[0]
-        return weights.max() < block.size and not (block.is_grouped or block.prior.by_column())
+        is_uneven = block.is_grouped or block.prior.by_column() or block.odds is not None
+        return weights.max() < block.size and not is_uneven
 
     @cached_property
     def _sample(self) -> Sample | None:

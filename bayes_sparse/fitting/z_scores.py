@@ -33,6 +33,7 @@ from bayes_sparse.symbolic.expression import Scalar, maximum
 
 NULL_EIGENVALUE = 1e-8  # Below this, a row says nothing of the weights.
 LEAST_NOISE = math.exp(-6)  # √λ. Exact and singular correlations would drive it to 0.
+NOISE_SHARE = 0.05  # Of the largest z-score. √λ is at most that, or 1.
 MOST_BACKGROUND = 1.0  # τ, in standard errors.
 WALL = 0.05  # The deviation of a log scale's Normal tail beyond one of its bounds.
 INFLATION_SPREAD = 0.5  # Of the half-Normal prior on log √c.
@@ -70,26 +71,41 @@ def z_score_regression(
     rows, sample = np.arange(len(X)), _spread(_with_correlations(d, vectors), used, X.shape[1])
     data = TrainingSet(X, layout, rows, weight, rows, sample, np.ones(len(z)), is_summary=True)
     start = {"scale": max(outcome[-1], 0.1), "linear": 1.1, "quadratic": MOST_BACKGROUND / 8}
+    has_background = assumptions.background is not False
     assumptions = replace(
         assumptions,
-        likelihood=SpectralNoise(None, None, None, start),
+        likelihood=SpectralNoise(None, None, None if has_background else 0.0, start),
         background=False,  # It is part of the noise.
         unit=1.0 if n is not None else max(np.abs(z).max(), LEAST_Z_RANGE),
         standard_error=1 / float(np.median(root_n)),
     )
     regression = default_regression(schema, data, np.append(d, 0), -outcome, assumptions)
     named = regression.hyperparameters
-    density = named.log_prior + _log_density(*named.position[-3:])
+    # A variant that was typed in fewer people has noise that it does not share with the others.
+    least = LEAST_NOISE if n is None else max(LEAST_NOISE, math.sqrt(np.mean(1 - n / n.max())))
+    most = max(1.0, NOISE_SHARE * np.abs(z).max())
+    density = named.log_prior + _log_density((least, most), *named.position[-2 - has_background :])
     return replace(regression, hyperparameters=replace(named, log_prior=density))
 
 
-def _log_density(log_noise: Scalar, log_inflation: Scalar, log_background: Scalar) -> Scalar:
+def _log_density(
+    noise_range: tuple[float, float],
+    log_noise: Scalar,
+    log_inflation: Scalar,
+    log_background: "Scalar | None" = None,
+) -> Scalar:
     """√λ and τ are log-uniform, and c is at least 1."""
     of_inflation = (maximum(-log_inflation, 0.0) / WALL) ** 2 + (
         log_inflation / INFLATION_SPREAD
     ) ** 2
-    of_background = log_background_prior(log_background, math.log(MOST_BACKGROUND))
-    return log_uniform(log_noise, math.log(LEAST_NOISE), 0.0) + of_background - 0.5 * of_inflation
+    top = math.log(MOST_BACKGROUND)
+    of_background = 0.0 if log_background is None else log_background_prior(log_background, top)
+    low, high = np.log(noise_range).tolist()
+    # Beyond its top, noise would take the place of the effects.
+    of_noise = (
+        log_uniform(log_noise, low, high) - 0.5 * (maximum(log_noise - high, 0.0) / WALL) ** 2
+    )
+    return of_noise + of_background - 0.5 * of_inflation
 
 
 def _spread(rows: Array, used: Array, n_features: int) -> Array:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import linalg
 
 import bayes_sparse as bs
 from bayes_sparse.estimators.glm.summaries import Summary
@@ -133,6 +134,16 @@ def test_the_studys_own_correlations_are_found_exact_under_either_test(is_wald):
     z = z_scores(X, y) if is_wald else np.corrcoef(y, X.T)[0, 1:] * np.sqrt(len(y) - 1)
     found = bs.GAMPRegressor().fit_z_scores(z, np.corrcoef(X.T), len(y)).inexactness_
     assert found["inflation"] < 1.5 and found["noise"] < 0.01
+
+
+def test_copies_share_a_set_in_proportion_to_their_prior_weights():
+    R = linalg.block_diag(np.ones((2, 2)), np.eye(8))
+    z, weights = np.r_[6, 6.01, np.linspace(-1, 1, 8)], np.r_[3, np.ones(9)]
+    for stated, share in ((None, 0.5), (weights, 0.75), (1e-7 * weights, 0.75)):
+        model = bs.GAMPRegressor().fit_z_scores(z, R, 10_000, prior_weights=stated)
+        assert [members.tolist() for members in model.credible_sets_] == [[0, 1]]
+        first, second = model.inclusion_probability_[:2]
+        assert first / (first + second) == pytest.approx(share, abs=0.07)
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_a_kinship_takes_up_what_families_share(is_binary):
         assert fits[0].doubts_ == []
         false += [np.ravel(fit.inclusion_probability_)[1:11].sum() for fit in fits]
         assert fits[0].background_share_ > 0.4
-    assert false[0] < 0.5 * false[1]
+    assert false[0] < 0.15 * 30 < false[1]  # The prior gives each of these 30 columns 0.13.
 
 
 def test_a_saved_model_keeps_its_background(tmp_path):
@@ -123,7 +123,7 @@ def test_a_saved_model_keeps_its_background(tmp_path):
     model = bs.GAMPRegressor().fit(X, y)
     bs.save(model, tmp_path / "model.npz")
     loaded = bs.load(tmp_path / "model.npz")
-    assert loaded.background_share_interval_ == model.background_share_interval_
+    assert [*loaded.background_share_interval_] == [*model.background_share_interval_]
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
 
 

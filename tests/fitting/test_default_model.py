@@ -76,3 +76,15 @@ def test_approximations_average_over_what_a_few_features_leave_open(engine):
         exact = bs.GAMPClassifier(engine="gibbs", tol=0.01).fit(X, y).inclusion_probability_
         found = bs.GAMPClassifier(engine=engine).fit(X, y).inclusion_probability_
         np.testing.assert_allclose(found, exact, atol=0.1)
+
+
+def test_a_series_of_sparsities_is_matched_by_name(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(50, 3)), columns=["a", "b", "c"])
+    y, chances = rng.normal(size=50), pd.Series({"c": 0.99, "unused": 0.5, "a": 0.1, "b": 0.2})
+    expected = bs.GAMPRegressor(bs.models.BernoulliGaussian([0.1, 0.2, 0.99])).fit(X, y)
+    bs.save(bs.GAMPRegressor(bs.models.BernoulliGaussian(chances)), tmp_path / "model.npz")
+    model = bs.load(tmp_path / "model.npz").fit(X, y)
+    np.testing.assert_array_equal(model.inclusion_probability_, expected.inclusion_probability_)
+    with pytest.raises(ValueError, match="no entry for 'b'"):
+        bs.GAMPRegressor(bs.models.BernoulliGaussian(chances.drop("b"))).fit(X, y)

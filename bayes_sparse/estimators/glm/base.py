@@ -21,7 +21,7 @@ from bayes_sparse._runtime.passes import passes_on
 from bayes_sparse._runtime.progress import Progress
 from bayes_sparse._runtime.settings import current_settings
 from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
-from bayes_sparse._runtime.wording import announce, option, phrase
+from bayes_sparse._runtime.wording import announce, option
 from bayes_sparse.estimators.censoring import check_not_follow_up
 from bayes_sparse.estimators.glm.attributes import FittedAttributes
 from bayes_sparse.estimators.glm.kinship import checked_kinship, kinship_of_new_rows
@@ -214,11 +214,7 @@ class GAMPEstimator(FittedAttributes):
         kinship: Any = None,
     ) -> tuple[Schema, list[Regression]]:
         """The schema with its pairs, and a regression for each target."""
-        if np.shape(prior.inclusion) not in ((), (schema.n_features,)) and not prior.stated:
-            raise ValueError(
-                "The prior's sparsity must be one number, or one for each of the "
-                f"{schema.n_features} features {phrase('of X')}."
-            )
+        prior = prior.for_features(schema.labels)
         count = len(targets) * likelihood.n_scores
         size = 100.0 * count * len(data.layout.columns)
         require_memory(size, f"Keeping {count} sets of weights", "Use fewer classes.")

@@ -181,9 +181,7 @@ class SummaryFits(GAMPEstimator):
         no_rows = pd.DataFrame(np.zeros((0, len(variants.z))), columns=variants.names)
         validate_data(self, no_rows, skip_check_array=True)
         schema = self._schema(no_rows.to_numpy())
-        if np.shape(prior.inclusion) not in ((), (schema.n_features,)) and not prior.stated:
-            raise ValueError("Give each variant's prior probability in prior_weights.")
-        with_symbols, stated = _with_stated_symbols(prior)
+        with_symbols, stated = _with_stated_symbols(prior.for_features(schema.labels))
         variants, d, vectors, doubts = _decomposed(variants)
         used = np.flatnonzero(variants.usable)
         n = None if variants.n is None else variants.n[used]

@@ -52,7 +52,6 @@ class Coder:
     alpha: float = 1.0
     beta: float = 1.0
     beta_0: float = 0.01
-    backend: str = "numba"  # Model files hold it, and nothing reads it.
 
     def rate_posterior(self, total_size: Array, n_signals: int) -> tuple[Array, Array]:
         """Equation 22. The paper's simplified E step is the same with α = 0 and β = n·β₀."""

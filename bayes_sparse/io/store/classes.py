@@ -111,7 +111,8 @@ def component_entry(kind: type[Component]) -> Stored:
         {
             n: (NONE, float, floats(n), "Distribution") if n in kind.domains else option
             for n in names
-        },
+        }
+        | ({"features": tuple[str, ...]} if "features" in names else {}),
     )
 
 

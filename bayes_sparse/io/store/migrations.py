@@ -75,6 +75,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     2: {"TableEncoding": [_with_plain_forms]},
     3: {
         "Posterior": [_with_convergence],
+        "Coder": [lambda node: node["fields"].pop("backend", None)],
         "Factor": [lambda node: node.update({"class": "GroupingFactor"})],
         **{name: [_as_one_fit] for name in ("GAMPClassifier", "GAMPRegressor", "GAMPSurvival")},
     },
