@@ -47,7 +47,7 @@ def hdl(mice: dict[str, Array], X: Array) -> str:
     sets = [mice["snp"][members] for members in model.credible_sets_]
     has_locus = any(HDL_LOCUS in members for members in sets)
     return (
-        f"- HDL: {seconds:.0f} s by {model.engine_}, {'' if model.converged_ else 'not '}converged. "
+        f"- HDL: {seconds:.0f} s by {model.engine_}{', unconverged' * (not model.converged_)}. "
         f"{'One' if has_locus else 'None'} of its {len(sets)} sets holds rs13476237. BayesC takes "
         f"{in_r('BGLR', _BAYES_C, X=X, y=y)['seconds'][0]:.0f} s for one chain of 6000 iterations."
     )
@@ -78,8 +78,8 @@ def no_cause(mice: dict[str, Array], X: Array) -> str:
         fits = (bs.GAMPRegressor().fit(X[:, is_last], y, kinship=K) for K in (kinship, None))
         counts += [len(fit.credible_sets_) for fit in fits]
     return (
-        f"- {NULL_TRAITS} simulated traits with no cause on chromosome 19, fitted to it alone, give "
-        f"{counts[0]} sets with `kinship`, and {counts[1]} without."
+        f"- {NULL_TRAITS} simulated traits with no cause on chromosome 19, fitted to it alone, "
+        f"give {counts[0]} sets with `kinship`, and {counts[1]} without."
     )
 
 

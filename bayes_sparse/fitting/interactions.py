@@ -27,6 +27,7 @@ from bayes_sparse.structure.training_set import TrainingSet
 
 MOST_PRODUCTS = 200  # Columns that a search of all pairs builds.
 MOST_WORK = 2e10  # Multiplications in that search, which take a few seconds.
+MIMICRY = 0.9  # The share of a product's variance, beyond which it would stand in for its parts.
 ENTRIES_AT_ONCE = 4_000_000
 
 
@@ -155,10 +156,21 @@ def _search(schema: Schema, data: TrainingSet, pilot: Pilot) -> tuple[list[tuple
         searched += np.bincount(1 * is_in[k] + is_in[k + 1 :], minlength=3)
     chosen, room = [], MOST_PRODUCTS
     for first, second in _ranked(data, pilot, features[:n_leading], np.log(_odds(searched))):
-        if (size := sizes[first] * sizes[second]) <= room:
+        size = sizes[first] * sizes[second]
+        if size <= room and not _mimics_its_parts(data.X, pilot.pair(first, second)):
             chosen.append((first, second))
             room -= size
     return sorted(chosen), searched
+
+
+def _mimics_its_parts(X: Matrix, pair: Pair) -> bool:
+    """Two rare features that never meet have a centred product that is a sum of the two."""
+    columns, first = np.unique(pair.columns, return_index=True)
+    parts, product = dense_columns(X, columns) - pair.centres.ravel()[first], products(X, [pair])
+    parts /= np.maximum(abs(parts).max(axis=0), 1e-300)
+    product -= product.mean(axis=0)
+    explained = parts @ np.linalg.lstsq(parts, product)[0]
+    return bool(np.sum(explained**2) > MIMICRY * np.sum(product**2))
 
 
 def _ranked(

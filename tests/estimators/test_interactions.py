@@ -135,3 +135,10 @@ def test_sums_of_rows_cannot_show_pairs():
     X, y = planted(p=8)
     with pytest.raises(bs.UnsupportedModel, match="or fit the rows"):
         bs.GAMPRegressor(interactions="all").fit_statistics(X.T @ X, X.T @ y, y @ y, len(y))
+
+
+def test_products_of_rare_features_do_not_stand_in_for_them():
+    rng = np.random.default_rng(0)
+    X = np.eye(40)[rng.integers(40, size=600)][:, :30] * rng.uniform(0.5, 1.5, (600, 1))
+    model = bs.GAMPRegressor(interactions="all").fit(X, 4 * X[:, :3].sum(1) + rng.normal(size=600))
+    assert model.inclusion_probability_[:3].min() > 0.99

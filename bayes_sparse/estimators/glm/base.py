@@ -40,6 +40,7 @@ from bayes_sparse.features.schema import Schema
 from bayes_sparse.fitting.default_model import Assumptions, default_regression, scaled_as_wholes
 from bayes_sparse.fitting.interactions import with_interactions
 from bayes_sparse.fitting.options import Options
+from bayes_sparse.fitting.policy.regression import gathers
 from bayes_sparse.fitting.solve import solve
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.priors.base import Prior
@@ -184,7 +185,7 @@ class GAMPEstimator(FittedAttributes):
         if has_kinship:  # Rows that look alike may have different kin, and so are not merged.
             outcomes = [*outcomes, np.arange(len(weight))]
         given = (outcomes + codes, weight, units, columns)
-        if is_dask_array(X) and self.engine == "gibbs":
+        if is_dask_array(X) and gathers(self.engine, len(weight), X.shape[1]):
             X = gathered(X)
         data = (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
         if factors:

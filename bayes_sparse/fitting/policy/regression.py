@@ -22,6 +22,7 @@ PREPARING_SHARE = 0.25  # Of the budget, that may go into the sums before any dr
 # The sums cover this many weights whole, in 32 MB. Beyond that they cover the most promising few,
 # since each of their moves reads every weight that they cover.
 MOST_SUMMED = 2048
+MOST_GATHERED = 20_000_000  # Entries, which take 160 MB.
 # With this many rows for each weight, the prior hardly matters to predictions. With its inverse,
 # reading a column is quicker than reading its sums.
 TALL = 10
@@ -54,6 +55,12 @@ QUICK_COMPANION = 0.5  # Up to this cost EP is the companion, whose held-out sco
 def budget_for(engine: str, max_time: float | None, least_work: float = 0.0) -> float:
     """What any sampler may spend. An easy problem never gets a worse answer for being large."""
     return max_time or (NAMED_BUDGET if engine == "gibbs" else BUDGET) + least_work
+
+
+def gathers(engine: str, n_rows: int, n_columns: int) -> bool:
+    """Whether a cluster's rows are brought here. Sums cannot stand for the rows of wide data."""
+    is_small_and_wide = n_rows <= n_columns <= MOST_GATHERED / max(n_rows, 1)
+    return engine == "gibbs" or (engine == "auto" and is_small_and_wide)
 
 
 def engine_for(engine: str, can_approximate: bool) -> str:
