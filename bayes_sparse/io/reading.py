@@ -171,6 +171,8 @@ def read_matrix(path: FilePath, name: str | None = None) -> Matrix:
         content = _decoded(Path(path), request)
         if isinstance(content, dict):
             return content[summaries.matrix_name(content, request)]
+        if isinstance(content, str) and len(content) < associations.LARGE:
+            content = read_delimited(text.lines_of(content), request)
         return summaries.matrix_in(content)
 
 

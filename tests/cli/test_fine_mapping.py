@@ -83,7 +83,7 @@ def test_every_variant_that_is_changed_or_left_out_is_counted_in_one_note(run, s
 @pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("program", ["plink", "logistic", "regenie", "ssf"])
 def test_the_tables_of_each_program_give_the_same_sets(run, study, monkeypatch, program, is_large):
-    monkeypatch.setattr(associations, "_LARGE", 0 if is_large else 10**9)
+    monkeypatch.setattr(associations, "LARGE", 0 if is_large else 10**9)
     t = swapped(study, study.index % 3 == 0)
     plink = {"#CHROM": 1, "POS": t.BP, "ID": t.SNP, "REF": study.A2, "ALT": study.A1, "A1": t.A1}
     plink |= {"TEST": "ADD", "OBS_CT": t.N}
@@ -156,13 +156,23 @@ def test_what_cannot_be_aligned_is_refused(run, study):
         ("a;NA;NA;NA\nb;NA;1;0.5\nc;NA;0.5;1\n", "abc"),
     ],
 )
-def test_a_matrix_is_read_with_or_without_names(tmp_path, text, names):
+@pytest.mark.parametrize("large", [0, 10**9])
+def test_a_matrix_is_read_with_or_without_names(tmp_path, monkeypatch, text, names, large):
+    monkeypatch.setattr(associations, "LARGE", large)
     (tmp_path / "ld").write_text(text)
     matrix = read_matrix(tmp_path / "ld")
     assert_array_equal(matrix, [[np.nan] * 3, [np.nan, 1, 0.5], [np.nan, 0.5, 1]])
     assert [list(axis) for axis in getattr(matrix, "axes", [])] == (
         [list(names)] * 2 if names else []
     )
+
+
+def test_a_matrix_from_a_spreadsheet_may_have_spaces_and_empty_cells_around_it(tmp_path):
+    (tmp_path / "ld").write_text("sep=;\n; a; b;\na; 1; 0.5;\nb; 0.5; 1;\n;;;\n")
+    assert read_matrix(tmp_path / "ld").to_dict() == {
+        "a": {"a": 1, "b": 0.5},
+        "b": {"a": 0.5, "b": 1},
+    }
 
 
 def test_genotypes_are_features_and_new_ones_are_counted_for_the_same_alleles(run):

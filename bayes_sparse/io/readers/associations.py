@@ -50,14 +50,14 @@ _NUMBERS = {
     "n": ("n", "obs_ct"),
 }
 _GAPS = ("#NA", ".", "?")  # Beside those that pandas knows.
-_LARGE = 2**20  # Bytes. So large a table was written by a program, and pandas reads it directly.
+LARGE = 2**20  # Bytes. So large a file was written by a program, and pandas reads it directly.
 _CHUNK, _TOP = 200_000, 1000  # Rows.
 
 
 def in_chunks(request: Request, weights: str | None) -> pd.DataFrame | None:
     """Only the columns that are needed, from a large text file. None for any other file."""
     path = Path(request.source)
-    if not path.is_file() or path.stat().st_size < _LARGE:
+    if not path.is_file() or path.stat().st_size < LARGE:
         return None
     with path.open("rb") as stream:
         module = text.decompressor(stream.read(8)) or io

@@ -42,7 +42,7 @@ def is_bed(path: Path) -> bool:
 def chromosome_names(written: pd.Series) -> pd.Series:
     """One spelling of each, so that "chr1" is "1" and "23" is "X"."""
     codes, distinct = pd.factorize(written, use_na_sentinel=False)
-    plain = pd.Series(distinct, dtype=str).str.upper().str.removeprefix("CHR")
+    plain = pd.Series(distinct, dtype=str).str.upper().str.replace(r"^CHR|\.0$", "", regex=True)
     return pd.Series(
         plain.replace({"23": "X", "24": "Y", "26": "MT", "M": "MT"}).to_numpy()[codes],
         written.index,
