@@ -40,7 +40,8 @@ def persisted(values: list[Any]) -> list[Any]:
     """Delayed values, kept in the workers' memory. Without a cluster, they stay lazy."""
     import dask
 
-    has_cluster = dask.config.get("scheduler", None) == "dask.distributed"
+    client = getattr(dask.base.get_scheduler(), "__self__", None)  # However it was named.
+    has_cluster = hasattr(client, "persist")
     return list(dask.persist(*values)) if has_cluster else values
 
 

@@ -99,8 +99,13 @@ def _source(file: Path) -> tuple[str, list[Path]]:
     return hashlib.sha256(text).hexdigest(), [each for each in files if each.is_file()]
 
 
-def _say_compiling() -> None:
-    if wants_progress():
+def _say_compiling(is_kept: bool) -> None:
+    if not is_kept:
+        _say_once(
+            "Compiling, as every process must while no cache folder is writable. Set "
+            "NUMBA_CACHE_DIR to one that is."
+        )
+    elif wants_progress():
         _say_once("Compiling for this machine. Later fits will start at once.")
 
 

@@ -91,7 +91,7 @@ def linked_only() -> dict[str, type]:
         return {}
 
 
-def _forgiving_cache(function: Callable[..., Any], on_miss: Callable[[], None]) -> Any:
+def _forgiving_cache(function: Callable[..., Any], on_miss: Callable[[bool], None]) -> Any:
     """A disk cache whose failures cost only the time to compile."""
     from numba.core.caching import FunctionCache
 
@@ -106,7 +106,7 @@ def _forgiving_cache(function: Callable[..., Any], on_miss: Callable[[], None]) 
                 with suppress(OSError):
                     self.flush()
             if compiled is None:
-                on_miss()
+                on_miss(True)
             return compiled
 
         def save_overload(self, *arguments: Any) -> None:
@@ -117,9 +117,9 @@ def _forgiving_cache(function: Callable[..., Any], on_miss: Callable[[], None]) 
 
 
 def cached_function(
-    function: Callable[..., Any], options: dict[str, Any], on_miss: Callable[[], None]
+    function: Callable[..., Any], options: dict[str, Any], on_miss: Callable[[bool], None]
 ) -> Any:
-    """As `numba.njit(cache=True)`. `on_miss` is called before any compiling."""
+    """As `numba.njit(cache=True)`. Before any compiling, `on_miss` is told if that can be kept."""
     try:
         compiled = numba.njit(pipeline_class=_self_contained_pipeline(), **options)(function)
         _replace_cache(compiled, function, on_miss)
@@ -132,7 +132,7 @@ def cached_c_function(
     function: Callable[..., Any],
     signature: Any,
     options: dict[str, Any],
-    on_miss: Callable[[], None],
+    on_miss: Callable[[bool], None],
 ) -> Any:
     """As `numba.cfunc(cache=True)`, which compiles at once."""
     try:
@@ -149,12 +149,14 @@ def cached_c_function(
 
 
 def _replace_cache(
-    compiled: Any, function: Callable[..., Any], on_miss: Callable[[], None]
+    compiled: Any, function: Callable[..., Any], on_miss: Callable[[bool], None]
 ) -> None:
     if not hasattr(compiled, "_cache"):
         raise AttributeError("_cache")
-    with suppress(RuntimeError):  # No folder is writable, so it compiles in memory.
+    try:
         compiled._cache = _forgiving_cache(function, on_miss)
+    except RuntimeError:  # No folder is writable, so it compiles in memory.
+        compiled._cache.load_overload = lambda *_: on_miss(False)
 
 
 def _publicly(decorate: Callable[[bool], Any]) -> Any:

@@ -152,6 +152,23 @@ def scores(fitted: Fitted, X: Matrix, groups: Any = None, kinship: Array | None 
     return by_batches(fitted, X, groups, moments, kinship) + np.array([centre, 0])
 
 
+def mean_scores(
+    fitted: Fitted, X: Matrix, groups: Any = None, kinship: Array | None = None
+) -> Array:
+    """The first column of `scores`, for amounts. It takes one product, and no draws."""
+    schema, layout, posterior = fitted.schema, fitted.layout, fitted.posteriors[0]
+    if fitted.training_range:
+        warn_of_strays(fitted.training_range, schema, X)
+    design = schema.design(X, schema.group_codes(groups, X.shape[0]))
+    own, intercept = np.split(posterior.mean, [len(layout.columns)])
+    weights = np.bincount(layout.columns, own / layout.scale, design.shape[1])
+    with np.errstate(all="ignore"):
+        mean = design @ weights - layout.centre @ weights[layout.columns]
+    if kinship is not None and posterior.background:
+        mean += (kinship @ posterior.background.duals)[:, 0]
+    return _finite(mean + (intercept.sum() + fitted.response.centre))
+
+
 def _likelihood(fitted: Fitted) -> "Likelihood":
     return fitted.models[0].likelihood
 

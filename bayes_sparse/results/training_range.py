@@ -9,10 +9,9 @@ from scipy import sparse
 
 from bayes_sparse._runtime.arrays import Array, Matrix
 from bayes_sparse._runtime.errors import DataWarning, warn
+from bayes_sparse._runtime.passes import in_parts
 from bayes_sparse._runtime.shapes import booleans, floats
-from bayes_sparse.features.schema import (
-    Schema,
-)
+from bayes_sparse.features.schema import Schema
 from bayes_sparse.structure.layout import Layout
 
 if TYPE_CHECKING:
@@ -102,7 +101,8 @@ def training_range(schema: Schema, data: "TrainingSet", inclusion: Array) -> Tra
 def _extremes(X: Matrix, is_pooled: bool = False) -> Array:
     """Each column's least and greatest value. Sparse columns in one unit may pool theirs."""
     if not sparse.issparse(X):
-        return np.array([X.min(axis=0), X.max(axis=0)], float)
+        parts = np.array(in_parts(lambda at: (X[at].min(0), X[at].max(0)), len(X), X.size), float)
+        return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
     if is_pooled:
         return np.outer([X.data.min(initial=0), X.data.max(initial=0)], np.ones(X.shape[1]))
     low, high = np.full((2, X.shape[1]), [[np.inf], [-np.inf]], X.dtype)
@@ -146,5 +146,5 @@ def _outside(X: Matrix, limits: Array) -> tuple[Array, Array]:
     if sparse.issparse(X):
         at = np.flatnonzero((X.data < limits[0][X.indices]) | (X.data > limits[1][X.indices]))
         return X.indices[at], X.data[at]
-    rows, columns = np.nonzero((limits[0] > X) | (limits[1] < X))
+    rows, columns = np.divmod(np.flatnonzero((limits[0] > X) | (limits[1] < X)), X.shape[1])
     return columns, X[rows, columns]

@@ -122,7 +122,7 @@ class Design:
         used = np.flatnonzero(weights.any(axis=0))
         if 2 * len(used) < self.shape[1]:  # Copying the few columns costs less than reading all.
             return self.columns(used).times(weights[:, used])
-        z = weights[:, self.is_dense] @ self.dense
+        z = np.require(resident(weights[:, self.is_dense]) @ self.resident, requirements="W")
         if self.stored.nnz:
             z += (self.stored @ weights.T).T - (weights @ self.centre)[:, None]
         return z

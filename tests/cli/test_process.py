@@ -45,6 +45,19 @@ def test_a_second_predict_compiles_nothing_and_leaves_jax_alone(run, samples, me
     assert after("predict m test.csv", probe, before) == [*expected, "0 False"]
 
 
+def test_a_cache_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    program = (
+        "from numba.core import caching\nimport bayes_sparse as bs, numpy as np\n"
+        "caching.CacheImpl._locator_classes[:] = [caching.UserProvidedCacheLocator]\n"
+        "from bayes_sparse.models.compiled import evaluate\nprior = bs.models.Gaussian(1.0)\n"
+        "evaluate(prior.sum_product(), prior.theta(), np.ones(1), np.ones(1))"
+    )
+    env = {"NUMBA_CACHE_DIR": str(tmp_path / "file/cache"), "PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, check=True)
+    assert done.stderr.count(b"NUMBA_CACHE_DIR") == 1
+
+
 def test_it_runs_with_nowhere_to_cache(run, samples):
     run("fit train.csv --method sbsc -o m")
     # Permissions would not stop root, but a folder cannot be made inside a file.

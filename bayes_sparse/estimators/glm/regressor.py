@@ -115,6 +115,10 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedEstimator):
 
         A row of a group that fit saw uses that group's intercept. Any other is of a new group.
         """
+        if not (return_std or self._fitted().models[0].likelihood.is_discrete):
+            mean = self._predicted(X, prediction.mean_scores, groups, kinship)
+            self._note_missing(offset)
+            return mean + _checked_offset(offset, len(mean))
         mean, deviation = prediction.outcome_moments(
             self._fitted(), *self._scores(X, offset, groups, kinship)
         )

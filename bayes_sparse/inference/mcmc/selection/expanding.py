@@ -19,7 +19,6 @@ from bayes_sparse.inference.mcmc.selection.kernel.prior import NOISE_PRECISION
 from bayes_sparse.inference.mcmc.selection.kernel.records import BAND
 from bayes_sparse.inference.mcmc.selection.rows_view import RowsView, row_cost
 from bayes_sparse.inference.mcmc.selection.sums_view import (
-    MOST_ACTIVE,
     SumsView,
     coverage_of,
     integrated_factors,
@@ -275,6 +274,6 @@ def _start(
     if is_crowded:
         sizes, (M, N) = np.diff(target.starts), target.regression.data.shape
         order = rng.permutation(np.flatnonzero(view.is_covered & target.has_spike))
-        room = len(view.feature_of) if M >= 2 * N else min(M // 2, BAND)
-        included[order[np.cumsum(sizes[order]) <= min(room, MOST_ACTIVE)]] = True
+        room = PROMISING if M >= 2 * N else min(M // 2, BAND)
+        included[order[np.cumsum(sizes[order]) <= room]] = True
     chain.start_at(np.zeros(target.starts[-1]), included, target.position)
