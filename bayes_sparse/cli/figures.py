@@ -40,7 +40,6 @@ def png(
 def features_png(model: FileModel) -> bytes:
     """The leading rows of `select`: each one's probability, credible set and interval."""
     rows = ranked_rows(model, Rule(top=PLOTTED_FEATURES)).head(_MOST_ROWS)
-    rows = rows[rows["feature"].isin(range(model.final.n_features_in_))].infer_objects()
     scale = standardising(model.gamp(), rows)
     weights = rows[["mean", "lower", "upper"]].mul(scale, 0)
     names = pd.Series(model.feature_names()).iloc[rows["feature"]].set_axis(rows.index)

@@ -22,6 +22,7 @@ from bayes_sparse.cli.selection import (
     ranked_rows,
     ratios_as_table,
     weight_scale,
+    with_pairs,
 )
 from bayes_sparse.diagnostics.display import page, sections
 from bayes_sparse.diagnostics.plots.comparison import plain
@@ -59,7 +60,7 @@ def write_report(
         body += _check(check)
     if model.fitted:
         fitted = model.gamp()
-        body += [*sections.credible_sets(fitted), *_features(model, fitted, table)]
+        body += [*sections.credible_sets(fitted), *_features(model, fitted, table, rule or Rule())]
         if ratios is not None and len(ratios):
             body += _ratios(model, ratios, positive)
         if note := methods.source_of_predictions(fitted):
@@ -92,7 +93,7 @@ def _baseline(evaluation: ScoredPredictions | None) -> dict[str, float]:
     return {"accuracy by the commonest class": float(counts.max() / counts.sum())}
 
 
-def _features(model: FileModel, fitted: Fitted, table: Table | None) -> Iterator[str]:
+def _features(model: FileModel, fitted: Fitted, table: Table | None, rule: Rule) -> Iterator[str]:
     yield page.heading("Selected features")
     table = as_table(model, ranked_rows(model, Rule())) if table is None else table
     if count := len(set(table["feature"])):
@@ -105,7 +106,8 @@ def _features(model: FileModel, fitted: Fitted, table: Table | None) -> Iterator
     else:
         yield page.paragraph("None is selected. These are the most probable.")
         table = as_table(model, ranked_rows(model, Rule(top=PLOTTED_FEATURES)))
-    rows = pd.DataFrame(table, dtype=object).rename(columns={"weight": "mean", "weight_std": "sd"})
+    rows = pd.DataFrame(with_pairs(model, table, rule), dtype=object)
+    rows = rows.rename(columns={"weight": "mean", "weight_std": "sd"})
     places = {name: j for j, name in enumerate(model.feature_names())}
     factors = standardising(fitted, rows.assign(feature=rows["feature"].map(places)))
     yield from sections.features(fitted, rows.assign(standardised=rows["mean"] * factors))

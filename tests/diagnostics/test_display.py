@@ -86,6 +86,16 @@ def test_the_report_names_the_outcome_and_plots_what_its_table_has(tmp_path, mon
     assert "by itself: " in html
 
 
+def test_the_report_lists_a_pair_that_is_in(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X.assign(y=Y + 2 * X["c"] * X["d"]).to_csv("t.csv", index=False)
+    options = "--label y --interactions all --cv 0 --report r.html"
+    assert main(["select", "t.csv", *options.split()]) == 0
+    html = (tmp_path / "r.html").read_text("utf-8")
+    assert float(cells(html, "(?:c:d|d:c)")[2]) == pytest.approx(2, abs=0.2)
+    assert "most promising in a search" in html
+
+
 def test_the_shell_validates_a_survival_model(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
