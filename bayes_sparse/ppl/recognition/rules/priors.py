@@ -127,7 +127,8 @@ def spike_and_slab(alike: Alike) -> list[Block]:
             mine = chance if isinstance(chance, Expression) else np.maximum(chance, 1e-300)
             if isinstance(mine, np.ndarray):
                 mine = mine[np.isin(alike.weights[lanes], part.weights)]
-            prior = spiked(mine, *vars(slab).values()) if spiked else slab.including(mine)
+            values = (getattr(slab, name) for name in slab.domains)
+            prior = spiked(mine, *values) if spiked else slab.including(mine)
             matches.append(Block(part, prior))
     return matches
 
