@@ -14,6 +14,7 @@ from tests.warning_texts import sentences
 SLOW_PAGES = {
     "command-line.md",
     "results.md",
+    "default-model.md",
     "engines.md",
     "gamp.md",
     "guide.md",
