@@ -10,7 +10,7 @@ used, so a copy of this folder can audit any release. Seeds below 1000 are for d
 
 from pathlib import Path
 
-HELD_OUT_SEED, USUAL_COUNT = 2027, 300
+HELD_OUT_SEED, USUAL_COUNT = 3026, 300
 
 
 def run(data: Path) -> str:

@@ -34,7 +34,8 @@ def figures(scores: Sequence[Score]) -> str:
     fitted = [s for s in scores if not s.error]
     quiet = [s for s in fitted if not s.warnings]
     seconds = [s.seconds for s in fitted] or [np.nan]
-    against_ridge = [s.losses["model"] / s.losses["ridge"] for s in fitted] or [np.nan]
+    predicted = [s.losses for s in fitted if not s.description.startswith("z-scores")]
+    against_ridge = [losses["model"] / losses["ridge"] for losses in predicted] or [np.nan]
     engines = Counter(s.engine for s in fitted).most_common()
     precisions = [s.average_precision for s in fitted if s.average_precision is not None]
     rows = [

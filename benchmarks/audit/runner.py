@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.audit.drawing import draw_case, model_of
 from benchmarks.audit.scoring import Score, score_case
+from benchmarks.audit.z_scores import is_of_z_scores, score_z_scores
 
 CAP_SECONDS = 40.0
 COMPILING_SECONDS = 120.0  # A worker's first case of each model gets this much more.
@@ -79,20 +81,25 @@ class _Worker:
             return self.pool.submit(_capped, seed, number, data, cap).result()
         except BrokenProcessPool:
             self.pool = _Worker().pool
-            case = draw_case(seed, number, data)
             error = f"It crashed, or was stopped after {cap:g} s of processor time."
+            if is_of_z_scores(seed, number):
+                return Score(number, "z-scores", error)
+            case = draw_case(seed, number, data)
             return case and Score(number, case.description, error)
 
 
 def _capped(seed: int, number: int, data: Path | None, cap: float) -> Score | None:
-    if (case := draw_case(seed, number, data)) is None:
+    if is_of_z_scores(seed, number):
+        model, run = "z-scores", partial(score_z_scores, seed, number, data)
+    elif case := draw_case(seed, number, data):
+        model, run = model_of(seed, number), partial(score_case, number, case)
+    else:
         return None
-    model = model_of(seed, number)
     # The timer's signal ends the process even inside compiled code.
     signal.setitimer(signal.ITIMER_PROF, cap + COMPILING_SECONDS * (model not in _compiled))
     _compiled.add(model)
     try:
         with threadpool_limits(1):
-            return score_case(number, case)
+            return run()
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)

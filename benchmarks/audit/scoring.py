@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import average_precision_score
@@ -50,7 +51,7 @@ class Score:
 
 
 @contextmanager
-def _noting(messages: list[str]) -> Iterator[None]:
+def noting(messages: list[str]) -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield
@@ -76,16 +77,30 @@ def _measure(case: Case, score: Score) -> None:
     )
     if outcome.kinship is not None:
         train["kinship"], test["kinship"] = outcome.kinship[:n, :n], outcome.kinship[n:, :n]
-    with _noting(score.warnings):
+    with noting(score.warnings):
         start = time.process_time()
         model.fit(case.X_train, outcome.y[:n], sample_weight=case.sample_weight, **train)
         score.seconds = time.process_time() - start
-        model.summary()
-        score.n_by_threshold = int(model.get_support().sum())
-        selected, sets = model.set_params(fdr=FDR).get_support(), model.credible_sets_
+        inclusion = score_selection(score, model, case.effects.active)
+    strong = strong_features(case)
+    score.n_strong = len(strong)
+    score.n_missed = sum(bool(inclusion[_proxies(case, j)].sum() < 0.5) for j in strong)
+    with noting(score.prediction_warnings), np.errstate(all="ignore"):
+        score.losses = outcome.losses(model, case.X_test, test)
+        if outcome.has_intervals:
+            low, high = model.predict_interval(case.X_test, **test).T
+            score.coverage = float(np.mean((low <= outcome.y[n:]) & (outcome.y[n:] <= high)))
+            score.is_coarse = outcome.is_coarse
+
+
+def score_selection(score: Score, model: Any, active: Array) -> Array:
+    """Fill in how the list of features fared, and return the inclusion probabilities."""
+    model.summary()
+    score.n_by_threshold = int(model.get_support().sum())
+    selected, sets = model.set_params(fdr=FDR).get_support(), model.credible_sets_
     score.engine = str(np.ravel(model.engine_)[0])
     inclusion = np.atleast_2d(model.inclusion_probability_).max(axis=0)
-    is_false = ~np.isin(np.arange(len(inclusion)), case.effects.active)
+    is_false = ~np.isin(np.arange(len(inclusion)), active)
     score.n_selected, score.n_false = int(selected.sum()), int((selected & is_false).sum())
     score.n_sure_and_false = int((is_false & (inclusion >= SURE)).sum())
     score.n_sets, score.n_empty_sets = len(sets), sum(bool(is_false[s].all()) for s in sets)
@@ -94,15 +109,7 @@ def _measure(case: Case, score: Score) -> None:
         score.average_precision = float(average_precision_score(~is_false, inclusion))
     sums = (np.histogram(inclusion, BANDS, weights=x)[0] for x in (None, inclusion, 1.0 - is_false))
     score.bands = np.column_stack([*sums]).tolist()
-    strong = strong_features(case)
-    score.n_strong = len(strong)
-    score.n_missed = sum(bool(inclusion[_proxies(case, j)].sum() < 0.5) for j in strong)
-    with _noting(score.prediction_warnings), np.errstate(all="ignore"):
-        score.losses = outcome.losses(model, case.X_test, test)
-        if outcome.has_intervals:
-            low, high = model.predict_interval(case.X_test, **test).T
-            score.coverage = float(np.mean((low <= outcome.y[n:]) & (outcome.y[n:] <= high)))
-            score.is_coarse = outcome.is_coarse
+    return inclusion
 
 
 def strong_features(case: Case) -> list[int]:

@@ -1,7 +1,6 @@
 """Regions known by their z-scores, with the study's own correlations or with a panel's."""
 
 import time
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from numpy.random import Generator
 
 import bayes_sparse as bs
 from benchmarks.audit.case import Array
-from benchmarks.audit.scoring import FDR, PROXY_CORRELATION, SURE, Score
+from benchmarks.audit.scoring import PROXY_CORRELATION, Score, noting, score_selection
 
+SHARE_OF_CASES = 0.06
 PEOPLE = 300_000
 STRONG_Z = 12.0  # No sound method misses such a cause, even with a panel.
 MOST_SHARED = 0.5  # Causes are no more correlated than this.
@@ -67,6 +67,10 @@ def _correlations(rng: Generator, data: Path | None) -> tuple[str, Array]:
     return f"{count} variants", np.exp(-np.abs(places - places[:, None])) * np.outer(signs, signs)
 
 
+def is_of_z_scores(seed: int, number: int) -> bool:
+    return bool(np.random.default_rng([seed, number, 1]).random() < SHARE_OF_CASES)
+
+
 def score_z_scores(seed: int, number: int, data: Path | None) -> Score:
     """There are no rows to predict, so the losses are all 1."""
     rng = np.random.default_rng([seed, number])
@@ -78,22 +82,14 @@ def score_z_scores(seed: int, number: int, data: Path | None) -> Score:
     words = f"z-scores of {columns}; causes {np.array(sizes)}; panel {panel}; typed {typed}; n {n}"
     score = Score(number, words, n_active=len(region.causes))
     score.losses = dict.fromkeys(("model", "ridge", "constant"), 1.0)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with noting(score.warnings):
         start = time.process_time()
         try:
             model = bs.GAMPRegressor().fit_z_scores(region.z, region.correlation, n)
         except Exception as error:  # Every case is valid input, so any error is a finding.
             return Score(number, words, f"{type(error).__name__}: {error}")
-        score.seconds, score.engine = time.process_time() - start, model.engine_
-        score.n_by_threshold = int(model.get_support().sum())
-        selected, sets = model.set_params(fdr=FDR).get_support(), model.credible_sets_
-    score.warnings = list(dict.fromkeys(str(each.message) for each in caught))
-    inclusion = model.inclusion_probability_
-    is_false = ~np.isin(np.arange(len(inclusion)), region.causes)
-    score.n_selected, score.n_false = int(selected.sum()), int((selected & is_false).sum())
-    score.n_sure_and_false = int((is_false & (inclusion >= SURE)).sum())
-    score.n_sets, score.n_empty_sets = len(sets), sum(bool(is_false[s].all()) for s in sets)
+        score.seconds = time.process_time() - start
+        inclusion = score_selection(score, model, region.causes)
     strong = [j for j, size in zip(region.causes, sizes, strict=False) if size >= STRONG_Z]
     score.n_strong = len(strong)
     score.n_missed = int(np.sum((np.abs(truth[strong]) >= PROXY_CORRELATION) @ inclusion < 0.5))
