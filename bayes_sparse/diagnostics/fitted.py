@@ -60,6 +60,9 @@ def validate(
         raise ValueError(f"Pass validate the same {option('kinship')} that fit was given, if any.")
     posterior, regression, notes = fitted.posteriors[k], plan.regressions[k], []
     old, new = fitted.layout, regression.data.layout
+    if plan.response.is_matched:  # Its design is centred within sets, and may be negated.
+        centre = old.centre if len(old.centre) == len(new.centre) else new.centre
+        new = replace(new, centre=centre, scale=np.abs(new.scale))
     naming = Naming(fitted.schema, old, fitted.response)
     is_same = np.array_equal(old.columns, new.columns) and all(
         np.allclose(was, now, rtol=1e-6, atol=1e-6 * old.scale)

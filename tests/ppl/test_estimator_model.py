@@ -128,6 +128,9 @@ def test_matched_sets_have_their_conditional_likelihood(case):
     assert np.ptp(z) > 0
     expected = log_softmax(z.reshape(-1, 4), axis=1).ravel()[is_case].sum()
     assert float(sites["y"]["fn"].log_factor) == pytest.approx(expected)
+    report = estimator.validate(X, y, groups=sets, max_rows=1)
+    assert not report.cut
+    assert report.table["mcmc_mean"].iloc[0] == pytest.approx(estimator.coef_[0, 0], rel=0.15)
 
 
 def test_slopes_have_a_site_of_their_own():

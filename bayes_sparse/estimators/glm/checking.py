@@ -214,18 +214,18 @@ class CheckedEstimator(GAMPEstimator):
         if len(outcomes[0]) != n_rows:
             raise ValueError(f"X has {n_rows} rows, but y has {len(outcomes[0])}.")
         if naming.response.is_matched:
-            return _in_matched_sets(rows, groups, naming)
+            return _in_matched_sets(rows, groups)
         share = 1.0 if groups is None else learn_grouping(groups, outcomes, weight).share
         return rows._replace(weight=weight * share)
 
 
-def _in_matched_sets(rows: "Observed", groups: Any, naming: Naming) -> "Observed":
+def _in_matched_sets(rows: "Observed", groups: Any) -> "Observed":
     """Each set's case stands for its event, and so needs a high score whatever its class."""
     assert rows.y is not None
     if groups is None or not (sets := matching.matched_sets(groups, rows.y, rows.weight)):
         raise ValueError(f"The model was fitted to matched sets. Pass them as {option('groups')}.")
     likelihood = matching.conditional_likelihood(sets, rows.y, np.arange(len(rows.y)))
-    sign = np.sign(naming.layout.scale[0]) * (1 if sets.case else -1)
+    sign = 1 if sets.case else -1
     return rows._replace(design=sign * rows.design, risk_sets=likelihood.risk_sets)
 
 
