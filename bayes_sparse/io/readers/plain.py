@@ -1,6 +1,7 @@
 """A table with nothing around it, whose columns of numbers pandas can parse by itself."""
 
 import io
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -17,6 +18,7 @@ from bayes_sparse.io.readers.header import mentions
 from bayes_sparse.io.readers.libsvm import is_libsvm
 
 _END_ROWS = 8  # From each end of the file. They show its titles, units and totals, if it has any.
+_WIDE = 1000  # Columns. pandas is quicker with fewer in chunks, and with more at once.
 _GAPS = ("", "NA", "NaN", "nan")
 
 
@@ -28,13 +30,17 @@ class _Trial(Request):
 def plain_frame(text: str, request: Request) -> NamedGrid | None:
     """None if anything in the file calls for a remark, or for reading it cell by cell."""
     content = text.encode().rstrip(b"\n")
-    *head, rest = content.split(b"\n", _END_ROWS)
-    rest, *tail = rest.rsplit(b"\n", _END_ROWS)
+    start, end = -1, len(content)
+    for _ in range(_END_ROWS):
+        start, end = content.find(b"\n", start + 1), content.rfind(b"\n", 0, end)
+        if not 0 <= start <= end:
+            return None
+    lines = (content[:start] + content[end:]).decode().split("\n")
     trial = replace(_Trial(**vars(request)), notes=[])
     try:
-        grid = read_delimited(lines := [line.decode() for line in head + tail], trial)
+        grid = read_delimited(lines, trial)
         ends = find_frame(grid, trial)
-    except (ValueError, IndexError):
+    except ValueError:
         return None
     top, delimiter, width = int(ends.has_header), str(grid.delimiter), len(ends.names)
     label = {str(request.label).casefold()} & request.known_names()
@@ -49,7 +55,11 @@ def plain_frame(text: str, request: Request) -> NamedGrid | None:
         return None
 
     def parsed(**options: object) -> pd.DataFrame:
-        verbatim = {"keep_default_na": False, "skip_blank_lines": False, "low_memory": False}
+        verbatim = {
+            "keep_default_na": False,
+            "skip_blank_lines": False,
+            "low_memory": width < _WIDE,
+        }
         return pd.read_csv(
             io.BytesIO(content),
             sep=delimiter,
@@ -67,7 +77,8 @@ def plain_frame(text: str, request: Request) -> NamedGrid | None:
     gaps = dict.fromkeys(np.flatnonzero(is_number).tolist(), _GAPS)
     texts = dict.fromkeys(np.flatnonzero(~is_number).tolist(), str)
     try:
-        table = parsed(skiprows=top, na_values=gaps if texts else _GAPS, converters=texts)
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            table = parsed(skiprows=top, na_values=gaps if texts else _GAPS, converters=texts)
     except ValueError:
         return None
     columns = [column.to_numpy() if j in gaps else _stripped(column) for j, column in table.items()]
