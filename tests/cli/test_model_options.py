@@ -72,3 +72,12 @@ def test_a_background_can_be_asked_for(run, flag, is_on):
     X.assign(label=X["a"] + NOISE).to_csv("t.csv", index=False)
     run(f"fit t.csv {flag} -o m")
     assert (bs.load("m").background_share_ > 0) == is_on
+
+
+@pytest.mark.parametrize(("old", "new"), [("{}", "{}.0"), ("{}", "00{}"), ("00{}", "{}")])
+def test_a_known_group_is_found_in_any_spelling(run, old, new):
+    ward = np.arange(N) % 8 + 1
+    for name, form in (("old.csv", old), ("new.csv", new)):
+        X.assign(label=ward + NOISE, ward=list(map(form.format, ward))).to_csv(name, index=False)
+    run("fit old.csv --groups ward -o m")
+    assert_allclose(run("predict m new.csv").table["prediction"], ward, atol=0.5)
