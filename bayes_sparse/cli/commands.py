@@ -130,7 +130,7 @@ def summaries(arguments: Namespace, console: Console) -> None:
         model = fitted.model
         selected, parts = _print_selection(arguments, console, model, fitted.table)
         facts = fitted.facts | summary.of_model(model) | selected
-        _report(arguments, console, model, facts, **parts)
+        _report(arguments, console, model, facts, positions=fitted.positions, **parts)
 
 
 def _wants_ratios(arguments: Namespace) -> bool:

@@ -26,6 +26,7 @@ from bayes_sparse.cli.selection import (
 )
 from bayes_sparse.diagnostics.display import page, sections
 from bayes_sparse.diagnostics.plots.comparison import plain
+from bayes_sparse.diagnostics.plots.posterior import credible_sets
 from bayes_sparse.io.atomic import atomic_write
 from bayes_sparse.io.labels import label_text
 from bayes_sparse.results.fitted import Fitted
@@ -50,6 +51,7 @@ def write_report(
     positive: str | None = None,
     evaluation: ScoredPredictions | None = None,
     check: "Report | None" = None,
+    positions: Array | None = None,
 ) -> None:
     """Describe `model`, with its selected features, its scores or its check against MCMC."""
     outcome = {"outcome": model.layout.label} if model.layout.label else {}
@@ -61,6 +63,10 @@ def write_report(
     if model.fitted:
         fitted = model.gamp()
         body += [*sections.credible_sets(fitted), *_features(model, fitted, table, rule or Rule())]
+        if positions is not None:
+            picture = png(partial(credible_sets, positions=positions), model.final, size=(8, 3.2))
+            caption = "Each variant's inclusion probability, at its position on the chromosome."
+            body.append(page.side_by_side([page.figure(picture, caption, wide=True)]))
         if ratios is not None and len(ratios):
             body += _ratios(model, ratios, positive)
         if note := methods.source_of_predictions(fitted):

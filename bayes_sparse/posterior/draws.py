@@ -18,7 +18,6 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.threads import single_threaded_blas, stop_if_cancelled
-from bayes_sparse.models.compiled import evaluate
 from bayes_sparse.models.formula import Formula
 from bayes_sparse.models.priors.base import Prior
 from bayes_sparse.models.priors.bernoulli_gaussian import BernoulliGaussian
@@ -127,6 +126,8 @@ class _Marginal:
         self.formula, self.theta = formula, theta
 
     def moments(self, h: Array, A: Array | float) -> Array:
+        from bayes_sparse.models.compiled import evaluate  # It imports numba.
+
         return evaluate(self.formula, self.theta, h, np.full(len(h), A))
 
     def draw(self, levels: Array, h: Array, A: float) -> tuple[Array, Array]:
@@ -158,6 +159,8 @@ class _AnySlab(_Marginal):
     """Quantiles are tabulated at a few values of h, and interpolated between them."""
 
     def __init__(self, formula: Formula, theta: Array, table: Array | None, typical: float) -> None:
+        from bayes_sparse.models.compiled import evaluate  # It imports numba.
+
         super().__init__(formula, theta)
         if table is not None:
             self.nodes, self.log_density, _ = np.split(table, 3)

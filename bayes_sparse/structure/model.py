@@ -9,7 +9,6 @@ from scipy.special import expit
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.shapes import integers
-from bayes_sparse.models.compiled import address_of, evaluate, log_z_of
 from bayes_sparse.models.component import Parameter
 from bayes_sparse.models.formula import Formula, is_symbolic
 from bayes_sparse.models.likelihoods.base import Likelihood
@@ -59,6 +58,8 @@ class Term:
 
     def log_evidence(self, h: Array, A: Array) -> Array:
         """Of each weight's prior × exp(hw − Aw²/2). A feature's stands at its first weight."""
+        from bayes_sparse.models.compiled import log_z_of  # It imports numba.
+
         if self.is_grouped:
             return self.denoise_groups(h, A)[0][0]
         return log_z_of(self.prior.sum_product(), self.prior.theta(), h, A)
@@ -70,6 +71,8 @@ class Term:
     def denoise_groups(self, h: Array, A: Array) -> tuple[Array, Array]:
         """As `Model.denoise`, with a feature's log_z at its first weight. Then the log odds of
         inclusion that each weight would have without its own pull."""
+        from bayes_sparse.models.compiled import evaluate  # It imports numba.
+
         assert self.starts is not None
         slab, sizes = self.prior.slab, np.diff(self.starts, append=self.size)
         log_slab, mean, variance, _ = evaluate(slab.sum_product(), slab.theta(), h, A)
@@ -153,6 +156,8 @@ class Model:
 
     def denoise(self, h: Array, A: Array) -> Array:
         """Rows of log_z, mean, variance and inclusion probability, for all columns."""
+        from bayes_sparse.models.compiled import evaluate  # It imports numba.
+
         parts = [
             term.denoise_groups(h[span], A[span])[0]
             if term.is_grouped
@@ -183,6 +188,8 @@ class Model:
 
     def observe(self, y: Array, p: Array, tau_p: Array) -> Array | tuple[Array, ...]:
         """log_z, s and τs. With several scores, p and the last two have those first."""
+        from bayes_sparse.models.compiled import evaluate  # It imports numba.
+
         if self.likelihood.n_scores > 1:
             return self.likelihood.moments(y, p, tau_p)
         return evaluate(self.formula(self.likelihood), self.likelihood.theta(), y, p, tau_p)
@@ -198,6 +205,8 @@ class Model:
 
     @cached_property
     def packed(self) -> PackedPriors:
+        from bayes_sparse.models.compiled import address_of  # It imports numba.
+
         table, thetas, used = [], [], 0
         for prior, span in self.spans():
             theta = prior.theta()

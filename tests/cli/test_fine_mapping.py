@@ -59,6 +59,7 @@ def test_alleles_order_and_other_chromosomes_change_nothing(run, study):
         study["Z"][45],
     ]
     assert "Using 59 of 60 variants: 10 ambiguous" in result.err and "1 constant" in result.err
+    assert "at its position" in Path("r.html").read_text()
     elsewhere = study.assign(CHR=2, SNP=study["SNP"] + "x")
     mixed = pd.concat([swapped(study, study.index % 2 == 0), elsewhere]).sample(
         frac=1, random_state=0

@@ -106,3 +106,9 @@ def test_pipes_and_an_ascii_locale(run, samples):
     )
     assert result.stdout.decode().endswith("probability_tumeur bénigne\n")
     assert result.stderr == b""
+
+
+@pytest.mark.parametrize("label", ["diagnosis", "g2"])
+def test_predicting_does_not_import_numba(run, samples, label):
+    run(f"fit train.csv --label {label} -o m")
+    assert after("predict m test.csv -o p.csv", "'numba' in sys.modules") == ["False"]

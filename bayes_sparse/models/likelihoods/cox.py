@@ -8,7 +8,7 @@ risk. The formulas read both from one number, y, which is H for an event and −
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from bayes_sparse._runtime.wording import phrase
 from bayes_sparse.models.formula import Formula, Real, exp, formula, log, maximum, where
 from bayes_sparse.models.likelihoods.base import Likelihood
 from bayes_sparse.models.likelihoods.poisson import poisson_moments
-from bayes_sparse.models.likelihoods.risk_sets import RiskSets, relative_risk
+
+if TYPE_CHECKING:  # It imports numba, which a prediction does not need.
+    from bayes_sparse.models.likelihoods.risk_sets import RiskSets
 
 LEAST_EXPOSURE = 1e-100  # Stands for the 0 of a row that was never at risk at an event.
 
@@ -34,10 +36,10 @@ def cox_moments(y: Real, p: Real, tau_p: Real, theta: Real) -> tuple[Real, ...]:
 class Cox(Likelihood):
     """The hazard at time t is h(t) exp(z), for any baseline h. Ties are treated as by Efron."""
 
-    risk_sets: RiskSets | None = field(default=None, repr=False)  # Set only during a fit.
+    risk_sets: "RiskSets | None" = field(default=None, repr=False)  # Set only during a fit.
 
     @property
-    def coupling(self) -> RiskSets | None:
+    def coupling(self) -> "RiskSets | None":
         return self.risk_sets
 
     def sum_product(self) -> Formula:
@@ -62,6 +64,8 @@ class Cox(Likelihood):
 
     def row_data_at(self, y: Array, weight: Array, z: Array) -> Array:
         """With these, the rows' sum is the partial likelihood, and their slopes are its own."""
+        from bayes_sparse.models.likelihoods.risk_sets import relative_risk
+
         assert self.risk_sets
         sets = self.risk_sets
         hazard = sets.hazard(relative_risk(z[0]), weight)
