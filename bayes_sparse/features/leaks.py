@@ -32,7 +32,9 @@ def copies_of_label(X: Array, y: Array) -> Array:
         suspects = np.flatnonzero(~(np.abs(X[order[pairs]] - X[order[pairs + 1]]) > 0).any(axis=0))
         by_class = X[:, suspects][order]
         low, high = np.fmin.reduceat(by_class, starts), np.fmax.reduceat(by_class, starts)
-        is_copy[suspects] = (low == high).all(axis=0) & (low.min(axis=0) < low.max(axis=0))
+        # A rare level and a rare count may meet by chance, so only the larger classes can tell.
+        telling = low[sizes >= min(_ROWS_PER_CLASS, sizes.max())]
+        is_copy[suspects] = (low == high).all(axis=0) & (np.ptp(telling, axis=0) > 0)
         is_copy[suspects] &= (~np.isnan(by_class)).sum(axis=0) >= _FEWEST_ROWS
     elif len(y) >= _FEWEST_ROWS and y.dtype.kind in "iuf":
         with np.errstate(all="ignore"):

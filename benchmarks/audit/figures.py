@@ -85,7 +85,7 @@ def figures(scores: Sequence[Score]) -> str:
             "",
         ),
         ("Errors, and fits stopped at the cap", str(len(scores) - len(fitted)), ""),
-        ("Median held-out loss, as a ratio to a ridge's", f"{np.median(against_ridge):.2f}", ""),
+        ("Median held-out loss, as a ratio to a ridge's", f"{np.nanmedian(against_ridge):.2f}", ""),
         (
             "Processor seconds: median, mean, most",
             f"{np.median(seconds):.1f}, {np.mean(seconds):.1f}, {np.max(seconds):.0f}",

@@ -132,10 +132,10 @@ CASES = {
         replace(DRAWING, rows_iteration=1e-4, inclusion_shortfall=50),
         "sums rows",
     ),
-    "stuck chains that have drifted warm up again": (
-        TALL,
-        replace(DRAWING, inclusion_shortfall=50, has_drifted=True),
-        "sums",
+    "as do those that have left the sums' variances": (
+        replace(SMALL, is_quadratic=True),
+        replace(DRAWING, rows_iteration=1e-4, inclusion_shortfall=50, has_drifted=True),
+        "sums rows",
     ),
     "trapped chains are tempered": (TALL, replace(DRAWING, inclusion_shortfall=50), "sums hot"),
     "at the time limit draws are kept": (TALL, replace(DRAWING, is_late=True), DRAWS),

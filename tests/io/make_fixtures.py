@@ -41,6 +41,7 @@ TABLE = pd.DataFrame(
     }
 )
 FOLLOW_UP = pd.DataFrame({"time": 1 + COUNTS, "event": _ROWS % 5 > 0, "strata": GROUPS})
+KINSHIP = 1.0 * (GROUPS[:, None] == GROUPS)
 FEW_DRAWS = {"engine": "gibbs", "max_iter": 20}  # To keep the files small.
 
 
@@ -71,6 +72,14 @@ def fitted_models():
             ),
             "table": bs.GAMPClassifier(**FEW_DRAWS).fit(TABLE, TWO_CLASSES),
             "grouped": bs.GAMPRegressor(**FEW_DRAWS).fit(X, X[:, 0] + GROUPS, groups=TABLE["kind"]),
+            "background": bs.GAMPRegressor(background=True, **FEW_DRAWS).fit(X, X[:, 0] + GROUPS),
+            "kinship": bs.GAMPRegressor(**FEW_DRAWS).fit(X, X[:, 0] + GROUPS, kinship=KINSHIP),
+            "ordinal_pairs": bs.GAMPClassifier(
+                likelihood="ordinal", interactions=[(0, 1)], **FEW_DRAWS
+            ).fit(X, _ROWS % 3),
+            "slopes": bs.GAMPRegressor(slopes=[1], **FEW_DRAWS).fit(
+                X, X[:, 0] + COUNTS, groups=GROUPS
+            ),
             "table_curves": bs.GAMPRegressor(smooth=["x"], **FEW_DRAWS).fit(TABLE, X[:, 0] ** 2),
             "table_encoded": make_pipeline(encoder, bs.GAMPRegressor(engine="gamp")).fit(
                 TABLE, X[:, 0]
@@ -104,6 +113,7 @@ def output(name, model):
     with config_context(enable_metadata_routing=True):
         more = {"preprocessed": {"groups": GROUPS[:6]}, "gibbs_counts": {"offset": X[:6, 1]}}
         more["grouped"] = {"groups": ["p", "q", "r", "s", "new", "p"]}
+        more |= {"kinship": {"kinship": KINSHIP[::6]}, "slopes": {"groups": GROUPS[::6]}}
         rows = TABLE if name.startswith("table") else X
         return getattr(model, method)(rows[:6], **more.get(name, {}))
 

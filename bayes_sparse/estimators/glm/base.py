@@ -155,6 +155,7 @@ class GAMPEstimator(FittedAttributes):
         groups: ArrayLike | None,
         has_kinship: bool = False,
         has_fixed_spread: bool = False,
+        needs_rows: bool = False,
     ) -> tuple[Schema, TrainingSet]:
         """The schema with its curves and factors, and the rows with their columns."""
         for name in ("smooth", "slopes", "interactions"):
@@ -185,7 +186,7 @@ class GAMPEstimator(FittedAttributes):
         if has_kinship:  # Rows that look alike may have different kin, and so are not merged.
             outcomes = [*outcomes, np.arange(len(weight))]
         given = (outcomes + codes, weight, units, columns)
-        if is_dask_array(X) and gathers(self.engine, len(weight), X.shape[1]):
+        if is_dask_array(X) and gathers(self.engine, len(weight), X.shape[1], needs_rows):
             X = gathered(X)
         data = (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
         if factors:

@@ -224,7 +224,13 @@ class GAMPClassifier(ClassifierMixin, CheckedEstimator):
         # A penalised optimum claims no evidence, and weights its loss as other solvers do.
         weights_loss = self.mode == "max-sum" and self.class_weight is not None
         schema, data = self._training_set(
-            schema, X, [labels], weighted if weights_loss else weight, groups, kinship is not None
+            schema,
+            X,
+            [labels],
+            weighted if weights_loss else weight,
+            groups,
+            kinship is not None,
+            needs_rows=likelihood.needs_rows,
         )
         if weights_loss:
             data, response = replace(data, needs_folds=True), replace(response, class_factors=None)

@@ -87,6 +87,7 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedEstimator):
             weight * (summary.weight if summary else 1),
             groups,
             has_kinship=kinship is not None,
+            needs_rows=likelihood.needs_rows,
             has_fixed_spread=likelihood.has_fixed_spread,
         )
         data = replace(data, is_summary=True) if summary else data

@@ -57,10 +57,10 @@ def budget_for(engine: str, max_time: float | None, least_work: float = 0.0) -> 
     return max_time or (NAMED_BUDGET if engine == "gibbs" else BUDGET) + least_work
 
 
-def gathers(engine: str, n_rows: int, n_columns: int) -> bool:
+def gathers(engine: str, n_rows: int, n_columns: int, needs_rows: bool) -> bool:
     """Whether a cluster's rows are brought here. Sums cannot stand for the rows of wide data."""
-    is_small_and_wide = n_rows <= n_columns <= MOST_GATHERED / max(n_rows, 1)
-    return engine == "gibbs" or (engine == "auto" and is_small_and_wide)
+    gains = needs_rows or n_rows <= n_columns
+    return engine == "gibbs" or (engine == "auto" and gains and n_rows * n_columns <= MOST_GATHERED)
 
 
 def engine_for(engine: str, can_approximate: bool) -> str:
@@ -102,10 +102,6 @@ class Situation:
     def summing_work(self) -> float:
         """Newton's method takes several expansions, and the warm-up three more."""
         return self.summing_cost * (1 if self.is_gaussian else 8)
-
-    @property
-    def is_tall(self) -> bool:
-        return self.n_rows >= TALL * self.n_weights
 
 
 @dataclass(frozen=True)
@@ -175,7 +171,7 @@ class Findings:
     shortfall: float = math.inf  # How many times as many the chains need.
     inclusion_shortfall: float = 0.0  # The same for the inclusion probabilities alone.
     drawing_cost: float = 0.0  # Of those iterations.
-    has_drifted: bool = False  # Whether the chains have left the variances that the sums assume.
+    has_drifted: bool = False  # Whether a chain has left the variances that the sums assume.
 
 
 def next_step(situation: Situation, findings: Findings) -> Step:
@@ -316,15 +312,13 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
     if left <= 0:
         return _give_up(situation, findings)
     # The sums' error was measured where they were made, and chains may stick where it is larger.
-    can_add_rows = situation.has_rows and not (sampled.rows_every == 1 or situation.is_quadratic)
+    can_add_rows = situation.has_rows and sampled.rows_every != 1
+    if situation.is_quadratic:
+        can_add_rows = findings.has_drifted and not sampled.rows_every
     is_cheap = _is_affordable(situation, findings, GROWTH * _rows_run(findings))
     if can_add_rows and is_cheap and findings.inclusion_shortfall > STUCK:
         iteration = findings.sums_iteration + findings.rows_iteration
         return _start(situation, findings, True, 1, False, iteration)
-    if findings.has_drifted and findings.inclusion_shortfall > STUCK:  # A warm-up sums again.
-        iteration = findings.drawing_cost / (situation.n_chains * findings.iterations)
-        moves = sampled.by_sums, sampled.rows_every, sampled.is_tempered
-        return _start(situation, findings, *moves, iteration)
     is_trapped = findings.iterations * findings.inclusion_shortfall > TRAPPED
     if is_trapped and findings.n_active < FEW_ACTIVE and not sampled.is_tempered:
         iteration = (
@@ -371,7 +365,9 @@ def is_cut_short(situation: Situation, findings: Findings) -> bool:
 
 def companion(situation: Situation, engine: str) -> str | None:
     """The engine of the dense fit that joins this engine's posterior in predicting, if any does."""
-    if engine == "gibbs" and (situation.is_tall or not situation.has_rows):
-        return None
     is_quick = situation.engine != "gamp" and situation.ep_cost <= QUICK_COMPANION
+    rows_for_each = TALL**2 if is_quick else TALL  # The sparse prior drops weak effects till then.
+    is_plenty = situation.n_rows >= rows_for_each * situation.n_weights
+    if engine == "gibbs" and (is_plenty or not situation.has_rows):
+        return None
     return "ep" if engine == "ep" or is_quick else "gamp"

@@ -58,6 +58,11 @@ class Likelihood(Component):
         """If y is z plus Normal noise, 1 / its variance. Then XᵀX and Xᵀy say all that rows do."""
         return None
 
+    @property
+    def needs_rows(self) -> bool:
+        """Whether sums cannot stand for the rows, since it has a kink or a shape to learn."""
+        return not self.smooth or (bool(self.free) and not self.is_quadratic)
+
     def typical_precision(self, y: Array) -> Real:
         """A factor that sums leave out, so that they still serve when the noise changes."""
         return 1.0 if self.noise_precision is None else self.noise_precision

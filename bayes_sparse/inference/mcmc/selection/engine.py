@@ -160,7 +160,7 @@ class Sampler:
 
     def has_drifted(self, sampled: Sampled) -> bool:
         latest = self._sample([draws[-1:] for draws in sampled.draws]).positions[:, :-1]
-        return bool(self.views.sums) and self.expander.has_drifted(latest.mean(axis=0))
+        return bool(self.views.sums) and any(map(self.expander.has_drifted, latest))
 
     def run(
         self, plan: Plan, n_jobs: int | None, progress: Progress, earlier: Sampled | None = None
