@@ -96,7 +96,7 @@ def situation_of(regression: Regression, options: Options) -> Situation:
         has_rows=not data.on_cluster,
         has_one_score=likelihood.n_scores == 1,
         is_gaussian=is_gaussian,
-        is_quadratic=is_gaussian or likelihood.is_quadratic,
+        is_quadratic=likelihood.is_quadratic,
         widest_feature=int(sizes[starts[:-1] < model.selected.stop].max(initial=1)),
         is_smooth=likelihood.smooth,
         has_normal_slabs=all(block.prior.has_normal_slab for block in model.terms),

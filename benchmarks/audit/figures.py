@@ -17,7 +17,7 @@ def _mean(values: Iterable[float], unit: str = "fits") -> str:
 
 
 def _bands(scores: Sequence[Score]) -> list[tuple[str, str, str]]:
-    totals = np.sum([np.zeros((len(BANDS) - 1, 3)), *(s.bands for s in scores)], axis=0)
+    totals = np.sum([np.zeros((len(BANDS) - 1, 3)), *(s.bands for s in scores if s.bands)], 0)
     return [
         (
             f"Features with an inclusion probability of {low} to {high}",

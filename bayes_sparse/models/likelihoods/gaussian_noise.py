@@ -32,6 +32,7 @@ class GaussianNoise(Likelihood):
     """p(y) = Normal(y; z, scale²)."""
 
     scale: Parameter = None
+    is_quadratic: ClassVar = True
     domains: ClassVar = {"scale": Domain.POSITIVE}
     site_names: ClassVar = {"scale": "noise_scale"}
     spreads: ClassVar = {"scale": NOISE_SPREAD}

@@ -7,14 +7,14 @@ Engines see the data's pull on one weight as exp(hw − Aw²/2). A prior's formu
 - max-sum: the maximum of log(prior × pull) up to a constant, where it lies, dw/dh, and w ≠ 0.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
-from bayes_sparse._runtime.wording import option, phrase
+from bayes_sparse._runtime.wording import option
 from bayes_sparse.models.component import Component, Parameter
 from bayes_sparse.models.formula import Formula, Real
 
@@ -111,32 +111,3 @@ class Prior(Component):
     def em_update(self, h: Array, A: Array, free: tuple[str, ...]) -> dict[str, Any]:
         """The parameters in `free` that maximise the expected log prior, the rest held fixed."""
         raise NotImplementedError
-
-
-@dataclass(frozen=True, eq=False)
-class SpikePrior(Prior):
-    """A weight is 0 or from a slab. `features` names the entries of `inclusion`."""
-
-    has_spike: ClassVar[bool] = True
-    features: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
-
-    def __post_init__(self) -> None:
-        given = self.inclusion
-        if hasattr(given, "iloc") and given.index.tolist() != list(range(len(given))):
-            object.__setattr__(self, "features", tuple(map(str, given.index)))
-        super().__post_init__()
-
-    def for_features(self, labels: Array) -> Self:
-        if not np.ndim(self.inclusion) or self.stated:
-            return self
-        wanted = [str(label) for label in labels]
-        is_named = self.features and (labels.dtype == object or {*wanted} == {*self.features})
-        place = {name: j for j, name in enumerate(self.features if is_named else wanted)}
-        if lacking := [name for name in wanted if name not in place]:
-            raise ValueError(f"The prior's sparsity has no entry for {lacking[0]!r}. Add one.")
-        if len(place) != len(self.inclusion):
-            raise ValueError(
-                "The prior's sparsity must be one number, or one for each of the "
-                f"{len(wanted)} features {phrase('of X')}."
-            )
-        return replace(self.including(self.inclusion[[*map(place.get, wanted)]]), features=())
