@@ -10,6 +10,7 @@ from scipy.special import chdtri
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.wording import Doubt
 from bayes_sparse.fitting.held_out import misfit_doubts
+from bayes_sparse.fitting.policy.regression import resists_sampling
 from bayes_sparse.inference.engine import Fit
 from bayes_sparse.inference.ep.engine import FIRST_UNRELIABLE_STAGE, EPState
 from bayes_sparse.posterior.convergence import unconverged
@@ -31,6 +32,10 @@ DRAWS = 1000
 CLUSTERED = 1.8  # Just short of a feature that is constant within pairs of rows.
 
 USE_THE_SAMPLER = "Use {engine:gibbs}."
+CONFIRM_ELSEWHERE = (
+    "Too many features are in doubt for the sampler to settle, so treat them as candidates, and "
+    "confirm them on new data."
+)
 
 
 def of_run(fit: Fit) -> tuple[Doubt, ...]:
@@ -65,6 +70,11 @@ def examined(regression: Regression, posterior: Posterior) -> Posterior:
     doubts = [*posterior.doubts, *doubts]
     if posterior.engine == "gibbs":
         posterior = replace(posterior, inclusion=features.evened())
+    elif resists_sampling(features.uncertain, regression.data.shape[0]):
+        doubts = [
+            replace(each, remedy=CONFIRM_ELSEWHERE) if "{engine:gibbs}" in each.remedy else each
+            for each in doubts
+        ]
     return replace(posterior, doubts=tuple(doubts), groups=tuple(groups), shared_sets=tuple(sets))
 
 

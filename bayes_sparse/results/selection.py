@@ -67,8 +67,13 @@ def warn_if_unchecked(fitted: Fitted) -> None:
     """If the selection rests on an approximation."""
     engines = sorted({each.engine.upper() for each in fitted.posteriors if each.engine != "gibbs"})
     if engines and fitted.priors[0].has_spike and fitted.schema.selectable(fitted.layout.columns):
+        from bayes_sparse.fitting.doubts import CONFIRM_ELSEWHERE, resists_sampling  # Loads numba.
+
+        remedy = f"Before you publish it, fit with {option('engine', 'gibbs')}."
+        if resists_sampling(fitted.inclusion, fitted.n_rows):
+            remedy = CONFIRM_ELSEWHERE
         warn(
             f"This list of features is unchecked: it comes from the {' and '.join(engines)} "
-            "approximation, and not from the exact sampler. Before you publish it, fit with "
-            f"{option('engine', 'gibbs')}. To accept the approximation, choose its engine by name."
+            "approximation, and not from the exact sampler. "
+            f"{remedy} To accept the approximation, choose its engine by name."
         )

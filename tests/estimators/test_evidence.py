@@ -222,3 +222,13 @@ def test_a_fit_obeys_the_settings(monkeypatch):
             model = bs.GAMPRegressor().fit(X[:, 1:], X[:, 0])
     assert threads == [1, 2]
     assert "time limit" in model.doubts_[-1]
+
+
+def test_the_sampler_is_not_advised_where_it_would_not_converge():
+    rng = np.random.default_rng(0)
+    X = sentences(rng, 3000, 8000)
+    score = X[:, :600] @ (20 * rng.normal(size=600))
+    model = bs.GAMPClassifier().fit(X, score + rng.normal(size=3000) > np.median(score))
+    with pytest.warns(bs.ApproximationWarning, match="confirm them on new data") as caught:
+        model.get_support()
+    assert "gibbs" not in str(caught[0].message)

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from bayes_sparse._runtime.arrays import Array
 from bayes_sparse.inference.mcmc.selection.expanding import PROMISING, WIDEST_SUMMED
 
 # About as long as people wait for a fit before they stop it. Those who name the sampler wait
@@ -42,6 +43,7 @@ RARELY = 6
 AUTO_TOLERANCE = 0.035  # An error of 0.1 in a probability is then about three standard errors.
 FEW_ACTIVE = 30  # With more than this, no single feature holds the rest in place.
 TRAPPED = 5000  # Iterations. Where fewer would do, tempering costs more than it gains.
+HOPELESS = 10_000  # Predicted iterations. Chains on words that needed more did not converge.
 OVERESTIMATE = 4.0  # Early estimates of the work that remains run high by up to this much.
 GROWTH = 4.0  # How much a run grows between two decisions.
 TEMPERATURES = 4  # Three did not free the chains on microarrays, and five cost more.
@@ -349,6 +351,13 @@ def _is_worth_refining(situation: Situation, findings: Findings) -> bool:
         return False
     cost = findings.drawing_cost * LIMIT_DRAWS / max(findings.iterations, 1)
     return cost <= UNNOTICED and situation.n_weights <= MOST_PRINTED
+
+
+def resists_sampling(inclusion: Array, n_rows: int) -> bool:
+    """From an approximation: whether even `engine="gibbs"` would run out of budget, as on text."""
+    uncertain = float(inclusion @ (1 - inclusion))
+    findings = Findings(n_features=float(inclusion.sum()), n_uncertain=uncertain)
+    return len(inclusion) > max(n_rows, MOST_SUMMED) and _rows_iterations(findings) > HOPELESS
 
 
 def is_cut_short(situation: Situation, findings: Findings) -> bool:
