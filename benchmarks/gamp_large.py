@@ -1,7 +1,6 @@
 """The GAMP paper's text experiment, on a synthetic matrix of RCV1's shape."""
 
 import warnings
-from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
 import bayes_sparse as bs
-from benchmarks.harness import gamp_steps, table, timed, with_peak_memory
+from benchmarks.harness import table, timed, with_peak_memory
 
 ROWS, TEST_ROWS, COLUMNS, DENSITY = 677_399, 20_242, 47_236, 0.0016
 FOLDS, PENALTIES = 2, np.logspace(-2, 2, 10)
@@ -56,8 +55,6 @@ class Result(NamedTuple):
     density: float
     seconds: float
     memory: float = np.nan
-    steps: Sequence[float] = ()
-    coef: Any = None
 
 
 @cache
@@ -89,21 +86,18 @@ def liblinear() -> Result:
 
 
 @cache
-def gamp(name: str, n_jobs: int = 1, rows: int = ROWS) -> Result:
+def gamp(name: str, rows: int = ROWS) -> Result:
     warnings.simplefilter("ignore")
     X, y, test = corpus()
     options = SETTINGS[name] | (MAX_SUM if "mode" in SETTINGS[name] else {})
-    model = bs.GAMPClassifier(engine="gamp", n_jobs=n_jobs, **options)
+    model = bs.GAMPClassifier(engine="gamp", **options)
     # Loads the compiled kernels.
     clone(model).set_params(tuning="em", max_iter=3).fit(X[: ROWS // 8], y[: ROWS // 8])
     fit = partial(model.fit, X[:rows] if rows < ROWS else X, y[:rows])
-    with gamp_steps() as steps:
-        memory, (seconds, _) = with_peak_memory(partial(timed, fit))
+    memory, (seconds, _) = with_peak_memory(partial(timed, fit))
     if not model.converged_:
         raise RuntimeError(f"GAMP did not converge with {options}")
-    return Result(
-        model.score(*test), model.get_support().mean(), seconds, memory, steps, model.coef_
-    )
+    return Result(model.score(*test), model.get_support().mean(), seconds, memory)
 
 
 def run(data: Path) -> str:

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 from itertools import starmap
 from multiprocessing import get_context
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
+from scipy.stats import gmean
 from sklearn.base import BaseEstimator
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
@@ -20,11 +20,10 @@ from sklearn.model_selection import StratifiedKFold
 import bayes_sparse as bs
 from bayes_sparse._runtime.arrays import Array, Matrix
 from benchmarks.datasets import Fold, folds
-from benchmarks.gamp_tasks import PENALTIES, SPEED_TASKS, liblinear, ours
-from benchmarks.harness import gamp_steps, read_seconds, table, timed, with_peak_memory
+from benchmarks.gamp_tasks import PENALTIES, SPEED_TASKS, liblinear
+from benchmarks.harness import table, timed
 from benchmarks.r_peers import cv_glmnet, has_r
 
-MICROARRAYS = ("colon", "ALLAML")
 TIME_LIMIT = 8.0
 Measured = tuple[float, float]  # Seconds and held-out log loss.
 
@@ -125,37 +124,20 @@ def cell(seconds: float, loss: float) -> str:
     return f"{seconds:.3f}/{loss:.3f}"
 
 
-class Results(NamedTuple):
-    """The arrays are (solvers, tasks): our GAMP, our default, liblinear, and then `peers`."""
-
-    seconds: Array
-    loss: Array
-    peers: list[str]
-    memory: Array  # Bytes, for our two alone.
-    reading: Array  # For each task, the seconds to read X once in each of GAMP's iterations.
-
-
 @cache
-def measure(data: Path) -> Results:
+def run(data: Path) -> str:
     warnings.simplefilter("ignore")
-    others, results, memory, reading = peers(), [], [], []
+    others, results = peers(), []
     for task in SPEED_TASKS:
         fold = next(folds(data, task))
-        with gamp_steps() as steps:  # Also loads the compiled kernels.
-            fast(fold)
-        reading.append(len(steps) * read_seconds(fold.X_train))
-        default, memory_of_default = (np.nan, np.nan), np.nan
-        if task in MICROARRAYS:
-            default = by_estimator(ours, fold, repeats=2)
-            memory_of_default = with_peak_memory(partial(ours, fold))[0]
-        memory.append((with_peak_memory(partial(fast, fold))[0], memory_of_default))
-        row = [by_estimator(fast, fold, repeats=5), default, by_estimator(liblinear(True), fold)]
+        fast(fold)  # Loads the compiled kernels.
+        row = [by_estimator(fast, fold, repeats=5), by_estimator(liblinear(True), fold)]
         results.append([*row, *(peer(fold) for peer in others.values())])
-    return Results(*np.transpose(results), list(others), np.transpose(memory), np.array(reading))
-
-
-def run(data: Path) -> str:
-    found = measure(data)
-    shown = np.delete([found.seconds, found.loss], 1, axis=1).T
-    rows = [[task, *starmap(cell, cells)] for task, cells in zip(SPEED_TASKS, shown, strict=True)]
-    return table(["Seconds/log loss", "GAMP", "liblinear", *found.peers], rows)
+    rows = [[task, *starmap(cell, row)] for task, row in zip(SPEED_TASKS, results, strict=True)]
+    seconds = np.array(results)[:, :, 0]
+    gains = f"{gmean(seconds[:, 1] / seconds[:, 0]):.1f} times as fast as liblinear"
+    if others:
+        fastest = np.nanmin(seconds[:, 2:], axis=1)
+        gains += f", and {gmean(fastest / seconds[:, 0]):.1f} times as fast as the best of the rest"
+    header = ["Seconds/log loss", "GAMP", "liblinear", *others]
+    return f"{table(header, rows)}\n\nIn geometric mean, GAMP is {gains}."

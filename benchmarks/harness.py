@@ -8,11 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import environ
-from typing import Any, TypeVar
-from unittest.mock import patch
+from typing import TypeVar
 
-import numpy as np
-from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 Result = TypeVar("Result")
@@ -27,34 +24,6 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
             result = work()
             best = min(best, time.perf_counter() - start)
     return best, result
-
-
-@contextmanager
-def gamp_steps() -> Iterator[list[float]]:
-    """Collects the seconds of every GAMP iteration that is made inside the block."""
-    from bayes_sparse.inference.gamp.parallel import ParallelGAMP
-    from bayes_sparse.inference.gamp.swept import SweptGAMP
-
-    times: list[float] = []
-
-    def watching(form: Any) -> Any:
-        def watched(*arguments: Any, step: Any = form.step) -> Any:
-            start = time.perf_counter()
-            result = step(*arguments)
-            times.append(time.perf_counter() - start)
-            return result
-
-        return patch.object(form, "step", watched)
-
-    with watching(ParallelGAMP), watching(SweptGAMP):
-        yield times
-
-
-def read_seconds(X: Any) -> float:
-    """The time to read every stored byte of a matrix once, from whichever cache can hold it."""
-    arrays = [X.data, X.indices] if sparse.issparse(X) else [X]
-    words = [array.ravel("K").view(np.uint32) for array in arrays]
-    return timed(lambda: [each.max() for each in words], 5)[0]
 
 
 def with_peak_memory(work: Callable[[], Result]) -> tuple[float, Result]:

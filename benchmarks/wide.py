@@ -1,4 +1,4 @@
-"""The default on 1000 × 5000 with 20 effects, against susieR."""
+"""The default on 1000 × 5000 with 20 effects against susieR, and on tumours against glmnet."""
 
 import warnings
 from functools import partial
@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 import bayes_sparse as bs
 from benchmarks.datasets import autoregressive
 from benchmarks.harness import table, timed
-from benchmarks.r_peers import in_r
+from benchmarks.r_peers import cv_glmnet, in_r
 
 ROWS, COLUMNS, EFFECTS, EFFECT_SCALE = 1000, 5000, 20, 0.4
 _SUSIE = f"""
@@ -40,4 +40,18 @@ def run(data: Path) -> str:
                 f"{precision(model.inclusion_probability_):.3f} ({precision(peer['pip']):.3f})",
             ]
         )
-    return table(["Columns", "Seconds", "susieR, s", "Average precision (susieR's)"], rows)
+    header = ["Columns", "Seconds", "susieR, s", "Average precision (susieR's)"]
+    return f"{table(header, rows)}\n\n{tumours(data)}"
+
+
+def tumours(data: Path) -> str:
+    study = np.load(data / "microarray/scanb.npz")
+    known = ~np.isnan(study["er"])
+    X, y = study["XT_times10"].T[known] / 10, study["er"][known]
+    seconds, model = timed(partial(bs.GAMPClassifier().fit, X, y))
+    return (
+        f"The oestrogen status of scanb's {len(X)} tumours, from 8000 genes, takes {seconds:.1f} s"
+        f"{' and does not converge' * (not model.converged_)}. `cv.glmnet` takes "
+        f"{cv_glmnet(X, y, X[:2], 'binomial')[0]:.1f} s. The most probable gene is "
+        f"{study['genes'][model.inclusion_probability_.argmax()]}."
+    )
