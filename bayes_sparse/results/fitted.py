@@ -77,6 +77,7 @@ class Fitted:
     doubts: tuple[Doubt, ...] = ()
     hyperprior: str = ""  # As `hyperprior_text` writes it. Files before format 4 have none.
     n_rows: int = 0  # Or the people that summary statistics stand for. Older files have 0.
+    kin: tuple[str, ...] = ()  # With a kinship, the training rows' names, if they had any.
 
     @property
     def models(self) -> list["Model"]:

@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse, special, stats
 
@@ -116,6 +117,18 @@ def test_a_kinship_takes_up_what_families_share(is_binary):
         false += [np.ravel(fit.inclusion_probability_)[1:11].sum() for fit in fits]
         assert fits[0].background_share_ > 0.4
     assert false[0] < 0.15 * 30 < false[1]  # The prior gives each of these 30 columns 0.13.
+
+
+def test_a_labelled_kinship_is_matched_to_the_rows(tmp_path):
+    X, y, kinship = families()
+    names, order = [f"mouse {k}" for k in range(240)], np.random.default_rng(0).permutation(240)
+    table, shuffled = pd.DataFrame(X, names), pd.DataFrame(kinship, names, names).iloc[order, order]
+    old, new = slice(0, None, 2), slice(1, None, 2)
+    plain = bs.GAMPRegressor().fit(X[old], y[old], kinship=kinship[old, old])
+    bs.save(bs.GAMPRegressor().fit(table[old], y[old], kinship=shuffled), tmp_path / "model.npz")
+    found = bs.load(tmp_path / "model.npz").predict(table[new], kinship=shuffled)
+    np.testing.assert_allclose(found, plain.predict(X[new], kinship=kinship[new, old]), atol=0.1)
+    assert np.mean((found - y[new]) ** 2) < 0.7 * np.mean((plain.predict(X[new]) - y[new]) ** 2)
 
 
 def test_a_saved_model_keeps_its_background(tmp_path):

@@ -24,7 +24,12 @@ from bayes_sparse._runtime.threads import single_threaded_blas, thread_map
 from bayes_sparse._runtime.wording import announce, option
 from bayes_sparse.estimators.censoring import check_not_follow_up
 from bayes_sparse.estimators.glm.attributes import FittedAttributes
-from bayes_sparse.estimators.glm.kinship import checked_kinship, kinship_of_new_rows
+from bayes_sparse.estimators.glm.kinship import (
+    by_name,
+    checked_kinship,
+    kinship_of_new_rows,
+    row_names,
+)
 from bayes_sparse.estimators.glm.observations import row_weights, warn_of_copies
 from bayes_sparse.features.curves import with_curves
 from bayes_sparse.features.encoding import as_pandas, is_table
@@ -85,18 +90,20 @@ class GAMPEstimator(FittedAttributes):
         tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, *data: Any) -> None:
+    def _fit(self, *data: Any, kinship: Any = None) -> None:
         """The whole fit, under one clock. `data` are the arguments of the subclass's `_task`."""
-        self.__dict__.pop(
-            "fitted_", None
-        )  # A fit that fails must not leave the last one's answers.
+        self.__dict__.pop("fitted_", None)  # A failure must not leave the last fit's answers.
+        kin, related = tuple[str, ...](), {}
+        if kinship is not None:
+            kin = row_names(data[0])
+            related["kinship"] = by_name(kinship, kin, kin)
         with timed_fit(), passes_on(self._threads(), getattr(self, "backend", "numba")):
-            plan = self._task(*data)
+            plan = self._task(*data, **related)
             options = self._options(self._calibrates(plan))
             each = replace(options, n_jobs=None) if len(plan.regressions) > 1 else options
             solved = thread_map(partial(solve, options=each), plan.regressions, options.n_jobs)
             fitted = self._assembled(plan, solved, options.seed, as_pandas(data[0]))
-            self.fitted_ = replace(fitted, doubts=(*fitted.doubts, *time_limit_doubts()))
+            self.fitted_ = replace(fitted, doubts=(*fitted.doubts, *time_limit_doubts()), kin=kin)
         announce(self.fitted_.doubts, self.fitted_.converged)
 
     def _assembled(self, plan: FitPlan, solved: list[Posterior], seed: int, X: Any) -> Fitted:
@@ -267,7 +274,7 @@ class GAMPEstimator(FittedAttributes):
         fitted = self._fitted()
         if kinship is not None:
             X = gathered(X) if is_dask_array(X) else X
-            predict = partial(predict, kinship=kinship_of_new_rows(kinship, fitted, np.shape(X)[0]))
+            predict = partial(predict, kinship=kinship_of_new_rows(kinship, fitted, X))
 
         def of_block(block: Matrix, groups: Any) -> Array:
             block = self._encoded(block)

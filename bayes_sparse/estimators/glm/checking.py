@@ -20,6 +20,7 @@ from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.wording import option
 from bayes_sparse.estimators.glm import matching
 from bayes_sparse.estimators.glm.base import GAMPEstimator
+from bayes_sparse.estimators.glm.kinship import by_name, row_names
 from bayes_sparse.features.encoding import as_pandas
 from bayes_sparse.features.factors import learn_grouping
 from bayes_sparse.models.declaration import as_dense
@@ -159,22 +160,25 @@ class CheckedEstimator(GAMPEstimator):
             )
         return self.fitted_
 
-    def _by_row(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _by_row(self, X: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every argument that `fit` takes after X and y, with None for those not given."""
         names = list(inspect.signature(self.fit).parameters)[2:]
         for name, value in given.items():
             if name not in names and value is not None:
                 raise TypeError(f"{type(self).__name__} takes {', '.join(names)}, and no {name}.")
-        return {name: given.get(name) for name in names}
+        by_row = {name: given.get(name) for name in names}
+        if "kinship" in by_row:
+            by_row["kinship"] = by_name(by_row["kinship"], row_names(X), row_names(X))
+        return by_row
 
     def _plan(self, X: Any, y: Any, by_row: Mapping[str, Any]) -> FitPlan:
-        return self._task(X, y, **self._by_row(by_row))
+        return self._task(X, y, **self._by_row(X, by_row))
 
     def _rows(self, naming: Naming, label: object, X: Any, y: Any, **by_row: Any) -> "Observed":
         """Rows as the fit that `naming` describes would read them, in their given order."""
         from bayes_sparse.ppl.estimator_model import Observed
 
-        given, schema, fitted = self._by_row(by_row), naming.schema, self._fitted()
+        given, schema, fitted = self._by_row(X, by_row), naming.schema, self._fitted()
         X, y = gathered(X) if is_dask_array(X) else as_pandas(X), as_pandas(y)
         validate_data(self, X, skip_check_array=True, reset=False)
         encoded = check_array(schema.encode(X), "csr", dtype=np.float64, input_name="X")

@@ -159,7 +159,7 @@ class GAMPClassifier(ClassifierMixin, CheckedEstimator):
         give nested or crossed groups. Groups with a fixed number of cases are matched sets, and
         get the conditional logistic likelihood.
         """
-        self._fit(X, y, sample_weight, groups, kinship)
+        self._fit(X, y, sample_weight, groups, kinship=kinship)
         return self
 
     def _calibrates(self, plan: FitPlan) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from bayes_sparse._runtime.arrays import Array
@@ -14,6 +15,21 @@ from bayes_sparse.structure.training_set import TrainingSet
 # Of the mean diagonal. Files round their entries to a few digits, which moves each eigenvalue a
 # little, while a matrix of distances or of pairwise estimates is far beyond this.
 ROUNDING = 1e-2
+
+
+def row_names(X: Any) -> tuple[str, ...]:
+    return tuple(map(str, X.index)) if isinstance(X, pd.DataFrame) else ()
+
+
+def by_name(kinship: Any, rows: tuple[str, ...], columns: tuple[str, ...]) -> Any:
+    """The part of a labelled kinship that has these names, in their order, on each named axis."""
+    if not isinstance(kinship, pd.DataFrame) or isinstance(kinship.columns, pd.RangeIndex):
+        return kinship
+    for axis, names in enumerate((rows, columns)):
+        own = kinship.axes[axis].map(str)
+        if names and own.is_unique and (places := own.get_indexer(names)).min() >= 0:
+            kinship = kinship.take(places, axis=axis)
+    return kinship
 
 
 def checked_kinship(kinship: Any, data: TrainingSet) -> Array:
@@ -36,7 +52,7 @@ def checked_kinship(kinship: Any, data: TrainingSet) -> Array:
     return matrix
 
 
-def kinship_of_new_rows(kinship: Any, fitted: Fitted, n_rows: int) -> Array | None:
+def kinship_of_new_rows(kinship: Any, fitted: Fitted, X: Any) -> Array | None:
     if kinship is None:
         return None
     background = fitted.posteriors[0].background
@@ -44,7 +60,8 @@ def kinship_of_new_rows(kinship: Any, fitted: Fitted, n_rows: int) -> Array | No
         raise ValueError(
             f"The model was fitted without {option('kinship')}. Leave it out here too."
         )
-    shape = n_rows, len(background.duals)
+    shape = np.shape(X)[0], len(background.duals)
+    kinship = by_name(kinship, row_names(X), fitted.kin)
     return _as_matrix(kinship, shape, "a row for each new row, and a column for each training row")
 
 

@@ -60,7 +60,7 @@ class GAMPRegressor(RegressorMixin, SummaryFits, CheckedEstimator):
         groups. `offset` is added to each row's score: for counts, the log of its exposure.
         `kinship` says how alike each pair of rows is, beyond their features.
         """
-        self._fit(X, y, sample_weight, offset, groups, None, kinship)
+        self._fit(X, y, sample_weight, offset, groups, kinship=kinship)
         return self
 
     def _task(
