@@ -88,7 +88,7 @@ def averaged_over_the_prior(regression: Regression, posterior: Posterior) -> Pos
     ratio = inclusion / np.maximum(posterior.inclusion, 1e-300)
     mean = ratio * posterior.mean
     variance = np.maximum(ratio * (posterior.variance + posterior.mean**2) - mean**2, 0)
-    return replace(posterior, mean=mean, variance=variance, inclusion=inclusion)
+    return replace(posterior, mean=mean, variance=variance, inclusion=inclusion, is_averaged=True)
 
 
 def probit_trial(prior: BernoulliGaussian, delta: float, n: int, rng: np.random.Generator) -> Array:

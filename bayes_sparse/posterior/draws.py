@@ -74,9 +74,13 @@ def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> Weig
     posterior = posterior.sparse_part
     assert posterior.model
     model = posterior.model
-    if any(block.is_grouped for block in model.terms):  # A feature's weights share one indicator.
+    # A feature's weights share one indicator. An inclusion that was averaged over the prior's
+    # parameters is not that of h and A.
+    is_averaged = posterior.is_averaged and posterior.covariance is None
+    if is_averaged or any(block.is_grouped for block in model.terms):
         blocks = tuple(Term(block.prior.slab, block.size) for block in model.terms)
         slabs = replace(posterior, model=replace(model, terms=blocks), covariance=None)
+        slabs = replace(slabs, is_averaged=False)
         starts = model.feature_starts()
         is_in = rng.random((n, len(starts) - 1)) < posterior.inclusion[starts[:-1]]
         return WeightDraws(

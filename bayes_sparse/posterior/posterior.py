@@ -150,6 +150,7 @@ class Posterior:
     shared_sets: tuple[Annotated[Array, integers()], ...] = ()
     # `mean` and `variance` include it. The sample and the inclusion are of the sparse part alone.
     background: Background | None = None
+    is_averaged: bool = False  # Over the prior's parameters, of which `model` has the mode.
 
     @classmethod
     def of_draws(

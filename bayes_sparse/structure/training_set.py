@@ -222,6 +222,12 @@ def gathered(X: Any) -> Matrix:
     return stack_rows(dask.compute(*blocks))
 
 
+def entries_on_cluster(X: Any) -> int:
+    import dask
+
+    return sum(dask.compute(*map(dask.delayed(stored_entries), delayed_row_blocks(X)[0])))
+
+
 def stored_entries(X: Matrix) -> int:
     return X.nnz if sparse.issparse(X) else X.size
 

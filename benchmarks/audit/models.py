@@ -75,8 +75,12 @@ def amounts(
 
 
 def polygenic(rng: Generator, columns: Columns, effects: Effects) -> Outcome:
-    """Every column also has an effect, of less than one standard error."""
-    Z, n = standardised(columns.numbers, columns.n_train), columns.n_train
+    """Every number also has an effect, of less than one standard error.
+
+    Categories have none, since tiny effects of many levels would add up to a true effect.
+    """
+    is_number, n = np.bincount(columns.feature)[columns.feature] == 1, columns.n_train
+    Z = standardised(columns.numbers[:, is_number], n)
     size = min(rng.uniform(0.3, 0.8) / np.sqrt(n), np.sqrt(rng.uniform(0.2, 1) / Z.shape[1]))
     outcome = amounts(rng, columns, effects, background=Z @ rng.normal(0, size, Z.shape[1]))
     return replace(outcome, description=f"{outcome.description}, with a background")

@@ -68,7 +68,8 @@ def test_a_known_group_uses_its_intercept_and_a_new_one_is_wider(model):
     for unknown in (GROUPS + 1000, np.full(len(Y), np.nan)):
         assert_array_equal(model.predict_interval(X, groups=unknown), model.predict_interval(X))
     for same in (GROUPS * 1.0, GROUPS.astype(str), GROUPS.tolist(), GROUPS[:, None]):
-        assert_array_equal(model.predict(X, groups=same), known)
+        assert_array_equal(model.predict(X, True, groups=same)[0], known)
+    assert_allclose(model.predict(X, groups=GROUPS), known, atol=1e-12)
     assert model.score(X, Y, groups=GROUPS) > 0.9 > model.score(X, Y)
 
 

@@ -126,6 +126,11 @@ CASES = {
     ),
     "until they converge": (TALL, replace(DRAWING, converged=True), DRAWS),
     "or the budget is spent": (TALL, replace(DRAWING, spent=TALL.budget), DRAWS),
+    "though the nearly done may run over": (
+        TALL,
+        replace(DRAWING, spent=TALL.budget, shortfall=1.2),
+        "continue",
+    ),
     "or they plainly cannot finish": (TALL, replace(DRAWING, shortfall=1e5), DRAWS),
     "chains that stick under an expansion get the rows' moves": (
         SMALL,

@@ -38,15 +38,23 @@ def test_defaults_converge_and_predict_well(data_folder, task, least_accuracy, m
 
 # At TF-IDF's sparsity of 0.02 GAMP has several fixed points, and two local seeds differ by 0.019.
 @pytest.mark.parametrize(
-    ("task", "limit"), [("BASEHOCK TF-IDF", 0.02), ("BASEHOCK counts", 0.003), ("polarity", 0.002)]
+    ("task", "prior", "limit"),
+    [
+        ("BASEHOCK TF-IDF", (0.018, 93.0), 0.02),
+        ("BASEHOCK counts", (0.19, 1.8), 0.003),
+        ("polarity", (0.75, 5.9), 0.002),
+        ("polarity", None, 1e-6),  # The default gathers a matrix as small as this.
+    ],
 )
-def test_a_cluster_gives_the_local_probabilities(data_folder, dask_client, task, limit):
+def test_a_cluster_gives_the_local_probabilities(data_folder, dask_client, task, prior, limit):
     import dask.array as da
 
     fold = next(folds(data_folder, task))
-    prior = bs.GAMPClassifier().fit(fold.X_train, fold.y_train).prior_
+    options = {"prior": bs.models.BernoulliGaussian(*prior), "engine": "gamp"} if prior else {}
     array = da.from_array(fold.X_train, chunks=(len(fold.y_train) // 4 + 1, -1), asarray=False)
-    local, spread = (bs.GAMPClassifier(prior).fit(X, fold.y_train) for X in (fold.X_train, array))
+    local, spread = (
+        bs.GAMPClassifier(**options).fit(X, fold.y_train) for X in (fold.X_train, array)
+    )
     assert spread.converged_
     gaps = spread.predict_proba(fold.X_test) - local.predict_proba(fold.X_test)
     assert np.abs(gaps).mean() < limit

@@ -55,7 +55,12 @@ from bayes_sparse.results.fitted import Fitted
 from bayes_sparse.structure.data import Columns
 from bayes_sparse.structure.hyperparameters import Hyperparameters, Part
 from bayes_sparse.structure.regression import Regression
-from bayes_sparse.structure.training_set import ClusterTrainingSet, TrainingSet, gathered
+from bayes_sparse.structure.training_set import (
+    ClusterTrainingSet,
+    TrainingSet,
+    entries_on_cluster,
+    gathered,
+)
 
 MOST_DENSE_ENTRIES = 10_000_000  # EP and JAX store the groups' indicators whole: 1 GB in EP.
 
@@ -193,7 +198,8 @@ class GAMPEstimator(FittedAttributes):
         if has_kinship:  # Rows that look alike may have different kin, and so are not merged.
             outcomes = [*outcomes, np.arange(len(weight))]
         given = (outcomes + codes, weight, units, columns)
-        if is_dask_array(X) and gathers(self.engine, len(weight), X.shape[1], needs_rows):
+        is_wide, entries = len(weight) <= X.shape[1], partial(entries_on_cluster, X)
+        if is_dask_array(X) and gathers(self.engine, is_wide, needs_rows, entries):
             X = gathered(X)
         data = (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
         if factors:

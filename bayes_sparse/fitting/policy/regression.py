@@ -5,6 +5,7 @@ GAMP answers otherwise, and no short run is taken to have checked it.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -23,7 +24,7 @@ PREPARING_SHARE = 0.25  # Of the budget, that may go into the sums before any dr
 # The sums cover this many weights whole, in 32 MB. Beyond that they cover the most promising few,
 # since each of their moves reads every weight that they cover.
 MOST_SUMMED = 2048
-MOST_GATHERED = 20_000_000  # Entries, which take 160 MB.
+MOST_GATHERED = 20_000_000  # Stored entries, which take 160 MB.
 # With this many rows for each weight, the prior hardly matters to predictions. With its inverse,
 # reading a column is quicker than reading its sums.
 TALL = 10
@@ -47,6 +48,7 @@ HOPELESS = 10_000  # Predicted iterations. Chains on words that needed more did 
 OVERESTIMATE = 4.0  # Early estimates of the work that remains run high by up to this much.
 GROWTH = 4.0  # How much a run grows between two decisions.
 TEMPERATURES = 4  # Three did not free the chains on microarrays, and five cost more.
+NEARLY_DONE = 1.5  # Chains that need less than this times their length may so overrun the budget.
 STUCK = 4.0  # Chains that need this many times their length are far from mixed.
 # The limits of a 95% interval need ten times the draws that a mean does. A model small enough to be
 # printed whole gets so many in each chain, if they cost no more than a wait that nobody notices.
@@ -59,10 +61,10 @@ def budget_for(engine: str, max_time: float | None, least_work: float = 0.0) -> 
     return max_time or (NAMED_BUDGET if engine == "gibbs" else BUDGET) + least_work
 
 
-def gathers(engine: str, n_rows: int, n_columns: int, needs_rows: bool) -> bool:
+def gathers(engine: str, is_wide: bool, needs_rows: bool, entries: Callable[[], int]) -> bool:
     """Whether a cluster's rows are brought here. Sums cannot stand for the rows of wide data."""
-    gains = needs_rows or n_rows <= n_columns
-    return engine == "gibbs" or (engine == "auto" and gains and n_rows * n_columns <= MOST_GATHERED)
+    gains = engine == "auto" and (needs_rows or is_wide)
+    return engine == "gibbs" or (gains and entries() <= MOST_GATHERED)
 
 
 def engine_for(engine: str, can_approximate: bool) -> str:
@@ -311,6 +313,8 @@ def _while_sampling(situation: Situation, findings: Findings) -> Step:
         return Refine()
     if findings.converged or (is_named and situation.max_iter):
         return Finish(True)
+    if findings.shortfall < NEARLY_DONE and not situation.max_time:
+        left += (NEARLY_DONE - 1) * situation.budget
     if left <= 0:
         return _give_up(situation, findings)
     # The sums' error was measured where they were made, and chains may stick where it is larger.

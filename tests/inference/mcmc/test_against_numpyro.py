@@ -34,7 +34,8 @@ PAIRS = [
 
 
 def test_the_pairs_cover_the_registry():
-    every = {*registry.classes().values()}  # Cox takes no plain y, and has tests of its own.
+    # Cox takes no plain y, and cutpoints need an intercept. Both have tests of their own.
+    every = {*registry.classes().values()} - {models.Ordinal}
     assert {type(part) for pair in PAIRS for part in pair[:2]} == every - {models.Cox}
 
 

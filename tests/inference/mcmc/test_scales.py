@@ -138,7 +138,8 @@ def test_an_autoregression_that_hides_its_states_gets_a_true_reason(series, caus
         sample("y", dist.Normal(x, 0.5), obs=Y)
 
     reason = bs.explain(model).reason
-    assert cause in reason and "sample each state given the ones before" in reason
+    remedy = "fix the length scale" if "covariance" in cause else "each state given the ones before"
+    assert cause in reason and remedy in reason
 
 
 @pytest.mark.bounds

@@ -74,6 +74,12 @@ def horseshoe(rng, shape):
     return rng.normal(size=shape) * np.sqrt(4 * squares / (4 + squares))
 
 
+def ordered(y, z):
+    low, high = np.array([[-np.inf, 0, 1.2], [0, 1.2, np.inf]])[:, y.astype(int)]
+    with np.errstate(divide="ignore"):
+        return np.log(special.expit(high - z) - special.expit(low - z))
+
+
 # Each with a way to draw from its slab, or its log density, that shares no code with the package.
 PRIORS = [
     (m.BernoulliGaussian(0.4, 1.0), signed(stats.halfnorm())),
@@ -94,6 +100,7 @@ LIKELIHOODS = [
     (m.StudentT(1.2, 3.0), lambda y, z: -2 * np.log1p((y - z) ** 2 / (3 * 1.2**2))),
     (m.Poisson(), lambda y, z: y * z - np.exp(z)),
     (m.NegativeBinomial(2.0), lambda y, z: y * z - (y + 2) * np.logaddexp(z, np.log(2))),
+    (m.Ordinal([1.2], [0.45, 0.3, 0.25]), ordered),
 ]
 
 
@@ -115,6 +122,8 @@ def check_pair(prior, draw, likelihood, log_density, starts=None, form=np.array,
     y, weight = 0.7 * X[:, 0] + rng.normal(size=rows), rng.uniform(0.5, 1.5, rows)
     if likelihood.is_discrete:
         y = rng.poisson(np.exp(0.5 * X[:, 0])) * 1.0
+    elif isinstance(likelihood, m.Ordinal):
+        y = np.digitize(y, [-0.2, 0.8]) * 1.0
     elif hasattr(likelihood, "label_noise"):
         y = np.sign(y)
     included = rng.random((PRIOR_DRAWS, 3)) < prior.inclusion
