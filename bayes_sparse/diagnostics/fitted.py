@@ -75,7 +75,8 @@ def validate(
         )
         posterior, naming = solve(regression, options), Naming(plan.schema, new, plan.response)
     assert posterior.model
-    if (posterior.engine != "gibbs" and not regression.n_stated) or options.tuning != "auto":
+    is_averaged = posterior.engine == "gibbs" or posterior.is_averaged or regression.n_stated
+    if not is_averaged or options.tuning != "auto":
         tuned = regression.as_tuned(posterior.model)
         if tuned.hyperparameters.size < regression.hyperparameters.size:
             notes.append("Both are at the tuned prior_ and likelihood_.")

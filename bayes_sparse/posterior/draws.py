@@ -25,7 +25,7 @@ from bayes_sparse.models.priors.gaussian import Gaussian
 from bayes_sparse.models.priors.tabulated import TabulatedPrior
 from bayes_sparse.posterior.posterior import Lattice, Posterior
 from bayes_sparse.posterior.sample import Sample
-from bayes_sparse.structure.model import Term
+from bayes_sparse.structure.model import Model, Term
 from bayes_sparse.structure.stated import StatedPrior
 
 MAX_SEQUENTIAL = 1000
@@ -74,10 +74,7 @@ def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> Weig
     posterior = posterior.sparse_part
     assert posterior.model
     model = posterior.model
-    # A feature's weights share one indicator. An inclusion that was averaged over the prior's
-    # parameters is not that of h and A.
-    is_averaged = posterior.is_averaged and posterior.covariance is None
-    if is_averaged or any(block.is_grouped for block in model.terms):
+    if any(block.is_grouped for block in model.terms):  # A feature's weights share one indicator.
         blocks = tuple(Term(block.prior.slab, block.size) for block in model.terms)
         slabs = replace(posterior, model=replace(model, terms=blocks), covariance=None)
         slabs = replace(slabs, is_averaged=False)
@@ -86,6 +83,8 @@ def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> Weig
         return WeightDraws(
             draw_weights(slabs, n, rng).slab, np.repeat(is_in, np.diff(starts), axis=1)
         )
+    if posterior.is_averaged:
+        model = _with_inclusion_of(posterior, model)
     size, covariance = len(posterior.mean), posterior.covariance
     root = _cholesky_factor(posterior) if size <= MAX_SEQUENTIAL else None
     if covariance is not None and root is None:
@@ -96,7 +95,7 @@ def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> Weig
     slab, included = np.empty((size, n)), np.empty((size, n), dtype=bool)
     surprises = np.empty((0 if root is None else size, n))
     with single_threaded_blas():
-        for j, marginal in enumerate(_marginals(posterior.model.terms)):
+        for j, marginal in enumerate(_marginals(model.terms)):
             stop_if_cancelled()
             h, A = np.full(n, posterior.h[j]), posterior.A[j]
             if root is not None:
@@ -111,6 +110,20 @@ def draw_weights(posterior: Posterior, n: int, rng: np.random.Generator) -> Weig
         shared = np.sqrt(posterior.scale_variance) * rng.standard_normal(n)
         slab += included * np.outer(posterior.mean, shared)
     return WeightDraws(slab.T, included.T)
+
+
+def _with_inclusion_of(posterior: Posterior, model: Model) -> Model:
+    """With the prior odds for each feature under which h and A give its averaged inclusion."""
+    own = slice(model.terms[0].size)
+    averaged, at_mode, before = (
+        logit(np.clip(x[own], _EDGE, 1 - _EDGE))
+        for x in (
+            posterior.inclusion,
+            model.denoise(posterior.h, posterior.A)[3],
+            model.prior_inclusion(),
+        )
+    )
+    return model.using(model.prior.including(expit(before + averaged - at_mode)))
 
 
 def _cholesky_factor(posterior: Posterior) -> Array | None:

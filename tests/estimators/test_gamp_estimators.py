@@ -124,9 +124,9 @@ def test_max_sum_hinge_is_a_support_vector_machine():
     np.testing.assert_allclose(ours.fit(X, y).coef_, peer.coef_, atol=2e-3)
 
 
-# The hyperprior of a learned sparsity counts as a third as many features again, with no effect. As a
-# quarter of these effects cannot be seen, that lowers it by a third, and the odds with it. So small
-# probabilities may run low by as much, but never high.
+# The hyperprior of a learned sparsity counts as a third as many features again, with no effect.
+# As a quarter of these effects cannot be seen, that lowers it by a third, and the odds with it. So
+# small probabilities may run low by as much, but never high.
 @pytest.mark.parametrize(
     ("shape", "engine", "prior"),
     [
