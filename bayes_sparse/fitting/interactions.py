@@ -124,6 +124,7 @@ def _pilot(schema: Schema, additive: list[Regression]) -> Pilot:
     weight = np.bincount(data.rows, data.weight, data.X.shape[0])
     centre = (weight @ data.X)[own] / weight.sum()
     residual = np.nan_to_num(np.vstack(residuals))
+    residual /= max(abs(residual).max(), 1e-300)  # A pilot that failed may have left huge ones.
     return Pilot(own, feature, centre, inclusion[feature] > 0.5, strength[feature], residual)
 
 
