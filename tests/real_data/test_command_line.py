@@ -101,11 +101,12 @@ def test_letters(check, data_folder, tmp_path):
     check(path, path, ["--n-atoms", FEW_ATOMS], sbsc(), (images[::25], letters[::25]) * 2)
 
 
-# A lasso on the same folds, encoded by hand, has 0.322 and 31,452. The limits are 2% more.
+# A lasso on the same folds, encoded by hand, has 0.322 and 31,452. The limits are 2% more, and 1%
+# on top where chains, which another processor sends along other paths, make the predictions.
 @pytest.mark.parametrize(
     ("name", "label", "options", "score", "limit"),
     [
-        ("attrition", "Attrition", [], "log_loss", 0.328),
+        ("attrition", "Attrition", [], "log_loss", 0.332),
         ("ames", "Sale_Price", ["--engine", "ep"], "rmse", 32_080),  # Sampling takes a minute.
     ],
 )
