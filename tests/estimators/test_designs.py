@@ -145,7 +145,7 @@ def test_propensity_weights_select_no_noise_in_a_survival_model():
         wait = np.random.default_rng(seed + 100).exponential(np.exp(-score))
         y = pd.DataFrame({"time": np.minimum(wait, 2), "event": wait < 2})
         n_false += bs.GAMPSurvival().fit(X, y, weight / weight.mean()).get_support()[2:].sum()
-    assert n_false <= 3  # As many as there are without weights.
+    assert n_false <= 2  # One fit in ten. Without the weights there are 4.
 
 
 def test_a_search_routes_groups_and_offsets_without_being_asked():

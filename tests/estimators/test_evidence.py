@@ -60,12 +60,13 @@ def test_shuffled_labels_on_text_select_nothing():
 
 
 def test_noise_is_seldom_selected():
-    included = 0
+    selected = included = 0
     for seed in range(40):
         rng = np.random.default_rng(seed)
         model = bs.GAMPRegressor().fit(rng.normal(size=(60, 100)), rng.normal(size=60))
+        selected += model.get_support().any()
         included += model.inclusion_probability_.max() > 0.5
-    assert included <= 4
+    assert selected <= 4 and included <= 4
 
 
 @pytest.mark.filterwarnings("ignore:The hazards are not proportional")

@@ -117,6 +117,7 @@ def test_a_kinship_takes_up_what_families_share(is_binary):
         false += [np.ravel(fit.inclusion_probability_)[1:11].sum() for fit in fits]
         assert fits[0].background_share_ > 0.4
     assert false[0] < 0.15 * 30 < false[1]  # The prior gives each of these 30 columns 0.13.
+    assert is_binary or false[0] < 0.5 * false[1]  # Labels say less, so there the ratio is 0.55.
 
 
 def test_a_labelled_kinship_is_matched_to_the_rows(tmp_path):
