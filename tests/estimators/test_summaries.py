@@ -220,3 +220,9 @@ def test_sums_of_different_rows_and_models_that_need_rows_are_refused():
         bs.GAMPRegressor().fit_statistics(X.T @ X, X.T @ y, y @ y / len(y), len(y))
     with pytest.raises(bs.UnsupportedModel, match="Gaussian"):
         bs.GAMPRegressor(likelihood="poisson").fit_statistics(X.T @ X, X.T @ y, y @ y, len(y))
+
+
+def test_sums_that_share_no_name_are_refused():
+    XtX = pd.DataFrame(10 * np.eye(2), ["a", "b"], ["a", "b"])
+    with pytest.raises(ValueError, match="starts with 'c', and another with 'a'"):
+        bs.GAMPRegressor().fit_statistics(XtX, pd.Series({"c": 1.0, "d": 1.0}), 10.0, 10)

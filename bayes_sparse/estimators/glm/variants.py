@@ -68,7 +68,7 @@ class Variants:
         if not len(kept):
             raise ValueError(
                 f"No variant is in all of {', '.join(vectors)} and {of_matrix}. One starts with "
-                f"{labels['z'][0]!r}, and another with {columns[0]!r}. Give them the same names."
+                f"{labels[of_z][0]!r}, and another with {columns[0]!r}. Give them the same names."
             )
         names = columns[kept]
         values = {name: x[names].to_numpy() for name, x in table.items()}
