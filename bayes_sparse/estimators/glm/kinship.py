@@ -9,6 +9,7 @@ from scipy import linalg
 from bayes_sparse._runtime.arrays import Array
 from bayes_sparse._runtime.errors import UnsupportedModel
 from bayes_sparse._runtime.wording import option
+from bayes_sparse.features.ids import positions_among
 from bayes_sparse.results.fitted import Fitted
 from bayes_sparse.structure.training_set import TrainingSet
 
@@ -27,7 +28,7 @@ def by_name(kinship: Any, rows: tuple[str, ...], columns: tuple[str, ...]) -> An
         return kinship
     for axis, names in enumerate((rows, columns)):
         own = kinship.axes[axis].map(str)
-        if names and own.is_unique and (places := own.get_indexer(names)).min() >= 0:
+        if names and own.is_unique and (places := positions_among(names, own)).min() >= 0:
             kinship = kinship.take(places, axis=axis)
     return kinship
 
