@@ -63,7 +63,7 @@ def validate(
     if plan.response.is_matched:  # Its design is centred within sets, and may be negated.
         centre = old.centre if len(old.centre) == len(new.centre) else new.centre
         new = replace(new, centre=centre, scale=np.abs(new.scale))
-    naming = Naming(fitted.schema, old, fitted.response)
+    naming = Naming.of(fitted)
     is_same = np.array_equal(old.columns, new.columns) and all(
         np.allclose(was, now, rtol=1e-6, atol=1e-6 * old.scale)
         for was, now in ((old.centre, new.centre), (old.scale, new.scale))

@@ -30,7 +30,7 @@ def to_arviz(
     """At most `draws` draws in all, of one score's weights or else of a joint model's."""
     posterior, own = fitted.posterior_of(score or 0)
     assert posterior.model
-    naming = Naming(fitted.schema, fitted.layout, fitted.response)
+    naming = Naming.of(fitted)
     count = min(draws, most_draws(naming, posterior.model.likelihood.n_scores))
     sample = as_sample(posterior, count, rng := np.random.default_rng(seed))
     sample = sample.at_most(count) if count >= sample.n_chains else sample.thinned(1, count)

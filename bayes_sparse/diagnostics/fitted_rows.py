@@ -49,7 +49,7 @@ def drawn_scores(
     z += naming.response.centre + rows.offset[:, None]
     if not posterior.background:
         return Scores(z)
-    shift, variance = design._of_background(posterior)
+    shift, variance = design.of_background(posterior)
     if not are_training_rows:
         return Scores(z + shift.T + np.sqrt(variance)[:, None] * rng.standard_normal(z.shape))
 
@@ -66,7 +66,7 @@ def drawn_scores(
     curvatures = np.divide(curvatures, rows.weight, out=0 * centre, where=rows.weight > 0)
     scale = sample.hyperparameters.get("background_scale", np.full(sample.size, model.background))
     sharpness = np.ones(sample.size)
-    if likelihood.noise_precision is not None and "noise_scale" in sample.hyperparameters:
+    if likelihood.is_gaussian and "noise_scale" in sample.hyperparameters:
         sharpness = sample.hyperparameters["noise_scale"] ** -2 / likelihood.noise_precision
     by_draw = scale[:, None], sharpness[:, None]
     by_score = [

@@ -43,7 +43,7 @@ class Reduction(Protocol):
 
 def without_background(regression: Regression) -> Reduction:
     rows, columns = regression.data.shape
-    is_gaussian = regression.model.likelihood.noise_precision is not None
+    is_gaussian = regression.model.likelihood.is_gaussian
     is_summed = is_gaussian and rows > columns and regression.kinship is None
     size = 32.0 * columns * (columns if is_summed else rows)
     require_memory(

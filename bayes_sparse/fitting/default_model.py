@@ -226,10 +226,9 @@ def _has_background(assumptions: Assumptions, model: Model, data: TrainingSet) -
         and (rows > columns or (rows * columns <= MOST_ROTATED_ENTRIES and not data.on_cluster))
         and model.size - model.selected.stop <= MOST_ROTATED_FORCED
     )
-    is_gaussian = model.likelihood.noise_precision is not None
     return (
         is_default
-        and is_gaussian
+        and model.likelihood.is_gaussian
         and is_affordable
         and model.terms[0].size >= FEWEST_FOR_BACKGROUND
     )

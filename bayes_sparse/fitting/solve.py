@@ -84,7 +84,7 @@ def situation_of(regression: Regression, options: Options) -> Situation:
             80.0 * rows * columns, f"EP on {rows} × {columns}", f"Use {option('engine', 'gamp')}."
         )
     likelihood, n_weights = model.likelihood, n_summed(regression)
-    is_gaussian = likelihood.noise_precision is not None
+    is_gaussian = likelihood.is_gaussian
     is_known = not likelihood.symbolic
     sizes = np.diff(starts := model.feature_starts()) // likelihood.n_scores
     return Situation(

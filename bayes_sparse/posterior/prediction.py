@@ -1,6 +1,7 @@
 """Scores for new rows."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -47,11 +48,9 @@ class NewRows:
             scaled = sparse.csr_array(X)[:, layout.columns].astype(float)
             scaled.data /= layout.scale[scaled.indices]
             self.stored = sparse.hstack([scaled, sparse.csr_array(ones)], format="csr")
-            self.squares = self.stored.multiply(self.stored)
             self.centre = np.append(layout.centre / layout.scale, [0.0] * layout.intercept)
         else:
             self.stored = np.hstack([(X[:, layout.columns] - layout.centre) / layout.scale, ones])
-            self.squares = self.stored**2
             self.centre = np.zeros(self.stored.shape[1])
 
     @classmethod
@@ -62,6 +61,10 @@ class NewRows:
         width = len(layout.columns) + layout.intercept
         placed = standard @ sparse.eye_array(width, format="csr")[at]
         return cls(placed, Layout.unchanged(width))
+
+    @cached_property
+    def squares(self) -> Matrix:
+        return self.stored.multiply(self.stored) if sparse.issparse(self.stored) else self.stored**2
 
     def times(self, weights: Matrix) -> Array:
         product = self.stored @ weights
@@ -80,7 +83,7 @@ class NewRows:
             return z
         # Evenly spaced quantiles, so that a row's prediction is the same in any company.
         normal = ndtri((np.arange(z.shape[2]) + 0.5) / z.shape[2])
-        shift, of_background = self._of_background(posterior)
+        shift, of_background = self.of_background(posterior)
         for k, each in enumerate(by_score):
             variance = of_background[:, None]
             if self.new_levels:
@@ -89,7 +92,7 @@ class NewRows:
             z[k] += shift[k, :, None] + noise * np.sqrt(variance)
         return z
 
-    def _of_background(self, posterior: Posterior) -> tuple[Array, Array]:
+    def of_background(self, posterior: Posterior) -> tuple[Array, Array]:
         """The mean (scores, rows) and the variance of what it adds to the sparse part's scores."""
         count, n_rows = len(posterior.mean) // len(self.centre), self.stored.shape[0]
         if not (background := posterior.background):
@@ -111,15 +114,19 @@ class NewRows:
 
     def posterior_scores(self, posterior: Posterior) -> tuple[Array, Array]:
         """As `scores`, from the draws if there are any. A penalised optimum has no spread."""
-        is_point = bool(posterior.model and posterior.model.max_sum)
-        own = posterior.sparse_part
-        mean, variance = self.scores(
-            Member(own.mean, own.variance * (not is_point), own.covariance)
-        )
-        shift, of_background = self._of_background(posterior)
+        own, (shift, of_background) = posterior.sparse_part, self.of_background(posterior)
         if posterior.sample:
-            variance, of_background = self.draws(posterior).var(axis=2).mean(axis=0), 0 * variance
-        return mean + shift.reshape(mean.shape), variance + of_background
+            mean, variance = self._means(own.mean), self.draws(posterior).var(axis=2).mean(axis=0)
+        else:
+            is_point = bool(posterior.model and posterior.model.max_sum)
+            member = Member(own.mean, own.variance * (not is_point), own.covariance)
+            mean, variance = self.scores(member)
+            variance = variance + of_background
+        return mean + shift.reshape(mean.shape), variance
+
+    def _means(self, mean: Array) -> Array:
+        weights = mean.reshape(len(self.centre), -1)
+        return self.times(weights).T if weights.shape[1] > 1 else self.times(mean)
 
     def scores(self, member: Member) -> tuple[Array, Array]:
         """The mean and variance of xᵀw. Several scores come first, and share a variance."""
@@ -132,8 +139,7 @@ class NewRows:
             variance += self.times(covariance.factor.T) ** 2 @ covariance.signs
         if self.new_levels:
             variance += self.new_levels.variance(shared + np.mean(weights**2, axis=1))
-        mean = self.times(weights).T if is_joint else self.times(member.mean)
-        return mean, np.maximum(variance, 0)
+        return self._means(member.mean), np.maximum(variance, 0)
 
 
 def standard_score(mean: Array, variance: Array) -> Array:

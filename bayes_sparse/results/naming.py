@@ -20,6 +20,10 @@ class Naming:
     layout: Layout
     response: Response
 
+    @classmethod
+    def of(cls, fitted: Fitted) -> "Naming":
+        return cls(fitted.schema, fitted.layout, fitted.response)
+
     @cached_property
     def sites(self) -> dict[str, Array]:
         """The schema's columns that each site holds: the features', and each factor's."""

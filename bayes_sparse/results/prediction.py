@@ -214,7 +214,7 @@ def interval(fitted: Fitted, of_scores: Array, offset: Array | float | None, lev
     """Central quantiles of the predictive distribution, by bisection: (rows, 2)."""
     likelihood, goal = _likelihood(fitted), np.array([1 - level, 1 + level]) / 2
     mean, deviation = (each[:, None] for each in outcome_moments(fitted, of_scores, offset))
-    if likelihood.noise_precision is not None:
+    if likelihood.is_gaussian:
         return mean + deviation * ndtri(goal)
     z, weights = _nodes(fitted, of_scores, offset)
 

@@ -67,7 +67,8 @@ def warn_if_unchecked(fitted: Fitted) -> None:
     """If the selection rests on an approximation."""
     engines = sorted({each.engine.upper() for each in fitted.posteriors if each.engine != "gibbs"})
     if engines and fitted.priors[0].has_spike and fitted.schema.selectable(fitted.layout.columns):
-        from bayes_sparse.fitting.doubts import CONFIRM_ELSEWHERE, resists_sampling  # Loads numba.
+        from bayes_sparse.fitting.doubts import CONFIRM_ELSEWHERE  # These load numba.
+        from bayes_sparse.fitting.policy.regression import resists_sampling
 
         remedy = f"Before you publish it, fit with {option('engine', 'gibbs')}."
         if resists_sampling(fitted.inclusion, fitted.n_rows):

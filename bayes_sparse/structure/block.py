@@ -80,7 +80,7 @@ class Block:
     def quadratics(self, likelihood: Likelihood, draws: Array | None) -> Quadratics:
         """The mean of the second-order expansions at some weights, or at the outcomes if None."""
         K = likelihood.n_scores
-        if likelihood.noise_precision is not None:
+        if likelihood.is_gaussian:
             return Quadratics((self.weight * (self.y - self.offset))[None], self.weight[None])
         points: Iterator[Array]
         if draws is not None:
@@ -104,6 +104,6 @@ class Block:
         return Quadratics(slope, curvature, np.sqrt(self.weight) * shares)
 
     def sums(self, likelihood: Likelihood, coverage: Coverage, rows: Quadratics) -> Sums:
-        is_exact = likelihood.noise_precision is not None
+        is_exact = likelihood.is_gaussian
         squares = float(rows.slope[0] @ (self.y - self.offset)) if is_exact else 0.0
         return Sums.of(self.design, coverage, rows, squares, float(self.weight.sum()))

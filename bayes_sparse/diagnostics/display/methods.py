@@ -103,7 +103,7 @@ def background(fitted: Fitted) -> str:
         if has_kinship(fitted)
         else "Every weight also had a small Normal part, whether or not its feature was in."
     )
-    is_of_outcome = fitted.models[0].likelihood.noise_precision is not None
+    is_of_outcome = fitted.models[0].likelihood.is_gaussian
     low, high = fitted.background_share_interval
     limits = f" (95% interval {low:.1%} to {high:.1%})" if np.isfinite(low) else ""
     return (

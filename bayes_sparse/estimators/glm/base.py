@@ -102,7 +102,7 @@ class GAMPEstimator(FittedAttributes):
         if kinship is not None:
             kin = row_names(data[0])
             related["kinship"] = by_name(kinship, kin, kin)
-        with timed_fit(), passes_on(self._threads(), getattr(self, "backend", "numba")):
+        with timed_fit(), passes_on(self._threads(), self.backend):
             plan = self._task(*data, **related)
             options = self._options(self._calibrates(plan))
             each = replace(options, n_jobs=None) if len(plan.regressions) > 1 else options
@@ -198,8 +198,8 @@ class GAMPEstimator(FittedAttributes):
         if has_kinship:  # Rows that look alike may have different kin, and so are not merged.
             outcomes = [*outcomes, np.arange(len(weight))]
         given = (outcomes + codes, weight, units, columns)
-        is_wide, entries = len(weight) <= X.shape[1], partial(entries_on_cluster, X)
-        if is_dask_array(X) and gathers(self.engine, is_wide, needs_rows, entries):
+        shape, stored = (len(weight), X.shape[1]), partial(entries_on_cluster, X)
+        if is_dask_array(X) and gathers(self.engine, shape, needs_rows, stored):
             X = gathered(X)
         data = (ClusterTrainingSet if is_dask_array(X) else TrainingSet).of(X, *given)
         if factors:
@@ -237,7 +237,7 @@ class GAMPEstimator(FittedAttributes):
         likelihood, of_likelihood = _with_stated_symbols(likelihood)
         stated, max_sum = of_prior + of_likelihood, self.mode == "max-sum"
         background = self.background
-        if max_sum or getattr(self, "tuning", "auto") != "auto":
+        if max_sum or self.tuning != "auto":
             if background is True or kinship is not None:
                 raise UnsupportedModel(
                     f"A background or a kinship needs {option('mode', 'sum-product')} and "

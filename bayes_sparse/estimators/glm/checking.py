@@ -61,7 +61,7 @@ class CheckedEstimator(GAMPEstimator):
             raise ValueError(f"draws must be a positive integer, not {draws!r}.")
         if X is None and (y is not None or by_row):
             raise ValueError(f"Pass X= as well as {next(iter(by_row), 'y')}=.")
-        rows = None if X is None else self._rows(_naming(fitted), label, X, y, **by_row)
+        rows = None if X is None else self._rows(Naming.of(fitted), label, X, y, **by_row)
         is_joint = label is None and len(fitted.posteriors) == 1
         score = None if is_joint else fitted.response.score_of(label)
         return to_arviz(fitted, score, int(draws), seed, rows)
@@ -81,7 +81,7 @@ class CheckedEstimator(GAMPEstimator):
             raise ValueError(
                 "This fit has only summary statistics, or is of an old file. Fit it to rows."
             )
-        model, naming = fitted.models[_posterior_for(fitted, label)], _naming(fitted)
+        model, naming = fitted.models[_posterior_for(fitted, label)], Naming.of(fitted)
         hyperparameters, start = Hyperparameters(), np.zeros(0)
         if self.tuning == "auto":  # Any other tuning chooses values, with no hyperprior.
             if not fitted.hyperprior:
@@ -231,10 +231,6 @@ def _in_matched_sets(rows: "Observed", groups: Any) -> "Observed":
     likelihood = matching.conditional_likelihood(sets, rows.y, np.arange(len(rows.y)))
     sign = 1 if sets.case else -1
     return rows._replace(design=sign * rows.design, risk_sets=likelihood.risk_sets)
-
-
-def _naming(fitted: Fitted) -> Naming:
-    return Naming(fitted.schema, fitted.layout, fitted.response)
 
 
 def _posterior_for(fitted: Fitted, label: object) -> int:

@@ -197,8 +197,8 @@ class SummaryFits(GAMPEstimator):
 
     def _summary_model(self) -> tuple[Prior, Likelihood]:
         prior, likelihood = read_model(self.get_params(deep=False), classifies=False)
-        needs_rows = (self.smooth, *(getattr(self, x, None) for x in ("slopes", "interactions")))
-        if likelihood.noise_precision is None or any(needs_rows) or self.tuning in ("loo", "cv"):
+        needs_rows = self.smooth, self.slopes, self.interactions
+        if not likelihood.is_gaussian or any(needs_rows) or self.tuning in ("loo", "cv"):
             raise UnsupportedModel(
                 "Sums and z-scores hold all that the rows say only about lines with Gaussian "
                 f"noise. Use {option('likelihood', 'gaussian')} and {option('tuning', 'auto')} "

@@ -61,10 +61,14 @@ def budget_for(engine: str, max_time: float | None, least_work: float = 0.0) -> 
     return max_time or (NAMED_BUDGET if engine == "gibbs" else BUDGET) + least_work
 
 
-def gathers(engine: str, is_wide: bool, needs_rows: bool, entries: Callable[[], int]) -> bool:
+def gathers(
+    engine: str, shape: tuple[int, int], needs_rows: bool, count_stored: Callable[[], int]
+) -> bool:
     """Whether a cluster's rows are brought here. Sums cannot stand for the rows of wide data."""
-    gains = engine == "auto" and (needs_rows or is_wide)
-    return engine == "gibbs" or (gains and entries() <= MOST_GATHERED)
+    rows, columns = shape
+    if engine != "auto" or not (needs_rows or rows <= columns):
+        return engine == "gibbs"
+    return rows * columns <= MOST_GATHERED or count_stored() <= MOST_GATHERED  # That takes a pass.
 
 
 def engine_for(engine: str, can_approximate: bool) -> str:

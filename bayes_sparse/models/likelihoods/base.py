@@ -59,6 +59,10 @@ class Likelihood(Component):
         return None
 
     @property
+    def is_gaussian(self) -> bool:
+        return self.noise_precision is not None
+
+    @property
     def needs_rows(self) -> bool:
         """Whether sums cannot stand for the rows, since it has a kink or a shape to learn."""
         return not self.smooth or (bool(self.free) and not self.is_quadratic)

@@ -45,7 +45,7 @@ class Target:
 
     @property
     def is_gaussian(self) -> bool:
-        return self.model.likelihood.noise_precision is not None
+        return self.model.likelihood.is_gaussian
 
     @property
     def has_normal_slabs(self) -> bool:
